@@ -1,0 +1,1 @@
+"""The ``trio-rtc`` command. It uses the public API only."""

@@ -1,0 +1,1 @@
+"""Joins the protocols into a connection. No I/O."""

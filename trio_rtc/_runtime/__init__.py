@@ -1,0 +1,1 @@
+"""The Trio layer: tasks, sockets and waiting."""

@@ -1,0 +1,127 @@
+"""How a user's task waits for the engine.
+
+A blocking call is written as a non-blocking *attempt*, which returns, raises, or raises
+``trio.WouldBlock``. When the engine says that something changed, the attempts of the waiting tasks
+are run for them, oldest first, and each result is handed to its task. So tasks are served in order,
+and a cancelled call has done nothing.
+"""
+
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+import outcome
+import trio
+
+_T = TypeVar("_T")
+
+
+class Wakeups:
+    """The queues that have news. They are served together, once the engine is at rest."""
+
+    __slots__ = ("_running", "pending")
+
+    def __init__(self) -> None:
+        self.pending: dict[WaitQueue, None] = {}
+        self._running = False
+
+    @trio.lowlevel.enable_ki_protection
+    def run(self) -> None:
+        if self._running:
+            return  # an attempt has flushed; the loop below sees what it added
+        self._running = True
+        try:
+            while self.pending:
+                queues, self.pending = self.pending, {}
+                for queue in queues:
+                    queue.serve()
+        finally:
+            self._running = False
+
+
+class WaitQueue:
+    """The tasks that wait on one object.
+
+    In an ``ordered`` queue a blocked task holds back those behind it. Otherwise each attempt is
+    independent, and all are tried.
+    """
+
+    __slots__ = ("_ordered", "_wakeups", "waiting")
+
+    def __init__(self, wakeups: Wakeups, *, ordered: bool = True) -> None:
+        self._wakeups = wakeups
+        self._ordered = ordered
+        self.waiting: dict[trio.lowlevel.Task, Callable[[], object]] = {}
+
+    def notify(self) -> None:
+        """Have the attempts tried at the next `Wakeups.run`. Safe from inside the engine."""
+        if self.waiting:
+            self._wakeups.pending[self] = None
+
+    def serve(self) -> None:
+        for task, attempt in list(self.waiting.items()):
+            result = outcome.capture(attempt)
+            if isinstance(result, outcome.Error) and isinstance(result.error, trio.WouldBlock):
+                result.error.__traceback__ = None
+                if self._ordered:
+                    return
+            else:
+                del self.waiting[task]
+                trio.lowlevel.reschedule(task, result)
+
+    @trio.lowlevel.enable_ki_protection
+    async def wait(self, attempt: Callable[[], _T]) -> _T:
+        """Return the attempt's result once it stops blocking. Always a checkpoint."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if not (self._ordered and self.waiting):
+            try:
+                value = attempt()
+            except trio.WouldBlock:
+                pass
+            else:
+                await trio.lowlevel.cancel_shielded_checkpoint()
+                return value
+        return await self.park(attempt)
+
+    @trio.lowlevel.enable_ki_protection
+    async def park(self, attempt: Callable[[], _T]) -> _T:
+        """The second half of `wait`, for a hot path that has made the first attempt itself."""
+        task = trio.lowlevel.current_task()
+        self.waiting[task] = attempt
+
+        def abort(_: object) -> trio.lowlevel.Abort:
+            del self.waiting[task]
+            self.notify()  # the next in line may need less
+            return trio.lowlevel.Abort.SUCCEEDED
+
+        try:
+            value: _T = await trio.lowlevel.wait_task_rescheduled(abort)
+        finally:
+            if self in self._wakeups.pending:
+                self._wakeups.run()
+        return value
+
+
+class Pump(Protocol):
+    """What channels, senders and tracks need from their connection."""
+
+    @property
+    def wakeups(self) -> Wakeups: ...
+
+    @property
+    def closed(self) -> bool:
+        """Whether we closed the connection. If so, Trio may no longer be running."""
+
+    def now(self) -> float:
+        """Trio's clock, which stops at close."""
+
+    def flush(self) -> None:
+        """Transmit what SCTP has ready, serve the notified queues and re-arm its timer."""
+
+    def flush_soon(self) -> None:
+        """Have the record loop flush once a scheduler pass goes by with no further such call.
+
+        It waits a millisecond at most. This is what bundles small messages.
+        """
+
+    def flush_media(self) -> None:
+        """Serve the notified queues and re-arm the media timer. Cheap when nothing changed."""
