@@ -72,14 +72,15 @@ class WaitQueue:
     async def wait(self, attempt: Callable[[], _T]) -> _T:
         """Return the attempt's result once it stops blocking. Always a checkpoint."""
         await trio.lowlevel.checkpoint_if_cancelled()
-        if not (self._ordered and self.waiting):
+        blocked = self._ordered and bool(self.waiting)
+        if not blocked:
             try:
-                value = attempt()
+                return attempt()
             except trio.WouldBlock:
-                pass
-            else:
-                await trio.lowlevel.cancel_shielded_checkpoint()
-                return value
+                blocked = True
+            finally:
+                if not blocked:
+                    await trio.lowlevel.cancel_shielded_checkpoint()
         return await self.park(attempt)
 
     @trio.lowlevel.enable_ki_protection

@@ -1,0 +1,58 @@
+"""A task that runs one synchronous step when it is woken or when a deadline passes."""
+
+import math
+from collections.abc import Callable
+
+import trio
+
+
+class Alarm:
+    """Cheaper than an event and a timeout per turn, which cost more than a packet does.
+
+    One cancel scope serves until its deadline passes, and that deadline only ever moves earlier.
+    So a step may run with nothing due; it must check, and `arm` what is due next.
+    """
+
+    __slots__ = ("_armed", "_scope", "_sleeper", "_woken")
+
+    def __init__(self) -> None:
+        self._armed = math.inf
+        self._scope: trio.CancelScope | None = None
+        self._sleeper: trio.lowlevel.Task | None = None
+        self._woken = False
+
+    def wake(self) -> None:
+        """Run the step in the scheduler's next pass."""
+        if self._sleeper is None:
+            self._woken = True
+        else:
+            task, self._sleeper = self._sleeper, None
+            trio.lowlevel.reschedule(task)
+
+    def arm(self, deadline: float) -> None:
+        """Run the step no later than ``deadline``."""
+        if deadline < self._armed and self._scope is not None:
+            self._armed = self._scope.deadline = deadline
+
+    # Ctrl-C goes to the user's task, never into the middle of a state machine.
+    @trio.lowlevel.enable_ki_protection
+    async def run(self, step: Callable[[], None]) -> None:
+        try:
+            while True:
+                await trio.lowlevel.checkpoint_if_cancelled()
+                self._armed = math.inf
+                with trio.CancelScope() as self._scope:
+                    while True:
+                        self._woken = False
+                        step()
+                        if self._woken:
+                            await trio.lowlevel.checkpoint()
+                        else:
+                            self._sleeper = trio.lowlevel.current_task()
+                            await trio.lowlevel.wait_task_rescheduled(self._abort)
+        finally:
+            self._scope = None
+
+    def _abort(self, _: object) -> trio.lowlevel.Abort:
+        self._sleeper = None
+        return trio.lowlevel.Abort.SUCCEEDED

@@ -1,0 +1,66 @@
+"""The ``async with`` block of a connection or an agent, and the scope that ``close()`` cancels."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Generic, Protocol, TypeVar
+
+import trio
+
+
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+    async def aclose(self) -> None: ...
+
+
+_R = TypeVar("_R", bound=_Closable)
+Background = Callable[[], Awaitable[None]]
+
+
+class Lifetime(Generic[_R]):
+    """Runs a resource's background work beside the user's block.
+
+    ``build`` is given the connectivity scope, which the resource's ``close()`` must cancel, and
+    returns the resource and the work to run in that scope. The user may call the resource before
+    that work has had its first turn.
+
+    The scope is shielded, so that a goodbye in the user's ``finally`` still goes out. Leaving the
+    block normally is ``aclose()``, and leaving it any other way is ``close()``.
+    """
+
+    _resource: _R
+    _nursery: AbstractAsyncContextManager[trio.Nursery]
+
+    def __init__(self, build: Callable[[trio.CancelScope], tuple[_R, Background]]) -> None:
+        self._build = build
+        self._entered = False
+
+    @trio.lowlevel.enable_ki_protection
+    async def __aenter__(self) -> _R:
+        if self._entered:
+            raise RuntimeError("this context manager can be entered only once")
+        self._entered = True
+        await trio.lowlevel.checkpoint()
+        scope = trio.CancelScope(shield=True)
+        self._resource, background = self._build(scope)
+        self._nursery = trio.open_nursery()
+        nursery = await self._nursery.__aenter__()
+        nursery.start_soon(_run_in, scope, background, name="connectivity")
+        return self._resource
+
+    @trio.lowlevel.enable_ki_protection
+    async def __aexit__(self, exc_type: type[BaseException] | None, *_: object) -> None:
+        try:
+            if exc_type is None:
+                await self._resource.aclose()
+        finally:
+            self._resource.close()
+            # The nursery is never shown the user's exception, so it can't wrap it in a group. It
+            # raises only for a bug in the background work.
+            await self._nursery.__aexit__(None, None, None)
+
+
+@trio.lowlevel.enable_ki_protection
+async def _run_in(scope: trio.CancelScope, background: Background) -> None:
+    with scope:
+        await background()
