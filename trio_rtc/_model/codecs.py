@@ -1,0 +1,108 @@
+"""The codecs offered by default, and when two codecs are the same format.
+
+Most ``fmtp`` parameters are hints. A few name a different bitstream, and only those are compared:
+H.264's profile and packetization mode but not its level (RFC 6184 8.2.2), and the profile of VP9
+and of AV1.
+"""
+
+from collections.abc import Sequence
+
+from .media import Codec
+
+# The parameters that tell formats apart, each with the value that it has when absent.
+_DEFINING_PARAMETERS = {
+    "video/h264": {"profile-level-id": "42000a", "packetization-mode": "0"},
+    "video/vp9": {"profile-id": "0"},
+    "video/av1": {"profile": "0"},
+}
+
+# RFC 6184 table 5: profile_idc, a mask over profile-iop and the masked value. First match wins.
+_H264_PROFILES = (
+    (0x42, 0x4F, 0x40, "constrained-baseline"),
+    (0x4D, 0x8F, 0x80, "constrained-baseline"),
+    (0x58, 0xCF, 0xC0, "constrained-baseline"),
+    (0x42, 0x4F, 0x00, "baseline"),
+    (0x58, 0xCF, 0x80, "baseline"),
+    (0x4D, 0xAF, 0x00, "main"),
+)
+
+
+def _h264(profile_level_id: str) -> Codec:
+    parameters = {
+        "level-asymmetry-allowed": "1",
+        "packetization-mode": "1",
+        "profile-level-id": profile_level_id,
+    }
+    return Codec("video/H264", 90000, parameters=parameters)
+
+
+DEFAULT_CODECS: tuple[Codec, ...] = (
+    Codec("audio/opus", 48000, channels=2, parameters={"minptime": "10", "useinbandfec": "1"}),
+    Codec("audio/G722", 8000),
+    Codec("audio/PCMU", 8000),
+    Codec("audio/PCMA", 8000),
+    Codec("audio/telephone-event", 48000),
+    Codec("audio/telephone-event", 8000),
+    Codec("video/VP8", 90000),
+    Codec("video/VP9", 90000),
+    _h264("42e01f"),
+    _h264("42001f"),
+    _h264("4d001f"),
+    _h264("64001f"),
+    Codec("video/H264", 90000),  # names no profile, so it accepts any other that a peer offers
+    Codec("video/AV1", 90000),
+)
+"""What a connection negotiates unless it is given ``codecs``, most preferred first."""
+
+
+def _h264_profile(profile_level_id: str) -> str:
+    try:
+        idc, iop, _level = bytes.fromhex(profile_level_id)
+    except ValueError:
+        return profile_level_id
+    for known_idc, mask, value, name in _H264_PROFILES:
+        if idc == known_idc and iop & mask == value:
+            return name
+    return f"{idc:02x}{iop:02x}"
+
+
+def _encoding(codec: Codec) -> tuple[str, int, int]:
+    mime_type = codec.mime_type.lower()
+    # RFC 7587 7: Opus is always written with two channels, whatever it carries.
+    return mime_type, codec.clock_rate, 2 if mime_type == "audio/opus" else codec.channels or 1
+
+
+def _defining_values(codec: Codec, *, defaults: bool) -> dict[str, str]:
+    absent = _DEFINING_PARAMETERS.get(codec.mime_type.lower(), {})
+    values = dict(absent) if defaults else {}
+    values.update((k.lower(), v) for k, v in codec.parameters.items() if k.lower() in absent)
+    if "profile-level-id" in values:
+        values["profile-level-id"] = _h264_profile(values["profile-level-id"])
+    return values
+
+
+def format_key(codec: Codec) -> tuple[str | int, ...]:
+    """A hashable value that is equal for two codecs exactly when they are the same format."""
+    return (*_encoding(codec), *_defining_values(codec, defaults=True).values())
+
+
+def same_format(one: Codec, other: Codec) -> bool:
+    """Whether a packet of one can be forwarded as the other."""
+    return format_key(one) == format_key(other)
+
+
+def covers(wanted: Codec, concrete: Codec) -> bool:
+    """Like `same_format`, but a parameter that ``wanted`` leaves out may have any value."""
+    if _encoding(wanted) != _encoding(concrete):
+        return False
+    stated = _defining_values(wanted, defaults=False)
+    return stated.items() <= _defining_values(concrete, defaults=True).items()
+
+
+def find_format(codec: Codec, negotiated: Sequence[Codec]) -> int | None:
+    """The index of the negotiated codec under which media of ``codec`` can be sent."""
+    for matches in (same_format, covers):
+        for index, other in enumerate(negotiated):
+            if matches(codec, other):
+                return index
+    return None

@@ -1,0 +1,134 @@
+"""What negotiation has settled, as frozen values. The engine applies the change between plans."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Literal
+
+import attrs
+
+from .media import Codec, Feedback
+from .signalling import IceCredentials
+from .states import Direction, DtlsRole, IceRole, Kind
+
+if TYPE_CHECKING:
+    from .candidate import Candidate
+
+MID_URI = "urn:ietf:params:rtp-hdrext:sdes:mid"
+RID_URI = "urn:ietf:params:rtp-hdrext:sdes:rtp-stream-id"
+REPAIRED_RID_URI = "urn:ietf:params:rtp-hdrext:sdes:repaired-rtp-stream-id"
+TWCC_URI = "http://www.ietf.org/id/draft-holmer-rmcat-transport-wide-cc-extensions-01"
+
+
+@attrs.define(eq=False, kw_only=True)
+class TransceiverState:
+    """One transceiver, compared by identity. Only the negotiator writes to it.
+
+    ``direction`` is ``"stopped"`` from the moment that either side stops it, or a rollback
+    removes it; ``current_direction`` follows once that has been negotiated.
+    """
+
+    kind: Kind
+    ssrc: int
+    rtx_ssrc: int
+    track_id: str
+    direction: Direction | Literal["stopped"]
+    stream_ids: tuple[str, ...] = ()
+    codec_preferences: tuple[Codec, ...] = ()
+    mid: str | None = None
+    current_direction: Direction | Literal["stopped"] | None = None
+    origin: Literal["add_transceiver", "add_track", "remote"] = "add_transceiver"
+
+
+@attrs.frozen
+class Format:
+    """A codec under its negotiated numbers. ``feedback`` has "rtx" when there is an RTX type."""
+
+    payload_type: int
+    codec: Codec
+    rtx_payload_type: int | None = None
+    feedback: frozenset[Feedback] = frozenset()
+
+
+@attrs.frozen
+class RemoteSource:
+    """An SSRC that the peer announced, and the SSRC of its retransmissions."""
+
+    ssrc: int
+    rtx_ssrc: int | None = None
+
+
+@attrs.frozen(kw_only=True)
+class MediaPlan:
+    """One live audio or video section.
+
+    Formats are in order of preference and may include telephone-event. Payload types and
+    extension ids are the same in both directions, except with a peer that answers under numbers
+    of its own. A remote offer gives a plan that receives at once, and sends only once answered.
+    """
+
+    transceiver: TransceiverState
+    mid: str
+    kind: Kind
+    sending: bool
+    receiving: bool
+    send_formats: tuple[Format, ...]
+    receive_formats: tuple[Format, ...]
+    extensions: Mapping[str, int] = attrs.field(factory=dict, hash=False)  # by URI
+    two_byte_extensions: bool = False  # extmap-allow-mixed: either form may be sent
+    remote_sources: tuple[RemoteSource, ...] = ()  # with simulcast, route by rid instead
+    rids: tuple[str, ...] = ()
+    remote_track_id: str = ""
+    remote_stream_ids: tuple[str, ...] = ()
+    reduced_size_rtcp: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class RemoteIce:
+    """The peer's side of one ICE generation. Trickling appends to ``candidates``."""
+
+    credentials: IceCredentials
+    lite: bool = False
+    candidates: "tuple[Candidate, ...]" = ()
+    complete: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class DtlsPlan:
+    """Our DTLS role, and the peer's fingerprints in the form ``"sha-256 AB:CD:..."``."""
+
+    role: DtlsRole
+    remote_fingerprints: tuple[str, ...]
+
+
+@attrs.frozen(kw_only=True)
+class SctpPlan:
+    """The SCTP ports, and the largest message that we may send."""
+
+    local_port: int
+    remote_port: int
+    max_message_size: int
+
+
+@attrs.frozen(kw_only=True)
+class Plan:
+    """All that the descriptions applied so far ask of the transports.
+
+    Attributes:
+        local_ice: Of the applied local description. A change is a restart, and a change back
+            is a rollback.
+        ice_role: For a generation that begins now.
+        remote_ice: Present once an answer or a provisional answer pairs it with ``local_ice``.
+        session: Grows when a new DTLS association is due, and never goes back.
+        dtls: Present once an answer settles this session.
+        sctp: Likewise, if that answer has a data section.
+        data_rejected: The final answer for this session rejected the data section.
+        media: The live sections, in order.
+    """
+
+    local_ice: IceCredentials | None = None
+    ice_role: IceRole = "controlling"
+    remote_ice: RemoteIce | None = None
+    session: int = 0
+    dtls: DtlsPlan | None = None
+    sctp: SctpPlan | None = None
+    data_rejected: bool = False
+    media: tuple[MediaPlan, ...] = ()
