@@ -1,0 +1,49 @@
+"""When a client sends a request again, and when it gives up (RFC 8489 6.2.1 and 6.2.2)."""
+
+import math
+
+# Half of the RFC's default, as in browsers: gathering has only a few seconds.
+INITIAL_RTO = 0.25
+MAX_RTO = 8.0
+TIMEOUT = 39.5  # the RFC's, for both UDP and TCP
+
+
+class Transaction:
+    """One request, which its owner has just sent for the first time.
+
+    At ``deadline`` the owner calls `retransmit`. Over a ``reliable`` transport that only times out.
+    """
+
+    __slots__ = ("_expires", "_max_rto", "_rto", "deadline", "request", "sends", "started")
+
+    def __init__(
+        self,
+        request: bytes,
+        now: float,
+        *,
+        reliable: bool = False,
+        rto: float = INITIAL_RTO,
+        max_rto: float = MAX_RTO,
+        timeout: float = TIMEOUT,
+    ) -> None:
+        self.request = request
+        self.started = now
+        self.sends = 1
+        self._rto = math.inf if reliable else rto
+        self._max_rto = max_rto
+        self._expires = now + timeout
+        self.deadline = min(now + self._rto, self._expires)
+
+    @property
+    def transaction_id(self) -> bytes:
+        return self.request[8:20]
+
+    def retransmit(self, now: float) -> bytes | None:
+        """The request to send again, or None if the transaction has timed out."""
+        if now >= self._expires:
+            self.deadline = math.inf
+            return None
+        self.sends += 1
+        self._rto = min(2 * self._rto, self._max_rto)
+        self.deadline = min(now + self._rto, self._expires)
+        return self.request
