@@ -1,0 +1,133 @@
+"""STUN and TURN servers as the application names them (RFC 7064, RFC 7065)."""
+
+import ipaddress
+import re
+import ssl
+from collections.abc import Sequence
+from typing import Literal, Self, TypeAlias
+
+import attrs
+
+ServerTransport: TypeAlias = Literal["udp", "tcp", "tls"]
+
+_PLAIN_PORT = 3478  # RFC 5389 9
+_TLS_PORT = 5349
+_MAX_USERNAME_SIZE = 508  # RFC 8489 14.3
+_MAX_NAME_LENGTH = 253  # RFC 1035 2.3.4, as text
+
+_URL = re.compile(
+    r"(?P<scheme>stuns?|turns?):(?P<host>\[[^\]]*\]|[^:?]*)(?::(?P<port>[0-9]{0,5}))?"
+    r"(?:\?transport=(?P<transport>udp|tcp))?",
+    re.IGNORECASE | re.ASCII,
+)
+_LABEL = re.compile(r"[a-z0-9_-]{1,63}")
+_FORM = "expected stun:HOST[:PORT], or turn: or turns:HOST[:PORT][?transport=udp|tcp]"
+
+
+@attrs.frozen(kw_only=True)
+class ServerUrl:
+    """One parsed URL. ``text`` is as the application wrote it, and names the server in errors."""
+
+    text: str
+    relay: bool
+    host: str  # a lower-case ASCII name, or an IP address in canonical form
+    port: int
+    transport: ServerTransport
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Raises `ValueError`, naming the URL."""
+        match = _URL.fullmatch(text.strip().removeprefix("\ufeff"))
+        if match is None:
+            raise _bad_url(text, _FORM)
+        scheme, transport = match["scheme"].lower(), (match["transport"] or "").lower()
+        secure = scheme.endswith("s")
+        if secure and transport == "udp":
+            raise _bad_url(text, "DTLS to a server is not supported; use transport=tcp")
+        port = int(match["port"] or (_TLS_PORT if secure else _PLAIN_PORT))
+        if not 0 < port < 65536:
+            raise _bad_url(text, "the port must be from 1 to 65535")
+        host = _parse_host(match["host"])
+        if host is None:
+            raise _bad_url(text, f"{match['host']!r} is not a host name or address; {_FORM}")
+        return cls(
+            text=text,
+            relay=scheme.startswith("turn"),
+            host=host,
+            port=port,
+            transport="tls" if secure else "tcp" if transport == "tcp" else "udp",
+        )
+
+
+def _bad_url(text: str, why: str) -> ValueError:
+    # Some programs take user:password@host. We don't, and must not repeat the password.
+    shown = re.sub(r"(?s)(?<=:).*@", "***@", text, count=1) if "@" in text else text
+    if shown != text:
+        why = "give the username and credential as arguments, not in the URL"
+    return ValueError(f"bad ICE server URL {shown!r}: {why}")
+
+
+def _parse_host(host: str) -> str | None:
+    try:
+        if host.startswith("[") and host.endswith("]"):
+            return str(ipaddress.IPv6Address(host[1:-1]))
+        if host.replace(".", "").isdigit():
+            return str(ipaddress.IPv4Address(host))
+        name = host.encode("idna").decode("ascii").lower()
+    except ValueError:
+        return None
+    labels = name.removesuffix(".").split(".")
+    fits = len(name) <= _MAX_NAME_LENGTH and all(map(_LABEL.fullmatch, labels))
+    return name if fits else None
+
+
+def _freeze(urls: str | Sequence[str]) -> str | Sequence[str]:
+    if isinstance(urls, str):
+        return urls
+    if not isinstance(urls, Sequence) or not all(isinstance(url, str) for url in urls):
+        raise TypeError("urls must be a str or a sequence of str")
+    return tuple(urls)
+
+
+@attrs.frozen
+class IceServer:
+    """A STUN or TURN server, under one or more URLs. A bad URL is a `ValueError` that names it.
+
+    Attributes:
+        urls: Such as ``"stun:host"``, ``"turn:host:3478?transport=tcp"`` or ``"turns:host"``.
+        username: Needed for TURN, as is ``credential``.
+        credential: The password.
+        ssl_context: Verifies a ``turns:`` server. The default trusts the system's authorities.
+    """
+
+    urls: str | Sequence[str] = attrs.field(converter=_freeze)
+    username: str | None = attrs.field(default=None, kw_only=True)
+    credential: str | None = attrs.field(default=None, kw_only=True, repr=False)
+    ssl_context: ssl.SSLContext | None = attrs.field(default=None, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        for name, value in ("username", self.username), ("credential", self.credential):
+            if not isinstance(value, str | None):
+                raise TypeError(f"{name} must be a str, not {type(value).__name__}")
+            if value is not None and not value.isprintable():
+                raise ValueError(f"{name} holds a line end or another unprintable character")
+        if len((self.username or "").encode()) > _MAX_USERNAME_SIZE:
+            raise ValueError(f"username can't be over {_MAX_USERNAME_SIZE} bytes")
+        self._check_ssl_context()
+        urls = server_urls(self)
+        if not urls:
+            raise ValueError("an IceServer needs at least one URL")
+        for url in urls:
+            if url.relay and not (self.username and self.credential):
+                raise _bad_url(url.text, "a TURN server needs a username and a credential")
+
+    def _check_ssl_context(self) -> None:
+        if not isinstance(self.ssl_context, ssl.SSLContext | None):
+            raise TypeError("ssl_context must be an ssl.SSLContext")
+        if self.ssl_context is not None and self.ssl_context.protocol == ssl.PROTOCOL_TLS_SERVER:
+            raise ValueError("ssl_context is for servers; use ssl.create_default_context()")
+
+
+def server_urls(server: IceServer) -> tuple[ServerUrl, ...]:
+    texts = [server.urls] if isinstance(server.urls, str) else server.urls
+    return tuple(map(ServerUrl.parse, texts))

@@ -1,0 +1,1 @@
+"""Everything beneath the ICE agent: the network seam, real sockets and the four kinds of port."""

@@ -1,0 +1,111 @@
+"""A port is the base of a local candidate: it trades batches of datagrams with remote addresses.
+
+ICE treats the four kinds alike. It opens one, runs `Port.run` in its nursery and hears from it
+through a `PortOwner`:
+
+    open_udp_port(host, ip, port_range, owner) -> Port              raises OSError
+    open_tcp_port(host, ip, port_range, owner, tcp_type) -> Port    raises OSError
+    open_mux_ports(mux, ip, protocols, owner) -> list[Port]         raises OSError
+    open_relay_port(host, server, url, port_range, local_filter, owner) -> Port
+
+A relay has no address until ``port_ready``. The others have theirs at once.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Literal, Protocol, TypeAlias
+
+import trio
+
+from ..._model.ice_server import ServerTransport
+from .seam import Address
+
+TcpType: TypeAlias = Literal["active", "passive"]
+
+
+class PortOwner(Protocol):
+    """Called from a background task, never from inside a call to the port, nor after its close.
+
+    Each method may call any port, `Port.close` included.
+    """
+
+    def port_received(self, port: "Port", datagrams: list[bytes], source: Address) -> None:
+        """Datagrams of any kind, STUN too. None is empty. The list is the owner's to keep."""
+
+    def port_ready(self, port: "Port") -> None:
+        """A relay has its allocation."""
+
+    def port_failed(self, port: "Port", reason: str) -> None:
+        """The port has closed itself: a relay failed or was lost, or the mux was closed."""
+
+    def path_failed(self, port: "Port", remote: Address, reason: str) -> None:
+        """A TCP connection could not be made or has ended, or a relay refuses this peer."""
+
+
+class Port(ABC):
+    __slots__ = ("address",)
+
+    address: Address  # an active TCP port has the number 9 (RFC 6544 4.5)
+
+    @property
+    def protocol(self) -> Literal["udp", "tcp"]:
+        """The candidate's transport. A relay's is UDP, however we reach its server."""
+        return "udp"
+
+    @property
+    def tcp_type(self) -> TcpType | None:
+        return None
+
+    @property
+    def relay_protocol(self) -> ServerTransport | None:
+        return None
+
+    @property
+    def mapped_address(self) -> Address | None:
+        """Our address as a relay's server sees it."""
+        return None
+
+    @property
+    def last_error(self) -> str | None:
+        """Why the system last refused to send, such as "Network is unreachable"."""
+        return None
+
+    @abstractmethod
+    def send(self, datagrams: list[bytes], to: Address) -> int:
+        """Never blocks or raises. Returns how many were dropped.
+
+        An active TCP port connects, and a relay asks for a permission, at the first send to an
+        address; a few datagrams wait meanwhile.
+        """
+
+    @abstractmethod
+    async def run(self) -> None:
+        """Read, and keep timers. Returns once the port is closed; cancelling it closes the port."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Say goodbye once and close the sockets. Idempotent, and works outside a Trio task."""
+
+    async def release(self) -> None:
+        """Wait until a relay's server has confirmed the end of the allocation."""
+        await trio.lowlevel.checkpoint()
+
+    # Hints from ICE. Each is cheap and idempotent, and means nothing to a plain UDP port.
+
+    def add_ufrag(self, ufrag: str) -> None:  # noqa: B027
+        """Checks that name this local ufrag are ours. A mux routes by it."""
+
+    def remove_ufrag(self, ufrag: str) -> None:  # noqa: B027
+        """That generation has ended."""
+
+    def permit(self, ip: str) -> None:  # noqa: B027
+        """A remote candidate has this address, so a relay should let its checks in."""
+
+    def confirm(self, remote: Address) -> None:  # noqa: B027
+        """Call for EVERY authenticated request or response from ``remote``, consent too.
+
+        A mux then routes its data here, a TCP connection stops being a stranger, and a relay binds
+        a channel.
+        """
+
+    def forget(self, remote: Address) -> None:  # noqa: B027
+        """No pair uses ``remote`` any more."""

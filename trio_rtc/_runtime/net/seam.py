@@ -1,0 +1,93 @@
+"""All that the library asks of a machine's network. The real one and the virtual one provide it.
+
+An address is ``(ip, port)``, with the IP as ``str(ipaddress.ip_address(...))`` writes it. Calls
+that open something raise `OSError`. Every ``close()`` is synchronous and idempotent, and works
+outside a Trio task.
+"""
+
+from collections.abc import Callable
+from ipaddress import IPv4Address, IPv6Address
+from typing import Protocol, TypeAlias, final
+
+from ..construct import NoPublicConstructor
+
+Address: TypeAlias = tuple[str, int]
+IpAddress: TypeAlias = IPv4Address | IPv6Address
+AddressFilter: TypeAlias = Callable[[IpAddress], bool]
+Deliver: TypeAlias = Callable[[list[bytes], Address], None]
+
+
+class DatagramSocket(Protocol):
+    address: Address
+    last_error: str | None  # why the latest refused datagram was refused
+
+    def send(self, datagrams: list[bytes], to: Address) -> int:
+        """Never blocks or raises. Returns how many were dropped."""
+
+    async def run(self, deliver: Deliver) -> None:
+        """Hand over each run of datagrams from one source. Returns once closed."""
+
+    def close(self) -> None: ...
+
+
+class Stream(Protocol):
+    """A TCP connection. Each call raises `OSError` once it is broken or closed."""
+
+    local_address: Address
+    remote_address: Address
+
+    def send_nowait(self, data: bytes | bytearray) -> int:
+        """Returns how many bytes were taken, which may be none."""
+
+    async def wait_writable(self) -> None: ...
+
+    async def receive_some(self) -> bytes:
+        """Returns ``b""`` at the end of the stream."""
+
+    def close(self) -> None: ...
+
+
+class Listener(Protocol):
+    address: Address
+
+    async def accept(self) -> Stream:
+        """Raises `OSError` once closed, or when the machine has no room for a connection."""
+
+    def close(self) -> None: ...
+
+
+class Host(Protocol):
+    def interface_addresses(self) -> list[IpAddress]:
+        """The machine's addresses now, loopback too, but not link-local IPv6."""
+
+    def source_address(self, remote_ip: str) -> str:
+        """The local address from which the machine would reach ``remote_ip``."""
+
+    def bind_udp(self, ip: str, port: int, *, shared: bool = False) -> DatagramSocket:
+        """Port 0 means any. A ``shared`` socket serves many connections and gets larger buffers."""
+
+    def listen_tcp(self, ip: str, port: int) -> Listener: ...
+
+    async def connect_tcp(self, local_ip: str, remote: Address) -> Stream: ...
+
+    async def resolve(self, name: str) -> list[str]:
+        """The addresses of a DNS name or an IP literal, at least one. The caller bounds the time."""
+
+    async def resolve_local(self, name: str) -> list[str]:
+        """The addresses of a ``.local`` name, at least one. Gives up by itself within 10 s."""
+
+
+@final
+class Network(metaclass=NoPublicConstructor):
+    """One host of a virtual network, to be passed as ``network=``.
+
+    It is opaque, and only `trio_rtc.testing` makes one.
+    """
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+
+def describe(error: OSError) -> str:
+    """The system's words for an error, without its number."""
+    return error.strerror or str(error) or type(error).__name__
