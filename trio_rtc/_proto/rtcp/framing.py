@@ -1,0 +1,25 @@
+"""The four bytes that begin every RTCP packet (RFC 3550 6.4.1), and the types that they name."""
+
+import struct
+
+SENDER_REPORT = 200
+RECEIVER_REPORT = 201
+SOURCE_DESCRIPTION = 202
+BYE = 203
+TRANSPORT_FEEDBACK = 205  # RFC 4585 6.1
+PAYLOAD_FEEDBACK = 206
+
+VERSION = 0x80
+PADDING_FLAG = 0x20
+MAX_COUNT = 31
+HEADER = struct.Struct("!BBH")
+
+
+class RtcpError(ValueError):
+    """The bytes are not an RTCP packet."""
+
+
+def frame(packet_type: int, count: int, body: bytes) -> bytes:
+    """One packet. ``count`` is the format, for feedback. Zeros fill the last word."""
+    body += bytes(-len(body) % 4)
+    return HEADER.pack(VERSION | count, packet_type, len(body) // 4) + body

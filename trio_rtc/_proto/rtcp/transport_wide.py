@@ -1,0 +1,182 @@
+"""Transport-wide feedback: draft-holmer-rmcat-transport-wide-cc-extensions-01 3.1.
+
+Work follows the packets that arrived, never the runs of lost ones, which a few bytes can make long.
+"""
+
+import struct
+from typing import ClassVar, Self
+
+import attrs
+
+from .framing import TRANSPORT_FEEDBACK, RtcpError, frame
+
+# Arrivals that wait for a report. A tenth of a second at 800 Mbit/s.
+MAX_PENDING_ARRIVALS = 8192
+# One report covers at most this many arrivals and sequence numbers, so that it fits a datagram.
+MAX_REPORT_ARRIVALS = 300
+MAX_REPORT_SPAN = 1000
+
+_FIXED = struct.Struct("!IIHHI")
+_CHUNK = struct.Struct("!H")
+_LARGE_DELTA = struct.Struct("!h")
+_TICK = 0.00025
+_TICKS_PER_REFERENCE = 256  # the reference time counts 64 ms
+_LOST, _SMALL, _LARGE = 0, 1, 2
+_VECTOR_FLAG = 0x8000
+_TWO_BIT_FLAG = 0x4000
+_MAX_RUN = 0x1FFF
+_VECTOR_SIZE = 7
+
+
+@attrs.frozen
+class TransportFeedback:
+    FORMAT: ClassVar[int] = 15
+
+    sender_ssrc: int
+    ssrc: int
+    base: int
+    count: int
+    number: int
+    arrivals: list[tuple[int, float]]  # the offset from base, and seconds on the receiver's clock
+
+    @classmethod
+    def parse(cls, body: bytes) -> Self:
+        sender_ssrc, ssrc, base, count, word = _FIXED.unpack_from(body)
+        received, at = _parse_chunks(body, count)
+        ticks = (word >> 8) * _TICKS_PER_REFERENCE
+        arrivals = []
+        try:
+            for offsets, symbol in received:
+                for offset in offsets:
+                    if symbol == _SMALL:
+                        ticks += body[at]
+                    else:
+                        ticks += _LARGE_DELTA.unpack_from(body, at)[0]
+                    at += symbol
+                    arrivals.append((offset, ticks * _TICK))
+        except IndexError:
+            raise RtcpError("the arrival times are cut short") from None
+        return cls(sender_ssrc, ssrc, base, count, word & 0xFF, arrivals)
+
+    def serialize(self) -> bytes:
+        """Needs at least one arrival, and each within eight seconds of the one before."""
+        reference = round(self.arrivals[0][1] / _TICK) // _TICKS_PER_REFERENCE
+        last = reference * _TICKS_PER_REFERENCE
+        symbols, deltas = bytearray(self.count), bytearray()
+        for offset, arrived_at in self.arrivals:
+            delta = round(arrived_at / _TICK) - last
+            last += delta
+            if 0 <= delta <= 0xFF:
+                symbols[offset] = _SMALL
+                deltas.append(delta)
+            else:
+                symbols[offset] = _LARGE
+                deltas += _LARGE_DELTA.pack(delta)
+        word = (reference & 0xFF_FFFF) << 8 | self.number
+        fixed = _FIXED.pack(self.sender_ssrc, self.ssrc, self.base, self.count, word)
+        return frame(TRANSPORT_FEEDBACK, self.FORMAT, fixed + _chunks(bytes(symbols)) + deltas)
+
+
+def _parse_chunks(body: bytes, count: int) -> tuple[list[tuple[range, int]], int]:
+    """The runs of packets that arrived, with their symbol, and where their times begin."""
+    received: list[tuple[range, int]] = []
+    at, offset = _FIXED.size, 0
+    while offset < count:
+        (chunk,) = _CHUNK.unpack_from(body, at)
+        at += _CHUNK.size
+        if not chunk & _VECTOR_FLAG:
+            runs = [(chunk >> 13, chunk & _MAX_RUN)]
+        elif chunk & _TWO_BIT_FLAG:
+            runs = [(chunk >> shift & 3, 1) for shift in range(12, -1, -2)]
+        else:
+            runs = [(chunk >> shift & 1, 1) for shift in range(13, -1, -1)]
+        for symbol, length in runs:
+            if symbol in (_SMALL, _LARGE):
+                received.append((range(offset, min(offset + length, count)), symbol))
+            offset += length
+    return received, at
+
+
+def _chunks(symbols: bytes) -> bytes:
+    chunks = []
+    while symbols:
+        run = min(len(symbols) - len(symbols.lstrip(symbols[:1])), _MAX_RUN)
+        if run >= _VECTOR_SIZE or run == len(symbols):
+            chunks.append(symbols[0] << 13 | run)
+        else:
+            run = _VECTOR_SIZE
+            vector = sum(symbol << 12 - 2 * n for n, symbol in enumerate(symbols[:run]))
+            chunks.append(_VECTOR_FLAG | _TWO_BIT_FLAG | vector)
+        symbols = symbols[run:]
+    return struct.pack(f"!{len(chunks)}H", *chunks)
+
+
+class ArrivalLog:
+    """When each numbered packet came. The packet path appends to ``pending``; reports do the rest.
+
+    A packet that is later than its report is reported again with those that followed it, if that
+    report was the last one.
+    """
+
+    __slots__ = ("_highest", "_number", "_reported", "pending")
+
+    def __init__(self) -> None:
+        self.pending: list[tuple[bytes, float]] = []  # the extension's value, and the time
+        self._highest: int | None = None
+        self._reported: dict[int, float] = {}
+        self._number = 0
+
+    def take_reports(self, sender_ssrc: int, ssrc: int) -> list[TransportFeedback]:
+        earlier = self._highest
+        arrivals = self._take_arrivals()
+        if earlier is not None and arrivals and (oldest := min(arrivals)) <= earlier:
+            horizon = min(self._reported, default=earlier + 1)
+            arrivals = {n: time for n, time in arrivals.items() if n >= horizon}
+            arrivals |= {n: time for n, time in self._reported.items() if n >= oldest}
+        self._reported = dict(sorted(arrivals.items())[-MAX_REPORT_ARRIVALS:])
+        reports = []
+        for group in _groups(sorted(arrivals.items())):
+            base = group[0][0]
+            if earlier is not None and earlier < base and group[-1][0] - earlier < MAX_REPORT_SPAN:
+                base = earlier + 1  # so that the packets in between are reported as lost
+            earlier = group[-1][0]
+            offsets = [(n - base, time) for n, time in group]
+            count = earlier - base + 1
+            reports.append(
+                TransportFeedback(sender_ssrc, ssrc, base & 0xFFFF, count, self._number, offsets)
+            )
+            self._number = self._number + 1 & 0xFF
+        return reports
+
+    def _take_arrivals(self) -> dict[int, float]:
+        arrivals: dict[int, float] = {}
+        highest = self._highest
+        for value, time in self.pending:
+            number = int.from_bytes(value[:2])
+            if highest is None:
+                highest = number
+            number = highest + (number - highest + 0x8000 & 0xFFFF) - 0x8000
+            if number > highest:
+                highest = number
+            arrivals[number] = time
+        self._highest = highest
+        self.pending.clear()
+        return arrivals
+
+
+def _groups(arrivals: list[tuple[int, float]]) -> list[list[tuple[int, float]]]:
+    """Cuts sorted arrivals into runs that one report can hold."""
+    groups: list[list[tuple[int, float]]] = []
+    group: list[tuple[int, float]] = []
+    first, start = 0, 0.0
+    for arrival in arrivals:
+        if (
+            not 0 < len(group) < MAX_REPORT_ARRIVALS
+            or arrival[0] - first >= MAX_REPORT_SPAN
+            or not -4 < arrival[1] - start < 4  # a delta holds eight seconds either way
+        ):
+            group = []
+            groups.append(group)
+            first, start = arrival
+        group.append(arrival)
+    return groups

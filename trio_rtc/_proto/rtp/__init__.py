@@ -1,0 +1,1 @@
+"""RTP (RFC 3550): headers and their extensions, reception statistics, repair and rate control."""

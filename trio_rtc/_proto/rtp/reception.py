@@ -1,0 +1,77 @@
+"""What a receiver knows about one source: which packets came, loss and jitter (RFC 3550 A)."""
+
+# How far behind the newest packet another may be and still be told from a duplicate.
+WINDOW_SIZE = 2048
+
+_WINDOW_MASK = (1 << WINDOW_SIZE) - 1
+_JITTER_GAIN = 1 / 16  # RFC 3550 6.4.1
+_MAX_TRANSIT_STEP = 5.0  # a larger one is a jump of the timestamps, not jitter
+
+
+class Reception:
+    """Loss is the network's: a packet that only a retransmission brought still counts as lost."""
+
+    __slots__ = (
+        "_absent",
+        "_expected_prior",
+        "_first",
+        "_last_arrival",
+        "_last_timestamp",
+        "_received_prior",
+        "highest",
+        "jitter",
+        "received",
+    )
+
+    def __init__(self, first_sequence: int) -> None:
+        self.highest = first_sequence - 1  # with its roll-overs
+        self.received = 0
+        self.jitter = 0.0  # seconds
+        self._first = first_sequence
+        self._absent = _WINDOW_MASK  # bit n: packet highest - n has not come
+        self._expected_prior = 0
+        self._received_prior = 0
+        self._last_timestamp = -1
+        self._last_arrival = 0.0
+
+    def admit(self, sequence: int, repair: bool) -> int | None:
+        """How far ahead of the newest packet this one is, or None if it is no news."""
+        ahead = (sequence - self.highest + 0x8000 & 0xFFFF) - 0x8000
+        if ahead > 0:
+            if repair and ahead >= WINDOW_SIZE // 2:
+                return None  # it would put the real stream behind the window
+            self.highest += ahead
+            if ahead > 1 or self._absent:
+                shift = min(ahead, WINDOW_SIZE)
+                self._absent = (self._absent << shift | (1 << shift) - 2) & _WINDOW_MASK
+        elif self._absent >> -ahead & 1:
+            self._absent ^= 1 << -ahead
+            if not repair:
+                self._first = min(self._first, self.highest + ahead)
+        else:
+            return None
+        if not repair:
+            self.received += 1
+        return ahead
+
+    def time_arrival(self, timestamp: int, clock_rate: int, now: float) -> None:
+        """Update the jitter. Only a frame's first packet counts: the others waited behind it."""
+        if timestamp == self._last_timestamp:
+            return
+        if self._last_timestamp >= 0:
+            ticks = (timestamp - self._last_timestamp + 0x8000_0000 & 0xFFFF_FFFF) - 0x8000_0000
+            step = abs(now - self._last_arrival - ticks / clock_rate)
+            if step < _MAX_TRANSIT_STEP:
+                self.jitter += (step - self.jitter) * _JITTER_GAIN
+        self._last_timestamp, self._last_arrival = timestamp, now
+
+    @property
+    def lost(self) -> int:
+        return self.highest - self._first + 1 - self.received
+
+    def take_fraction_lost(self) -> int:
+        """Loss since the last call, in 256ths."""
+        total = self.highest - self._first + 1
+        expected, received = total - self._expected_prior, self.received - self._received_prior
+        self._expected_prior, self._received_prior = total, self.received
+        return min(255, (expected - received) * 256 // expected) if expected > received else 0

@@ -1,0 +1,110 @@
+"""Both halves of repair by retransmission: what to ask for (RFC 4585) and what to send (RFC 4588)."""
+
+import math
+from typing import Generic, TypeVar
+
+# Packets that one stream waits for. A larger hole is cheaper to mend with a keyframe.
+MAX_MISSING = 1000
+MAX_REQUESTS = 10
+MAX_REPAIR_TIME = 2.0
+# Sent packets kept per stream: two seconds at 5 Mbit/s.
+HISTORY_SIZE = 1024
+MAX_RESENDS = 10
+
+DEFAULT_ROUND_TRIP_TIME = 0.1
+_MIN_RETRY_TIME = 0.02
+_RETRY_FACTOR = 1.25
+_SMOOTHING = 1 / 8
+
+_T = TypeVar("_T")
+
+
+class _Hole:
+    __slots__ = ("asked_at", "found_at", "requests")
+
+    def __init__(self, now: float) -> None:
+        self.found_at = now
+        self.asked_at = -math.inf
+        self.requests = 0
+
+
+class MissingPackets:
+    """Asks for a packet as soon as it is missed, and again after each round trip."""
+
+    __slots__ = ("_holes", "_repair_time", "deadline")
+
+    def __init__(self) -> None:
+        self.deadline = math.inf
+        self._holes: dict[int, _Hole] = {}
+        self._repair_time: float | None = None
+
+    def add(self, sequences: range, now: float) -> bool:
+        """Returns False, and waits for nothing, if too much is missing."""
+        if len(self._holes) + len(sequences) > MAX_MISSING:
+            self._holes.clear()
+            return False
+        for sequence in sequences:
+            self._holes[sequence & 0xFFFF] = _Hole(now)
+        # Each turn looks at every hole, so a crowd of them waits to share one.
+        crowded = len(self._holes) > MAX_MISSING // 10
+        self.deadline = min(self.deadline, now + _MIN_RETRY_TIME if crowded else now)
+        return True
+
+    def arrived(self, sequence: int, repair: bool, now: float) -> None:
+        hole = self._holes.pop(sequence, None)
+        if hole is None or not repair or not hole.requests:
+            return
+        # A receiver that sends nothing has no other measure of the round trip.
+        if self._repair_time is None:
+            self._repair_time = now - hole.found_at
+        elif hole.requests == 1:
+            self._repair_time += (now - hole.asked_at - self._repair_time) * _SMOOTHING
+
+    def take_requests(self, now: float, round_trip_time: float | None) -> list[int]:
+        """The sequence numbers to ask for now, oldest first."""
+        if round_trip_time is None:
+            round_trip_time = self._repair_time
+        if round_trip_time is None:
+            round_trip_time = DEFAULT_ROUND_TRIP_TIME
+        retry_time = max(_MIN_RETRY_TIME, round_trip_time * _RETRY_FACTOR)
+        requests, earliest = [], math.inf
+        for sequence, hole in list(self._holes.items()):
+            if now >= hole.asked_at + retry_time:
+                if hole.requests >= MAX_REQUESTS or now - hole.found_at > MAX_REPAIR_TIME:
+                    del self._holes[sequence]
+                    continue
+                hole.requests += 1
+                hole.asked_at = now
+                requests.append(sequence)
+            earliest = min(earliest, hole.asked_at)
+        self.deadline = earliest + retry_time
+        return requests
+
+
+class History(Generic[_T]):
+    """The latest packets of one stream, in a ring that the packet path writes to directly."""
+
+    __slots__ = ("_resent", "ring")
+
+    def __init__(self) -> None:
+        # Slot ``sequence % HISTORY_SIZE`` holds the sequence number, the time and the packet.
+        self.ring: dict[int, tuple[int, float, _T]] = {}
+        self._resent: dict[int, tuple[float, int, float]] = {}
+
+    def take(self, sequence: int, now: float, round_trip_time: float | None) -> _T | None:
+        """The packet, unless it is gone or a copy is still on its way."""
+        slot = sequence % HISTORY_SIZE
+        entry = self.ring.get(slot)
+        if entry is None or entry[0] != sequence or now - entry[1] > MAX_REPAIR_TIME:
+            return None
+        sent_at, count, resent_at = self._resent.get(slot, (math.inf, 0, -math.inf))
+        if sent_at != entry[1]:
+            count, resent_at = 0, -math.inf
+        if count >= MAX_RESENDS or now - resent_at < max(round_trip_time or 0, _MIN_RETRY_TIME) / 2:
+            return None
+        self._resent[slot] = (entry[1], count + 1, now)
+        return entry[2]
+
+    def clear(self) -> None:
+        self.ring.clear()
+        self._resent.clear()
