@@ -1,0 +1,142 @@
+"""Joins packets that are already in order into frames.
+
+A video frame ends at a marker bit or when the timestamp changes. After a loss, packets are dropped
+until one starts a frame other than the damaged one.
+"""
+
+from ..._model.media import Codec, EncodedFrame, RtpPacket
+from .base import PayloadError, PayloadFormat
+from .formats import format_for
+
+MAX_FRAME_PACKETS = 8192  # about 9 MB, several times a 4K keyframe
+
+# These share the audio's sequence numbers but hold no frame of it.
+_FILLERS = frozenset({"audio/telephone-event", "audio/cn"})
+
+
+class FrameAssembler:
+    __slots__ = (
+        "_codec",
+        "_damaged_timestamp",
+        "_follows_gap",
+        "_format",
+        "_is_filler",
+        "_last",
+        "_payloads",
+        "_restarted",
+        "_seeking",
+        "_timestamp",
+        "dropped",
+        "needs_keyframe",
+    )
+
+    def __init__(self) -> None:
+        self.dropped = 0
+        self.needs_keyframe = False
+        self._codec: Codec | None = None
+        self._format: PayloadFormat | None = None
+        self._is_filler = False
+        self._payloads: list[bytes] = []
+        self._last: RtpPacket | None = None  # of the frame in progress
+        self._timestamp: int | None = None  # of the latest frame, unwrapped
+        self._damaged_timestamp: int | None = None
+        self._seeking = True
+        self._follows_gap = False
+        self._restarted = True  # no frame of this source and codec has been delivered
+
+    def add(self, packet: RtpPacket, frames: list[EncodedFrame]) -> None:
+        """Take the next packet, and append the frames that it completes."""
+        if not packet.payload:
+            return
+        last = self._last
+        if last is not None and last.timestamp != packet.timestamp:
+            self._finish(last, frames)
+        if packet.codec is not self._codec:
+            self._change_codec(packet.codec)
+        payload_format = self._format
+        if payload_format is None:
+            self.dropped += not self._is_filler
+            return
+        if self._seeking:
+            damaged = packet.timestamp == self._damaged_timestamp
+            if damaged or not payload_format.starts_frame(packet.payload):
+                self.dropped += 1
+                self.note_loss()
+                return
+            self._seeking = False
+            self._damaged_timestamp = None
+        self._payloads.append(packet.payload)
+        self._last = packet
+        if packet.marker or not payload_format.is_video:
+            self._finish(packet, frames)
+        elif len(self._payloads) >= MAX_FRAME_PACKETS:
+            self.note_loss()
+
+    def note_loss(self) -> None:
+        """Packets are missing here, so the frame in progress is useless."""
+        if self._last is not None:
+            self._damaged_timestamp = self._last.timestamp
+            self.dropped += len(self._payloads)
+            self._payloads, self._last = [], None
+        self._seeking = self._follows_gap = True
+        self.needs_keyframe = self._format is not None and self._format.is_video
+
+    def restart(self) -> None:
+        """What follows is another stream, with unrelated timestamps."""
+        self.note_loss()
+        self._damaged_timestamp = None
+        self.needs_keyframe = False
+        self._restarted = True
+
+    def _change_codec(self, codec: Codec | None) -> None:
+        previous, self._codec = self._codec, codec
+        if codec == previous:
+            return
+        if self._last is not None:
+            self.note_loss()
+        self._is_filler = codec is not None and codec.mime_type.lower() in _FILLERS
+        try:
+            self._format = None if codec is None or self._is_filler else format_for(codec)
+        except PayloadError:
+            self._format = None
+        if self._format is not None and self._format.is_video:
+            self._restarted = True
+
+    def _finish(self, last: RtpPacket, frames: list[EncodedFrame]) -> None:
+        payload_format = self._format
+        assert payload_format is not None
+        try:
+            data = payload_format.depacketize(self._payloads)
+        except PayloadError:
+            self.note_loss()
+            return
+        self._payloads, self._last = [], None
+        if not data:
+            return
+        keyframe = payload_format.is_keyframe(data)
+        if keyframe:
+            self.needs_keyframe = False
+        elif self._restarted or self._follows_gap:
+            self.needs_keyframe = self._follows_gap = True
+        frames.append(
+            EncodedFrame(
+                data=data,
+                timestamp=self._unwrap(last.timestamp),
+                codec=last.codec,
+                keyframe=keyframe,
+                follows_gap=self._follows_gap,
+                rid=last.rid,
+                received_at=last.received_at,
+            )
+        )
+        self._follows_gap = self._restarted = False
+
+    def _unwrap(self, timestamp: int) -> int:
+        if self._timestamp is not None:
+            step = (timestamp - self._timestamp) & 0xFFFF_FFFF
+            # B-frames step back a little. A new stream always counts as later.
+            if step >= 1 << 31 and not self._restarted:
+                step -= 1 << 32
+            timestamp = self._timestamp + step
+        self._timestamp = timestamp
+        return timestamp

@@ -1,0 +1,200 @@
+"""The AV1 payload format (the Alliance for Open Media's "RTP Payload Format For AV1").
+
+A frame is a temporal unit in the low-overhead form that files and decoders use: a temporal
+delimiter, then OBUs that each carry their size. On the wire the delimiter and sizes are left out.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from .base import BitReader, PayloadError, PayloadFormat
+
+# The aggregation header: Z Y W W N - - -
+_CONTINUES, _TO_BE_CONTINUED, _NEW_SEQUENCE = 0x80, 0x40, 0x08
+_MAX_COUNTED_ELEMENTS = 3
+
+# AV1 bitstream specification 5.3.2 and 6.2.2
+_HAS_EXTENSION, _HAS_SIZE = 0x04, 0x02
+_SEQUENCE_HEADER, _DELIMITER, _FRAME_HEADER, _METADATA, _FRAME = 1, 2, 3, 5, 6
+_TILE_LIST, _PADDING = 8, 15
+_NOT_SENT = (_DELIMITER, _TILE_LIST, _PADDING)
+_TEMPORAL_DELIMITER = b"\x12\x00"
+_REDUCED_STILL_PICTURE = 0x08
+
+
+def _leb128(value: int) -> bytes:
+    encoded = bytearray()
+    while value >= 0x80:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    encoded.append(value)
+    return bytes(encoded)
+
+
+def _read_sized(data: bytes, offset: int) -> tuple[int, int]:
+    """The start and end of the bytes whose LEB128 size is at ``offset``."""
+    size = 0
+    for index, byte in enumerate(data[offset : offset + 8]):
+        size |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            start = offset + index + 1
+            if start + size <= len(data):
+                return start, start + size
+            break
+    raise PayloadError("an AV1 OBU is cut short")
+
+
+def _obus(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:
+    """Each OBU's type, its header without the size flag, and its body."""
+    offset = 0
+    while offset < len(data):
+        first = data[offset]
+        start = header_end = offset + (2 if first & _HAS_EXTENSION else 1)
+        if first & 0x80 or start > len(data):
+            raise PayloadError("an AV1 OBU has a bad header")
+        start, end = _read_sized(data, start) if first & _HAS_SIZE else (start, len(data))
+        header = bytes((first & ~_HAS_SIZE,)) + data[offset + 1 : header_end]
+        yield first >> 3, header, data[start:end]
+        offset = end
+
+
+def _with_size(header: bytes, body: bytes) -> bytes:
+    return bytes((header[0] | _HAS_SIZE,)) + header[1:] + _leb128(len(body)) + body
+
+
+def _elements(payload: bytes) -> list[bytes]:
+    if len(payload) < 2:
+        raise PayloadError("an AV1 payload is empty")
+    count = payload[0] >> 4 & 3
+    elements: list[bytes] = []
+    offset = 1
+    while offset < len(payload):
+        is_last = len(elements) + 1 == count
+        start, offset = (offset, len(payload)) if is_last else _read_sized(payload, offset)
+        elements.append(payload[start:offset])
+    return elements
+
+
+def _payload(flags: int, elements: list[bytes]) -> bytes:
+    *sized, last = elements
+    header = bytes((flags | len(elements) << 4,))
+    return b"".join([header, *[_leb128(len(element)) + element for element in sized], last])
+
+
+class Av1(PayloadFormat):
+    __slots__ = ()
+
+    def packetize(self, data: bytes, max_size: int, picture_id: int) -> list[bytes]:
+        # Payloads are filled to the brim: Chromium takes one that ends with an OBU for a frame's
+        # last, so a sequence header must not travel alone.
+        payloads: list[bytes] = []
+        elements: list[bytes] = []
+        flags = _NEW_SEQUENCE if self.is_keyframe(data) else 0
+        room = max_size - 1
+        for kind, header, body in _obus(data):
+            if kind in _NOT_SENT:
+                continue
+            if room <= 0 or len(elements) == _MAX_COUNTED_ELEMENTS:
+                payloads.append(_payload(flags, elements))
+                elements, flags, room = [], 0, max_size - 1
+            obu, offset = header + body, 0
+            while len(obu) - offset > room:
+                elements.append(obu[offset : offset + room])
+                offset += room
+                payloads.append(_payload(flags | _TO_BE_CONTINUED, elements))
+                elements, flags, room = [], _CONTINUES, max_size - 1
+            elements.append(obu[offset:])
+            room -= len(elements[-1]) + len(_leb128(len(elements[-1])))
+        if elements:
+            payloads.append(_payload(flags, elements))
+        return payloads
+
+    def depacketize(self, payloads: Sequence[bytes]) -> bytes:
+        fragments: list[list[bytes]] = []
+        unfinished = False
+        for payload in payloads:
+            elements = _elements(payload)
+            if bool(payload[0] & _CONTINUES) != unfinished:
+                raise PayloadError("the start or the end of an AV1 OBU is missing")
+            if unfinished:
+                fragments[-1].append(elements.pop(0))
+            fragments.extend([element] for element in elements)
+            unfinished = bool(payload[0] & _TO_BE_CONTINUED)
+        if unfinished:
+            raise PayloadError("the end of an AV1 OBU is missing")
+        obus = [
+            _with_size(header, body)
+            for pieces in fragments
+            for kind, header, body in _obus(b"".join(pieces))
+            if kind not in _NOT_SENT
+        ]
+        return b"".join([_TEMPORAL_DELIMITER, *obus]) if obus else b""
+
+    @staticmethod
+    def starts_frame(payload: bytes) -> bool:
+        try:
+            first = _elements(payload)[0]
+        except PayloadError:
+            return False
+        if payload[0] & _CONTINUES or not first:
+            return False
+        return first[0] >> 3 in (_SEQUENCE_HEADER, _DELIMITER, _FRAME_HEADER, _METADATA, _FRAME)
+
+    @staticmethod
+    def starts_keyframe(payload: bytes) -> bool:
+        return len(payload) > 1 and payload[0] & (_CONTINUES | _NEW_SEQUENCE) == _NEW_SEQUENCE
+
+    @staticmethod
+    def is_keyframe(data: bytes) -> bool:
+        sequence = b""
+        try:
+            for kind, _, body in _obus(data):
+                if kind == _SEQUENCE_HEADER:
+                    sequence = body
+                elif kind in (_FRAME_HEADER, _FRAME):
+                    if not sequence or not body:
+                        return False
+                    # show_existing_frame and frame_type are 0, or implied.
+                    return bool(sequence[0] & _REDUCED_STILL_PICTURE) or not body[0] & 0xE0
+        except PayloadError:
+            pass
+        return False
+
+
+def sequence_header(keyframe: bytes) -> bytes:
+    """A keyframe's sequence header OBU, which containers keep apart."""
+    for kind, header, body in _obus(keyframe):
+        if kind == _SEQUENCE_HEADER:
+            return _with_size(header, body)
+    raise PayloadError("this is not an AV1 keyframe")
+
+
+def _skip_operating_points(bits: BitReader) -> None:
+    delay_bits = 0
+    if bits.read(1):  # timing_info_present_flag
+        bits.read(64)
+        if bits.read(1):  # equal_picture_interval
+            bits.read_golomb()
+        if bits.read(1):  # decoder_model_info_present_flag
+            delay_bits = bits.read(5) + 1
+            bits.read(42)
+    has_display_delay = bits.read(1)
+    for _ in range(bits.read(5) + 1):
+        bits.read(12)
+        if bits.read(5) > 7:  # seq_level_idx, then seq_tier
+            bits.read(1)
+        if delay_bits and bits.read(1):
+            bits.read(2 * delay_bits + 1)
+        if has_display_delay and bits.read(1):
+            bits.read(4)
+
+
+def picture_size(keyframe: bytes) -> tuple[int, int]:
+    """The largest width and height of a keyframe's sequence (AV1 specification 5.5.1)."""
+    _, _, body = next(_obus(sequence_header(keyframe)))
+    bits = BitReader(body[:512])
+    if bits.read(5) & 1:  # reduced_still_picture_header
+        bits.read(5)
+    else:
+        _skip_operating_points(bits)
+    width_bits, height_bits = bits.read(4) + 1, bits.read(4) + 1
+    return bits.read(width_bits) + 1, bits.read(height_bits) + 1

@@ -1,0 +1,83 @@
+"""What every payload format provides, and the helpers that they share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+# Room for the longest header that we write (VP9's 8 bytes) and as much data.
+MIN_PAYLOAD_SIZE = 16
+
+
+class PayloadError(ValueError):
+    """A payload or a frame does not follow its format."""
+
+
+class PayloadFormat(ABC):
+    """Turns one stream's frames into RTP payloads, or back."""
+
+    __slots__ = ()
+
+    is_video: ClassVar[bool] = True
+
+    @abstractmethod
+    def packetize(self, data: bytes, max_size: int, picture_id: int) -> list[bytes]:
+        """The payloads of one frame. Formats without picture ids ignore that argument."""
+
+    @abstractmethod
+    def depacketize(self, payloads: Sequence[bytes]) -> bytes:
+        """The frame in these payloads, which are all of it, in order. Empty if there is none."""
+
+    @staticmethod
+    @abstractmethod
+    def starts_frame(payload: bytes) -> bool:
+        """Whether this can be a frame's first payload. Never raises."""
+
+    @staticmethod
+    @abstractmethod
+    def starts_keyframe(payload: bytes) -> bool:
+        """Whether a decoder can start at this payload. Never raises."""
+
+    @staticmethod
+    @abstractmethod
+    def is_keyframe(data: bytes) -> bool:
+        """Whether a decoder can start at this frame. Never raises."""
+
+    @staticmethod
+    def picture_fields(payload: bytes) -> tuple[int, int]:
+        """The offsets of the picture id and of TL0PICIDX, each 0 if absent. Never raises."""
+        return 0, 0
+
+
+def split_evenly(data: bytes, max_size: int, start: int = 0) -> list[bytes]:
+    """Cut ``data[start:]`` into the fewest pieces, of like size so that they batch well."""
+    size = len(data) - start
+    if size <= 0:
+        return []
+    count = -(-size // max_size)
+    step = -(-size // count)
+    return [data[offset : offset + step] for offset in range(start, len(data), step)]
+
+
+class BitReader:
+    """Reads a bitstream header, most significant bit first."""
+
+    __slots__ = ("_left", "_value")
+
+    def __init__(self, data: bytes) -> None:
+        self._value = int.from_bytes(data)
+        self._left = 8 * len(data)
+
+    def read(self, count: int) -> int:
+        if count > self._left:
+            raise PayloadError("the frame's header is cut short")
+        self._left -= count
+        return (self._value >> self._left) & ((1 << count) - 1)
+
+    def read_golomb(self) -> int:
+        """H.264's ue(v), which is also AV1's uvlc()."""
+        zeros = 0
+        while not self.read(1):
+            zeros += 1
+            if zeros > 31:
+                raise PayloadError("a number in the frame's header has over 32 bits")
+        return (1 << zeros) - 1 + self.read(zeros)

@@ -1,0 +1,130 @@
+"""Puts one stream's packets back in order, and hands on whole frames.
+
+A packet that is next in order passes straight through, so nothing is delayed while nothing is
+missing. Packets beyond a hole are held until it is filled, until the first of them has waited for
+``latency``, or until there are more than ``capacity``.
+"""
+
+import heapq
+import math
+from collections import OrderedDict
+
+from ..._model.media import EncodedFrame, RtpPacket
+from .assembler import FrameAssembler
+from .formats import format_class
+
+DEFAULT_LATENCY = 0.2  # two attempts at repair on a path of up to 100 ms
+
+# RFC 3550 A.1: a step this far is a restart of the numbering, once the next packet confirms it.
+MAX_DROPOUT = 3000
+
+
+def _starts_frame(packet: RtpPacket) -> bool:
+    found = None if packet.codec is None else format_class(packet.codec)
+    return found is None or not packet.payload or found.starts_frame(packet.payload)
+
+
+class JitterBuffer:
+    __slots__ = (
+        "_assembler",
+        "_capacity",
+        "_dropped",
+        "_held",
+        "_next",
+        "_order",
+        "_ssrc",
+        "_started",
+        "_stray",
+        "latency",
+    )
+
+    def __init__(self, *, latency: float = DEFAULT_LATENCY, capacity: int = 1024) -> None:
+        self.latency = latency
+        self._capacity = capacity
+        self._assembler = FrameAssembler()
+        self._ssrc: int | None = None
+        self._next = 0  # the sequence number that is due, unwrapped
+        self._started = False  # until then, earlier packets than the first may still come
+        self._held: OrderedDict[int, tuple[RtpPacket, float]] = OrderedDict()  # by arrival
+        self._order: list[int] = []  # a heap of the same keys
+        self._stray: RtpPacket | None = None
+        self._dropped = 0
+
+    @property
+    def deadline(self) -> float:
+        if not self._held:
+            return math.inf
+        return next(iter(self._held.values()))[1] + self.latency
+
+    @property
+    def needs_keyframe(self) -> bool:
+        """Video can't be decoded until a keyframe comes."""
+        return self._assembler.needs_keyframe
+
+    @property
+    def dropped(self) -> int:
+        """Packets that were late, repeated, malformed or part of a damaged frame."""
+        return self._dropped + self._assembler.dropped
+
+    def push(self, packet: RtpPacket, now: float) -> list[EncodedFrame]:
+        frames: list[EncodedFrame] = []
+        if packet.ssrc != self._ssrc:
+            self._restart(packet, frames)
+        step = (packet.sequence_number - self._next + 0x8000 & 0xFFFF) - 0x8000
+        if step == 0 and self._started:
+            self._next += 1
+            self._assembler.add(packet, frames)
+            if not self._order:
+                return frames
+        elif abs(step) > MAX_DROPOUT + len(self._held):
+            return self._push_stray(packet, now)
+        elif (step < 0 and self._started) or self._next + step in self._held:
+            self._dropped += 1
+        else:
+            self._hold(self._next + step, packet, now)
+        self._release(now, frames)
+        return frames
+
+    def handle_timeout(self, now: float) -> list[EncodedFrame]:
+        frames: list[EncodedFrame] = []
+        self._release(now, frames)
+        return frames
+
+    def flush(self) -> list[EncodedFrame]:
+        """Stop waiting, and return the whole frames among what is held."""
+        return self.handle_timeout(math.inf)
+
+    def _hold(self, number: int, packet: RtpPacket, now: float) -> None:
+        self._held[number] = packet, now
+        heapq.heappush(self._order, number)
+        if not self._started and number == self._order[0] and _starts_frame(packet):
+            self._started, self._next = True, number
+
+    def _release(self, now: float, frames: list[EncodedFrame]) -> None:
+        order = self._order
+        while order:
+            if order[0] != self._next or not self._started:
+                if now < self.deadline and len(order) <= self._capacity:
+                    return
+                self._assembler.note_loss()
+                self._started = True
+            number = heapq.heappop(order)
+            self._next = number + 1
+            self._assembler.add(self._held.pop(number)[0], frames)
+
+    def _restart(self, packet: RtpPacket, frames: list[EncodedFrame]) -> None:
+        if self._ssrc is not None:
+            self._release(math.inf, frames)
+            self._assembler.restart()
+        self._ssrc, self._next = packet.ssrc, packet.sequence_number
+        self._started, self._stray = False, None
+
+    def _push_stray(self, packet: RtpPacket, now: float) -> list[EncodedFrame]:
+        stray, self._stray = self._stray, packet
+        if stray is None or (packet.sequence_number - stray.sequence_number) & 0xFFFF != 1:
+            self._dropped += 1
+            return []
+        self._dropped -= 1  # the stray is used after all
+        frames: list[EncodedFrame] = []
+        self._restart(stray, frames)
+        return frames + self.push(stray, now) + self.push(packet, now)

@@ -1,0 +1,204 @@
+"""Makes one continuous RTP stream out of packets and frames from changing sources.
+
+Each run of packets from one source gets fixed offsets, chosen so that it carries on from the last
+output. Gaps and reordering within a run are kept, so that the receiver can ask for repair.
+"""
+
+import math
+
+import attrs
+
+from ..._model.media import Codec, EncodedFrame, RtpPacket
+from .base import MIN_PAYLOAD_SIZE, PayloadError, PayloadFormat
+from .formats import format_class, format_for
+from .jitter_buffer import MAX_DROPOUT
+
+_AUDIO_STEP = 0.02  # the usual packet time: a new source must not overlap the last packet
+_MAX_FRAME_REORDER = 1.0  # seconds; B-frames step back less, so more is a new timeline
+_REPAIR_TIME = 1.0  # seconds after a switch in which the last source may still fill its holes
+_MAX_ELAPSED_TICKS = 1 << 30  # further would look like a step back
+
+
+@attrs.define
+class _Run:
+    """Offsets from one source's numbers to ours. Sequence numbers here are unwrapped."""
+
+    ssrc: int
+    rid: str | None
+    lowest: float  # below it, our numbers belong to something else
+    highest: int
+    sequence_offset: int
+    timestamp_offset: int
+    picture_offset: int | None = None
+    tl0_offset: int | None = None
+
+    def step_to(self, packet: RtpPacket) -> int:
+        return (packet.sequence_number - self.highest + 0x8000 & 0xFFFF) - 0x8000
+
+
+class StreamRewriter:
+    """The first output has the numbers given here, or those of its source."""
+
+    __slots__ = (
+        "_codec",
+        "_first_timestamp",
+        "_format",
+        "_frame_codec",
+        "_frame_format",
+        "_frame_offset",
+        "_frame_source",
+        "_frame_timestamp",
+        "_next",
+        "_picture_id",
+        "_previous",
+        "_run",
+        "_switched_at",
+        "_time",
+        "_timestamp",
+        "_tl0",
+    )
+
+    def __init__(self, *, sequence_number: int | None = None, timestamp: int | None = None) -> None:
+        self._next = sequence_number  # unwrapped
+        self._first_timestamp = timestamp
+        self._timestamp: int | None = None  # of the newest output, which began at _time
+        self._time = 0.0
+        self._picture_id: int | None = None
+        self._tl0: int | None = None
+        self._run: _Run | None = None
+        self._previous: _Run | None = None
+        self._switched_at = 0.0
+        self._codec: Codec | None = None
+        self._format: type[PayloadFormat] | None = None  # of _codec, if it is video
+        self._frame_codec: Codec | None = None
+        self._frame_format: PayloadFormat | None = None
+        self._frame_source: tuple[str | None, int] | None = None  # rid and clock rate
+        self._frame_timestamp = 0
+        self._frame_offset = 0
+
+    def rewrite(self, packet: RtpPacket, codec: Codec, now: float) -> tuple[int, int, bytes] | None:
+        """The sequence number, timestamp and payload to send, or None if it comes too late."""
+        run = self._run
+        if run is None or packet.ssrc != run.ssrc or packet.rid != run.rid:
+            run = self._run_for(packet, codec, now)
+        step = (packet.sequence_number - run.highest + 0x8000 & 0xFFFF) - 0x8000
+        if not -MAX_DROPOUT <= step <= MAX_DROPOUT:
+            run, step = self._begin_run(packet, codec, now), 1
+        number = run.highest + step
+        if number < run.lowest:
+            return None
+        timestamp = (packet.timestamp + run.timestamp_offset) & 0xFFFF_FFFF
+        if step > 0:
+            run.highest = number
+            self._next = number + run.sequence_offset + 1
+            if timestamp != self._timestamp:
+                self._timestamp, self._time = timestamp, now
+        if codec is not self._codec:
+            found = format_class(codec)
+            self._codec, self._format = codec, found if found and found.is_video else None
+        payload = packet.payload
+        if self._format is not None:
+            picture_at, tl0_at = self._format.picture_fields(payload)
+            if picture_at:
+                payload = self._renumber_picture(run, payload, picture_at, step > 0)
+            if tl0_at:
+                payload = self._renumber_tl0(run, payload, tl0_at, step > 0)
+        return (number + run.sequence_offset) & 0xFFFF, timestamp, payload
+
+    def packetize(
+        self, frame: EncodedFrame, codec: Codec, max_size: int, now: float
+    ) -> tuple[int, int, list[bytes]]:
+        """A frame's first sequence number, its timestamp and its payloads."""
+        if max_size < MIN_PAYLOAD_SIZE:
+            raise PayloadError(f"a payload needs room for {MIN_PAYLOAD_SIZE} bytes, not {max_size}")
+        payload_format = self._frame_format
+        if payload_format is None or not (codec is self._frame_codec or codec == self._frame_codec):
+            payload_format = format_for(codec)
+        picture_id = 0 if self._picture_id is None else (self._picture_id + 1) & 0x7FFF
+        payloads = payload_format.packetize(frame.data, max_size, picture_id)
+        self._frame_codec, self._frame_format = codec, payload_format
+        first = self._next or 0
+        if not payloads:
+            return first & 0xFFFF, self.timestamp_at(now, codec.clock_rate), payloads
+        source = frame.rid, codec.clock_rate
+        step = frame.timestamp - self._frame_timestamp
+        reorder = _MAX_FRAME_REORDER * codec.clock_rate if payload_format.is_video else 0
+        if source != self._frame_source or not -reorder <= step <= _MAX_ELAPSED_TICKS:
+            self._frame_source = source
+            self._frame_offset = self._offset_after_last(frame.timestamp, codec, now)
+            if self._run is not None:
+                self._previous, self._run, self._switched_at = self._run, None, now
+        self._frame_timestamp = frame.timestamp
+        self._timestamp, self._time = (frame.timestamp + self._frame_offset) & 0xFFFF_FFFF, now
+        self._next = first + len(payloads)
+        self._picture_id = picture_id
+        return first & 0xFFFF, self._timestamp, payloads
+
+    def insert(self) -> int:
+        """A sequence number for a packet of the caller's own, such as DTMF."""
+        number = self._next or 0
+        self._next = number + 1
+        if (run := self._run) is not None:
+            run.sequence_offset += 1
+            run.lowest = run.highest + 1
+        return number & 0xFFFF
+
+    def timestamp_at(self, now: float, clock_rate: int) -> int:
+        """What the output's clock reads now. It starts running if nothing has been sent."""
+        if self._timestamp is None:
+            self._timestamp, self._time = self._first_timestamp or 0, now
+        return (self._timestamp + round((now - self._time) * clock_rate)) & 0xFFFF_FFFF
+
+    def _offset_after_last(self, timestamp: int, codec: Codec, now: float) -> int:
+        if self._timestamp is None:
+            return 0 if self._first_timestamp is None else self._first_timestamp - timestamp
+        elapsed = now - self._time
+        if codec.mime_type.lower().startswith("audio/"):
+            elapsed = max(elapsed, _AUDIO_STEP)
+        ticks = min(max(1, round(elapsed * codec.clock_rate)), _MAX_ELAPSED_TICKS)
+        return self._timestamp + ticks - timestamp
+
+    def _run_for(self, packet: RtpPacket, codec: Codec, now: float) -> _Run:
+        # A late repair from the last source fills its old place; it is not a switch back.
+        old = self._previous
+        if old is not None and (packet.ssrc, packet.rid) == (old.ssrc, old.rid):
+            step = old.step_to(packet)
+            if -MAX_DROPOUT <= step <= 0 and now - self._switched_at <= _REPAIR_TIME:
+                return old
+        return self._begin_run(packet, codec, now)
+
+    def _begin_run(self, packet: RtpPacket, codec: Codec, now: float) -> _Run:
+        number = packet.sequence_number
+        self._previous, self._frame_source = self._run or self._previous, None
+        self._switched_at = now
+        self._run = _Run(
+            ssrc=packet.ssrc,
+            rid=packet.rid,
+            lowest=-math.inf if self._timestamp is None else number,
+            highest=number - 1,
+            sequence_offset=0 if self._next is None else self._next - number,
+            timestamp_offset=self._offset_after_last(packet.timestamp, codec, now),
+        )
+        return self._run
+
+    def _renumber_picture(self, run: _Run, payload: bytes, at: int, is_newest: bool) -> bytes:
+        is_long = payload[at] >= 0x80
+        picture_id = (payload[at] & 0x7F) << 8 | payload[at + 1] if is_long else payload[at]
+        if run.picture_offset is None:
+            last = self._picture_id
+            run.picture_offset = 0 if last is None else last + 1 - picture_id
+        picture_id = (picture_id + run.picture_offset) & (0x7FFF if is_long else 0x7F)
+        if is_newest:
+            self._picture_id = picture_id
+        if not run.picture_offset:
+            return payload
+        field = (0x8000 | picture_id).to_bytes(2) if is_long else picture_id.to_bytes(1)
+        return payload[:at] + field + payload[at + len(field) :]
+
+    def _renumber_tl0(self, run: _Run, payload: bytes, at: int, is_newest: bool) -> bytes:
+        if run.tl0_offset is None:
+            run.tl0_offset = 0 if self._tl0 is None else self._tl0 + 1 - payload[at]
+        index = (payload[at] + run.tl0_offset) & 0xFF
+        if is_newest:
+            self._tl0 = index
+        return payload[:at] + index.to_bytes(1) + payload[at + 1 :] if run.tl0_offset else payload

@@ -1,0 +1,81 @@
+"""The VP8 payload format (RFC 7741)."""
+
+from collections.abc import Sequence
+
+from .base import PayloadError, PayloadFormat, split_evenly
+
+# RFC 7741 4.2: the descriptor's first byte, then its extension byte.
+_EXTENDED, _START, _PARTITION = 0x80, 0x10, 0x07
+_HAS_PICTURE_ID, _HAS_TL0, _HAS_TID_OR_KEY = 0x80, 0x40, 0x30
+_LONG_PICTURE_ID = 0x80
+_OUR_DESCRIPTOR_SIZE = 4
+
+_START_CODE = b"\x9d\x01\x2a"  # RFC 6386 9.1
+
+
+def _parse_descriptor(payload: bytes) -> tuple[int, int, int]:
+    """The offsets of the picture id, of TL0PICIDX and of the data."""
+    picture = tl0 = 0
+    offset = 1
+    try:
+        if payload[0] & _EXTENDED:
+            flags = payload[1]
+            offset = 2
+            if flags & _HAS_PICTURE_ID:
+                picture = 2
+                offset = 4 if payload[2] & _LONG_PICTURE_ID else 3
+            if flags & _HAS_TL0:
+                tl0 = offset
+                offset += 1
+            if flags & _HAS_TID_OR_KEY:
+                offset += 1
+        if offset <= len(payload):
+            return picture, tl0, offset
+    except IndexError:
+        pass
+    raise PayloadError("a VP8 payload descriptor is cut short")
+
+
+class Vp8(PayloadFormat):
+    __slots__ = ()
+
+    def packetize(self, data: bytes, max_size: int, picture_id: int) -> list[bytes]:
+        rest = bytes((_HAS_PICTURE_ID, _LONG_PICTURE_ID | picture_id >> 8, picture_id & 0xFF))
+        first, later = bytes((_EXTENDED | _START,)) + rest, bytes((_EXTENDED,)) + rest
+        pieces = split_evenly(data, max_size - _OUR_DESCRIPTOR_SIZE)
+        return [(later if index else first) + piece for index, piece in enumerate(pieces)]
+
+    def depacketize(self, payloads: Sequence[bytes]) -> bytes:
+        if not payloads or not self.starts_frame(payloads[0]):
+            raise PayloadError("the start of a VP8 frame is missing")
+        return b"".join([payload[_parse_descriptor(payload)[2] :] for payload in payloads])
+
+    @staticmethod
+    def starts_frame(payload: bytes) -> bool:
+        return bool(payload) and payload[0] & (_START | _PARTITION) == _START
+
+    @staticmethod
+    def starts_keyframe(payload: bytes) -> bool:
+        try:
+            return Vp8.starts_frame(payload) and not payload[_parse_descriptor(payload)[2]] & 1
+        except (PayloadError, IndexError):
+            return False
+
+    @staticmethod
+    def is_keyframe(data: bytes) -> bool:
+        return bool(data) and not data[0] & 1
+
+    @staticmethod
+    def picture_fields(payload: bytes) -> tuple[int, int]:
+        try:
+            return _parse_descriptor(payload)[:2]
+        except PayloadError:
+            return 0, 0
+
+
+def picture_size(keyframe: bytes) -> tuple[int, int]:
+    """A keyframe's width and height (RFC 6386 9.1)."""
+    if len(keyframe) < 10 or keyframe[3:6] != _START_CODE:
+        raise PayloadError("this is not a VP8 keyframe")
+    size = int.from_bytes(keyframe[6:10], "little")
+    return size & 0x3FFF, size >> 16 & 0x3FFF
