@@ -1,0 +1,42 @@
+"""What every test gets: a private network where one can be made, a watchdog, seeded Hypothesis."""
+
+import hypothesis
+import pytest
+
+from .lab import namespace as network_namespace
+from .lab.fixtures import (  # noqa: F401
+    NO_NAMESPACE_REASON,
+    browser_pool,
+    namespace,
+    open_browser,
+    open_nat_lab,
+    open_peer,
+    packet_loss,
+)
+from .lab.watchdog import watchdog
+
+WATCHDOG_SECONDS = 150
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "watchdog(seconds): wall-clock time before the test fails")
+    # Now, before any test module starts a thread: threads stay in the namespace they began in.
+    reason = config.stash[NO_NAMESPACE_REASON] = network_namespace.why_unavailable()
+    if reason is None:
+        network_namespace.isolate()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    marker = item.get_closest_marker("watchdog")
+    with watchdog(marker.args[0] if marker else WATCHDOG_SECONDS):
+        return (yield)
