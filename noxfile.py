@@ -1,0 +1,86 @@
+"""`nox` runs every check; `nox -l` lists the other sessions. See docs/contributing.md."""
+
+import shutil
+from pathlib import Path
+
+import nox
+
+nox.needs_version = ">=2025.2.9"
+nox.options.sessions = ["lint", "types", "trio-typing", "tests"]
+
+PYPROJECT = nox.project.load_toml("pyproject.toml")
+WITH_EXTRAS = ".[av,web]"
+
+
+def install(session: nox.Session, *groups: str) -> None:
+    session.install("-e", WITH_EXTRAS, *nox.project.dependency_groups(PYPROJECT, *groups))
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff, flake8-async and import-linter."""
+    session.install(*nox.project.dependency_groups(PYPROJECT, "lint"))
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    sources = (path for top in ("trio_rtc", "examples") for path in Path(top).rglob("*.py"))
+    session.run("flake8-async", *map(str, sorted(sources)), log=False)
+    session.run("lint-imports")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """mypy --strict on the source and the examples."""
+    install(session, "lint")
+    session.run("mypy", "--strict", "trio_rtc", "examples")
+
+
+@nox.session(name="trio-typing")
+def trio_typing(session: nox.Session) -> None:
+    """Type-check a program against the built wheel, with trio-typing's stubs installed."""
+    session.install(".", "mypy", "trio-typing")
+    folder = Path(session.create_tmp())
+    shutil.copy("tests/typing/consumer.py", folder)
+    session.chdir(folder)  # away from the source, so that mypy sees only what was installed
+    session.run("mypy", "--strict", "--config-file=", "consumer.py")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """The test suite. Arguments go to pytest."""
+    install(session, "test")
+    session.run("pytest", "-ra", *session.posargs)
+
+
+@nox.session(python=["3.11", "3.12", "3.13"])
+def versions(session: nox.Session) -> None:
+    """The test suite on each supported Python."""
+    tests(session)
+
+
+@nox.session
+def coverage(session: nox.Session) -> None:
+    """The test suite with branch coverage, which must reach 90%."""
+    install(session, "test")
+    session.run("coverage", "run", "-m", "pytest", *session.posargs)
+    session.run("coverage", "report", "--skip-covered", "--show-missing", "--fail-under=90")
+
+
+@nox.session
+def simulate(session: nox.Session) -> None:
+    """Seeded random schedules on the virtual network."""
+    install(session, "test")
+    session.run("python", "-m", "tests.simulation.run", *session.posargs)
+
+
+@nox.session
+def fuzz(session: nox.Session) -> None:
+    """Coverage-guided fuzzing of the parsers and state machines."""
+    install(session, "test", "fuzz")
+    session.run("python", "-m", "tests.fuzz", *session.posargs)
+
+
+@nox.session(python="3.13")  # libdatachannel's binding needs it
+def bench(session: nox.Session) -> None:
+    """Measure trio_rtc beside aiortc, libdatachannel and Chromium."""
+    install(session, "bench")
+    session.run("python", "-m", "benchmarks", *session.posargs)
