@@ -71,7 +71,7 @@ class Host(Protocol):
     async def connect_tcp(self, local_ip: str, remote: Address) -> Stream: ...
 
     async def resolve(self, name: str) -> list[str]:
-        """The addresses of a DNS name or an IP literal, at least one. The caller bounds the time."""
+        """The addresses of a DNS name or IP literal, at least one. The caller bounds the time."""
 
     async def resolve_local(self, name: str) -> list[str]:
         """The addresses of a ``.local`` name, at least one. Gives up by itself within 10 s."""

@@ -1,0 +1,307 @@
+"""Non-blocking standard sockets under Trio.
+
+Trio's own sockets would cost a checkpoint per datagram, and can't send from a synchronous
+``close()``. Here a send is a plain system call, and a reader waits once and then drains a batch.
+On Linux, GSO and GRO (udp(7)) move up to 64 datagrams in each system call.
+"""
+
+import errno
+import logging
+import os
+import socket
+import struct
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import trio
+
+from .seam import Address, Deliver, describe
+
+_log = logging.getLogger("trio_rtc.net")
+
+MAX_BATCH = 128  # datagrams read before other tasks get a turn
+_MAX_UDP_SIZE = 65_535
+_BUFFER_SIZE = 2 << 20  # asked of the kernel, which uses it only while datagrams wait
+_SHARED_BUFFER_SIZE = 16 << 20
+_SMALLEST_BUFFER_SIZE = 128 << 10
+_BACKLOG = 128
+
+# linux/udp.h
+_UDP_SEGMENT = 103
+_UDP_GRO = 104
+_MAX_SEGMENTS = 64
+_MAX_TRAIN_SIZE = 65_000  # one IP packet, less its headers
+_SEGMENT_SIZE = struct.Struct("H")
+_GRO_SIZE = struct.Struct("i")
+_CONTROL_SIZE = 64
+# A device without checksum offload, a segment over the MTU, or a kernel that only pretends.
+_GSO_REFUSALS = {errno.EIO, errno.EINVAL, errno.EMSGSIZE, errno.ENOPROTOOPT, errno.EOPNOTSUPP}
+
+
+@contextmanager
+def new_socket(ip: str, kind: socket.SocketKind) -> Iterator[socket.socket]:
+    """A non-blocking socket of the family of ``ip``, which is closed if setting it up fails."""
+    sock = socket.socket(socket.AF_INET6 if ":" in ip else socket.AF_INET, kind)
+    try:
+        sock.setblocking(False)
+        if ":" in ip:
+            sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
+        yield sock
+    except BaseException:
+        close_socket(sock)
+        raise
+
+
+def close_socket(sock: socket.socket) -> None:
+    if sock.fileno() < 0:
+        return
+    try:
+        trio.lowlevel.notify_closing(sock)
+    except RuntimeError:
+        pass  # Trio is not running, so no task waits on it
+    sock.close()
+
+
+def try_option(sock: socket.socket, level: int, option: int, value: int | bytes) -> bool:
+    try:
+        sock.setsockopt(level, option, value)
+    except OSError:
+        return False
+    return True
+
+
+async def wait_readable(sock: socket.socket) -> None:
+    """As Trio's, but a closed socket is an `OSError` like any other trouble."""
+    try:
+        if sock.fileno() < 0:
+            await trio.lowlevel.checkpoint()
+        else:
+            await trio.lowlevel.wait_readable(sock)
+    except trio.ClosedResourceError:
+        pass
+    _check_open(sock)
+
+
+async def _wait_writable(sock: socket.socket) -> None:
+    try:
+        if sock.fileno() < 0:
+            await trio.lowlevel.checkpoint()
+        else:
+            await trio.lowlevel.wait_writable(sock)
+    except trio.ClosedResourceError:
+        pass
+    _check_open(sock)
+
+
+def _check_open(sock: socket.socket) -> None:
+    if sock.fileno() < 0:
+        raise OSError(errno.EBADF, "the socket is closed")
+
+
+def _enlarge(sock: socket.socket, option: int, size: int) -> None:
+    # Linux silently caps the size. The BSDs refuse one that is too large.
+    while size >= _SMALLEST_BUFFER_SIZE and not try_option(sock, socket.SOL_SOCKET, option, size):
+        size //= 2
+
+
+class UdpSocket:
+    __slots__ = ("_closed", "_gro", "_gso", "_sock", "address", "last_error")
+
+    def __init__(self, ip: str, port: int, *, shared: bool, offload: bool) -> None:
+        with new_socket(ip, socket.SOCK_DGRAM) as sock:
+            sock.bind((ip, port))
+            for option in socket.SO_RCVBUF, socket.SO_SNDBUF:
+                _enlarge(sock, option, _SHARED_BUFFER_SIZE if shared else _BUFFER_SIZE)
+            offload = offload and sys.platform == "linux"
+            self._gso = offload and try_option(sock, socket.IPPROTO_UDP, _UDP_SEGMENT, 0)
+            self._gro = offload and try_option(sock, socket.IPPROTO_UDP, _UDP_GRO, 1)
+            self.address: Address = (ip, sock.getsockname()[1])
+        self._sock = sock
+        self._closed = False
+        self.last_error: str | None = None
+
+    def send(self, datagrams: list[bytes], to: Address) -> int:
+        count = len(datagrams)
+        if count == 1 or not self._gso:
+            return self._send_each(datagrams, to)
+        dropped = start = 0
+        while start < count:
+            # A train is datagrams of one size, and then perhaps one that is shorter.
+            size = len(datagrams[start])
+            end = start + 1
+            limit = (
+                min(count, start + _MAX_SEGMENTS, start + _MAX_TRAIN_SIZE // size) if size else 0
+            )
+            while end < limit and len(datagrams[end]) == size:
+                end += 1
+            if end < limit and 0 < len(datagrams[end]) < size:
+                end += 1
+            if end - start > 1 and self._gso:
+                dropped += self._send_train(datagrams[start:end], size, to)
+            else:
+                dropped += self._send_each(datagrams[start:end], to)
+            start = end
+        return dropped
+
+    def _send_each(self, datagrams: list[bytes], to: Address) -> int:
+        dropped = 0
+        for datagram in datagrams:
+            try:
+                self._sock.sendto(datagram, to)
+            except OSError as error:
+                dropped += 1
+                self._refused(error)
+        return dropped
+
+    def _send_train(self, train: list[bytes], size: int, to: Address) -> int:
+        control = [(socket.IPPROTO_UDP, _UDP_SEGMENT, _SEGMENT_SIZE.pack(size))]
+        try:
+            self._sock.sendmsg([b"".join(train)], control, 0, to)
+        except OSError as error:
+            if error.errno not in _GSO_REFUSALS:
+                self._refused(error)
+                return len(train)
+            dropped = self._send_each(train, to)
+            if not dropped:  # so the fault was not in the address, which a peer may choose
+                _log.debug("GSO is off for %s: %s", self.address, describe(error))
+                self._gso = False
+            return dropped
+        return 0
+
+    def _refused(self, error: OSError) -> None:
+        full = isinstance(error, BlockingIOError)
+        reason = "the send buffer is full" if full else describe(error)
+        if reason != self.last_error:
+            _log.debug("trouble on UDP socket %s: %s", self.address, reason)
+            self.last_error = reason
+
+    async def run(self, deliver: Deliver) -> None:
+        sock = self._sock
+        await trio.lowlevel.checkpoint_if_cancelled()
+        while not self._closed:
+            try:
+                await trio.lowlevel.wait_readable(sock)
+            except trio.ClosedResourceError:
+                return
+            self._drain(deliver)
+        await trio.lowlevel.cancel_shielded_checkpoint()
+
+    def _drain(self, deliver: Deliver) -> None:
+        # A function of its own, so that no datagram stays alive while the reader waits.
+        batches: dict[Any, list[bytes]] = {}
+        try:
+            if self._gro:
+                self._read_trains(batches)
+            else:
+                self._read_each(batches)
+        except BlockingIOError:
+            pass
+        except OSError as error:
+            if not self._closed:
+                self._refused(error)  # Windows reports an ICMP error for an earlier send here
+        for source, datagrams in batches.items():
+            if self._closed:
+                return
+            deliver(datagrams, source[:2])
+
+    def _read_each(self, batches: dict[Any, list[bytes]]) -> None:
+        receive = self._sock.recvfrom
+        for _ in range(MAX_BATCH):
+            data, source = receive(_MAX_UDP_SIZE)
+            if data:
+                batches.setdefault(source, []).append(data)
+
+    def _read_trains(self, batches: dict[Any, list[bytes]]) -> None:
+        receive = self._sock.recvmsg
+        room = MAX_BATCH
+        while room > 0:
+            data, control, _, source = receive(_MAX_UDP_SIZE, _CONTROL_SIZE)
+            if control:
+                (size,) = _GRO_SIZE.unpack(control[0][2])
+                train = [data[start : start + size] for start in range(0, len(data), size)]
+                batches.setdefault(source, []).extend(train)
+                room -= len(train)
+            else:
+                room -= 1
+                if data:
+                    batches.setdefault(source, []).append(data)
+
+    def close(self) -> None:
+        self._closed = True
+        close_socket(self._sock)
+
+
+class TcpStream:
+    __slots__ = ("_sock", "local_address", "remote_address")
+
+    def __init__(self, sock: socket.socket, remote: Address) -> None:
+        try_option(sock, socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._sock = sock
+        self.local_address: Address = sock.getsockname()[:2]
+        self.remote_address = remote
+
+    def send_nowait(self, data: bytes | bytearray) -> int:
+        try:
+            return self._sock.send(data)
+        except BlockingIOError:
+            return 0
+
+    async def wait_writable(self) -> None:
+        await _wait_writable(self._sock)
+
+    async def receive_some(self) -> bytes:
+        while True:
+            await wait_readable(self._sock)
+            try:
+                return self._sock.recv(_MAX_UDP_SIZE)
+            except BlockingIOError:
+                continue
+
+    def close(self) -> None:
+        try:
+            # Closing with unread input resets the connection, and our goodbye could be lost.
+            self._sock.recv(_MAX_UDP_SIZE)
+        except OSError:
+            pass
+        close_socket(self._sock)
+
+
+async def connect_tcp(local_ip: str, remote: Address) -> TcpStream:
+    with new_socket(local_ip, socket.SOCK_STREAM) as sock:
+        sock.bind((local_ip, 0))
+        try:
+            sock.connect(remote)
+        except BlockingIOError:
+            pass
+        await _wait_writable(sock)
+        if code := sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            raise OSError(code, os.strerror(code))
+        return TcpStream(sock, remote)
+
+
+class TcpListener:
+    __slots__ = ("_sock", "address")
+
+    def __init__(self, ip: str, port: int) -> None:
+        with new_socket(ip, socket.SOCK_STREAM) as sock:
+            if sys.platform != "win32":  # there it would let another program take the port
+                sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            sock.bind((ip, port))
+            sock.listen(_BACKLOG)
+            self.address: Address = (ip, sock.getsockname()[1])
+        self._sock = sock
+
+    async def accept(self) -> TcpStream:
+        while True:
+            await wait_readable(self._sock)
+            try:
+                sock, remote = self._sock.accept()
+            except (BlockingIOError, ConnectionAbortedError):
+                continue
+            sock.setblocking(False)
+            return TcpStream(sock, remote[:2])
+
+    def close(self) -> None:
+        close_socket(self._sock)

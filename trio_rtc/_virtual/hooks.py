@@ -1,0 +1,72 @@
+"""What this project's own tests do to a virtual network, beyond its public methods."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .._runtime.net.seam import Address, Network
+from .fabric import Packet, Tap
+from .host import VirtualHost
+from .network import VirtualNetwork
+
+
+def machine(host: Network) -> VirtualHost:
+    """Its ``udp_blocked`` and ``max_sockets`` may be set, and its sockets used directly."""
+    assert isinstance(host._host, VirtualHost)
+    return host._host
+
+
+@contextmanager
+def tap(net: VirtualNetwork, function: Tap) -> Iterator[None]:
+    """Show ``function`` each UDP `Packet` that is sent. A true result drops the packet."""
+    net._fabric.taps.append(function)
+    try:
+        yield
+    finally:
+        net._fabric.taps.remove(function)
+
+
+@contextmanager
+def capture(net: VirtualNetwork) -> Iterator[list[Packet]]:
+    """A list that grows by each UDP packet that is sent."""
+    packets: list[Packet] = []
+    with tap(net, packets.append):
+        yield packets
+
+
+def inject(net: VirtualNetwork, source: Address, destination: Address, data: bytes) -> None:
+    """Send a datagram as if from a socket at ``source``, which is an address of some host."""
+    (sender,) = (host for host in net._fabric.hosts if source[0] in host.ips)
+    sender.transmit([data], source, destination)
+
+
+def count_sockets(host: Network) -> int:
+    return machine(host).count_sockets()
+
+
+def addresses(host: Network) -> list[str]:
+    return list(machine(host).ips)
+
+
+def add_address(host: Network, ip: str | None = None, *, ipv6: bool = False) -> str:
+    """Give the host another address. No NAT applies to IPv6."""
+    owner = machine(host)
+    ip = ip or owner.fabric.new_ip(private=owner.nat is not None, ipv6=ipv6)
+    owner.add_ip(ip)
+    return ip
+
+
+def remove_address(host: Network, ip: str) -> None:
+    """The interface goes away. Its sockets stay open, and their sends are refused."""
+    machine(host).remove_ip(ip)
+
+
+def change_address(host: Network) -> str:
+    """Move the host to another network: its addresses go, and it gets one new one."""
+    for ip in addresses(host):
+        remove_address(host, ip)
+    return add_address(host)
+
+
+def set_name(net: VirtualNetwork, name: str, ips: list[str], *, delay: float = 0.0) -> None:
+    """Have a DNS or ``.local`` name resolve after ``delay``. With no addresses it fails then."""
+    net._fabric.names[name.lower()] = ips, delay

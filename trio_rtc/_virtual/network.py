@@ -1,0 +1,96 @@
+"""The public face of the virtual network."""
+
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Literal, final, get_args
+
+import trio
+
+from .._runtime.construct import NoPublicConstructor
+from .._runtime.errors import ClosedError
+from .._runtime.lifetime import Background, Lifetime
+from .._runtime.net.seam import Network
+from .fabric import Fabric
+from .host import VirtualHost
+from .link import LinkSettings
+from .nat import NatKind
+
+
+@final
+class VirtualNetwork(metaclass=NoPublicConstructor):
+    """A simulated internet, in which each host has one access link. See `open_virtual_network`."""
+
+    def __init__(self, fabric: Fabric) -> None:
+        self._fabric = fabric
+
+    def add_host(
+        self, *, nat: Literal["full-cone", "port-restricted", "symmetric"] | None = None
+    ) -> Network:
+        """A new machine, with a public address or behind a NAT of its own, on a perfect link."""
+        if nat is not None and nat not in get_args(NatKind):
+            raise ValueError(f"nat must be None or one of {get_args(NatKind)}, not {nat!r}")
+        return Network._create(self._new_host(nat))
+
+    def set_link(
+        self,
+        host: Network,
+        /,
+        *,
+        delay: float = 0.0,
+        jitter: float = 0.0,
+        loss: float = 0.0,
+        duplication: float = 0.0,
+        bits_per_second: float | None = None,
+        mtu: int = 1500,
+    ) -> None:
+        """Replace a host's access link. The settings apply to each direction separately.
+
+        Args:
+            host: From this network's `add_host`.
+            delay: Seconds, one way.
+            jitter: Each packet is delayed by up to this much more, which reorders packets.
+            loss: The chance that a packet is lost. 1 unplugs the host.
+            duplication: The chance that a packet arrives twice.
+            bits_per_second: A bottleneck, with a queue that drops what doesn't fit.
+            mtu: Larger IP packets are dropped.
+        """
+        if not isinstance(host, Network):
+            raise TypeError(f"host must come from add_host(), not be a {type(host).__name__}")
+        machine = host._host
+        if not isinstance(machine, VirtualHost) or machine.fabric is not self._fabric:
+            raise ValueError("the host belongs to another network")
+        settings = LinkSettings(
+            delay=delay,
+            jitter=jitter,
+            loss=loss,
+            duplication=duplication,
+            bits_per_second=bits_per_second,
+            mtu=mtu,
+        )
+        machine.uplink.replace(settings)
+        machine.downlink.replace(settings)
+
+    def _new_host(self, nat: NatKind | None) -> VirtualHost:
+        if self._fabric.closed:
+            raise ClosedError("the virtual network is closed")
+        return VirtualHost(self._fabric, nat)
+
+
+def open_virtual_network(*, seed: int = 0) -> AbstractAsyncContextManager[VirtualNetwork]:
+    """Open a simulated network, which uses no sockets, threads or DNS and so suits `MockClock`.
+
+    The seed decides which packets a link loses, delays and duplicates. It never affects keys.
+    """
+    if not isinstance(seed, int):
+        raise TypeError(f"seed must be an int, not {type(seed).__name__}")
+    return _open(seed)
+
+
+@asynccontextmanager
+async def _open(seed: int) -> AsyncIterator[VirtualNetwork]:
+    def build(scope: trio.CancelScope) -> tuple[Fabric, Background]:
+        fabric = Fabric(seed, scope)
+        return fabric, fabric.run
+
+    async with Lifetime(build) as fabric:
+        yield VirtualNetwork._create(fabric)
