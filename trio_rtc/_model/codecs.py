@@ -74,11 +74,20 @@ def _encoding(codec: Codec) -> tuple[str, int, int]:
 
 def _defining_values(codec: Codec, *, defaults: bool) -> dict[str, str]:
     absent = _DEFINING_PARAMETERS.get(codec.mime_type.lower(), {})
-    values = dict(absent) if defaults else {}
-    values.update((k.lower(), v) for k, v in codec.parameters.items() if k.lower() in absent)
+    values = (absent if defaults else {}) | defining_parameters(codec)
     if "profile-level-id" in values:
         values["profile-level-id"] = _h264_profile(values["profile-level-id"])
     return values
+
+
+def defining_parameters(codec: Codec) -> dict[str, str]:
+    """Those of the codec's parameters that tell formats apart."""
+    names = _DEFINING_PARAMETERS.get(codec.mime_type.lower(), {})
+    return {k.lower(): v for k, v in codec.parameters.items() if k.lower() in names}
+
+
+def is_dtmf(codec: Codec) -> bool:
+    return codec.mime_type.lower() == "audio/telephone-event"
 
 
 def format_key(codec: Codec) -> tuple[str | int, ...]:

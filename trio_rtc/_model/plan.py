@@ -1,16 +1,14 @@
 """What negotiation has settled, as frozen values. The engine applies the change between plans."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import attrs
 
+from .candidate import Candidate
 from .media import Codec, Feedback
 from .signalling import IceCredentials
 from .states import Direction, DtlsRole, IceRole, Kind
-
-if TYPE_CHECKING:
-    from .candidate import Candidate
 
 MID_URI = "urn:ietf:params:rtp-hdrext:sdes:mid"
 RID_URI = "urn:ietf:params:rtp-hdrext:sdes:rtp-stream-id"
@@ -87,7 +85,7 @@ class RemoteIce:
 
     credentials: IceCredentials
     lite: bool = False
-    candidates: "tuple[Candidate, ...]" = ()
+    candidates: tuple[Candidate, ...] = ()
     complete: bool = False
 
 
@@ -121,6 +119,7 @@ class Plan:
         dtls: Present once an answer settles this session.
         sctp: Likewise, if that answer has a data section.
         data_rejected: The final answer for this session rejected the data section.
+        all_rejected: Signaling is stable, and the last answer left no section to connect.
         media: The live sections, in order.
     """
 
@@ -131,4 +130,5 @@ class Plan:
     dtls: DtlsPlan | None = None
     sctp: SctpPlan | None = None
     data_rejected: bool = False
+    all_rejected: bool = False
     media: tuple[MediaPlan, ...] = ()

@@ -1,0 +1,161 @@
+"""A remote offer: what we accept of it, and our answer (RFC 9429 5.3)."""
+
+from collections.abc import Mapping
+
+import attrs
+
+from ..._model.errors import NegotiationError
+from ..._model.plan import Format, MediaPlan, TransceiverState
+from ..._model.signalling import IceCredentials
+from ..sdp import Sdp, Section, Transport
+from ..sdp.description import DATA_FORMAT
+from .capabilities import Capabilities, has_media, preferred
+from .directions import agreed
+from .exchange import Exchange, check_rtcp_mux, conclude, media_plan
+from .local import (
+    SCTP_PORT,
+    Identity,
+    LocalDescription,
+    data_section,
+    rejected_section,
+    with_media,
+)
+from .numbering import Numbering
+from .remote import RemoteDescription, section_error
+from .transceivers import Transceivers
+
+
+def _check_follows(offer: RemoteDescription, last: Exchange) -> None:
+    """Live sections keep their place, mid and kind, whoever the offer is from."""
+    sections = offer.sdp.sections
+    for index, ours in enumerate(last.local.sdp.sections):
+        if ours.mid not in last.accepted:
+            continue
+        expected = f"section {index + 1} of this connection is {ours.media} with mid {ours.mid!r}"
+        if index >= len(sections):
+            raise NegotiationError(f"the offer has too few m= sections: {expected}")
+        if (sections[index].mid, sections[index].media) != (ours.mid, ours.media):
+            raise section_error(sections[index], f"{expected}, which an offer has to keep")
+
+
+def _acceptable(
+    offer: RemoteDescription, capabilities: Capabilities
+) -> dict[str, tuple[Format, ...]]:
+    """The formats that we accept by mid, with none for the one data section."""
+    usable = {section.mid for section in offer.usable}
+    found: dict[str, tuple[Format, ...]] = {}
+    has_data = False
+    for section in offer.sdp.sections:
+        if section.mid not in usable or (found and not offer.bundled):
+            continue
+        if section.sctp_port and not has_data:
+            found[section.mid], has_data = (), True
+        elif has_media(formats := capabilities.answer_formats(section)):
+            found[section.mid] = formats
+    return found
+
+
+class RemoteOffer:
+    """Raises `NegotiationError` if the offer is unusable. Making one changes nothing."""
+
+    def __init__(
+        self,
+        remote: RemoteDescription,
+        last: Exchange | None,
+        capabilities: Capabilities,
+        identity: Identity,
+    ) -> None:
+        self.remote = remote
+        self.transceivers: Mapping[str, TransceiverState] = {}
+        self._capabilities = capabilities
+        self._identity = identity
+        self._early_plans: dict[str, tuple[object, MediaPlan | None]] = {}
+        if last is not None:
+            _check_follows(remote, last)
+        self._formats = _acceptable(remote, capabilities)
+        mids = [section.mid for section in remote.usable]
+        accepted = [mid for mid in mids if mid in self._formats]
+        for mid in accepted or mids[:1]:
+            remote.credentials(mid)
+        if any(self._formats.values()):
+            check_rtcp_mux([section for section in remote.usable if section.formats])
+        known = last.remote_credentials if last else None
+        kept = [mid for mid in mids if known and remote.transport(mid).credentials == known]
+        self.restarts = not kept  # the first offer counts as a restart
+        self.tag = next(iter(kept or accepted), None)
+
+    def match(self, transceivers: Transceivers, *, keep_pending: bool) -> None:
+        sections = [self.remote.sections[mid] for mid, found in self._formats.items() if found]
+        self.transceivers = transceivers.match(sections, keep_pending=keep_pending)
+
+    def early_plan(self, mid: str) -> MediaPlan | None:
+        """What a section would be if we answered now. Kept, since each call asks for them all."""
+        transceiver = self.transceivers[mid]
+        key = (transceiver.direction, transceiver.codec_preferences)
+        if mid not in self._early_plans or self._early_plans[mid][0] != key:
+            theirs = self.remote.sections[mid]
+            ours = self._media_section(theirs, Transport())
+            plan = None if ours.rejected else media_plan(transceiver, ours, theirs, "ours")
+            self._early_plans[mid] = key, plan and attrs.evolve(plan, sending=False)
+        return self._early_plans[mid][1]
+
+    def answer(
+        self, credentials: IceCredentials, transport: Transport, numbering: Numbering, version: int
+    ) -> LocalDescription:
+        sections = tuple(self._section(each, transport) for each in self.remote.sdp.sections)
+        live = {section.mid for section in sections if not section.rejected}
+        group = self.remote.usable if self.remote.bundled else ()
+        sdp = Sdp(
+            sections=sections,
+            bundle=tuple(section.mid for section in group if section.mid in live),
+            ice_lite=self._identity.lite,
+            session_id=self._identity.session_id,
+            version=version,
+        )
+        return LocalDescription(
+            type="answer",
+            sdp=sdp,
+            credentials=credentials,
+            transport=transport,
+            transceivers=self.transceivers,
+            numbering=numbering.adopting(self.remote.sdp, sdp, self._formats),
+            names_mids=self.remote.names_mids,
+        )
+
+    def conclude(self, answer: LocalDescription) -> Exchange:
+        accepted = frozenset(s.mid for s in answer.sdp.sections if not s.rejected)
+        tag = answer.tag if self.restarts or not accepted else self.tag
+        return conclude(answer, self.remote, accepted, tag)
+
+    def _section(self, offered: Section, transport: Transport) -> Section:
+        if offered.mid in self.transceivers:
+            return self._media_section(offered, transport)
+        if offered.mid not in self._formats:
+            return rejected_section(offered, transport)
+        modern = offered.format_names[0].lower() == DATA_FORMAT
+        return attrs.evolve(
+            data_section(offered.mid, transport, self._identity.max_message_size),
+            protocol=offered.protocol,
+            format_names=(DATA_FORMAT if modern else str(SCTP_PORT),),
+            sctpmap=offered.sctpmap,
+        )
+
+    def _media_section(self, offered: Section, transport: Transport) -> Section:
+        transceiver = self.transceivers[offered.mid]
+        formats = preferred(self._formats[offered.mid], transceiver.codec_preferences)
+        if transceiver.direction == "stopped" or not has_media(formats):
+            return rejected_section(offered, transport)
+        direction = agreed(transceiver.direction, offered.direction)
+        section = Section(
+            media=offered.media,
+            protocol=offered.protocol,
+            format_names=(),
+            mid=offered.mid,
+            transport=transport,
+            direction=direction,
+            extensions=self._capabilities.answer_extensions(offered),
+            mixed_extensions=offered.mixed_extensions,
+            reduced_size_rtcp=offered.reduced_size_rtcp,
+            receive_rids=offered.send_rids if offered.media == "video" else (),
+        )
+        return with_media(section, formats, transceiver, self._identity.cname)

@@ -1,0 +1,177 @@
+"""What a connection is configured to negotiate, and which of a peer's formats that accepts.
+
+The application's text is checked here, once, so that none of it can add a line to a description.
+"""
+
+import re
+from collections.abc import Collection, Hashable, Iterable, Sequence
+
+import attrs
+
+from ..._model.codecs import covers, defining_parameters, format_key, is_dtmf
+from ..._model.media import Codec, Feedback
+from ..._model.plan import MID_URI, REPAIRED_RID_URI, RID_URI, TWCC_URI, Format
+from ..sdp import Extension, Section
+from .directions import reverse
+
+MAX_CODECS = 30  # with RTX, 60 of the 61 dynamic payload types
+MAX_HEADER_EXTENSIONS = 100
+
+_MIME_TYPE = re.compile(r"(audio|video)/[a-z0-9][\w!#$&^.+-]{0,126}", re.IGNORECASE | re.ASCII)
+_PARAMETER_NAME = re.compile(r"[!-:<>-~]+")
+_PARAMETER_VALUE = re.compile(r"[!-:<-~]*")
+_URI = re.compile(r"[!-~]+")
+
+# With RTP and RTCP on one port, these payload types read as RTCP (RFC 5761 4).
+_RTCP_TYPES = range(64, 96)
+
+# An H.264 codec that names no profile is offered as the one that RFC 7742 6.2 requires.
+_OFFERED_H264 = {
+    "level-asymmetry-allowed": "1",
+    "packetization-mode": "1",
+    "profile-level-id": "42e01f",
+}
+
+
+def kind_of(codec: Codec) -> str:
+    return codec.mime_type.partition("/")[0].lower()
+
+
+def has_media(formats: Iterable[Format]) -> bool:
+    """Whether these are enough for a section, which DTMF alone is not."""
+    return not all(is_dtmf(entry.codec) for entry in formats)
+
+
+def checked_codec(codec: Codec) -> Codec:
+    """A copy that is safe to write, whatever becomes of the caller's ``parameters``."""
+    if not isinstance(codec, Codec):
+        raise TypeError(f"expected a Codec, not {type(codec).__name__}")
+    name, parameters = codec.mime_type, dict(codec.parameters)
+    if not _MIME_TYPE.fullmatch(name):
+        raise ValueError(f"a codec's mime_type is like 'video/VP8' or 'audio/opus', not {name!r}")
+    if name.lower().endswith("/rtx"):
+        raise ValueError(f"{name!r} is not listed as a codec: it comes with the 'rtx' feedback")
+    for what, value in (("clock_rate", codec.clock_rate), ("channels", codec.channels or 1)):
+        if type(value) is not int or not 0 < value < 2**32:
+            raise ValueError(f"the {what} of {name} must be a positive int, not {value!r}")
+    for key, text in parameters.items():
+        if not (isinstance(key, str) and isinstance(text, str)):
+            raise TypeError(f"the parameters of {name} must be strings, not {key!r}: {text!r}")
+        if not (_PARAMETER_NAME.fullmatch(key) and _PARAMETER_VALUE.fullmatch(text)):
+            raise ValueError(f"{name}'s parameter {key!r}: {text!r} can't be written in SDP")
+    channels = 2 if name.lower() == "audio/opus" else codec.channels or None  # RFC 7587 7
+    return attrs.evolve(
+        codec, channels=channels, parameters={k.lower(): v for k, v in parameters.items()}
+    )
+
+
+def preferred(formats: Sequence[Format], preferences: Sequence[Codec]) -> tuple[Format, ...]:
+    """The formats that a transceiver's codec preferences leave, in their order."""
+    if not preferences:
+        return tuple(formats)
+    chosen = (entry for wanted in preferences for entry in formats if covers(wanted, entry.codec))
+    return tuple(dict.fromkeys(chosen))
+
+
+def concrete(codec: Codec) -> Codec:
+    """``codec`` as an offer states it."""
+    if codec.mime_type.lower() == "video/h264":
+        return attrs.evolve(codec, parameters={**_OFFERED_H264, **codec.parameters})
+    return codec
+
+
+class Capabilities:
+    def __init__(
+        self,
+        codecs: Sequence[Codec],
+        header_extensions: Sequence[str],
+        feedback: Collection[Feedback],
+    ) -> None:
+        if len(codecs) > MAX_CODECS:
+            raise ValueError(f"{len(codecs)} codecs are over the limit of {MAX_CODECS}")
+        if len(header_extensions) > MAX_HEADER_EXTENSIONS:
+            raise ValueError(f"header_extensions has over {MAX_HEADER_EXTENSIONS} URIs")
+        for uri in header_extensions:
+            if not _URI.fullmatch(uri):
+                raise ValueError(f"{uri!r} is not a header extension's URI")
+        self._codecs = tuple(map(checked_codec, codecs))
+        self._feedback = frozenset(feedback) - (set() if "nack" in feedback else {"rtx"})
+        self._uris = (*([TWCC_URI] if "twcc" in feedback else []), *header_extensions)
+
+    def check_kind(self, kind: str) -> None:
+        if kind not in ("audio", "video"):
+            raise ValueError(f"kind must be 'audio' or 'video', not {kind!r}")
+        if not any(kind_of(codec) == kind and not is_dtmf(codec) for codec in self._codecs):
+            raise ValueError(f"the connection's codecs include none for {kind}")
+
+    def checked_preferences(self, kind: str, codecs: Sequence[Codec]) -> tuple[Codec, ...]:
+        """Codecs of the other kind are left out, so that one list can serve all transceivers."""
+        given = [checked_codec(codec) for codec in codecs]
+        kept = tuple(dict.fromkeys(codec for codec in given if kind_of(codec) == kind))
+        if given and all(map(is_dtmf, kept)):
+            raise ValueError(f"the preferences include no codec for {kind}")
+        for codec in kept:
+            if not any(covers(ours, codec) or covers(codec, ours) for ours in self._codecs):
+                raise ValueError(f"{codec!r} is not among the connection's codecs")
+        return kept
+
+    def offered_codecs(self, kind: str, preferences: Sequence[Codec] = ()) -> list[Codec]:
+        """Ours, and any preference that only a codec with open parameters covers."""
+        found: dict[Hashable, Codec] = {}
+        for codec in map(concrete, (*self._codecs, *preferences)):
+            if kind_of(codec) == kind and any(covers(ours, codec) for ours in self._codecs):
+                found.setdefault(format_key(codec), codec)
+        return list(found.values())
+
+    def offered_feedback(self, codec: Codec) -> frozenset[Feedback]:
+        if kind_of(codec) == "video":
+            return self._feedback
+        return frozenset() if is_dtmf(codec) else self._feedback & {"twcc"}
+
+    def extension_uris(self, kind: str) -> tuple[str, ...]:
+        rids = (RID_URI, REPAIRED_RID_URI) if kind == "video" else ()
+        return tuple(dict.fromkeys((MID_URI, *rids, *self._uris)))
+
+    def answer_extensions(self, offered: Section) -> tuple[Extension, ...]:
+        wanted = set(self.extension_uris(offered.media))
+        found = []
+        for extension in offered.extensions:
+            if extension.uri in wanted and extension.direction != "inactive":
+                wanted.remove(extension.uri)
+                found.append(attrs.evolve(extension, direction=reverse(extension.direction)))
+        return tuple(found)
+
+    def answer_formats(self, offered: Section) -> tuple[Format, ...]:
+        """The offered formats that we accept, in their order, as our answer states them."""
+        found: dict[Hashable, Format] = {}
+        for entry in offered.formats:
+            codec = self._answer_codec(entry.codec)
+            if codec is None or entry.payload_type in _RTCP_TYPES:
+                continue
+            feedback = entry.feedback & self._feedback
+            if entry.rtx_payload_type in _RTCP_TYPES:
+                feedback -= {"rtx"}
+            rtx = entry.rtx_payload_type if "rtx" in feedback else None
+            found.setdefault(format_key(codec), Format(entry.payload_type, codec, rtx, feedback))
+        # H.264's mode 0 can't carry a frame larger than a packet, so it is the last choice.
+        return tuple(sorted(found.values(), key=lambda entry: _h264_mode(entry.codec) == "0"))
+
+    def _answer_codec(self, theirs: Codec) -> Codec | None:
+        name = theirs.mime_type.lower()
+        named = (codec for codec in self._codecs if codec.mime_type.lower() == name)
+        ours = next((codec for codec in named if covers(codec, theirs)), None)
+        if ours is None or _h264_mode(theirs) not in (None, "0", "1"):  # 2 is interleaved
+            return None
+        # Nothing is decoded here, so the peer's profile and level are ours.
+        echoed = defining_parameters(theirs)
+        if not all(map(_PARAMETER_VALUE.fullmatch, echoed.values())):
+            return None
+        if name == "video/h264" and theirs.parameters.get("level-asymmetry-allowed") == "1":
+            echoed["level-asymmetry-allowed"] = "1"
+        return attrs.evolve(ours, parameters={**ours.parameters, **echoed})
+
+
+def _h264_mode(codec: Codec) -> str | None:
+    if codec.mime_type.lower() != "video/h264":
+        return None
+    return codec.parameters.get("packetization-mode", "0")

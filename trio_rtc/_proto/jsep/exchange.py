@@ -1,0 +1,177 @@
+"""An offer with its answer: whether they fit, and what they settle (RFC 9429 5.8.3, 5.11)."""
+
+from collections.abc import Mapping
+
+import attrs
+
+from ..._model.codecs import same_format
+from ..._model.errors import NegotiationError
+from ..._model.plan import Format, MediaPlan, SctpPlan, TransceiverState
+from ..._model.signalling import IceCredentials
+from ..._model.states import DtlsRole
+from ..sdp import Section
+from .capabilities import has_media
+from .directions import agreed, receives, sends
+from .local import SCTP_PORT, LocalDescription
+from .remote import RemoteDescription, section_error
+
+_DEFAULT_MAX_MESSAGE_SIZE = 65536  # RFC 8841 6.1
+_LARGEST_MESSAGE = 2**30  # what we take "no limit" to be
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Exchange:
+    """``accepted`` has the mids that both sides left live, and ``tag`` is that of the remote
+    section that stands for the transport, or None if there is none."""
+
+    local: LocalDescription
+    remote: RemoteDescription
+    accepted: frozenset[str]
+    tag: str | None
+    media: Mapping[str, MediaPlan]
+    sctp: SctpPlan | None
+
+    @property
+    def remote_credentials(self) -> IceCredentials | None:
+        return None if self.tag is None else self.remote.credentials(self.tag)
+
+    @property
+    def rejected(self) -> frozenset[str]:
+        return frozenset(self.remote.sections) - self.accepted
+
+    @property
+    def declined_data(self) -> bool:
+        """Whether we had a live data section, and the peer rejected it."""
+        live = (section for section in self.local.sdp.sections if not section.rejected)
+        return self.sctp is None and any(section.sctp_port is not None for section in live)
+
+    def dtls_role(self, tag: str) -> DtlsRole:
+        """The active side is the client; an answer that doesn't say is passive (RFC 4145 4)."""
+        if self.local.type == "offer":
+            return "server" if self.remote.transport(tag).setup == "active" else "client"
+        return "client" if self.local.transport.setup == "active" else "server"
+
+
+def conclude(
+    local: LocalDescription, remote: RemoteDescription, accepted: frozenset[str], tag: str | None
+) -> Exchange:
+    media, sctp = {}, None
+    for ours in local.sdp.sections:
+        if ours.mid not in accepted:
+            continue
+        theirs = remote.sections[ours.mid]
+        if ours.mid in local.transceivers:
+            order = "theirs" if local.type == "offer" else "ours"
+            media[ours.mid] = media_plan(local.transceivers[ours.mid], ours, theirs, order)
+        elif theirs.sctp_port:
+            sctp = _sctp_plan(theirs.sctp_port, theirs.max_message_size)
+    return Exchange(local=local, remote=remote, accepted=accepted, tag=tag, media=media, sctp=sctp)
+
+
+def read_answer(offer: LocalDescription, answer: RemoteDescription) -> Exchange:
+    """Raises `NegotiationError` unless ``answer`` is a usable answer to ``offer``."""
+    offered, answered = offer.sdp.sections, answer.sdp.sections
+    if len(offered) != len(answered):
+        raise NegotiationError(
+            f"the answer has {len(answered)} m= sections, but the offer has {len(offered)}"
+        )
+    for ours, theirs in zip(offered, answered, strict=True):
+        if (ours.mid, ours.media) != (theirs.mid, theirs.media):
+            raise section_error(
+                theirs, f"mid {theirs.mid!r} is where the offer has {ours.media}, mid {ours.mid!r}"
+            )
+    live = {section.mid for section in offered if not section.rejected}
+    sections = [section for section in answer.usable if section.mid in live]
+    if not answer.bundled:
+        del sections[1:]
+    if not sections:
+        return conclude(offer, answer, frozenset(), None)
+    tag = sections[0]
+    answer.credentials(tag.mid)
+    if answer.transport(tag.mid).setup == "actpass":
+        raise section_error(tag, "an answer's a=setup is active or passive; is this an offer?")
+    check_rtcp_mux([section for section in sections if section.media != "application"])
+    return conclude(offer, answer, frozenset(section.mid for section in sections), tag.mid)
+
+
+def check_rtcp_mux(sections: list[Section]) -> None:
+    if sections and not any(section.rtcp_mux for section in sections):
+        raise section_error(sections[0], "the section has no a=rtcp-mux, which is required")
+
+
+def media_plan(
+    transceiver: TransceiverState, ours: Section, theirs: Section, order: str
+) -> MediaPlan:
+    """``order`` says whose section is the answer, which has the last word on preference."""
+    pairs = _pair_formats(ours, theirs)
+    if not has_media(own for own, _ in pairs):
+        raise section_error(theirs, "the section has none of the codecs that were offered")
+    if order == "ours":
+        pairs.sort(key=lambda pair: ours.formats.index(pair[0]))
+    direction = agreed(ours.direction, theirs.direction)
+    uris = {extension.uri for extension in ours.extensions}
+    return MediaPlan(
+        transceiver=transceiver,
+        mid=ours.mid,
+        kind=transceiver.kind,
+        sending=sends(direction),
+        receiving=receives(direction),
+        send_formats=tuple(_agreed_format(own, other, other) for own, other in pairs),
+        receive_formats=_receive_formats(ours, pairs),
+        extensions={e.uri: e.id for e in reversed(theirs.extensions) if e.uri in uris},
+        two_byte_extensions=ours.mixed_extensions and theirs.mixed_extensions,
+        remote_sources=theirs.sources,
+        rids=tuple(rid for rid in theirs.send_rids if rid in ours.receive_rids),
+        remote_track_id=theirs.track_id or ours.mid,
+        remote_stream_ids=theirs.stream_ids,
+        reduced_size_rtcp=ours.reduced_size_rtcp and theirs.reduced_size_rtcp,
+    )
+
+
+def _pair_formats(ours: Section, theirs: Section) -> list[tuple[Format, Format]]:
+    """Ours and theirs. An answer should keep the offer's numbers, but need not (RFC 3264 6.1)."""
+    by_number = {entry.payload_type: entry for entry in ours.formats}
+    pairs: dict[int, tuple[Format, Format]] = {}
+    for other in theirs.formats:
+        own = by_number.get(other.payload_type)
+        if own is not None and _same_name(own, other):
+            pairs[own.payload_type] = own, other
+            continue
+        named = (own for own in ours.formats if _same_name(own, other))
+        if own := next((own for own in named if same_format(own.codec, other.codec)), None):
+            pairs.setdefault(own.payload_type, (own, other))
+    return list(pairs.values())
+
+
+def _same_name(own: Format, other: Format) -> bool:
+    one, two = own.codec, other.codec
+    return one.clock_rate == two.clock_rate and one.mime_type.lower() == two.mime_type.lower()
+
+
+def _agreed_format(own: Format, other: Format, numbers: Format) -> Format:
+    """The peer's parameters describe the stream, and our spelling of the name is kept."""
+    feedback = own.feedback & other.feedback
+    return Format(
+        numbers.payload_type,
+        attrs.evolve(own.codec, parameters=other.codec.parameters),
+        numbers.rtx_payload_type if "rtx" in feedback else None,
+        feedback,
+    )
+
+
+def _receive_formats(ours: Section, pairs: list[tuple[Format, Format]]) -> tuple[Format, ...]:
+    """Under our numbers, as is due. A peer that renumbers may send under its own all the same."""
+    formats = [_agreed_format(own, other, own) for own, other in pairs]
+    formats += (
+        _agreed_format(own, other, other)
+        for own, other in pairs
+        if str(other.payload_type) not in ours.format_names
+    )
+    return tuple(formats)
+
+
+def _sctp_plan(port: int, stated_size: int | None) -> SctpPlan:
+    size = _DEFAULT_MAX_MESSAGE_SIZE if stated_size is None else stated_size or _LARGEST_MESSAGE
+    return SctpPlan(
+        local_port=SCTP_PORT, remote_port=port, max_message_size=min(size, _LARGEST_MESSAGE)
+    )

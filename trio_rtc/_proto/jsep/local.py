@@ -1,0 +1,159 @@
+"""Our own descriptions: the parts that offers and answers share, and their text."""
+
+import secrets
+import string
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+import attrs
+
+from ..._model.candidate import Candidate
+from ..._model.plan import Format, RemoteSource, TransceiverState
+from ..._model.signalling import DescriptionType, IceCredentials, SessionDescription
+from ..sdp import Sdp, Section, Transport, serialize, split_lines
+from ..sdp.description import DATA_FORMAT
+from .directions import sends
+from .numbering import Numbering, payload_types
+
+SCTP_PORT = 5000  # the one that every browser uses
+
+# RFC 8445 5.3 asks for 24 and 128 bits. A longer fragment keeps those on a shared port apart.
+_UFRAG_LENGTH = 8
+_PASSWORD_LENGTH = 24
+
+# RFC 8445 5.1.4: the default candidate is the one most likely to work.
+_DEFAULT_ORDER = ("relay", "srflx", "host")
+
+
+def random_token(length: int) -> str:
+    return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(length))
+
+
+def new_credentials() -> IceCredentials:
+    return IceCredentials(random_token(_UFRAG_LENGTH), random_token(_PASSWORD_LENGTH))
+
+
+@attrs.frozen(kw_only=True)
+class Identity:
+    """What is the same in all of a connection's descriptions."""
+
+    fingerprint: str
+    lite: bool
+    max_message_size: int
+    cname: str = attrs.Factory(lambda: random_token(16))  # RFC 7022 4.2: 96 bits
+    session_id: int = attrs.Factory(lambda: secrets.randbits(62))
+
+
+@attrs.frozen
+class Gathered:
+    candidates: tuple[Candidate, ...] = ()
+    complete: bool = False
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class LocalDescription:
+    """A description without its candidates, and what applying it would commit us to."""
+
+    type: DescriptionType
+    sdp: Sdp
+    credentials: IceCredentials
+    transport: Transport
+    transceivers: Mapping[str, TransceiverState]
+    numbering: Numbering
+    names_mids: bool = True  # false in answer to an offer that has none
+
+    @property
+    def tag(self) -> str | None:
+        """The mid of the section that stands for the transport."""
+        live = (section.mid for section in self.sdp.sections if not section.rejected)
+        return self.sdp.bundle[0] if self.sdp.bundle else next(live, None)
+
+    def as_type(self, kind: DescriptionType) -> Self:
+        return attrs.evolve(self, type=kind)
+
+    def description(self, gathered: Gathered) -> SessionDescription:
+        tag, sections = self.tag, []
+        for section in self.sdp.sections:
+            # An answerer that rejects the tag of an offer goes on with the next section.
+            if section.mid == tag or (self.type == "offer" and not section.rejected):
+                section = _with_candidates(section, gathered)
+            sections.append(section if self.names_mids else attrs.evolve(section, mid=""))
+        text = serialize(attrs.evolve(self.sdp, sections=tuple(sections)))
+        return SessionDescription(self.type, text)
+
+    def is_written_as(self, text: str) -> bool:
+        """Whether ``text`` is this description, at any stage of gathering."""
+        return _essence(text) == _essence(self.description(Gathered()).sdp)
+
+
+def _essence(text: str) -> list[str]:
+    lines = []
+    for line in split_lines(text):
+        if line.startswith("m="):
+            media, _, rest = line.partition(" ")
+            port, _, rest = rest.partition(" ")
+            lines.append(f"{media} {port == '0'} {rest}")
+        elif line and not line.startswith(("o=", "c=", "a=candidate:", "a=end-of-candidates")):
+            lines.append(line)
+    return lines
+
+
+def _with_candidates(section: Section, gathered: Gathered) -> Section:
+    section = attrs.evolve(
+        section, candidates=gathered.candidates, end_of_candidates=gathered.complete
+    )
+    udp = [c for c in gathered.candidates if c.protocol == "udp" and c.type in _DEFAULT_ORDER]
+    if not udp:
+        return section
+    default = min(udp, key=lambda c: (":" in c.address, _DEFAULT_ORDER.index(c.type)))
+    return attrs.evolve(section, address=default.address, port=default.port)
+
+
+def with_media(
+    section: Section, formats: Sequence[Format], transceiver: TransceiverState, cname: str
+) -> Section:
+    """``section`` with its formats and, if its direction sends, our track."""
+    names = tuple(map(str, payload_types(formats)))
+    section = attrs.evolve(section, format_names=names, formats=tuple(formats), rtcp_mux=True)
+    if not sends(section.direction):
+        return section
+    repaired = any(entry.rtx_payload_type is not None for entry in formats)
+    return attrs.evolve(
+        section,
+        track_id=transceiver.track_id,
+        stream_ids=transceiver.stream_ids,
+        sources=(RemoteSource(transceiver.ssrc, transceiver.rtx_ssrc if repaired else None),),
+        cname=cname,
+    )
+
+
+def data_section(mid: str, transport: Transport, max_message_size: int) -> Section:
+    return Section(
+        media="application",
+        protocol="UDP/DTLS/SCTP",
+        format_names=(DATA_FORMAT,),
+        mid=mid,
+        transport=transport,
+        sctp_port=SCTP_PORT,
+        max_message_size=max_message_size,
+    )
+
+
+def rejected_section(section: Section, transport: Transport) -> Section:
+    """It needs none of these attributes (RFC 3264 8.2), but aiortc and Firefox look for them."""
+    formats = tuple(
+        Format(entry.payload_type, attrs.evolve(entry.codec, parameters={}))
+        for entry in section.formats[:1]
+    )
+    return Section(
+        media=section.media,
+        protocol=section.protocol,
+        format_names=tuple(map(str, payload_types(formats))) or section.format_names[:1] or ("0",),
+        port=0,
+        mid=section.mid,
+        transport=transport,
+        direction="inactive",
+        formats=formats,
+        rtcp_mux=True,
+        sctp_port=None if section.sctp_port is None else SCTP_PORT,
+    )

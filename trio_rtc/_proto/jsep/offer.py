@@ -1,0 +1,180 @@
+"""Our offers (RFC 9429 5.2), and when one is needed (W3C WebRTC 4.7.3).
+
+Any offer can be a new peer's first: it has every codec, and the transport in every section.
+"""
+
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
+from itertools import count
+
+import attrs
+
+from ..._model.codecs import format_key
+from ..._model.plan import Format, TransceiverState
+from ..._model.signalling import IceCredentials
+from ..sdp import Extension, Sdp, Section, Transport
+from .capabilities import Capabilities, preferred
+from .directions import agreed, reverse, sends
+from .exchange import Exchange
+from .local import Identity, LocalDescription, data_section, rejected_section, with_media
+from .numbering import Numbering, payload_types
+
+_MAX_COUNTED_MID = 9  # digits
+
+
+def next_mid(sections: Sequence[Section], at_least: int) -> int:
+    """A mid is never used again, so ours count on from the highest that either side has had."""
+    mids = (s.mid for s in sections if s.mid.isdigit() and len(s.mid) <= _MAX_COUNTED_MID)
+    return max([at_least, *(int(mid) + 1 for mid in mids)])
+
+
+@attrs.define(kw_only=True)
+class OfferWriter:
+    """Writes one offer.
+
+    Attributes:
+        earlier: The sections of our last description, whose places are kept.
+        dead: The mids among them that a final answer rejected, whose places can be recycled.
+        agreed: The exchange that is in force with this peer, whose choices come first.
+    """
+
+    capabilities: Capabilities
+    identity: Identity
+    credentials: IceCredentials
+    transport: Transport
+    numbering: Numbering
+    earlier: Sequence[Section]
+    dead: Collection[str]
+    agreed: Exchange | None
+    first_mid: int
+    _by_mid: dict[str, TransceiverState] = attrs.field(factory=dict, init=False)
+    _before: dict[str, Section] = attrs.field(factory=dict, init=False)
+
+    def write(
+        self, transceivers: Sequence[TransceiverState], wants_data: bool, version: int
+    ) -> LocalDescription:
+        if self.agreed is not None:
+            before = self.agreed.local.sdp.sections
+            self._before = {each.mid: each for each in before if each.mid in self.agreed.media}
+        sections = self._sections(transceivers, wants_data)
+        live = [section.mid for section in sections if not section.rejected]
+        # The tag stays the tag, also when a recycled section comes before it (RFC 9143 7.5).
+        tag = self.agreed.local.tag if self.agreed else None
+        sdp = Sdp(
+            sections=tuple(sections),
+            bundle=tuple(sorted(live, key=lambda mid: mid != tag)),
+            ice_lite=self.identity.lite,
+            session_id=self.identity.session_id,
+            version=version,
+        )
+        return LocalDescription(
+            type="offer",
+            sdp=sdp,
+            credentials=self.credentials,
+            transport=self.transport,
+            transceivers=self._by_mid,
+            numbering=self.numbering,
+        )
+
+    def _sections(
+        self, transceivers: Sequence[TransceiverState], wants_data: bool
+    ) -> list[Section]:
+        taken = {section.mid for section in self.earlier}
+        mids = (mid for mid in map(str, count(self.first_mid)) if mid not in taken)
+        self._by_mid = {each.mid: each for each in transceivers if each.mid is not None}
+        new = deque(each for each in transceivers if each.mid is None)
+        sections = []
+        for section in self.earlier:
+            if section.mid in self.dead and new and section.media in ("audio", "video"):
+                sections.append(self._media(next(mids), new.popleft()))
+            else:
+                sections.append(self._again(section))
+        sections += (self._media(next(mids), each) for each in new)
+        # An offer of nothing at all could never connect.
+        if wants_data or not sections:
+            self._add_data(sections, mids)
+        return sections
+
+    def _again(self, section: Section) -> Section:
+        if section.mid not in self.dead and not section.rejected:
+            transceiver = self._by_mid.get(section.mid)
+            if section.sctp_port is not None:
+                return data_section(section.mid, self.transport, self.identity.max_message_size)
+            if transceiver is not None and transceiver.direction != "stopped":
+                return self._media(section.mid, transceiver)
+        return rejected_section(section, self.transport)
+
+    def _add_data(self, sections: list[Section], mids: Iterator[str]) -> None:
+        places = [index for index, section in enumerate(sections) if section.sctp_port is not None]
+        if all(sections[index].rejected for index in places):
+            index = places[0] if places else len(sections)
+            data = data_section(next(mids), self.transport, self.identity.max_message_size)
+            sections[index : index + 1] = [data]
+
+    def _media(self, mid: str, transceiver: TransceiverState) -> Section:
+        self._by_mid[mid] = transceiver
+        before = self._before.get(mid)
+        formats = self._formats(transceiver, before)
+        section = Section(
+            media=transceiver.kind,
+            protocol=before.protocol if before else "UDP/TLS/RTP/SAVPF",
+            format_names=(),
+            mid=mid,
+            transport=self.transport,
+            direction="inactive" if transceiver.direction == "stopped" else transceiver.direction,
+            extensions=self._extensions(transceiver.kind, before),
+            mixed_extensions=True,
+            reduced_size_rtcp=True,
+            receive_rids=before.receive_rids if before else (),
+        )
+        if not formats:
+            return rejected_section(section, self.transport)
+        return with_media(section, formats, transceiver, self.identity.cname)
+
+    def _formats(self, transceiver: TransceiverState, before: Section | None) -> tuple[Format, ...]:
+        """The last answer's in its order, so that the peer's choice stands, then the rest."""
+        found = {}
+        if before is not None and self.agreed is not None:
+            known = {entry.payload_type: entry for entry in before.formats}
+            for entry in self.agreed.media[before.mid].receive_formats:
+                if own := known.get(entry.payload_type):
+                    found[format_key(own.codec)] = own
+        used = set(payload_types(found.values()))
+        preferences = transceiver.codec_preferences
+        for codec in self.capabilities.offered_codecs(transceiver.kind, preferences):
+            fresh = self.numbering.format(codec, self.capabilities.offered_feedback(codec))
+            if fresh is not None and used.isdisjoint(payload_types([fresh])):
+                found.setdefault(format_key(codec), fresh)
+                used.update(payload_types([fresh]))
+        return preferred(list(found.values()), preferences)
+
+    def _extensions(self, kind: str, before: Section | None) -> tuple[Extension, ...]:
+        found = {extension.uri: extension for extension in (before.extensions if before else ())}
+        for uri in self.capabilities.extension_uris(kind):
+            fresh = None if uri in found else self.numbering.extension(uri)
+            if fresh is not None and all(fresh.id != other.id for other in found.values()):
+                found[uri] = fresh
+        return tuple(found.values())
+
+
+def out_of_date(last: Exchange | None, transceivers: Sequence[TransceiverState]) -> bool:
+    """Whether the transceivers differ from what was negotiated."""
+    if last is None:
+        return bool(transceivers)
+    if set(transceivers) != {plan.transceiver for plan in last.media.values()}:
+        return True
+    for ours in last.local.sdp.sections:
+        if ours.mid not in last.media:
+            continue
+        transceiver, theirs = last.media[ours.mid].transceiver, last.remote.sections[ours.mid]
+        direction = transceiver.direction
+        if direction == "stopped":
+            return True
+        if sends(ours.direction) and ours.stream_ids != transceiver.stream_ids:
+            return True
+        if last.local.type == "offer":
+            if direction not in (ours.direction, reverse(theirs.direction)):
+                return True
+        elif ours.direction != agreed(direction, theirs.direction):
+            return True
+    return False

@@ -1,0 +1,190 @@
+"""The peer's descriptions, and the candidates that it trickles into them (RFC 8838, 8840)."""
+
+import logging
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import attrs
+
+from ..._model.candidate import Candidate
+from ..._model.errors import NegotiationError
+from ..._model.plan import RemoteIce
+from ..._model.signalling import IceCandidate, IceCredentials, SessionDescription
+from ..sdp import Sdp, Section, Transport, parse, split_lines
+
+logger = logging.getLogger("trio_rtc.sdp")
+
+MAX_TRICKLED = 1024  # per description; further candidates are dropped
+MAX_HELD = 256  # that fit no description yet; the oldest is dropped
+
+_END = ("", "end-of-candidates", "a=end-of-candidates")
+
+
+def section_error(section: Section, cause: str) -> NegotiationError:
+    return NegotiationError(f"SDP line {section.line} (m={section.media}): {cause}")
+
+
+class Trickled(NamedTuple):
+    candidate: Candidate | None  # None is the end of candidates
+    mid: str | None = None
+    position: int | None = None
+    ufrag: str | None = None
+
+    @classmethod
+    def parse(cls, value: IceCandidate | None) -> "Trickled":
+        if value is None:
+            return cls(None)
+        text = value.candidate.replace("\ufeff", "").strip()
+        candidate = None if text in _END else Candidate.parse(text)
+        ufrag = value.username_fragment or (candidate.username_fragment if candidate else None)
+        # No description has a longer mid or ufrag, and a held one must not keep much memory.
+        mid = value.sdp_mid and value.sdp_mid[:257]
+        return cls(candidate, mid, value.sdp_mline_index, ufrag and ufrag[:257])
+
+
+def _with_mids(sdp: Sdp, earlier: Sequence[Section]) -> Sdp:
+    """A section with no mid has the one that its place had before, or else a number."""
+    taken = set()
+    for section in sdp.sections:
+        if section.mid in taken:
+            raise section_error(section, f"mid {section.mid!r} is used twice")
+        if section.mid:
+            taken.add(section.mid)
+    reserved = taken | {section.mid for section in earlier}
+    numbers = (str(n) for n in range(len(reserved) + len(sdp.sections)) if str(n) not in reserved)
+    sections = []
+    for index, section in enumerate(sdp.sections):
+        if not section.mid:
+            kept = index < len(earlier) and earlier[index].mid not in taken
+            section = attrs.evolve(section, mid=earlier[index].mid if kept else next(numbers))
+        sections.append(section)
+    return attrs.evolve(sdp, sections=tuple(sections))
+
+
+class RemoteDescription:
+    """A parsed description, in which every section has a mid.
+
+    ``usable`` are the sections that can share our one transport: the live ones of the first
+    BUNDLE group, tag first, or with no group all live ones, of which only one can be accepted.
+    """
+
+    def __init__(self, description: SessionDescription, earlier: Sequence[Section]) -> None:
+        parsed = parse(description.sdp)
+        if not parsed.sections:
+            raise NegotiationError(f"the {description.type} has no m= section")
+        self.type = description.type
+        self.sdp = _with_mids(parsed, earlier)
+        self.names_mids = any(section.mid for section in parsed.sections)
+        self.sections = {section.mid: section for section in self.sdp.sections}
+        group = [self.sections[mid] for mid in self.sdp.bundle if mid in self.sections]
+        self.bundled = bool(group)
+        alone = (section for section in self.sdp.sections if section.port)
+        self.usable = [section for section in group or alone if not section.rejected]
+        self._group_transport = next(
+            (section.transport for section in self.usable if group and _has_ice(section.transport)),
+            Transport(),
+        )
+        self._description = description
+        self._trickled: dict[tuple[str, Candidate], None] = {}
+        self._ended: set[str] = set()
+
+    def transport(self, mid: str) -> Transport:
+        """A bundled section may leave its transport to the group's tag (RFC 9143 7.1.3)."""
+        own, shared = self.sections[mid].transport, self._group_transport
+        return Transport(
+            credentials=own.credentials or shared.credentials,
+            fingerprints=own.fingerprints or shared.fingerprints,
+            setup=own.setup or shared.setup,
+            tls_id=own.tls_id or shared.tls_id,
+        )
+
+    def credentials(self, mid: str) -> IceCredentials:
+        """The section's ICE credentials. Raises unless it has all that a connection needs."""
+        transport = self.transport(mid)
+        credentials = transport.credentials or IceCredentials("", "")
+        for name, value in (
+            ("a=ice-ufrag", credentials.username_fragment),
+            ("a=ice-pwd", credentials.password),
+            ("a=fingerprint", transport.fingerprints),
+        ):
+            if not value:
+                cause = f"the section has no {name}; WebRTC needs ICE and DTLS"
+                raise section_error(self.sections[mid], cause)
+        return credentials
+
+    def ice(self, mid: str) -> RemoteIce:
+        """The ICE side of the transport that section ``mid`` stands for."""
+        credentials = self.credentials(mid)
+        # Bundling closes the other sections' ports, so theirs are only a last resort.
+        candidates = self._candidates([mid]) or self._candidates(
+            s.mid for s in self.usable if self.transport(s.mid).credentials == credentials
+        )
+        return RemoteIce(
+            credentials=credentials,
+            lite=self.sdp.ice_lite,
+            candidates=candidates,
+            complete=self.sections[mid].end_of_candidates or mid in self._ended,
+        )
+
+    def _candidates(self, mids: Iterable[str]) -> tuple[Candidate, ...]:
+        wanted = dict.fromkeys(mids)
+        listed = [candidate for mid in wanted for candidate in self.sections[mid].candidates]
+        listed += (candidate for mid, candidate in self._trickled if mid in wanted)
+        return tuple(dict.fromkeys(c for c in listed if c.component == 1))[:MAX_TRICKLED]
+
+    def add(self, trickled: Trickled) -> bool:
+        """Take a candidate, unless it is of another ICE generation."""
+        named = self.sections.get(trickled.mid or "")
+        if named is None and trickled.position in range(len(self.sdp.sections)):
+            named = self.sdp.sections[trickled.position or 0]
+        mids = [section.mid for section in ([named] if named else self.usable)]
+        if trickled.ufrag is not None:
+            mids = [mid for mid in mids if self._ufrag(mid) == trickled.ufrag]
+        if not mids:
+            return False
+        if trickled.candidate is None:
+            self._ended.update(mids)
+        elif len(self._trickled) >= MAX_TRICKLED:
+            logger.info("dropping a candidate: %d were already trickled", MAX_TRICKLED)
+        elif trickled.candidate not in self.sections[mids[0]].candidates:
+            self._trickled[mids[0], trickled.candidate] = None
+        return True
+
+    def _ufrag(self, mid: str) -> str | None:
+        credentials = self.transport(mid).credentials
+        return credentials.username_fragment if credentials else None
+
+    def description(self) -> SessionDescription:
+        """As it was given, with the trickled candidates written in."""
+        if not (self._trickled or self._ended):
+            return self._description
+        added: dict[str, list[str]] = {mid: [] for mid in self.sections}
+        for mid, candidate in self._trickled:
+            added[mid].append(f"a={candidate.serialize()}")
+        lines = split_lines(self._description.sdp)
+        end = len(lines)
+        for section in reversed(self.sdp.sections):
+            if section.mid in self._ended and not section.end_of_candidates:
+                added[section.mid].append("a=end-of-candidates")
+            lines[end:end] = added[section.mid]
+            end = section.line - 1
+        return SessionDescription(self.type, "".join(f"{line}\r\n" for line in lines if line))
+
+
+def _has_ice(transport: Transport) -> bool:
+    return transport.credentials is not None
+
+
+class HeldCandidates:
+    """Candidates that came before their description."""
+
+    def __init__(self) -> None:
+        self._held: deque[Trickled] = deque(maxlen=MAX_HELD)
+
+    def hold(self, trickled: Trickled) -> None:
+        self._held.append(trickled)
+
+    def release(self, description: RemoteDescription) -> None:
+        kept = [trickled for trickled in self._held if not description.add(trickled)]
+        self._held = deque(kept, maxlen=MAX_HELD)

@@ -1,0 +1,155 @@
+"""A connection's transceivers, and their ties to sections (RFC 9429 3.4.1 and 5.10)."""
+
+import re
+import secrets
+import uuid
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from typing import get_args
+
+from ..._model.errors import InvalidStateError, NegotiationError
+from ..._model.plan import MediaPlan, TransceiverState
+from ..._model.states import Direction, Kind
+from ..sdp import Section
+from ..sdp.parse_rtp import MAX_STREAM_IDS
+from .directions import direction_of, receives, sends
+
+# RFC 8830 2 allows less, but ids that came from one peer must be fit to pass on to another.
+_STREAM_ID = re.compile(r"[!-~]{1,256}")
+
+
+def check_direction(direction: Direction) -> None:
+    if direction not in get_args(Direction):
+        raise ValueError(f"direction must be one of {get_args(Direction)}, not {direction!r}")
+
+
+def _checked_stream_ids(stream_ids: Sequence[str]) -> tuple[str, ...]:
+    if isinstance(stream_ids, str | bytes):
+        raise TypeError("stream_ids must be a sequence of strings, such as ['camera']")
+    distinct = tuple(dict.fromkeys(stream_ids))
+    for stream_id in distinct:
+        if not isinstance(stream_id, str):
+            raise TypeError(f"a stream id must be a string, not {type(stream_id).__name__}")
+        if stream_id == "-" or not _STREAM_ID.fullmatch(stream_id):
+            raise ValueError(
+                f"a stream id is 1 to 256 visible ASCII characters, and not '-': {stream_id!r}"
+            )
+    if len(distinct) > MAX_STREAM_IDS:
+        raise ValueError(f"a track can be in at most {MAX_STREAM_IDS} streams")
+    return distinct
+
+
+def _new(kind: Kind, direction: Direction) -> TransceiverState:
+    ssrc = 2 + 2 * secrets.randbelow(2**31 - 1)  # 0 and 1 are what receivers use for their RTCP
+    return TransceiverState(
+        kind=kind, ssrc=ssrc, rtx_ssrc=ssrc + 1, track_id=str(uuid.uuid4()), direction=direction
+    )
+
+
+class Transceivers:
+    def __init__(self, limit: int) -> None:
+        self.all: tuple[TransceiverState, ...] = ()
+        self._limit = limit
+        self._settled: set[TransceiverState] = set()  # whose mid a final answer confirmed
+        self._claimed: set[TransceiverState] = set()  # that the application ever meant to send on
+
+    def by_mid(self) -> dict[str, TransceiverState]:
+        return {each.mid: each for each in self.all if each.mid is not None}
+
+    def add(self, kind: Kind, direction: Direction, stream_ids: Sequence[str]) -> TransceiverState:
+        check_direction(direction)
+        stream_ids = _checked_stream_ids(stream_ids)
+        if self._live() >= self._limit:
+            raise InvalidStateError(f"there are already max_transceivers ({self._limit})")
+        transceiver = _new(kind, direction)
+        transceiver.stream_ids = stream_ids
+        self.set_direction(transceiver, direction)
+        self.all += (transceiver,)
+        return transceiver
+
+    def add_track(self, kind: Kind, stream_ids: Sequence[str]) -> TransceiverState:
+        for each in self.all:
+            if each.kind == kind and each.direction != "stopped" and each not in self._claimed:
+                each.stream_ids = _checked_stream_ids(stream_ids)
+                self.set_direction(each, direction_of(send=True, receive=receives(each.direction)))
+                break
+        else:
+            each = self.add(kind, "sendrecv", stream_ids)
+        each.origin = "add_track"
+        return each
+
+    def set_direction(self, transceiver: TransceiverState, direction: Direction) -> None:
+        transceiver.direction = direction
+        if sends(direction):
+            self._claimed.add(transceiver)
+
+    def stop(self, transceiver: TransceiverState) -> None:
+        transceiver.direction = "stopped"
+        if transceiver.mid is None:
+            self._remove([transceiver])
+
+    def close(self) -> None:
+        for each in self.all:
+            each.direction = each.current_direction = "stopped"
+
+    def match(
+        self, offered: Sequence[Section], *, keep_pending: bool
+    ) -> dict[str, TransceiverState]:
+        """A transceiver for each section that we accept of a remote offer. It changes nothing."""
+        kinds = {section.mid: section.media for section in offered}
+        found = {
+            mid: each
+            for mid, each in self.by_mid().items()
+            if kinds.get(mid) == each.kind and (keep_pending or each in self._settled)
+        }
+        others = set(self.all) - self._settled - set(found.values())
+        waiting = [each for each in self.all if each in others and each.direction != "stopped"]
+        free = {
+            kind: deque(t for t in waiting if t.kind == kind and t.origin == "add_track")
+            for kind in get_args(Kind)
+        }
+        live = self._live() - sum(each.origin == "remote" for each in waiting)
+        live -= sum(t.mid not in kinds and t.direction != "stopped" for t in self._settled)
+        for section in offered:
+            if section.mid in found:
+                continue
+            if free[section.media] and receives(section.direction):
+                found[section.mid] = free[section.media].popleft()
+                continue
+            if (live := live + 1) > self._limit:
+                raise NegotiationError(f"the offer needs over max_transceivers ({self._limit})")
+            found[section.mid] = _new("audio" if section.media == "audio" else "video", "recvonly")
+            found[section.mid].origin = "remote"
+        return {section.mid: found[section.mid] for section in offered}
+
+    def associate(self, by_mid: Mapping[str, TransceiverState]) -> None:
+        """Take an offer's mids in place of any earlier offer's. With none, this is a rollback."""
+        known = set(self.all)
+        for each in known - self._settled:
+            each.mid = None
+        for mid, each in by_mid.items():
+            if each.current_direction != "stopped":
+                each.mid = mid
+        self.all += tuple(t for t in by_mid.values() if t not in known and t.mid is not None)
+        loose = (each for each in self.all if each.mid is None)
+        self._remove(t for t in loose if t.origin == "remote" or t.direction == "stopped")
+
+    def answered(self, media: Sequence[MediaPlan], *, final: bool) -> None:
+        for plan in media:
+            plan.transceiver.current_direction = direction_of(
+                send=plan.sending, receive=plan.receiving
+            )
+        if final:
+            self._settled = {plan.transceiver for plan in media}
+            self._remove(t for t in self.all if t.mid is not None and t not in self._settled)
+
+    def _live(self) -> int:
+        return sum(each.direction != "stopped" for each in self.all)
+
+    def _remove(self, transceivers: Iterable[TransceiverState]) -> None:
+        gone = set(transceivers)
+        for each in gone:
+            each.direction = each.current_direction = "stopped"
+            each.mid = None
+        self.all = tuple(each for each in self.all if each not in gone)
+        self._claimed -= gone

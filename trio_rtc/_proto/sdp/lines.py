@@ -1,0 +1,78 @@
+"""The attribute lines of one level of a description, and how a bad one is reported.
+
+A line that the connection depends on is refused, by number. A line that is only a hint, such as
+one candidate among several, is skipped and logged: devices get those wrong and still work.
+"""
+
+import logging
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..._model.errors import NegotiationError
+
+logger = logging.getLogger("trio_rtc.sdp")
+
+_QUOTED_LENGTH = 80
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+    value: str  # after "a=name:", or after "m="
+
+    def error(self, cause: str) -> NegotiationError:
+        return NegotiationError(f"SDP line {self.number} ({self._quoted()}): {cause}")
+
+    def skip(self, cause: str) -> None:
+        logger.info("skipping SDP line %d (%s): %s", self.number, self._quoted(), cause)
+
+    def _quoted(self) -> str:
+        secret = self.text.lower().find("ice-pwd")
+        return repr(self.text[:_QUOTED_LENGTH] if secret < 0 else "a=ice-pwd")
+
+
+class Attributes:
+    """Attribute lines by name. Names are matched without case."""
+
+    __slots__ = ("_lines",)
+
+    def __init__(self) -> None:
+        self._lines: dict[str, list[Line]] = {}
+
+    def add(self, number: int, text: str) -> None:
+        name, _, value = text[2:].partition(":")
+        self._lines.setdefault(name.strip().lower(), []).append(Line(number, text, value.strip()))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._lines
+
+    def all(self, name: str) -> list[Line]:
+        return self._lines.get(name, [])
+
+    def required(self, name: str, pattern: re.Pattern[str], expected: str) -> str | None:
+        """The value of the first such line, if there is one. It has to match."""
+        for line in self.all(name):
+            if not pattern.fullmatch(line.value):
+                raise line.error(f"expected {expected}")
+            return line.value
+        return None
+
+    def number(self, name: str, allowed: range) -> int | None:
+        for line in self.all(name):
+            return parse_number(line, line.value, name, allowed)
+        return None
+
+    def hints(self, name: str, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
+        """A match for each such line that is well formed."""
+        for line in self.all(name):
+            if match := pattern.fullmatch(line.value):
+                yield match
+            else:
+                line.skip(f"malformed {name}")
+
+
+def parse_number(line: Line, text: str, what: str, allowed: range) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) <= 20 and int(text) in allowed):
+        raise line.error(f"{what} must be a number from {allowed[0]} to {allowed[-1]}")
+    return int(text)

@@ -1,0 +1,201 @@
+"""Text to `Sdp`: lines, sections and their transport (RFC 8866, 8839, 8841, 8842, 9143).
+
+Reading is as lenient as is safe, since descriptions are pasted, stored and written by devices.
+Unknown lines are ignored, and so is everything about a rejected section but its mid.
+"""
+
+import re
+from typing import get_args
+
+import attrs
+
+from ..._model.candidate import Candidate
+from ..._model.errors import NegotiationError
+from ..._model.signalling import IceCredentials
+from .description import DATA_FORMAT, Sdp, Section, Setup, Transport
+from .lines import Attributes, Line, parse_number
+from .parse_rtp import read_direction, read_extensions, read_rtp
+
+# Chromium's largest section is about 6 kB in 200 lines, so these hold several hundred of them.
+MAX_SDP_SIZE = 4 * 1024 * 1024
+MAX_LINES = 100_000
+MAX_SECTIONS = 1024
+MAX_CANDIDATES = 256  # per section; further ones are skipped
+MAX_FINGERPRINTS = 16
+
+_DIGEST_SIZES = {"sha-1": 20, "sha-224": 28, "sha-256": 32, "sha-384": 48, "sha-512": 64}
+_DEFAULT_SCTP_PORT = 5000
+_PORTS = range(65536)
+
+_WORD = re.compile(r"[!-~]{1,256}")
+_FINGERPRINT = re.compile(r"(\S+)\s+([0-9A-Fa-f]{2}(?::[0-9A-Fa-f]{2}){0,255})")
+_SETUP = re.compile("|".join(get_args(Setup)), re.IGNORECASE | re.ASCII)
+_SCTPMAP = re.compile(r"([0-9]{1,5})\s+(\S+).*")
+
+
+def split_lines(text: str) -> list[str]:
+    """Every line, blank ones too, without its surrounding space or a byte order mark."""
+    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return [line.strip() for line in text.replace("\ufeff", "").split("\n", MAX_LINES)]
+
+
+def parse(text: str) -> Sdp:
+    """Raises `NegotiationError`, naming the line and the cause."""
+    if len(text) > MAX_SDP_SIZE:
+        raise NegotiationError(f"the SDP has {len(text)} characters; the limit is {MAX_SDP_SIZE}")
+    attributes, blocks = _split_sections(split_lines(text))
+    groups = (line.value.split() for line in attributes.all("group"))
+    bundle = next((mids[1:] for mids in groups if mids[1:] and mids[0].upper() == "BUNDLE"), [])
+    session = Section(
+        media="",
+        protocol="",
+        format_names=(),
+        transport=_read_transport(attributes, Transport()),
+        end_of_candidates="end-of-candidates" in attributes,
+        direction=read_direction(attributes, "sendrecv"),
+        extensions=read_extensions(attributes, ()),
+        mixed_extensions="extmap-allow-mixed" in attributes,
+    )
+    return Sdp(
+        sections=tuple(_read_section(line, own, session) for line, own in blocks),
+        bundle=tuple(dict.fromkeys(bundle)),
+        ice_lite="ice-lite" in attributes or any("ice-lite" in own for _, own in blocks),
+    )
+
+
+def _split_sections(lines: list[str]) -> tuple[Attributes, list[tuple[Line, Attributes]]]:
+    if len(lines) > MAX_LINES:
+        raise NegotiationError(f"the SDP has over {MAX_LINES} lines, which is the limit")
+    _check_start(lines)
+    session = attributes = Attributes()
+    blocks: list[tuple[Line, Attributes]] = []
+    for number, text in enumerate(lines, 1):
+        if text.startswith(("a=", "A=")):
+            attributes.add(number, text)
+        elif text.startswith(("m=", "M=")):
+            line, attributes = Line(number, text, text[2:]), Attributes()
+            if len(blocks) == MAX_SECTIONS:
+                raise line.error(f"over {MAX_SECTIONS} sections, which is the limit")
+            blocks.append((line, attributes))
+        elif text and text[1:2] != "=":
+            raise Line(number, text, "").error("expected a letter, '=' and a value")
+    return session, blocks
+
+
+def _check_start(lines: list[str]) -> None:
+    for number, text in enumerate(lines, 1):
+        if text.lower() == "v=0":
+            return
+        if text:
+            cause = "not SDP, which starts with the line v=0"
+            if "v=0\\" in text:
+                cause += "; its line ends are still escaped, so decode the JSON first"
+            elif text.startswith("v=0"):
+                cause += "; its line ends were lost"
+            raise Line(number, text, "").error(cause)
+    raise NegotiationError("the SDP is empty")
+
+
+def _read_section(line: Line, attributes: Attributes, session: Section) -> Section:
+    fields = line.value.split()
+    if len(fields) < 3 or not all(map(_WORD.fullmatch, fields)):
+        raise line.error("expected a media type, a port, a protocol and formats")
+    media, port, protocol, *names = fields
+    section = attrs.evolve(
+        session,
+        media=media.lower(),
+        protocol=protocol,
+        format_names=tuple(dict.fromkeys(names)),
+        port=parse_number(line, port.partition("/")[0], "the port", _PORTS),
+        line=line.number,
+        mid=attributes.required("mid", _WORD, "a mid of 1 to 256 visible characters") or "",
+        bundle_only="bundle-only" in attributes,
+    )
+    if section.rejected:
+        return section
+    if not names:
+        raise line.error("the section lists no formats")
+    section = attrs.evolve(
+        section,
+        transport=_read_transport(attributes, session.transport),
+        candidates=_read_candidates(attributes),
+        end_of_candidates=session.end_of_candidates or "end-of-candidates" in attributes,
+    )
+    if section.media in ("audio", "video") and "RTP/" in protocol.upper():
+        return read_rtp(section, attributes)
+    if section.media == "application" and protocol.upper().endswith("DTLS/SCTP"):
+        return _read_sctp(section, attributes)
+    return section
+
+
+def _read_transport(attributes: Attributes, inherited: Transport) -> Transport:
+    expected = "1 to 256 visible characters"
+    ufrag = attributes.required("ice-ufrag", _WORD, expected)
+    password = attributes.required("ice-pwd", _WORD, expected)
+    if inherited.credentials is not None:
+        ufrag = ufrag or inherited.credentials.username_fragment
+        password = password or inherited.credentials.password
+    stated = attributes.required("setup", _SETUP, "actpass, active or passive") or ""
+    return Transport(
+        # Half of the pair may be at session level. Negotiation refuses one that stays a half.
+        credentials=IceCredentials(ufrag or "", password or "") if ufrag or password else None,
+        fingerprints=_read_fingerprints(attributes) or inherited.fingerprints,
+        setup=next((s for s in get_args(Setup) if s == stated.lower()), inherited.setup),
+        tls_id=attributes.required("tls-id", _WORD, expected) or inherited.tls_id,
+    )
+
+
+def _read_fingerprints(attributes: Attributes) -> tuple[str, ...]:
+    found: dict[str, None] = {}
+    lines = attributes.all("fingerprint")
+    for line in lines:
+        match = _FINGERPRINT.fullmatch(line.value)
+        if match is None:
+            raise line.error("expected a hash name and a fingerprint such as AB:CD:...")
+        name, digest = match[1].lower(), match[2].upper()
+        if name not in _DIGEST_SIZES:
+            continue
+        if digest.count(":") + 1 != _DIGEST_SIZES[name]:
+            raise line.error(f"a {name} fingerprint has {_DIGEST_SIZES[name]} bytes")
+        found[f"{name} {digest}"] = None
+        if len(found) > MAX_FINGERPRINTS:
+            raise line.error(f"over {MAX_FINGERPRINTS} fingerprints, which is the limit")
+    if lines and not found:
+        raise lines[0].error(f"the fingerprint's hash must be one of {', '.join(_DIGEST_SIZES)}")
+    return tuple(found)
+
+
+def _read_candidates(attributes: Attributes) -> tuple[Candidate, ...]:
+    lines = attributes.all("candidate")
+    candidates = []
+    for line in lines[:MAX_CANDIDATES]:
+        try:
+            candidates.append(Candidate.parse("candidate:" + line.text.partition(":")[2]))
+        except NegotiationError:
+            line.skip("malformed candidate")
+    if len(lines) > MAX_CANDIDATES:
+        lines[MAX_CANDIDATES].skip(f"it and the rest are over the limit of {MAX_CANDIDATES}")
+    return tuple(candidates)
+
+
+def _read_sctp(section: Section, attributes: Attributes) -> Section:
+    """The port is in ``a=sctp-port`` (RFC 8841), or is the format (its drafts), or both."""
+    port = attributes.number("sctp-port", _PORTS)
+    mapped = [
+        int(match[1])
+        for match in attributes.hints("sctpmap", _SCTPMAP)
+        if match[2].lower() == DATA_FORMAT and int(match[1]) in _PORTS
+    ]
+    name = section.format_names[0].lower()
+    if name.isdigit() and int(name) in _PORTS and "sctpmap" not in attributes:
+        mapped = [int(name)]
+    if name != DATA_FORMAT and not mapped:
+        return section
+    if port is None:
+        port = mapped[0] if mapped else _DEFAULT_SCTP_PORT
+    return attrs.evolve(
+        section,
+        sctp_port=port,
+        sctpmap=bool(mapped),
+        max_message_size=attributes.number("max-message-size", range(2**64)),
+    )

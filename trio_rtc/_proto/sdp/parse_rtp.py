@@ -1,0 +1,178 @@
+"""The attributes of an audio or video section.
+
+Formats (RFC 8866 6.6, RFC 4585, RFC 4588), header extensions (RFC 8285), sources (RFC 5576),
+streams (RFC 8830) and simulcast (RFC 8851, 8853).
+"""
+
+import re
+from collections.abc import Iterable
+from itertools import islice
+from typing import get_args
+
+import attrs
+
+from ..._model.media import Codec, Feedback
+from ..._model.plan import Format, RemoteSource
+from ..._model.states import Direction
+from .description import RTCP_FEEDBACK, Extension, Section
+from .lines import Attributes
+
+# Per section. What is beyond them is ignored.
+MAX_SOURCES = 64
+MAX_RIDS = 16
+MAX_STREAM_IDS = 64
+MAX_PARAMETERS = 64  # per format
+
+_MAX_PAYLOAD_TYPE = 127
+_MAX_EXTENSION_ID = 255
+_MAX_SSRC = 2**32 - 1
+
+# RFC 3551 6: these need no rtpmap.
+STATIC_AUDIO = {
+    0: Codec("audio/PCMU", 8000),
+    3: Codec("audio/GSM", 8000),
+    8: Codec("audio/PCMA", 8000),
+    9: Codec("audio/G722", 8000),
+    13: Codec("audio/CN", 8000),
+    18: Codec("audio/G729", 8000),
+}
+
+_DIRECTIONS: dict[str, Direction] = {name: name for name in get_args(Direction)}
+_FEEDBACK_BY_TEXT = {text: name for name, text in RTCP_FEEDBACK.items()}
+
+_RTPMAP = re.compile(r"([0-9]{1,3})\s+([!-.0-~]{1,127})/([0-9]{1,10})(?:/([0-9]{1,3})?)?")
+_FMTP = re.compile(r"([0-9]{1,3})(?:\s(.*))?")
+_RTCP_FB = re.compile(r"([0-9]{1,3}|\*)\s(.*)")
+_EXTMAP = re.compile(r"([0-9]{1,5})(?:/(\w+))?\s+([!-~]+)(?:\s.*)?")
+_SSRC = re.compile(r"([0-9]{1,10})(?:\s(.*))?")
+_SSRC_GROUP = re.compile(r"(\S+)\s+([0-9]{1,10})(?:\s+([0-9]{1,10}))?(?:\s.*)?")
+_MSID = re.compile(r"([!-~]{1,256})(?:\s+([!-~]{1,256}))?")
+_RID = re.compile(r"([A-Za-z0-9_-]{1,255})\s+(send|recv)(?:\s.*)?")
+
+
+def read_rtp(section: Section, attributes: Attributes) -> Section:
+    """``section``, which holds what session level gives it, with its own attributes added."""
+    track_id, stream_ids = _read_msid(attributes)
+    return attrs.evolve(
+        section,
+        direction=read_direction(attributes, section.direction),
+        formats=_read_formats(section, attributes),
+        extensions=read_extensions(attributes, section.extensions),
+        mixed_extensions=section.mixed_extensions or "extmap-allow-mixed" in attributes,
+        rtcp_mux="rtcp-mux" in attributes or "rtcp-mux-only" in attributes,
+        reduced_size_rtcp="rtcp-rsize" in attributes,
+        track_id=track_id,
+        stream_ids=stream_ids,
+        sources=_read_sources(attributes),
+        send_rids=_read_rids(attributes, "send"),
+        receive_rids=_read_rids(attributes, "recv"),
+    )
+
+
+def read_direction(attributes: Attributes, inherited: Direction) -> Direction:
+    return next((name for name in _DIRECTIONS.values() if name in attributes), inherited)
+
+
+def read_extensions(
+    attributes: Attributes, inherited: tuple[Extension, ...]
+) -> tuple[Extension, ...]:
+    found: dict[int, Extension] = {}
+    for match in attributes.hints("extmap", _EXTMAP):
+        number, stated = int(match[1]), (match[2] or "").lower()
+        if 1 <= number <= _MAX_EXTENSION_ID:
+            direction = _DIRECTIONS.get(stated, "sendrecv")
+            found.setdefault(number, Extension(number, match[3], direction))
+    return (*found.values(), *(other for other in inherited if other.id not in found))
+
+
+def _read_formats(section: Section, attributes: Attributes) -> tuple[Format, ...]:
+    known = _read_codecs(section.media, attributes)
+    numbers = (int(name) for name in section.format_names if name.isdigit())
+    codecs = {number: known[number] for number in numbers if number in known}
+    rtx = {number: codec for number, codec in codecs.items() if _is_rtx(codec)}
+    repairs = {codec.parameters.get("apt"): number for number, codec in reversed(rtx.items())}
+    feedback = _read_feedback(attributes)
+    formats = []
+    for number, codec in codecs.items():
+        if number not in rtx:
+            rtx_type = repairs.get(str(number))
+            kinds = feedback.get(str(number), set()) | feedback.get("*", set())
+            if rtx_type is not None:
+                kinds.add("rtx")
+            formats.append(Format(number, codec, rtx_type, frozenset(kinds)))
+    return tuple(formats)
+
+
+def _is_rtx(codec: Codec) -> bool:
+    return codec.mime_type.lower().endswith("/rtx")
+
+
+def _read_codecs(kind: str, attributes: Attributes) -> dict[int, Codec]:
+    codecs = dict(STATIC_AUDIO) if kind == "audio" else {}
+    for line in attributes.all("rtpmap"):
+        match = _RTPMAP.fullmatch(line.value)
+        if match is None or int(match[1]) > _MAX_PAYLOAD_TYPE or not int(match[3]):
+            raise line.error("expected a payload type up to 127 and a codec such as VP8/90000")
+        channels = int(match[4]) if match[4] else None
+        codecs[int(match[1])] = Codec(f"{kind}/{match[2]}", int(match[3]), channels=channels)
+    for match in attributes.hints("fmtp", _FMTP):
+        if codec := codecs.get(number := int(match[1])):
+            parameters = {**codec.parameters, **_split_parameters(match[2] or "")}
+            kept = dict(islice(parameters.items(), MAX_PARAMETERS))
+            codecs[number] = attrs.evolve(codec, parameters=kept)
+    return codecs
+
+
+def _split_parameters(text: str) -> dict[str, str]:
+    """A parameter with no name, such as telephone-event's ``0-15``, is a name with no value."""
+    pairs = (part.partition("=") for part in text.split(";", MAX_PARAMETERS)[:MAX_PARAMETERS])
+    return {name.strip().lower(): value.strip() for name, _, value in pairs if name.strip()}
+
+
+def _read_feedback(attributes: Attributes) -> dict[str, set[Feedback]]:
+    feedback: dict[str, set[Feedback]] = {}
+    for match in attributes.hints("rtcp-fb", _RTCP_FB):
+        if name := _FEEDBACK_BY_TEXT.get(" ".join(match[2].lower().split())):
+            feedback.setdefault(match[1], set()).add(name)
+    return feedback
+
+
+def _read_msid(attributes: Attributes) -> tuple[str | None, tuple[str, ...]]:
+    matches = list(attributes.hints("msid", _MSID))
+    if not matches:  # GStreamer has it only as an attribute of the source
+        texts = (line.value.partition(" msid:")[2] for line in attributes.all("ssrc"))
+        matches = list(filter(None, map(_MSID.fullmatch, texts)))[:1]
+    if not matches:
+        return None, ()
+    stream_ids = (match[1] for match in matches if match[1] != "-")
+    return matches[0][2] or "", _first_distinct(stream_ids, MAX_STREAM_IDS)
+
+
+def _read_sources(attributes: Attributes) -> tuple[RemoteSource, ...]:
+    ssrcs = dict.fromkeys(int(match[1]) for match in attributes.hints("ssrc", _SSRC))
+    repairs, secondary = {}, set()
+    for match in attributes.hints("ssrc-group", _SSRC_GROUP):
+        semantics, first, second = match[1].upper(), int(match[2]), match[3]
+        if second and semantics in ("FID", "FEC", "FEC-FR") and first != int(second) <= _MAX_SSRC:
+            ssrcs.setdefault(first)
+            secondary.add(int(second))
+            if semantics == "FID":
+                repairs[first] = int(second)
+    primary = (ssrc for ssrc in ssrcs if ssrc not in secondary and ssrc <= _MAX_SSRC)
+    return tuple(RemoteSource(ssrc, repairs.get(ssrc)) for ssrc in islice(primary, MAX_SOURCES))
+
+
+def _read_rids(attributes: Attributes, direction: str) -> tuple[str, ...]:
+    """The rids of ``a=simulcast`` that have an ``a=rid``: one of each set of alternatives."""
+    declared = {match[1] for match in attributes.hints("rid", _RID) if match[2] == direction}
+    for line in attributes.all("simulcast")[:1]:
+        words = line.value.split()
+        if direction in words[:-1]:
+            streams = words[words.index(direction) + 1].removeprefix("rid=").split(";")
+            rids = (stream.partition(",")[0].lstrip("~") for stream in streams)
+            return _first_distinct((rid for rid in rids if rid in declared), MAX_RIDS)
+    return ()
+
+
+def _first_distinct(values: Iterable[str], limit: int) -> tuple[str, ...]:
+    return tuple(islice(dict.fromkeys(values), limit))
