@@ -1,0 +1,1 @@
+"""Benchmarks beside other implementations; see docs/performance.md."""

@@ -1,0 +1,116 @@
+"""Run trio_rtc and its peers interleaved, in a private network namespace, and print the table."""
+
+import argparse
+import importlib.metadata
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.lab import namespace
+from tests.lab.replies import BrowserError
+
+from . import report
+from .measures import Effort
+from .rig import Browsers, EndpointError, Rig, is_installed
+from .workloads import WORKLOADS
+
+DISTRIBUTIONS = ("trio-rtc", "trio", "cryptography", "aiortc", "uvloop", "libdatachannel-py")
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("workloads", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(WORKLOADS)}")
+    add("--runs", type=int, default=3, help="runs of each contender (default: 3)")
+    add("--seconds", type=float, default=1.5, help="the usual window of a run (default: 1.5)")
+    add("--only-ours", action="store_true", help="leave out the other implementations")
+    add(
+        "--quick", action="store_true", help="only check that it all runs: the figures mean nothing"
+    )
+    add("--json", type=Path, metavar="FILE", help="write every run's figures, and the machine's")
+    add("--svg", type=Path, metavar="FILE", help="write a chart")
+    add("--load", type=Path, metavar="FILE", help="start from this JSON; run only named workloads")
+    options = parser.parse_args()
+    if unknown := [name for name in options.workloads if name not in WORKLOADS]:
+        parser.error(f"no workload {unknown[0]!r}; choose from {', '.join(WORKLOADS)}")
+    if options.runs < 1 or options.seconds <= 0:
+        parser.error("--runs and --seconds must be positive")
+    return options
+
+
+def describe_machine():
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    versions = {
+        name: distribution.version
+        for name in DISTRIBUTIONS
+        for distribution in importlib.metadata.distributions(name=name)
+    }
+    if is_installed("chromium"):
+        output = subprocess.run(["chromium", "--version"], capture_output=True, text=True).stdout
+        versions["Chromium"] = "".join(output.split()[1:2])
+    return {
+        "CPU": cpu[1] if cpu else platform.machine(),
+        "cores": len(os.sched_getaffinity(0)),
+        "load average at the start": round(os.getloadavg()[0], 2),
+        "Linux": platform.release(),
+        "Python": platform.python_version(),
+        **versions,
+    }
+
+
+def choose_contenders(name, only_ours):
+    chosen = {}
+    for contender, run in WORKLOADS[name].runs.items():
+        if missing := sorted(need for need in run.needs if not is_installed(need)):
+            print(f"{name}: no {contender}, as {missing[0]} is not installed", file=sys.stderr)
+        elif not only_ours or "trio_rtc" in run.needs:
+            chosen[contender] = run
+    return chosen
+
+
+def run_workload(name, options):
+    """Take turns, so that a slow spell of the machine falls on all contenders alike."""
+    contenders = choose_contenders(name, options.only_ours)
+    effort = Effort(options.seconds, options.quick)
+    repeats = 1 if options.quick else min(options.runs, WORKLOADS[name].max_repeats or options.runs)
+    results = {contender: [] for contender in contenders}
+    with Browsers() as browsers:
+        for _ in range(repeats):
+            for contender, run in contenders.items():
+                try:
+                    with Rig(browsers) as rig:
+                        figures = run.measure(rig, effort, *run.commands)
+                    figures = {key: round(value, 3) for key, value in figures.items()}
+                except (EndpointError, BrowserError) as error:
+                    figures = {"error": str(error)}
+                print(f"{name}: {contender}: {figures}", file=sys.stderr, flush=True)
+                results[contender].append(figures)
+    return results
+
+
+def main():
+    options = parse_arguments()
+    record = json.loads(options.load.read_text()) if options.load else {}
+    results = record.setdefault("results", {})
+    if names := options.workloads or ([] if options.load else list(WORKLOADS)):
+        if reason := namespace.why_unavailable():
+            return f"can't run the benchmarks: {reason}"
+        namespace.isolate()
+        record["machine"] = describe_machine()
+        results.update({name: run_workload(name, options) for name in names})
+    print(", ".join(f"{key} {value}" for key, value in record["machine"].items()), end="\n\n")
+    print(report.table(results))
+    if options.json:
+        options.json.write_text(json.dumps(record, indent=1) + "\n")
+    if options.svg:
+        options.svg.write_text(report.chart(results), encoding="utf-8")
+    runs = (run for workload in results.values() for runs in workload.values() for run in runs)
+    return "some runs failed" if any("error" in run for run in runs) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

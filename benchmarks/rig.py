@@ -1,0 +1,157 @@
+"""Start endpoints, connect them, and read their counters and CPU time (Linux)."""
+
+import contextlib
+import importlib.util
+import json
+import re
+import select
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import trio
+
+from tests.lab.browser import Browser
+from tests.lab.namespace import ADDRESS, check_isolated, which
+
+from .endpoints import ECHO, HIGH_WATER, LOW_WATER
+
+REPOSITORY = Path(__file__).parent.parent
+REPLY_SECONDS = 60
+_CANDIDATE = re.compile(rf"(a=candidate:\S+ \d udp \d+ {re.escape(ADDRESS)} )(\d+)", re.IGNORECASE)
+
+
+class EndpointError(Exception):
+    """An endpoint exited, stopped answering, or delivered nothing."""
+
+
+def is_installed(name):
+    return bool(which(name) if name == "chromium" else importlib.util.find_spec(name))
+
+
+class Process:
+    """A module of `benchmarks.endpoints`, running on this interpreter."""
+
+    def __init__(self, module, *arguments):
+        check_isolated()
+        self._name = module
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", f"benchmarks.endpoints.{module}", *map(str, arguments)],
+            cwd=REPOSITORY,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+
+    def wait_ready(self):
+        self._read()
+
+    def call(self, op, **fields):
+        with contextlib.suppress(BrokenPipeError):  # reading tells how it ended
+            self._process.stdin.write(json.dumps({"op": op, **fields}).encode() + b"\n")
+            self._process.stdin.flush()
+        return self._read()
+
+    def cpu(self):
+        """User and system time of all its threads."""
+        return time.clock_gettime(~self._process.pid << 3 | 2)  # as clock_getcpuclockid(3) does
+
+    def resident_kib(self):
+        status = Path(f"/proc/{self._process.pid}/status").read_text()
+        return int(re.search(r"VmRSS:\s+(\d+)", status)[1])
+
+    def close(self):
+        self._process.kill()
+        self._process.communicate()
+
+    def _read(self):
+        if not select.select([self._process.stdout], [], [], REPLY_SECONDS)[0]:
+            raise EndpointError(f"{self._name} did not reply in {REPLY_SECONDS} s")
+        if not (line := self._process.stdout.readline()):
+            raise EndpointError(f"{self._name} exited with {self._process.wait()}")
+        return json.loads(line)
+
+
+class ChromiumTab:
+    """An endpoint in a running browser. Its CPU time is not measured."""
+
+    def __init__(self, browser):
+        self._browser = browser
+
+    def wait_ready(self):
+        source = Path(__file__).with_name("endpoints").joinpath("with_chromium.js").read_text()
+        trio.run(self._browser.call, source, HIGH_WATER, LOW_WATER, ECHO)
+
+    def call(self, op, **fields):
+        return trio.run(self._browser.call, "(op, fields) => endpoint[op](fields)", op, fields)
+
+    def cpu(self):
+        return 0.0
+
+    def close(self):
+        trio.run(self._browser.reset)
+
+
+class Browsers(contextlib.ExitStack):
+    """Chromiums that are started when first needed, and kept for the rest of a workload."""
+
+    def __init__(self):
+        super().__init__()
+        self._running = {}
+
+    def get(self, slot):
+        if slot not in self._running:
+            self._running[slot] = self.enter_context(contextlib.closing(Browser("chromium")))
+        return self._running[slot]
+
+
+class Rig(contextlib.ExitStack):
+    """The processes of one run. Each command is a library's name and its endpoint's arguments."""
+
+    def __init__(self, browsers):
+        super().__init__()
+        self._browsers = browsers
+        self.path = None
+
+    def start(self, *commands):
+        ends = [self._own(self._make(slot, *command)) for slot, command in enumerate(commands)]
+        for end in ends:
+            end.wait_ready()
+        return ends
+
+    def add_delay(self, round_trip):
+        """Later connections go through a relay with this round trip."""
+        self.path = self._own(Process("delay_line", ADDRESS, round_trip / 2))
+        self.path.wait_ready()
+
+    def connect(self, offerer, answerer, *, offer=None, answer=None):
+        """Returns once a message has been echoed."""
+        sdp = self._reroute(offerer.call("offer", **offer or {})["sdp"], "open", "offerer_port")
+        sdp = answerer.call("answer", sdp=sdp, **answer or {})["sdp"]
+        offerer.call("accept", sdp=self._reroute(sdp, "complete", "answerer_port"))
+
+    def _reroute(self, sdp, op, field):
+        if self.path is None:
+            return sdp
+        port = self.path.call(op, **{field: int(_CANDIDATE.search(sdp)[2])})["port"]
+        return _CANDIDATE.sub(rf"\g<1>{port}", sdp)
+
+    def _make(self, slot, library, *arguments):
+        if library == "chromium":
+            return ChromiumTab(self._browsers.get(slot))
+        return Process(f"with_{library}", *arguments)
+
+    def _own(self, end):
+        return self.enter_context(contextlib.closing(end))
+
+
+def window(counter, workers, *, warm_up, seconds):
+    """How much `counter`'s counts, and the CPU time of `workers`, grow in a window of time."""
+
+    def sample():
+        return counter.call("count") | {"cpu": sum(worker.cpu() for worker in workers)}
+
+    time.sleep(warm_up)
+    before = sample()
+    time.sleep(seconds)
+    return {key: value - before[key] for key, value in sample().items()}
