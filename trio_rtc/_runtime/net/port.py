@@ -79,7 +79,7 @@ class Port(ABC):
 
     @abstractmethod
     async def run(self) -> None:
-        """Read, and keep timers. Returns once the port is closed; cancelling it closes the port."""
+        """Read, and keep timers. Returns once there is no more to do. Always call `close` too."""
 
     @abstractmethod
     def close(self) -> None:

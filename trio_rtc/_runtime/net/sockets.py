@@ -27,6 +27,7 @@ _BUFFER_SIZE = 2 << 20  # asked of the kernel, which uses it only while datagram
 _SHARED_BUFFER_SIZE = 16 << 20
 _SMALLEST_BUFFER_SIZE = 128 << 10
 _BACKLOG = 128
+_MAX_UNSENT = 128 << 10  # or the kernel would queue megabytes ahead of a consent check
 
 # linux/udp.h
 _UDP_SEGMENT = 103
@@ -238,6 +239,8 @@ class TcpStream:
 
     def __init__(self, sock: socket.socket, remote: Address) -> None:
         try_option(sock, socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if hasattr(socket, "TCP_NOTSENT_LOWAT"):
+            try_option(sock, socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MAX_UNSENT)
         self._sock = sock
         self.local_address: Address = sock.getsockname()[:2]
         self.remote_address = remote

@@ -1,0 +1,237 @@
+"""A TURN allocation as a port (RFC 8656).
+
+It tries each of the server's addresses in turn, follows redirects, and moves to another local port
+if the server still holds an allocation for ours. Once allocated, it stays with that link.
+"""
+
+import ipaddress
+import logging
+import math
+
+import trio
+
+from ..._model.ice_server import IceServer, ServerTransport, ServerUrl
+from ..._proto.stun import ErrorCode
+from ..._proto.turn import TurnClient, TurnFailure
+from ..alarm import Alarm
+from .port import Port, PortOwner
+from .seam import Address, AddressFilter, Host
+from .server_link import ServerLink
+from .turn_dialer import DialError, TurnDialer
+
+_log = logging.getLogger("trio_rtc.turn")
+
+MAX_REDIRECTS = 3
+MAX_MISMATCHES = 3  # RFC 8656 7.4
+_PATIENCE = 1.5  # with a silent address, while the server has another
+_FIRST_DATA_BYTE = 4  # below it is STUN (RFC 7983)
+
+
+class RelayPort(Port):
+    def __init__(
+        self, dialer: TurnDialer, server: IceServer, url: ServerUrl, owner: PortOwner
+    ) -> None:
+        self._dialer = dialer
+        self._server = server
+        self._url = url
+        self._owner = owner
+        self._now = trio.lowlevel.current_clock().current_time
+        self._scope = trio.CancelScope()
+        self._patience = trio.CancelScope()
+        self._alarm = Alarm()
+        self._link: ServerLink | None = None
+        self._client: TurnClient | None = None
+        self._mapped_address: Address | None = None
+        self._ready = False
+        self._closed = trio.Event()
+
+    @property
+    def relay_protocol(self) -> ServerTransport:
+        return self._url.transport
+
+    @property
+    def mapped_address(self) -> Address | None:
+        return self._mapped_address
+
+    @property
+    def last_error(self) -> str | None:
+        socket = self._dialer.socket
+        refusal = socket.last_error if socket else None
+        if self._ready:
+            return refusal
+        return f"can't send to the server: {refusal}" if refusal else self._dialer.progress
+
+    def send(self, datagrams: list[bytes], to: Address) -> int:
+        client, link = self._client, self._link
+        if client is None or link is None:
+            return len(datagrams)
+        messages, dropped = client.wrap(datagrams, to, self._now())
+        self._flush()
+        if messages:
+            is_check = len(datagrams) == 1 and datagrams[0][:1] < bytes([_FIRST_DATA_BYTE])
+            dropped += link.send(messages, urgent=is_check)
+        return dropped
+
+    def permit(self, ip: str) -> None:
+        if self._client is not None:
+            self._client.permit(ip, self._now())
+            self._flush()
+
+    def confirm(self, remote: Address) -> None:
+        if self._client is not None:
+            self._client.bind_channel(remote, self._now())
+            self._flush()
+
+    def forget(self, remote: Address) -> None:
+        if self._client is not None:
+            self._client.forget(remote)
+
+    async def release(self) -> None:
+        if self._client is not None:
+            self._client.release(self._now())
+            self._flush()
+        if self._client is None or self._client.state == "ended":
+            self.close()
+        await self._closed.wait()
+
+    def close(self) -> None:
+        if self._client is not None and self._link is not None:
+            self._client.release(self._now())
+            if goodbye := self._client.take_messages():
+                self._link.send(goodbye, urgent=True)
+        self._hang_up()
+        self._closed.set()
+        self._scope.cancel()
+
+    def _hang_up(self) -> None:
+        if self._link is not None:
+            self._link.close()
+        self._link = self._client = None
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(self) -> None:
+        failure = None
+        try:
+            with self._scope:
+                failure = await self._try_addresses()
+        finally:
+            if self._closed.is_set():
+                failure = None
+            self.close()
+        if failure is not None:
+            _log.info("relay %r failed: %s", self._url.text, failure.reason)
+            self._owner.port_failed(self, failure.reason)
+
+    async def _try_addresses(self) -> TurnFailure | None:
+        try:
+            addresses = await self._dialer.resolve()
+        except DialError as error:
+            return TurnFailure(str(error))
+        failures = []
+        for address in addresses:
+            patience = math.inf if address == addresses[-1] else _PATIENCE
+            failure = await self._follow(address, patience)
+            if failure is None or self._ready or failure.code is not None:
+                return failure
+            failures.append(failure)
+        return failures[0]
+
+    async def _follow(self, server: Address, patience: float) -> TurnFailure | None:
+        visited, mismatches = {server}, 0
+        while True:
+            failure = await self._attempt(server, patience)
+            if failure is None:
+                return None
+            if failure.code == ErrorCode.TRY_ALTERNATE and failure.alternate is not None:
+                if failure.alternate in visited or len(visited) > MAX_REDIRECTS:
+                    return TurnFailure("the servers redirect us in a loop", failure.code)
+                if not _may_redirect(server, failure.alternate):
+                    reason = f"the server redirects us to {failure.alternate[0]}, which we refuse"
+                    return TurnFailure(reason, failure.code)
+                visited.add(server := failure.alternate)
+            elif failure.code == ErrorCode.ALLOCATION_MISMATCH and mismatches < MAX_MISMATCHES:
+                mismatches += 1
+            else:
+                return failure
+
+    async def _attempt(self, server: Address, patience: float) -> TurnFailure | None:
+        """Live on one link. The result is None if we released the allocation."""
+        with trio.move_on_after(patience) as self._patience:
+            try:
+                link = self._link = await self._dialer.dial(server)
+            except DialError as error:
+                return TurnFailure(str(error))
+            if self._closed.is_set():  # while the last step of dialling was already on its way
+                return None
+            username, password = self._server.username or "", self._server.credential or ""
+            reliable = self._url.transport != "udp"
+            client = self._client = TurnClient(
+                username, password, reliable=reliable, now=self._now()
+            )
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._alarm.run, self._on_alarm, name="TURN timers")
+                ending = await link.run(self._on_messages)
+                nursery.cancel_scope.cancel()
+            self._hang_up()
+            if client.state in ("releasing", "ended"):
+                return client.failure
+            return TurnFailure(f"the connection to the server ended: {ending}")
+        self._hang_up()
+        return TurnFailure(self._dialer.progress)
+
+    def _on_alarm(self) -> None:
+        if self._client is not None:
+            self._client.handle_timeout(self._now())
+            self._settle(self._client)
+
+    def _on_messages(self, messages: list[bytes]) -> None:
+        client = self._client
+        if client is None:
+            return
+        relayed, responses = client.receive(messages, self._now())
+        if responses:
+            self._patience.deadline = math.inf
+            self._settle(client)
+        for peer, datagrams in relayed.items():
+            if self._ready and self._client is client:
+                self._owner.port_received(self, datagrams, peer)
+
+    def _flush(self) -> None:
+        client = self._client
+        if client is not None and client.has_messages and self._link is not None:
+            self._link.send(client.take_messages(), urgent=True)
+            self._alarm.arm(client.deadline)
+
+    def _settle(self, client: TurnClient) -> None:
+        self._flush()
+        self._alarm.arm(client.deadline)
+        if client.state == "ended":
+            self._hang_up()
+        elif client.state == "allocated" and client.relayed_address and not self._ready:
+            self._ready = True
+            self.address, self._mapped_address = client.relayed_address, client.mapped_address
+            _log.debug("relay %r has allocated %s", self._url.text, self.address)
+            self._owner.port_ready(self)
+        for peer, reason in client.take_refused_peers().items():
+            if self._client is client:
+                self._owner.path_failed(self, peer, reason)
+
+
+def _may_redirect(server: Address, alternate: Address) -> bool:
+    """A server elsewhere has no business pointing us at this machine or its link."""
+    old, new = ipaddress.ip_address(server[0]), ipaddress.ip_address(alternate[0])
+    if new.is_unspecified or new.is_multicast or getattr(new, "ipv4_mapped", None):
+        return False
+    return old.is_loopback or not (new.is_loopback or new.is_link_local)
+
+
+def open_relay_port(
+    host: Host,
+    server: IceServer,
+    url: ServerUrl,
+    port_range: range | None,
+    local_filter: AddressFilter | None,
+    owner: PortOwner,
+) -> Port:
+    dialer = TurnDialer(host, url, server.ssl_context, port_range, local_filter)
+    return RelayPort(dialer, server, url, owner)
