@@ -16,7 +16,7 @@ from trio_rtc._model.fingerprint import compute_fingerprint
 
 PrivateKey: TypeAlias = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
 
-CURVE_NAMES = ("secp256r1", "secp384r1", "secp521r1")
+CURVE_NAMES = ("secp256r1", "secp384r1")
 # NIST SP 800-131A sets the floor; the ceiling bounds what one signature can cost.
 RSA_KEY_SIZES = range(2048, 8193)
 
@@ -174,7 +174,7 @@ def _load_key(blocks: list[tuple[str, bytes]]) -> PrivateKey:
 def _check_key(key: object) -> PrivateKey:
     if isinstance(key, ec.EllipticCurvePrivateKey):
         if key.curve.name not in CURVE_NAMES:
-            raise ValueError(f"the key's curve is {key.curve.name}; use P-256, P-384 or P-521")
+            raise ValueError(f"the key's curve is {key.curve.name}; use P-256 or P-384")
         return key
     if isinstance(key, rsa.RSAPrivateKey):
         if key.key_size not in RSA_KEY_SIZES:

@@ -1,0 +1,98 @@
+"""Carries handshake messages both ways over a path that loses and reorders (RFC 9147 5.8, 7).
+
+It joins reassembly, flights and ACKs, and knows nothing of what the messages say.
+"""
+
+from trio_rtc._proto.dtls.acks import PendingAck, parse_ack
+from trio_rtc._proto.dtls.flights import Flights
+from trio_rtc._proto.dtls.messages import Fragment
+from trio_rtc._proto.dtls.reassembly import Reassembler
+from trio_rtc._proto.dtls.record13 import HANDSHAKE_EPOCH, Writer13
+from trio_rtc._proto.dtls.records import Outbound, Record
+from trio_rtc._proto.dtls.wire import ACK, Alert, AlertError
+
+# RFC 9147 7.1: how much of the retransmission timeout to wait for the rest of a flight.
+_ACK_DELAY = 0.25
+
+
+class Courier:
+    __slots__ = (
+        "_answered",
+        "_outbound",
+        "_pending_ack",
+        "_resend_now",
+        "_resend_soon",
+        "flights",
+        "reassembler",
+    )
+
+    def __init__(self, outbound: Outbound) -> None:
+        self._outbound = outbound
+        self.flights = Flights(outbound)
+        self.reassembler = Reassembler()
+        self._pending_ack = PendingAck()
+        self._answered = 0  # Our last flight answers the peer's messages below this number.
+        self._resend_now = self._resend_soon = False
+
+    @property
+    def deadline(self) -> float:
+        return min(self.flights.deadline, self._pending_ack.deadline)
+
+    def receive_fragment(self, fragment: Fragment, epoch: int) -> bool:
+        """Take a fragment in. True if we now have it, or had it before."""
+        if fragment.sequence < self.reassembler.next_sequence:
+            # The peer repeats the flight that we answered, so our answer has not reached it.
+            self._resend_soon |= fragment.sequence == self._answered - 1
+            return True
+        if epoch == self.reassembler.epoch:
+            return self.reassembler.add(fragment)
+        if epoch:
+            raise AlertError(
+                Alert.UNEXPECTED_MESSAGE, "the peer sent a handshake message under outdated keys"
+            )
+        return False
+
+    def owe_ack(self, record: Record, now: float, *, at_once: bool) -> None:
+        due = now if at_once else now + _ACK_DELAY * self.flights.timeout
+        self._pending_ack.note((record.epoch, record.sequence), due)
+
+    def is_answered(self, fragment: Fragment) -> bool:
+        return fragment.sequence < self._answered
+
+    def receive_ack(self, record: Record) -> None:
+        numbers = parse_ack(record.content)
+        # An ACK is no more trustworthy than its own epoch. A peer may still acknowledge one of our
+        # key updates under its older keys, so this matters only during the handshake.
+        if record.epoch <= HANDSHAKE_EPOCH:
+            numbers = [number for number in numbers if number[0] <= record.epoch]
+        self._resend_now |= self.flights.acknowledge(numbers)
+        self._resend_soon |= not numbers
+
+    def launch(self, now: float, *, timed: bool = True) -> list[bytes]:
+        """Send the flight that answers all that has come so far."""
+        self._answered = self.reassembler.next_sequence
+        self._pending_ack.clear()
+        self._resend_now = self._resend_soon = False
+        return self.flights.launch(now, timed=timed)
+
+    def transmit(self, now: float, *, timers: bool) -> list[bytes]:
+        """All that is due: an ACK, and what the peer still lacks."""
+        datagrams = []
+        if self._pending_ack.deadline <= now:
+            ack = self._pending_ack.take()
+            # 1.2 has no ACK, and before the keys exist there is at most a hello to acknowledge.
+            if isinstance(self._outbound.writer, Writer13):
+                datagrams.append(self._outbound.writer.seal(ACK, ack))
+        if timers and self.flights.deadline <= now:
+            datagrams += self.flights.handle_timeout(now)
+        elif self._resend_now:
+            datagrams += self.flights.transmit(now)
+        elif self._resend_soon:
+            datagrams += self.flights.transmit_if_rested(now)
+        self._resend_now = self._resend_soon = False
+        return datagrams
+
+    def clear(self) -> None:
+        self.flights.clear()
+        self.reassembler.clear()
+        self._pending_ack.clear()

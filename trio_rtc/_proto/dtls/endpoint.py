@@ -1,0 +1,381 @@
+"""One DTLS association: its states, and what each kind of record does in them.
+
+Nothing that the peer sends raises from here. It is a counted drop, or it ends the association with
+a reason. Once connected, only records that are authentic and new have any effect.
+"""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from trio_rtc._model.certificate import Certificate, key_and_der
+from trio_rtc._model.keys import SrtpKeys
+from trio_rtc._model.limits import MAX_DATAGRAM_SIZE
+from trio_rtc._model.states import DtlsRole, DtlsState
+from trio_rtc._model.stats import DtlsStats
+from trio_rtc._proto.dtls import key_update
+from trio_rtc._proto.dtls.courier import Courier
+from trio_rtc._proto.dtls.exchange import Config, Exchange
+from trio_rtc._proto.dtls.handshake import Handshake
+from trio_rtc._proto.dtls.key_update import KeyUpdates, unexpected_after_handshake
+from trio_rtc._proto.dtls.messages import Fragment, Message
+from trio_rtc._proto.dtls.record12 import PlainWriter, Writer12
+from trio_rtc._proto.dtls.record13 import HANDSHAKE_EPOCH
+from trio_rtc._proto.dtls.records import Inbound, Outbound, Reader, Record, Writer
+from trio_rtc._proto.dtls.table import State
+from trio_rtc._proto.dtls.wire import (
+    ACK,
+    ALERT,
+    APPLICATION_DATA,
+    CHANGE_CIPHER_SPEC,
+    FATAL,
+    HANDSHAKE,
+    WARNING,
+    Alert,
+    AlertError,
+    Kind,
+    name_of,
+)
+
+logger = logging.getLogger("trio_rtc.dtls")
+
+# Long enough for a peer whose ICE already answers while our description is still on its way.
+HANDSHAKE_TIMEOUT = 60.0
+# The answers to one batch, or all that is sent before the path is writable.
+MAX_OUTGOING = 64
+
+_CERTIFICATE_ALERTS = (Alert.BAD_CERTIFICATE, Alert.CERTIFICATE_UNKNOWN, Alert.UNKNOWN_CA)
+
+
+class DtlsEndpoint:
+    """After any call, send `take_datagrams()` and read `state` and `deadline` again.
+
+    `srtp_keys` is set only while connected, and only if the peer agreed on an SRTP profile.
+    """
+
+    __slots__ = (
+        "_agreement",
+        "_courier",
+        "_expires",
+        "_handshake",
+        "_inbound",
+        "_key_updates",
+        "_outbound",
+        "_reader",
+        "_role",
+        "_started_at",
+        "_writer",
+        "deadline",
+        "failure_reason",
+        "max_payload_size",
+        "outgoing",
+        "srtp_keys",
+        "state",
+    )
+
+    def __init__(
+        self,
+        *,
+        role: DtlsRole,
+        certificate: Certificate,
+        remote_fingerprints: Sequence[str],
+        key_log: Callable[[str], None] | None = None,
+    ) -> None:
+        key, der = key_and_der(certificate)
+        config = Config(
+            role=role,
+            key=key,
+            certificate=der,
+            remote_fingerprints=tuple(remote_fingerprints),
+            key_log=key_log,
+        )
+        self._role = role
+        self._inbound = Inbound()
+        self._outbound = Outbound()
+        self._courier = Courier(self._outbound)
+        exchange = Exchange(config, self._courier.flights, self._inbound, self._outbound)
+        self._agreement = exchange.agreement
+        self._handshake: Handshake | None = Handshake(exchange)
+        self._key_updates: KeyUpdates | None = None
+        # The keys for application data, only while connected.
+        self._reader: Reader | None = None
+        self._writer: Writer | None = None
+        self._started_at: float | None = None
+        self._expires = math.inf
+        self.state: DtlsState = "new"
+        self.failure_reason: str | None = None
+        self.deadline = math.inf
+        self.outgoing: list[bytes] = []
+        self.max_payload_size = MAX_DATAGRAM_SIZE - Writer12.overhead
+        self.srtp_keys: SrtpKeys | None = None
+
+    @property
+    def dropped(self) -> int:
+        """Records that were malformed, forged, replayed or out of place."""
+        return self._inbound.dropped
+
+    def start(self, now: float, round_trip_time: float | None) -> None:
+        """The path is writable: say hello, or repeat what was sent while it wasn't."""
+        if self._started_at is not None or self.state in ("failed", "closed"):
+            return
+        self._started_at = now
+        flights = self._courier.flights
+        flights.set_path(round_trip_time, now)
+        if self._handshake is not None:
+            self.state = "connecting"
+            self._expires = now + HANDSHAKE_TIMEOUT
+            self._handshake.start()
+            if flights.ready:
+                self._send(self._courier.launch(now))
+            elif not self.outgoing:
+                self._send(flights.transmit(now))
+        self._flush(now)
+
+    def receive(self, datagrams: list[bytes], now: float) -> list[bytes]:
+        """Take in datagrams, and return the application data in them."""
+        payloads: list[bytes] = []
+        remaining = iter(datagrams)
+        unusual = False
+        while True:
+            if self._reader is not None:
+                datagram = self._reader.open_data(remaining, payloads)
+            else:
+                datagram = next(remaining, None)
+            if datagram is None:
+                break
+            unusual = True
+            self._receive_datagram(datagram, payloads, now)
+        if unusual:
+            self._flush(now)
+        return payloads
+
+    def protect(self, payloads: list[bytes]) -> list[bytes]:
+        """A datagram for each payload of up to `max_payload_size`. None unless connected."""
+        writer = self._writer
+        if writer is None:
+            return []
+        if writer.sequence + len(payloads) >= key_update.RECORDS_PER_KEY:
+            if writer.sequence >= writer.record_limit:
+                self._fail(AlertError(Alert.INTERNAL_ERROR, "the keys have reached their limit"))
+                return []
+            if self._key_updates and not self._courier.flights.outstanding:
+                # A KeyUpdate needs the time for its timer, so ask to be called at once.
+                self.deadline = math.inf if self._started_at is None else self._started_at
+        return writer.seal_data(payloads)
+
+    def take_datagrams(self) -> list[bytes]:
+        datagrams, self.outgoing = self.outgoing, []
+        return datagrams
+
+    def handle_timeout(self, now: float) -> None:
+        if now >= self._expires:
+            self._expire()
+        self._flush(now)
+
+    def close(self) -> None:
+        """Send close_notify if there are keys for it, and forget them. A failure sticks."""
+        if self.state in ("failed", "closed"):
+            return
+        if self._outbound.epoch:
+            self._send_alert(WARNING, Alert.CLOSE_NOTIFY)
+        self._end("closed")
+
+    def stats(self) -> DtlsStats:
+        agreement = self._agreement
+        return DtlsStats(
+            state=self.state,
+            role=self._role,
+            version=agreement.version,
+            cipher_suite=agreement.cipher_suite,
+            key_exchange=agreement.key_exchange,
+            srtp_profile=agreement.srtp_profile.name if agreement.srtp_profile else None,
+            remote_fingerprint=agreement.remote_fingerprint,
+        )
+
+    def _receive_datagram(self, datagram: bytes, payloads: list[bytes], now: float) -> None:
+        inbound = self._inbound
+        if self.state in ("failed", "closed") or (self.state == "new" and self._role == "client"):
+            inbound.dropped += 1
+            return
+        queue: deque[bytes] = inbound.split(datagram)
+        try:
+            while queue and self.state not in ("failed", "closed"):
+                keys = inbound.newest
+                record = inbound.open(queue.popleft())
+                if record is not None and not self._receive_record(record, payloads, now):
+                    inbound.dropped += 1
+                if inbound.newest is not keys or self._handshake is None:
+                    inbound.release_held(queue, last_time=self._handshake is None)
+        except AlertError as error:
+            self._fail(error)
+
+    def _receive_record(self, record: Record, payloads: list[bytes], now: float) -> bool:
+        """False if the record is dropped."""
+        content_type = record.content_type
+        if record.epoch == 0:
+            return self._receive_plaintext(record, now)
+        if content_type == APPLICATION_DATA:
+            if self._handshake is not None or record.epoch == HANDSHAKE_EPOCH:
+                raise AlertError(
+                    Alert.UNEXPECTED_MESSAGE, "the peer sent data before it finished the handshake"
+                )
+            if record.content:
+                payloads.append(record.content)
+            return True
+        if content_type == HANDSHAKE:
+            return self._receive_fragments(Fragment.parse_all(record.content), record, now)
+        if content_type == ACK and self._agreement.version == "1.3":
+            self._courier.receive_ack(record)
+            return True
+        return content_type == ALERT and self._receive_alert(record)
+
+    def _receive_plaintext(self, record: Record, now: float) -> bool:
+        """Anybody could have sent this, so it counts only until the peer has used its keys."""
+        if self._handshake is None or self._inbound.authenticated:
+            return False
+        if record.content_type == ALERT:
+            return self._receive_alert(record)
+        if (record.content_type, record.content) == (CHANGE_CIPHER_SPEC, b"\x01"):
+            self._handshake.receive_change_cipher_spec()
+            return True
+        try:
+            if record.content_type == ACK and self._agreement.version == "1.3":
+                self._courier.receive_ack(record)
+                return True
+            if record.content_type != HANDSHAKE:
+                return False
+            fragments = Fragment.parse_all(record.content)
+        except AlertError:
+            return False
+        return self._receive_fragments(fragments, record, now)
+
+    def _receive_alert(self, record: Record) -> bool:
+        if len(record.content) != 2:
+            return False
+        level, alert = record.content
+        if alert == Alert.CLOSE_NOTIFY and record.epoch:
+            self.close()
+        elif alert == Alert.CLOSE_NOTIFY:
+            self._end("failed", "the peer hung up during the DTLS handshake")
+        # 1.3 has no warnings but this one, whatever the level says (RFC 8446 6).
+        elif level == FATAL or (self._agreement.version == "1.3" and alert != Alert.USER_CANCELED):
+            reason = f"the peer ended DTLS with the alert {name_of(Alert, alert)}"
+            if alert in _CERTIFICATE_ALERTS:
+                reason += "; it may have been given the wrong fingerprint for our certificate"
+            self._end("failed", reason)
+        return True
+
+    def _receive_fragments(self, fragments: list[Fragment], record: Record, now: float) -> bool:
+        courier = self._courier
+        kept = True
+        for fragment in fragments:
+            if self._writer and not self._key_updates and self._refuse_renegotiation(fragment):
+                return False
+            kept &= courier.receive_fragment(fragment, record.epoch)
+            while (message := courier.reassembler.pop()) is not None:
+                self._receive_message(message, now)
+        if kept and not courier.is_answered(fragments[-1]):
+            courier.owe_ack(record, now, at_once=self._handshake is None)
+        return kept
+
+    def _refuse_renegotiation(self, fragment: Fragment) -> bool:
+        """A 1.2 peer may ask for another handshake; it is told no (RFC 5246 7.2.2)."""
+        if fragment.kind not in (Kind.HELLO_REQUEST, Kind.CLIENT_HELLO):
+            return False
+        if fragment.offset == 0:
+            self._send_alert(WARNING, Alert.NO_RENEGOTIATION)
+        return True
+
+    def _receive_message(self, message: Message, now: float) -> None:
+        handshake, courier = self._handshake, self._courier
+        if handshake is not None:
+            self.state = "connecting"
+            handshake.receive(message)
+            is_1_3 = self._agreement.version == "1.3"
+            finished = handshake.state is State.CONNECTED
+            if courier.flights.ready:
+                # Nothing answers 1.2's last flight; it is resent when the peer repeats its own.
+                self._send(courier.launch(now, timed=is_1_3 or not finished))
+            elif finished or (is_1_3 and self._inbound.newest is not None):
+                courier.flights.settle()
+            if not finished:
+                courier.reassembler.expect_epoch(handshake.epoch)
+                return
+            self._connect(handshake.exchange.srtp_keys)
+        elif self._key_updates is not None:
+            self._key_updates.receive(message)
+        else:
+            raise unexpected_after_handshake(message.kind)
+        self._reader = self._inbound.newest
+        assert self._reader is not None
+        courier.reassembler.expect_epoch(self._reader.epoch)
+
+    def _connect(self, srtp_keys: SrtpKeys | None) -> None:
+        writer = self._outbound.writer
+        assert not isinstance(writer, PlainWriter)
+        self._writer = writer
+        self._handshake = None
+        self.state = "connected"
+        self.srtp_keys = srtp_keys
+        self.max_payload_size = MAX_DATAGRAM_SIZE - writer.overhead
+        if self._agreement.version == "1.3":
+            self._key_updates = KeyUpdates(
+                self._courier.flights,
+                self._inbound,
+                self._outbound,
+                is_client=self._role == "client",
+            )
+        logger.debug("connected: %s", self.stats())
+
+    def _flush(self, now: float) -> None:
+        """Send what is due, and work out the next deadline."""
+        if self.state in ("failed", "closed"):
+            return
+        courier = self._courier
+        started = self._started_at is not None
+        self._send(courier.transmit(now, timers=started))
+        # The handshake's time limit holds until a 1.3 client's last flight is acknowledged.
+        if self._handshake is None and courier.flights.deadline == math.inf:
+            self._expires = math.inf
+        if self._key_updates is not None:
+            try:
+                self._send(self._key_updates.advance(now))
+            except AlertError as error:
+                self._fail(error)
+                return
+            assert not isinstance(self._outbound.writer, PlainWriter)
+            self._writer = self._outbound.writer
+        self.deadline = min(courier.deadline, self._expires) if started else math.inf
+
+    def _expire(self) -> None:
+        self._expires = math.inf
+        if self._reader is not None and self._reader.window.expected:
+            return  # The server uses its data keys; only its ACK is missing, so keep asking.
+        awaited = self._handshake.awaited if self._handshake else "acknowledgement"
+        self._end(
+            "failed",
+            f"the DTLS handshake timed out after {HANDSHAKE_TIMEOUT:g} s,"
+            f" waiting for the peer's {awaited}",
+        )
+
+    def _send(self, datagrams: list[bytes]) -> None:
+        if len(self.outgoing) < MAX_OUTGOING:
+            self.outgoing += datagrams
+
+    def _send_alert(self, level: int, alert: Alert) -> None:
+        self._send([self._outbound.writer.seal(ALERT, bytes((level, alert)))])
+
+    def _fail(self, error: AlertError) -> None:
+        self._send_alert(FATAL, error.alert)
+        self._end("failed", f"DTLS failed: {error}")
+
+    def _end(self, state: DtlsState, reason: str | None = None) -> None:
+        logger.debug("%s", reason or state)
+        self.state = state
+        self.failure_reason = reason
+        self.deadline = self._expires = math.inf
+        self._handshake = self._key_updates = self._reader = self._writer = self.srtp_keys = None
+        self._inbound.forget_all()
+        self._outbound.forget_all()
+        self._courier.clear()

@@ -1,0 +1,160 @@
+"""Our handshake messages: cut to fit datagrams, and resent until they arrive (RFC 9147 5.8)."""
+
+import math
+from collections.abc import Iterable
+
+import attrs
+
+from trio_rtc._model.limits import MAX_DATAGRAM_SIZE
+from trio_rtc._proto.dtls.acks import RecordNumber
+from trio_rtc._proto.dtls.messages import FRAGMENT_HEADER_SIZE, Message
+from trio_rtc._proto.dtls.record12 import PlainWriter
+from trio_rtc._proto.dtls.records import Outbound, Writer
+from trio_rtc._proto.dtls.wire import CHANGE_CIPHER_SPEC, HANDSHAKE, Alert, AlertError
+
+# RFC 9147 5.8.2: 1.5 round trips, or 400 ms for DTLS-SRTP when nothing is known of the path.
+ROUND_TRIPS_PER_TIMEOUT = 1.5
+DEFAULT_TIMEOUT = 0.4
+# On a short path the peer's signing and scheduling take longer than the round trip does.
+MIN_TIMEOUT = 0.05
+# The RFC backs off to 60 s, by when the caller has hung up. A flight a second is no burden on a
+# path that has consented to media.
+MAX_BACKOFF = 1.0
+
+# A fragment is begun in a new datagram if less than this would fit.
+_MIN_FRAGMENT_SIZE = 64
+_MAX_REMEMBERED_RECORDS = 256
+_MAX_MESSAGE_SEQUENCE = 0xFFFF
+
+
+@attrs.define(eq=False)
+class _Piece:
+    """The content of one record. Every time it is sent, it gets a new record number."""
+
+    epoch: int
+    writer: PlainWriter | Writer
+    content_type: int
+    content: bytes
+
+
+class Flights:
+    """Builds the next flight, and keeps what is unacknowledged of the last one."""
+
+    __slots__ = (
+        "_backoff",
+        "_next",
+        "_outbound",
+        "_room",
+        "_sent",
+        "_sent_at",
+        "_sequence",
+        "_unacknowledged",
+        "deadline",
+        "timeout",
+    )
+
+    def __init__(self, outbound: Outbound) -> None:
+        self._outbound = outbound
+        self._sequence = 0
+        self._next: list[_Piece] = []
+        self._room = MAX_DATAGRAM_SIZE
+        self._unacknowledged: list[_Piece] = []
+        self._sent: dict[RecordNumber, _Piece] = {}
+        self._sent_at = -math.inf
+        self._backoff = self.timeout = DEFAULT_TIMEOUT
+        self.deadline = math.inf
+
+    @property
+    def ready(self) -> bool:
+        """Whether a new flight waits for `launch`."""
+        return bool(self._next)
+
+    @property
+    def outstanding(self) -> bool:
+        return bool(self._unacknowledged)
+
+    def set_path(self, round_trip_time: float | None, now: float) -> None:
+        if round_trip_time is not None:
+            self.timeout = max(MIN_TIMEOUT, ROUND_TRIPS_PER_TIMEOUT * round_trip_time)
+        self._backoff = self.timeout
+        if self.deadline != math.inf:
+            self.deadline = now + self.timeout
+
+    def add(self, kind: int, body: bytes) -> Message:
+        """Add a message to the next flight, under the keys that are current now."""
+        if self._sequence > _MAX_MESSAGE_SEQUENCE:
+            raise AlertError(Alert.INTERNAL_ERROR, "the handshake message numbers are used up")
+        message = Message(kind, self._sequence, body)
+        self._sequence += 1
+        overhead = self._outbound.writer.overhead + FRAGMENT_HEADER_SIZE
+        start = 0
+        while True:
+            if self._room < overhead + min(len(body) - start, _MIN_FRAGMENT_SIZE):
+                self._room = MAX_DATAGRAM_SIZE
+            end = start + self._room - overhead
+            self.add_record(HANDSHAKE, message.fragment(start, end))
+            if end >= len(body):
+                return message
+            start = end
+
+    def add_change_cipher_spec(self) -> None:
+        self.add_record(CHANGE_CIPHER_SPEC, b"\x01")
+
+    def add_record(self, content_type: int, content: bytes) -> None:
+        writer = self._outbound.writer
+        self._next.append(_Piece(self._outbound.epoch, writer, content_type, content))
+        size = writer.overhead + len(content)
+        self._room = (self._room if size <= self._room else MAX_DATAGRAM_SIZE) - size
+
+    def launch(self, now: float, *, timed: bool = True) -> list[bytes]:
+        """Send the next flight, which replaces the last. Only a timed one is resent unasked."""
+        self.settle()
+        self._unacknowledged, self._next = self._next, []
+        self._room = MAX_DATAGRAM_SIZE
+        self._backoff = self.timeout
+        if timed:
+            self.deadline = now + self.timeout
+        return self.transmit(now)
+
+    def settle(self) -> None:
+        """The last flight has arrived, or no longer matters."""
+        self._unacknowledged = []
+        self._sent = {}
+        self.deadline = math.inf
+
+    def clear(self) -> None:
+        self.settle()
+        self._next = []
+
+    def acknowledge(self, numbers: Iterable[RecordNumber]) -> bool:
+        """Forget the records that the peer has. True if any of that is news."""
+        arrived = {self._sent.get(number) for number in numbers}
+        before = len(self._unacknowledged)
+        self._unacknowledged = [piece for piece in self._unacknowledged if piece not in arrived]
+        if not self._unacknowledged:
+            self.settle()
+        return len(self._unacknowledged) < before
+
+    def handle_timeout(self, now: float) -> list[bytes]:
+        self._backoff = min(2 * self._backoff, max(MAX_BACKOFF, 2 * self.timeout))
+        return self.transmit(now)
+
+    def transmit_if_rested(self, now: float) -> list[bytes]:
+        """Resend because the peer seems to lack the flight, at a rate that it can't drive up."""
+        return self.transmit(now) if now >= self._sent_at + self.timeout / 2 else []
+
+    def transmit(self, now: float) -> list[bytes]:
+        datagrams: list[bytes] = []
+        for piece in self._unacknowledged:
+            self._sent[piece.epoch, piece.writer.sequence] = piece
+            if len(self._sent) > _MAX_REMEMBERED_RECORDS:
+                del self._sent[next(iter(self._sent))]
+            record = piece.writer.seal(piece.content_type, piece.content)
+            if datagrams and len(datagrams[-1]) + len(record) <= MAX_DATAGRAM_SIZE:
+                datagrams[-1] += record
+            else:
+                datagrams.append(record)
+        self._sent_at = now
+        if self.deadline != math.inf:
+            self.deadline = now + self._backoff
+        return datagrams

@@ -1,0 +1,77 @@
+"""Walks the handshake table, and hands each message that it allows to the code for it."""
+
+from trio_rtc._proto.dtls.exchange import Exchange
+from trio_rtc._proto.dtls.handshake12 import Client12, Server12
+from trio_rtc._proto.dtls.handshake13 import Handshake13
+from trio_rtc._proto.dtls.hello import ClientOpening, ServerOpening
+from trio_rtc._proto.dtls.messages import Message
+from trio_rtc._proto.dtls.table import TABLE, State
+from trio_rtc._proto.dtls.wire import Alert, AlertError, Kind, name_of
+
+_WAITING_FOR_CHANGE = (State.C12_FINISHED, State.S12_FINISHED)
+
+
+class Handshake:
+    """All the state that only the handshake needs. It is dropped as a whole when that ends."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        is_client = exchange.config.role == "client"
+        self.exchange = exchange
+        self.state = State.C_HELLO if is_client else State.S_HELLO
+        self._opening = ClientOpening(exchange) if is_client else ServerOpening(exchange)
+        self._rest: Client12 | Server12 | Handshake13 | None = None
+        self._saw_change_cipher_spec = False
+
+    @property
+    def epoch(self) -> int:
+        """The epoch in which the next message must come."""
+        return TABLE[self.state].epoch
+
+    @property
+    def awaited(self) -> str:
+        """The next message's name."""
+        if self._rest is None:
+            return "client_hello" if self.exchange.config.role == "server" else "server_hello"
+        [kind] = TABLE[self.state].moves
+        assert isinstance(kind, int)
+        return name_of(Kind, kind)
+
+    def start(self) -> None:
+        if isinstance(self._opening, ClientOpening):
+            self._opening.start()
+
+    def receive(self, message: Message) -> None:
+        if (message.kind, message.body) == (Kind.HELLO_REQUEST, b"") and isinstance(
+            self._rest, Client12
+        ):
+            return  # RFC 5246 7.4.1.1: ignored during a handshake, and no part of its transcript.
+        event = message.kind if self._rest else self._opening.classify(message)
+        following = TABLE[self.state].moves.get(event)
+        if following is None:
+            raise AlertError(
+                Alert.UNEXPECTED_MESSAGE,
+                f"the peer sent an unexpected {name_of(Kind, message.kind)}"
+                f" while we waited for its {self.awaited}",
+            )
+        self.exchange.transcript.append(message)
+        if self._rest:
+            self._rest.receive(message.kind, message.body)
+        else:
+            self._rest = self._opening.receive(event, message.body)
+        self.state = following
+        self._change_cipher_if_due()
+
+    def receive_change_cipher_spec(self) -> None:
+        """Note 1.2's signal. It has no message number, so it may overtake the messages before it.
+
+        However early it comes, it takes effect only once the peer's signature has been checked.
+        """
+        self._saw_change_cipher_spec = True
+        self._change_cipher_if_due()
+
+    def _change_cipher_if_due(self) -> None:
+        inbound = self.exchange.inbound
+        due = self._saw_change_cipher_spec and self.state in _WAITING_FOR_CHANGE
+        if due and inbound.newest is None:
+            assert isinstance(self._rest, Client12 | Server12) and self._rest.keys
+            inbound.install(self._rest.keys.reader())

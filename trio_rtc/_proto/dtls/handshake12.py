@@ -1,0 +1,270 @@
+"""The DTLS 1.2 handshake from the ServerHello on, in both roles (RFC 5246 7.4, RFC 8422).
+
+The order of the messages is ``table``'s business; here is what each one does. The extended master
+secret (RFC 7627) is required, which ties the keys to both certificates.
+"""
+
+import hashlib
+import os
+
+from trio_rtc._proto.dtls import signatures
+from trio_rtc._proto.dtls.exchange import Exchange, not_offered, nothing_in_common, split_key_block
+from trio_rtc._proto.dtls.key_exchange import KeyOffer, answer_offer
+from trio_rtc._proto.dtls.key_schedule import prf
+from trio_rtc._proto.dtls.messages import (
+    DOWNGRADE_MARKERS,
+    FIRST_HANDSHAKE,
+    RANDOM_SIZE,
+    UNCOMPRESSED_POINTS,
+    ClientHello,
+    ServerHello,
+    refuse_other_extensions,
+    required_codes,
+)
+from trio_rtc._proto.dtls.profile import (
+    GROUP_NAMES,
+    SECP256R1,
+    SUITES_1_2,
+    X25519MLKEM768,
+    Suite,
+    first_common,
+)
+from trio_rtc._proto.dtls.record12 import SALT_SIZE, Reader12, Writer12
+from trio_rtc._proto.dtls.wire import (
+    DTLS_1_2,
+    DTLS_1_3,
+    Alert,
+    AlertError,
+    Extension,
+    Kind,
+    Parser,
+    codes,
+    vector,
+)
+
+_MASTER_SECRET_SIZE = 48
+_FINISHED_SIZE = 12
+_NAMED_CURVE = b"\x03"
+_CERTIFICATE_TYPES = {"ecdsa": 64, "rsa": 1}
+# A client may send this in place of an empty renegotiation_info (RFC 5746 3.3).
+_RENEGOTIATION_SCSV = 0x00FF
+_SERVER_EXTENSIONS = (
+    Extension.EXTENDED_MASTER_SECRET,
+    Extension.RENEGOTIATION_INFO,
+    Extension.EC_POINT_FORMATS,
+    Extension.USE_SRTP,
+)
+
+
+class _Keys:
+    """The master secret, and the steps that use it in the same way for both roles."""
+
+    def __init__(self, exchange: Exchange, suite: Suite, random: bytes, premaster: bytes) -> None:
+        """Made when the ClientKeyExchange is the last message in the transcript."""
+        self._exchange = exchange
+        self._hash_name = suite.hash_name
+        self._server_random = random
+        self._master = prf(
+            suite.hash_name, premaster, b"extended master secret", self._hash(), _MASTER_SECRET_SIZE
+        )
+        exchange.log_secret("CLIENT_RANDOM", self._master)
+        size = 2 * (suite.key_size + SALT_SIZE)
+        block = self._prf(b"key expansion", random + exchange.client_random, size)
+        self._ours, self._theirs = split_key_block(block, suite.key_size, exchange.config.role)
+
+    def reader(self) -> Reader12:
+        return Reader12(*self._theirs)
+
+    def send_finished(self, label: bytes) -> None:
+        self._exchange.flights.add_change_cipher_spec()
+        self._exchange.outbound.install(Writer12(*self._ours))
+        self._exchange.send(Kind.FINISHED, self._prf(label, self._hash(), _FINISHED_SIZE))
+
+    def check_finished(self, label: bytes, body: bytes) -> None:
+        exchange = self._exchange
+        exchange.check_finished(body, self._prf(label, self._hash(end=-1), _FINISHED_SIZE))
+        randoms = exchange.client_random + self._server_random
+        exchange.export_srtp_keys(lambda label, size: self._prf(label, randoms, size))
+
+    def _prf(self, label: bytes, seed: bytes, size: int) -> bytes:
+        return prf(self._hash_name, self._master, label, seed, size)
+
+    def _hash(self, end: int | None = None) -> bytes:
+        return hashlib.new(self._hash_name, _transcript_bytes(self._exchange, end)).digest()
+
+
+class Client12:
+    """Made from the ServerHello."""
+
+    def __init__(self, exchange: Exchange, hello: ServerHello) -> None:
+        if hello.suite not in SUITES_1_2:
+            raise not_offered("cipher suite")
+        refuse_other_extensions(hello.extensions, _SERVER_EXTENSIONS)
+        _check_extensions(hello.extensions)
+        exchange.accept_srtp(hello.extensions)
+        self._exchange = exchange
+        self._suite = SUITES_1_2[hello.suite]
+        self._random = hello.random
+        self._reply = self._premaster = b""
+        self._scheme = 0
+        self.keys: _Keys | None = None
+        exchange.agreement.version = "1.2"
+        exchange.agreement.cipher_suite = self._suite.name
+
+    def receive(self, kind: int, body: bytes) -> None:
+        match kind:
+            case Kind.CERTIFICATE:
+                self._on_certificate(body)
+            case Kind.SERVER_KEY_EXCHANGE:
+                self._on_key_exchange(body)
+            case Kind.CERTIFICATE_REQUEST:
+                self._on_certificate_request(body)
+            case Kind.SERVER_HELLO_DONE:
+                self._on_hello_done(body)
+            case _:
+                assert kind == Kind.FINISHED and self.keys, "the table allows nothing else"
+                self.keys.check_finished(b"server finished", body)
+
+    def _on_certificate(self, body: bytes) -> None:
+        self._exchange.check_certificate(_parse_chain(body))
+        key = self._exchange.peer_key
+        if key is None or signatures.key_kind(key) != self._suite.server_key:
+            raise AlertError(
+                Alert.ILLEGAL_PARAMETER, "the peer's certificate does not suit its cipher suite"
+            )
+
+    def _on_key_exchange(self, body: bytes) -> None:
+        exchange = self._exchange
+        parser = Parser(body, "ServerKeyExchange")
+        curve_type, group, share = parser.take(1), parser.number(2), parser.vector(1)
+        if curve_type != _NAMED_CURVE or group not in _groups(exchange):
+            raise not_offered("key exchange group")
+        signed = exchange.client_random + self._random + body[: len(body) - parser.remaining]
+        exchange.check_signature(DTLS_1_2, parser.take(parser.remaining), signed)
+        self._reply, self._premaster = answer_offer(group, share)
+        exchange.agreement.key_exchange = GROUP_NAMES[group]
+
+    def _on_certificate_request(self, body: bytes) -> None:
+        with Parser(body, "CertificateRequest") as parser:
+            types, offered, _authorities = parser.vector(1), parser.codes(), parser.vector(2)
+        key = self._exchange.config.key
+        usable = offered if _CERTIFICATE_TYPES[signatures.key_kind(key)] in types else ()
+        self._scheme = signatures.choose_scheme(key, DTLS_1_2, usable)
+
+    def _on_hello_done(self, body: bytes) -> None:
+        if body:
+            raise Parser(body, "ServerHelloDone").malformed()
+        exchange = self._exchange
+        _send_certificate(exchange)
+        exchange.send(Kind.CLIENT_KEY_EXCHANGE, vector(1, self._reply))
+        self.keys = _Keys(exchange, self._suite, self._random, self._premaster)
+        signature = signatures.sign(exchange.config.key, self._scheme, _transcript_bytes(exchange))
+        exchange.send(Kind.CERTIFICATE_VERIFY, signature.serialize())
+        self.keys.send_finished(b"client finished")
+
+
+class Server12:
+    """Made from the ClientHello, which it answers."""
+
+    def __init__(self, exchange: Exchange, hello: ClientHello) -> None:
+        _check_extensions(hello.extensions)
+        config = exchange.config
+        kind = signatures.key_kind(config.key)
+        usable = (code for code, suite in SUITES_1_2.items() if suite.server_key == kind)
+        code = first_common(usable, hello.suites)
+        if code is None:
+            raise nothing_in_common(f"cipher suite for an {kind.upper()} certificate")
+        group = _choose_group(exchange, hello)
+        self._exchange = exchange
+        self._suite = SUITES_1_2[code]
+        self._offer = KeyOffer(group)
+        marker = DOWNGRADE_MARKERS[0] if DTLS_1_3 in config.versions else b""
+        self._random = os.urandom(RANDOM_SIZE - len(marker)) + marker
+        self.keys: _Keys | None = None
+        exchange.agreement.version = "1.2"
+        exchange.agreement.cipher_suite = self._suite.name
+        exchange.agreement.key_exchange = GROUP_NAMES[group]
+        self._send_flight(hello, code, group)
+
+    def _send_flight(self, hello: ClientHello, suite: int, group: int) -> None:
+        exchange = self._exchange
+        offered = required_codes(hello.extensions, Extension.SIGNATURE_ALGORITHMS)
+        scheme = signatures.choose_scheme(exchange.config.key, DTLS_1_2, offered)
+        extensions = exchange.answer_srtp(hello.extensions)
+        extensions[Extension.EXTENDED_MASTER_SECRET] = b""
+        if Extension.RENEGOTIATION_INFO in hello.extensions or _RENEGOTIATION_SCSV in hello.suites:
+            extensions[Extension.RENEGOTIATION_INFO] = FIRST_HANDSHAKE
+        if Extension.EC_POINT_FORMATS in hello.extensions:
+            extensions[Extension.EC_POINT_FORMATS] = UNCOMPRESSED_POINTS
+        answer = ServerHello(random=self._random, suite=suite, extensions=extensions)
+        exchange.send(Kind.SERVER_HELLO, answer.serialize())
+        _send_certificate(exchange)
+
+        parameters = _NAMED_CURVE + group.to_bytes(2) + vector(1, self._offer.share)
+        signed = hello.random + self._random + parameters
+        signature = signatures.sign(exchange.config.key, scheme, signed)
+        exchange.send(Kind.SERVER_KEY_EXCHANGE, parameters + signature.serialize())
+        types = vector(1, bytes(_CERTIFICATE_TYPES.values()))
+        exchange.send(Kind.CERTIFICATE_REQUEST, types + codes(signatures.SCHEMES) + vector(2, b""))
+        exchange.send(Kind.SERVER_HELLO_DONE, b"")
+
+    def receive(self, kind: int, body: bytes) -> None:
+        exchange = self._exchange
+        match kind:
+            case Kind.CERTIFICATE:
+                exchange.check_certificate(_parse_chain(body))
+            case Kind.CLIENT_KEY_EXCHANGE:
+                with Parser(body, "ClientKeyExchange") as parser:
+                    premaster = self._offer.finish(parser.vector(1))
+                self.keys = _Keys(exchange, self._suite, self._random, premaster)
+            case Kind.CERTIFICATE_VERIFY:
+                exchange.check_signature(DTLS_1_2, body, _transcript_bytes(exchange, end=-1))
+            case _:
+                assert kind == Kind.FINISHED and self.keys, "the table allows nothing else"
+                self.keys.check_finished(b"client finished", body)
+                self.keys.send_finished(b"server finished")
+
+
+def _transcript_bytes(exchange: Exchange, end: int | None = None) -> bytes:
+    """Each message as if it had been sent in one fragment (RFC 6347 4.2.6)."""
+    return b"".join([message.fragment() for message in exchange.transcript[:end]])
+
+
+def _check_extensions(extensions: dict[int, bytes]) -> None:
+    if extensions.get(Extension.EXTENDED_MASTER_SECRET) != b"":
+        raise AlertError(
+            Alert.HANDSHAKE_FAILURE, "the peer lacks the extended master secret (RFC 7627)"
+        )
+    if extensions.get(Extension.RENEGOTIATION_INFO, FIRST_HANDSHAKE) != FIRST_HANDSHAKE:
+        raise AlertError(Alert.HANDSHAKE_FAILURE, "the peer takes this for a renegotiation")
+    formats = extensions.get(Extension.EC_POINT_FORMATS, UNCOMPRESSED_POINTS)
+    with Parser(formats, "ec_point_formats extension") as parser:
+        if 0 not in parser.vector(1):
+            raise AlertError(Alert.ILLEGAL_PARAMETER, "the peer refuses uncompressed points")
+
+
+def _groups(exchange: Exchange) -> list[int]:
+    return [group for group in exchange.config.groups if group != X25519MLKEM768]
+
+
+def _choose_group(exchange: Exchange, hello: ClientHello) -> int:
+    offered: tuple[int, ...] = (SECP256R1,)  # Every WebRTC peer has it (RFC 8827 6.5).
+    if Extension.SUPPORTED_GROUPS in hello.extensions:
+        offered = required_codes(hello.extensions, Extension.SUPPORTED_GROUPS)
+    group = first_common(_groups(exchange), offered)
+    if group is None:
+        raise nothing_in_common("key exchange group")
+    return group
+
+
+def _send_certificate(exchange: Exchange) -> None:
+    exchange.send(Kind.CERTIFICATE, vector(3, vector(3, exchange.config.certificate)))
+
+
+def _parse_chain(body: bytes) -> list[bytes]:
+    with Parser(body, "Certificate") as parser:
+        entries = Parser(parser.vector(3), "Certificate")
+    chain = []
+    while entries.remaining:
+        chain.append(entries.vector(3))
+    return chain

@@ -1,0 +1,271 @@
+"""The hellos, which settle the version (RFC 8446 4.1 and 4.2.1, RFC 6347 4.2.1).
+
+Each side first classifies a hello, so that the table can rule on it, and only then acts on it.
+As a server we send no cookie, because ICE has already proved the peer's address.
+"""
+
+import hashlib
+import os
+
+import attrs
+
+from trio_rtc._proto.dtls.exchange import Exchange, not_offered, nothing_in_common
+from trio_rtc._proto.dtls.handshake12 import Client12, Server12
+from trio_rtc._proto.dtls.handshake13 import Handshake13, transcript_bytes
+from trio_rtc._proto.dtls.key_exchange import KeyOffer
+from trio_rtc._proto.dtls.messages import (
+    DOWNGRADE_MARKERS,
+    FIRST_HANDSHAKE,
+    NULL_COMPRESSION,
+    RANDOM_SIZE,
+    RETRY_RANDOM,
+    UNCOMPRESSED_POINTS,
+    ClientHello,
+    Message,
+    ServerHello,
+    UseSrtp,
+    refuse_other_extensions,
+    required_codes,
+    required_extension,
+)
+from trio_rtc._proto.dtls.profile import SRTP_PROFILES, SUITES_1_2, SUITES_1_3, first_common
+from trio_rtc._proto.dtls.signatures import SCHEMES
+from trio_rtc._proto.dtls.table import Hello
+from trio_rtc._proto.dtls.wire import (
+    DTLS_1_2,
+    DTLS_1_3,
+    Alert,
+    AlertError,
+    Extension,
+    Kind,
+    Parser,
+    codes,
+    tagged_vectors,
+)
+
+# RFC 7507: the client is trying a lower version after a failure.
+_FALLBACK_SCSV = 0x5600
+_DTLS_VERSIONS = range(0xFE00, 0xFF00)
+# RFC 8446 4.1.2: what may differ in the ClientHello that follows a HelloRetryRequest.
+_MAY_CHANGE = (
+    Extension.KEY_SHARE,
+    Extension.EARLY_DATA,
+    Extension.PRE_SHARED_KEY,
+    Extension.PADDING,
+)
+
+
+class ClientOpening:
+    """Sends the ClientHello, again if the server asks, and reads the ServerHello."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+        self._offers: dict[int, KeyOffer] = {}
+        self._retry_suite: int | None = None
+        self._extensions: dict[int, bytes] = {}
+
+    def start(self) -> None:
+        config = self._exchange.config
+        self._exchange.client_random = os.urandom(RANDOM_SIZE)
+        self._extensions = {
+            Extension.SUPPORTED_GROUPS: codes(config.groups),
+            Extension.SIGNATURE_ALGORITHMS: codes(SCHEMES),
+            Extension.USE_SRTP: UseSrtp(tuple(SRTP_PROFILES)).serialize(),
+            Extension.EXTENDED_MASTER_SECRET: b"",
+            Extension.RENEGOTIATION_INFO: FIRST_HANDSHAKE,
+            Extension.EC_POINT_FORMATS: UNCOMPRESSED_POINTS,
+        }
+        if DTLS_1_3 in config.versions:
+            self._extensions[Extension.SUPPORTED_VERSIONS] = codes(config.versions, 1)
+            self._offer_keys([group for group in config.groups if group in config.first_key_shares])
+        self._send_hello()
+
+    def classify(self, message: Message) -> int | Hello:
+        if message.kind != Kind.SERVER_HELLO:
+            return message.kind
+        hello = ServerHello.parse(message.body)
+        versions = self._exchange.config.versions
+        if hello.version != DTLS_1_2:
+            raise _old_version()
+        if hello.compression != NULL_COMPRESSION:
+            raise not_offered("compression method")
+        if Extension.SUPPORTED_VERSIONS in hello.extensions:
+            chosen = hello.extensions[Extension.SUPPORTED_VERSIONS]
+            if chosen != DTLS_1_3.to_bytes(2) or DTLS_1_3 not in versions:
+                raise not_offered("DTLS version")
+            return Hello.RETRY_REQUEST if hello.random == RETRY_RANDOM else Hello.SERVER_1_3
+        if DTLS_1_3 in versions and hello.random.endswith(DOWNGRADE_MARKERS):
+            raise _downgrade(Alert.ILLEGAL_PARAMETER)
+        return Hello.SERVER_1_2
+
+    def receive(self, event: int | Hello, body: bytes) -> Client12 | Handshake13 | None:
+        """Act on a hello that the table allows. The result, if any, does the rest."""
+        if event == Kind.HELLO_VERIFY_REQUEST:
+            self._on_verify_request(body)
+            return None
+        hello = ServerHello.parse(body)
+        if event is Hello.SERVER_1_2:
+            return Client12(self._exchange, hello)
+        if hello.session_id:
+            raise not_offered("session id")
+        if hello.suite not in SUITES_1_3 or self._retry_suite not in (None, hello.suite):
+            raise not_offered("cipher suite")
+        if event is Hello.RETRY_REQUEST:
+            self._on_retry_request(hello)
+            return None
+        return self._on_hello_1_3(hello)
+
+    def _on_verify_request(self, body: bytes) -> None:
+        with Parser(body, "HelloVerifyRequest") as parser:
+            _version, cookie = parser.take(2), parser.vector(1)
+        self._exchange.transcript.clear()
+        self._send_hello(cookie)
+
+    def _on_retry_request(self, retry: ServerHello) -> None:
+        asked = retry.extensions
+        changes = (Extension.KEY_SHARE, Extension.COOKIE)
+        refuse_other_extensions(asked, (Extension.SUPPORTED_VERSIONS, *changes))
+        if not any(change in asked for change in changes):
+            raise AlertError(Alert.ILLEGAL_PARAMETER, "the peer's HelloRetryRequest asks nothing")
+        if Extension.KEY_SHARE in asked:
+            with required_extension(asked, Extension.KEY_SHARE) as parser:
+                group = parser.number(2)
+            if group not in self._exchange.config.groups or group in self._offers:
+                raise not_offered("key exchange group")
+            self._offer_keys([group])
+        if Extension.COOKIE in asked:
+            with required_extension(asked, Extension.COOKIE) as parser:
+                if not parser.vector(2):
+                    raise parser.malformed()
+            self._extensions[Extension.COOKIE] = asked[Extension.COOKIE]
+        self._retry_suite = retry.suite
+        _hash_first_hello(self._exchange.transcript, retry.suite)
+        self._send_hello()
+
+    def _on_hello_1_3(self, hello: ServerHello) -> Handshake13:
+        allowed = (Extension.SUPPORTED_VERSIONS, Extension.KEY_SHARE)
+        refuse_other_extensions(hello.extensions, allowed)
+        with required_extension(hello.extensions, Extension.KEY_SHARE) as parser:
+            group, reply = parser.number(2), parser.vector(2)
+        if group not in self._offers:
+            raise not_offered("key exchange group")
+        secret = self._offers[group].finish(reply)
+        return Handshake13(self._exchange, SUITES_1_3[hello.suite], group, secret)
+
+    def _offer_keys(self, groups: list[int]) -> None:
+        self._offers = {group: KeyOffer(group) for group in groups}
+        shares = {group: offer.share for group, offer in self._offers.items()}
+        self._extensions[Extension.KEY_SHARE] = tagged_vectors(shares)
+
+    def _send_hello(self, cookie: bytes = b"") -> None:
+        exchange = self._exchange
+        newer = SUITES_1_3 if DTLS_1_3 in exchange.config.versions else {}
+        hello = ClientHello(
+            random=exchange.client_random,
+            cookie=cookie,
+            suites=(*newer, *SUITES_1_2),
+            extensions=self._extensions,
+        )
+        exchange.send(Kind.CLIENT_HELLO, hello.serialize())
+
+
+class ServerOpening:
+    """Reads the ClientHello, and asks for another if it has no key share that we can use."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+        self._retried: tuple[ClientHello, int] | None = None  # And the group that we asked for.
+
+    def classify(self, message: Message) -> int | Hello:
+        if message.kind != Kind.CLIENT_HELLO:
+            return message.kind
+        hello = ClientHello.parse(message.body)
+        if self._choose_version(hello) == DTLS_1_2:
+            return Hello.CLIENT_1_2
+        usable = first_common(self._exchange.config.groups, _key_shares(hello))
+        return Hello.CLIENT_WITHOUT_KEY_SHARE if usable is None else Hello.CLIENT_1_3
+
+    def receive(self, event: int | Hello, body: bytes) -> Server12 | Handshake13 | None:
+        """Act on a hello that the table allows. The result, if any, does the rest."""
+        exchange = self._exchange
+        hello = ClientHello.parse(body)
+        exchange.client_random = hello.random
+        if event is Hello.CLIENT_1_2:
+            if NULL_COMPRESSION not in hello.compressions:
+                raise nothing_in_common("compression method")
+            return Server12(exchange, hello)
+        if hello.cookie or hello.compressions != NULL_COMPRESSION:
+            raise AlertError(
+                Alert.ILLEGAL_PARAMETER, "the peer's ClientHello uses fields that 1.3 has retired"
+            )
+        suite = first_common(SUITES_1_3, hello.suites)
+        if suite is None:
+            raise nothing_in_common("cipher suite")
+        supported = required_codes(hello.extensions, Extension.SUPPORTED_GROUPS)
+        shares = _key_shares(hello)
+        if not shares.keys() <= set(supported):
+            raise AlertError(
+                Alert.ILLEGAL_PARAMETER, "the peer sent a key share for a group it does not list"
+            )
+        group = first_common(exchange.config.groups, shares)
+        if group is None:
+            self._send_retry_request(hello, suite, supported)
+            return None
+        if self._retried is not None and self._retried != (_lasting_part(hello), *shares):
+            raise AlertError(
+                Alert.ILLEGAL_PARAMETER, "the peer's second ClientHello is not what we asked for"
+            )
+        return Handshake13.as_server(exchange, hello, suite, group, shares[group])
+
+    def _choose_version(self, hello: ClientHello) -> int:
+        ours = self._exchange.config.versions
+        if Extension.SUPPORTED_VERSIONS in hello.extensions:
+            with required_extension(hello.extensions, Extension.SUPPORTED_VERSIONS) as parser:
+                theirs = parser.codes(1)
+        else:
+            # This field holds the client's newest version, and DTLS counts downward.
+            has_1_2 = hello.version in _DTLS_VERSIONS and hello.version <= DTLS_1_2
+            theirs = (DTLS_1_2,) if has_1_2 else ()
+        version = first_common(ours, theirs)
+        if version is None:
+            raise _old_version()
+        if version != ours[0] and _FALLBACK_SCSV in hello.suites:
+            raise _downgrade(Alert.INAPPROPRIATE_FALLBACK)
+        return version
+
+    def _send_retry_request(self, hello: ClientHello, suite: int, groups: tuple[int, ...]) -> None:
+        group = first_common(self._exchange.config.groups, groups)
+        if group is None:
+            raise nothing_in_common("key exchange group")
+        self._retried = (_lasting_part(hello), group)
+        extensions: dict[int, bytes] = {
+            Extension.SUPPORTED_VERSIONS: DTLS_1_3.to_bytes(2),
+            Extension.KEY_SHARE: group.to_bytes(2),
+        }
+        retry = ServerHello(random=RETRY_RANDOM, suite=suite, extensions=extensions)
+        _hash_first_hello(self._exchange.transcript, suite)
+        self._exchange.send(Kind.SERVER_HELLO, retry.serialize())
+
+
+def _key_shares(hello: ClientHello) -> dict[int, bytes]:
+    with required_extension(hello.extensions, Extension.KEY_SHARE) as parser:
+        return parser.tagged_vectors()
+
+
+def _lasting_part(hello: ClientHello) -> ClientHello:
+    lasting = {tag: data for tag, data in hello.extensions.items() if tag not in _MAY_CHANGE}
+    return attrs.evolve(hello, extensions=lasting)
+
+
+def _hash_first_hello(transcript: list[Message], suite: int) -> None:
+    """After a HelloRetryRequest, its hash stands for the first ClientHello (RFC 8446 4.4.1)."""
+    digest = hashlib.new(SUITES_1_3[suite].hash_name, transcript_bytes(transcript[:1])).digest()
+    transcript[:1] = [Message(Kind.MESSAGE_HASH, 0, digest)]
+
+
+def _old_version() -> AlertError:
+    return AlertError(Alert.PROTOCOL_VERSION, "the peer speaks neither DTLS 1.2 nor 1.3")
+
+
+def _downgrade(alert: Alert) -> AlertError:
+    return AlertError(alert, "both sides have DTLS 1.3, but something forced a downgrade")

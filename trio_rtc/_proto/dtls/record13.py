@@ -1,0 +1,160 @@
+"""DTLS 1.3's protected records: the unified header and record number encryption (RFC 9147 4).
+
+`seal_data` and `open_data` are the packet path. The latter repeats `open` for the common case alone,
+which makes it about three times as fast.
+"""
+
+import struct
+from collections.abc import Callable, Iterator
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from trio_rtc._proto.dtls.key_schedule import Secret
+from trio_rtc._proto.dtls.replay import ReplayWindow
+from trio_rtc._proto.dtls.wire import APPLICATION_DATA
+
+# The first byte is 001CSLEE. We never negotiate a connection ID, so C must be clear.
+UNIFIED_MASK = 0xF0
+UNIFIED = 0x20
+LONG_SEQUENCE = 0x08
+HAS_LENGTH = 0x04
+EPOCH_BITS = 0x03
+
+HANDSHAKE_EPOCH = 2
+FIRST_DATA_EPOCH = 3
+
+_IV_SIZE = 12
+_TAG_SIZE = 16
+_DATA_TYPE = APPLICATION_DATA.to_bytes()
+_unpack_mask = struct.Struct("!H14x").unpack
+# A datagram's last record may leave out its length, but OpenSSL 4.1 drops such a record.
+_USUAL_FLAGS = UNIFIED | LONG_SEQUENCE | HAS_LENGTH
+_HEADER = struct.Struct("!BHH")
+_pack_header, _unpack_header = _HEADER.pack, _HEADER.unpack_from
+
+
+def _traffic_keys(secret: Secret, key_size: int) -> tuple[AESGCM, int, Callable[[bytes], bytes]]:
+    """The AEAD, its IV, and the mask function, which must get whole 16-byte blocks only."""
+    masker = Cipher(algorithms.AES(secret.expand(b"sn", key_size)), modes.ECB()).encryptor()
+    iv = int.from_bytes(secret.expand(b"iv", _IV_SIZE))
+    return AESGCM(secret.expand(b"key", key_size)), iv, masker.update
+
+
+class Writer13:
+    __slots__ = ("_encrypt", "_flags", "_iv", "_key_size", "_mask", "_secret", "epoch", "sequence")
+
+    overhead = _HEADER.size + 1 + _TAG_SIZE
+    # RFC 8446 5.5 allows 2**24.5 records of 16 KiB. Ours are under a thirteenth of that size.
+    record_limit = 2**28
+
+    def __init__(self, epoch: int, secret: Secret, key_size: int) -> None:
+        aead, self._iv, self._mask = _traffic_keys(secret, key_size)
+        self._encrypt = aead.encrypt
+        self._flags = _USUAL_FLAGS | epoch & EPOCH_BITS
+        self._secret = secret
+        self._key_size = key_size
+        self.epoch = epoch
+        self.sequence = 0
+
+    def updated(self) -> "Writer13":
+        return Writer13(self.epoch + 1, self._secret.updated(), self._key_size)
+
+    def seal(self, content_type: int, content: bytes) -> bytes:
+        return self.seal_data([content], content_type.to_bytes())[0]
+
+    def seal_data(self, payloads: list[bytes], content_type: bytes = _DATA_TYPE) -> list[bytes]:
+        encrypt, iv, mask, flags = self._encrypt, self._iv, self._mask, self._flags
+        sequence = self.sequence
+        self.sequence += len(payloads)
+        datagrams = []
+        for payload in payloads:
+            low = sequence & 0xFFFF
+            size = len(payload) + 17
+            nonce = (iv ^ sequence).to_bytes(12)
+            sealed = encrypt(nonce, payload + content_type, _pack_header(flags, low, size))
+            low ^= _unpack_mask(mask(sealed[:16]))[0]
+            datagrams.append(_pack_header(flags, low, size) + sealed)
+            sequence += 1
+        return datagrams
+
+
+class Reader13:
+    __slots__ = (
+        "_decrypt",
+        "_flags",
+        "_iv",
+        "_key_size",
+        "_mask",
+        "_secret",
+        "epoch",
+        "forgeries",
+        "window",
+    )
+
+    def __init__(self, epoch: int, secret: Secret, key_size: int) -> None:
+        aead, self._iv, self._mask = _traffic_keys(secret, key_size)
+        self._decrypt = aead.decrypt
+        self._flags = _USUAL_FLAGS | epoch & EPOCH_BITS
+        self._secret = secret
+        self._key_size = key_size
+        self.epoch = epoch
+        self.window = ReplayWindow()
+        self.forgeries = 0
+
+    def updated(self) -> "Reader13":
+        return Reader13(self.epoch + 1, self._secret.updated(), self._key_size)
+
+    def open(self, record: bytes) -> tuple[int, int, bytes] | None:
+        """The content type, sequence number and content of a record that is authentic and new."""
+        size = 2 if record[0] & LONG_SEQUENCE else 1
+        start = 1 + size + (2 if record[0] & HAS_LENGTH else 0)
+        sealed = record[start:]
+        if len(sealed) <= _TAG_SIZE:
+            return None
+        low = int.from_bytes(record[1 : 1 + size]) ^ int.from_bytes(self._mask(sealed[:16])[:size])
+        sequence = _nearest(self.window.expected, low, 1 << 8 * size)
+        header = record[:1] + low.to_bytes(size) + record[1 + size : start]
+        try:
+            inner = self._decrypt((self._iv ^ sequence).to_bytes(_IV_SIZE), sealed, header)
+        except InvalidTag:
+            self.forgeries += 1
+            return None
+        inner = inner.rstrip(b"\0")
+        if not inner or not self.window.admit(sequence):
+            return None
+        return inner[-1], sequence, inner[:-1]
+
+    def open_data(self, datagrams: Iterator[bytes], payloads: list[bytes]) -> bytes | None:
+        """Open datagrams while each is just the next data record. Return the first that isn't."""
+        decrypt, iv, mask, flags = self._decrypt, self._iv, self._mask, self._flags
+        sequence = self.window.expected
+        try:
+            for datagram in datagrams:
+                sealed = datagram[5:]
+                size = len(sealed)
+                if size < 18:
+                    return datagram
+                low = sequence & 0xFFFF
+                masked = low ^ _unpack_mask(mask(sealed[:16]))[0]
+                if _unpack_header(datagram) != (flags, masked, size):
+                    return datagram
+                inner = decrypt(
+                    (iv ^ sequence).to_bytes(12), sealed, _pack_header(flags, low, size)
+                )
+                if inner[-1] != APPLICATION_DATA:
+                    return datagram
+                payloads.append(inner[:-1])
+                sequence += 1
+        except InvalidTag:
+            return datagram
+        finally:
+            self.window.advance(sequence)
+        return None
+
+
+def _nearest(expected: int, low: int, span: int) -> int:
+    """The sequence number with these low bits that is closest to the expected (RFC 9147 4.2.2)."""
+    sequence = expected + (low - expected + span // 2) % span - span // 2
+    return sequence if sequence >= 0 else sequence + span

@@ -1,0 +1,151 @@
+"""The record layer: the keys of each epoch, and datagrams cut into records (RFC 9147 4).
+
+A record that is malformed, forged, replayed or of a forgotten epoch is a counted drop.
+"""
+
+from collections import deque
+from typing import NamedTuple, TypeAlias
+
+from trio_rtc._proto.dtls.record12 import HEADER, SEQUENCE_BITS, PlainWriter, Reader12, Writer12
+from trio_rtc._proto.dtls.record13 import (
+    EPOCH_BITS,
+    HAS_LENGTH,
+    LONG_SEQUENCE,
+    UNIFIED,
+    UNIFIED_MASK,
+    Reader13,
+    Writer13,
+)
+from trio_rtc._proto.dtls.wire import ACK, CHANGE_CIPHER_SPEC, Alert, AlertError
+
+Reader: TypeAlias = Reader12 | Reader13
+Writer: TypeAlias = Writer12 | Writer13
+
+# Records that overtake the message which brings their keys.
+MAX_HELD_RECORDS = 32
+MAX_HELD_RECORD_SIZE = 2048
+# RFC 9147 4.5.3, per key.
+FORGERY_LIMIT = 2**36
+
+_DTLS_MAJOR_VERSION = 0xFE
+
+
+class Record(NamedTuple):
+    """An opened record. Only those of epoch 0 could have come from anybody."""
+
+    content_type: int
+    epoch: int
+    sequence: int
+    content: bytes
+
+
+class Inbound:
+    """Opens records with the keys of the two newest epochs."""
+
+    __slots__ = ("_held", "_previous", "authenticated", "dropped", "newest")
+
+    def __init__(self) -> None:
+        self.newest: Reader | None = None
+        self._previous: Reader | None = None
+        self._held: list[bytes] | None = []
+        self.authenticated = False  # The peer has shown that it has keys.
+        self.dropped = 0
+
+    def install(self, reader: Reader) -> None:
+        self._previous, self.newest = self.newest, reader
+
+    def forget_previous(self) -> None:
+        self._previous = None
+
+    def forget_all(self) -> None:
+        self.newest = self._previous = self._held = None
+
+    def release_held(self, queue: deque[bytes], *, last_time: bool) -> None:
+        """Put the records that waited for keys at the front of the queue."""
+        if self._held is not None:
+            queue.extendleft(reversed(self._held))
+            self._held = None if last_time else []
+
+    def split(self, datagram: bytes) -> deque[bytes]:
+        """The whole records at the start of a datagram. The rest is one drop."""
+        records: deque[bytes] = deque()
+        start = 0
+        while start < len(datagram) or not records:
+            end = _end_of_record(datagram, start)
+            if end is None or end > len(datagram):
+                self.dropped += 1
+                break
+            records.append(datagram[start:end])
+            start = end
+        return records
+
+    def open(self, data: bytes) -> Record | None:
+        """Open one of the records that `split` gave, or hold it, or drop it."""
+        unified = data[0] & UNIFIED_MASK == UNIFIED
+        if unified:
+            epoch = data[0] & EPOCH_BITS
+        else:
+            content_type, _, number, _ = HEADER.unpack_from(data)
+            epoch = number >> SEQUENCE_BITS
+            if epoch == 0:
+                return Record(content_type, 0, number, data[HEADER.size :])
+        for reader in (self.newest, self._previous):
+            if unified and isinstance(reader, Reader13) and reader.epoch & EPOCH_BITS == epoch:
+                return self._open_with(reader, data)
+            if not unified and isinstance(reader, Reader12) and reader.epoch == epoch:
+                return self._open_with(reader, data)
+        self._hold(data)
+        return None
+
+    def _open_with(self, reader: Reader, data: bytes) -> Record | None:
+        opened = reader.open(data)
+        if opened is not None:
+            self.authenticated = True
+            return Record(opened[0], reader.epoch, opened[1], opened[2])
+        self.dropped += 1
+        if reader.forgeries >= FORGERY_LIMIT:
+            raise AlertError(Alert.BAD_RECORD_MAC, "too many forged records were received")
+        return None
+
+    def _hold(self, data: bytes) -> None:
+        if self._held is None or len(data) > MAX_HELD_RECORD_SIZE:
+            self.dropped += 1
+            return
+        self._held.append(data)
+        if len(self._held) > MAX_HELD_RECORDS:
+            del self._held[0]
+            self.dropped += 1
+
+
+def _end_of_record(datagram: bytes, start: int) -> int | None:
+    header = datagram[start : start + HEADER.size]
+    if len(header) < HEADER.size:  # A record with a unified header is longer than this too.
+        return None
+    first = header[0]
+    if first & UNIFIED_MASK == UNIFIED:
+        if not first & HAS_LENGTH:
+            return len(datagram)
+        size = 5 if first & LONG_SEQUENCE else 4
+    elif CHANGE_CIPHER_SPEC <= first <= ACK and header[1] == _DTLS_MAJOR_VERSION:
+        size = HEADER.size
+    else:
+        return None
+    return start + size + int.from_bytes(header[size - 2 : size])
+
+
+class Outbound:
+    """The keys that new records get. A flight keeps those of its own epochs for resending."""
+
+    __slots__ = ("epoch", "writer")
+
+    def __init__(self) -> None:
+        self.epoch = 0
+        self.writer: PlainWriter | Writer = PlainWriter()
+
+    def install(self, writer: Writer) -> None:
+        self.epoch = writer.epoch
+        self.writer = writer
+
+    def forget_all(self) -> None:
+        self.epoch = 0
+        self.writer = PlainWriter()

@@ -1,0 +1,130 @@
+"""Handshake signatures (RFC 8446 4.2.3, RFC 5246 7.4.1.4.1), and the key that checks them."""
+
+from collections.abc import Iterable
+from typing import Literal, TypeAlias
+
+import attrs
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
+from cryptography.hazmat.primitives.serialization import load_der_public_key
+
+from trio_rtc._model.certificate import CURVE_NAMES, RSA_KEY_SIZES, PrivateKey
+from trio_rtc._proto.dtls.messages import Signature
+from trio_rtc._proto.dtls.profile import first_common
+from trio_rtc._proto.dtls.wire import DTLS_1_2, Alert, AlertError, Parser
+
+PublicKey: TypeAlias = ec.EllipticCurvePublicKey | rsa.RSAPublicKey
+
+# RFC 5280 4.1: after an optional version, subjectPublicKeyInfo is the sixth field.
+_VERSION_TAG = b"\xa0"
+_FIELDS_BEFORE_KEY = 5
+_LONG_LENGTH = 0x80
+
+
+@attrs.frozen
+class _Scheme:
+    algorithm: Literal["ecdsa", "pss", "pkcs1"]
+    hash: hashes.HashAlgorithm
+    curve: str | None = None
+
+    def suits(self, key: PrivateKey | PublicKey, version: int) -> bool:
+        if isinstance(key, ec.EllipticCurvePrivateKey | ec.EllipticCurvePublicKey):
+            # Only 1.3 ties the hash to the curve.
+            return self.algorithm == "ecdsa" and (
+                version == DTLS_1_2 or self.curve == key.curve.name
+            )
+        return self.algorithm == "pss" or (self.algorithm == "pkcs1" and version == DTLS_1_2)
+
+    def rsa_padding(self) -> padding.AsymmetricPadding:
+        if self.algorithm == "pkcs1":
+            return padding.PKCS1v15()
+        return padding.PSS(padding.MGF1(self.hash), self.hash.digest_size)
+
+
+SCHEMES = {
+    0x0403: _Scheme("ecdsa", hashes.SHA256(), "secp256r1"),
+    0x0503: _Scheme("ecdsa", hashes.SHA384(), "secp384r1"),
+    0x0804: _Scheme("pss", hashes.SHA256()),
+    0x0805: _Scheme("pss", hashes.SHA384()),
+    0x0806: _Scheme("pss", hashes.SHA512()),
+    0x0401: _Scheme("pkcs1", hashes.SHA256()),
+    0x0501: _Scheme("pkcs1", hashes.SHA384()),
+    0x0601: _Scheme("pkcs1", hashes.SHA512()),
+}
+
+
+def key_kind(key: PrivateKey | PublicKey) -> Literal["ecdsa", "rsa"]:
+    is_ecdsa = isinstance(key, ec.EllipticCurvePrivateKey | ec.EllipticCurvePublicKey)
+    return "ecdsa" if is_ecdsa else "rsa"
+
+
+def choose_scheme(key: PrivateKey, version: int, offered: Iterable[int]) -> int:
+    usable = (code for code, scheme in SCHEMES.items() if scheme.suits(key, version))
+    code = first_common(usable, offered)
+    if code is None:
+        raise AlertError(
+            Alert.HANDSHAKE_FAILURE,
+            f"the peer accepts no signature that our {key_kind(key).upper()} key can make",
+        )
+    return code
+
+
+def sign(key: PrivateKey, code: int, content: bytes) -> Signature:
+    scheme = SCHEMES[code]
+    if isinstance(key, ec.EllipticCurvePrivateKey):
+        return Signature(code, key.sign(content, ec.ECDSA(scheme.hash)))
+    return Signature(code, key.sign(content, scheme.rsa_padding(), scheme.hash))
+
+
+def verify(key: PublicKey, version: int, signature: Signature, content: bytes) -> None:
+    scheme = SCHEMES.get(signature.scheme)
+    if scheme is None or not scheme.suits(key, version):
+        raise AlertError(
+            Alert.ILLEGAL_PARAMETER,
+            f"the peer signed with scheme {signature.scheme:#06x}, which is not allowed here",
+        )
+    try:
+        if isinstance(key, ec.EllipticCurvePublicKey):
+            key.verify(signature.value, content, ec.ECDSA(scheme.hash))
+        else:
+            key.verify(signature.value, content, scheme.rsa_padding(), scheme.hash)
+    except InvalidSignature:
+        raise AlertError(
+            Alert.DECRYPT_ERROR, "the peer's signature was not made by its certificate's key"
+        ) from None
+
+
+def public_key_of(der: bytes) -> PublicKey:
+    """The key in a certificate.
+
+    Nothing else in it matters, since its fingerprint is what we trust. Devices make certificates
+    that a strict X.509 parser refuses, so we only step over the other fields.
+    """
+    certificate = Parser(_read_field(Parser(der, "certificate"))[1], "certificate")
+    fields = Parser(_read_field(certificate)[1], "certificate")
+    has_version = _read_field(fields)[0].startswith(_VERSION_TAG)
+    for _ in range(_FIELDS_BEFORE_KEY - 1 + has_version):
+        _read_field(fields)
+    try:
+        key = load_der_public_key(b"".join(_read_field(fields)))
+    except (ValueError, UnsupportedAlgorithm):
+        key = None
+    if isinstance(key, ec.EllipticCurvePublicKey) and key.curve.name in CURVE_NAMES:
+        return key
+    if isinstance(key, rsa.RSAPublicKey) and key.key_size in RSA_KEY_SIZES:
+        return key
+    raise AlertError(
+        Alert.UNSUPPORTED_CERTIFICATE,
+        "the peer's certificate has a key that is not ECDSA P-256 or P-384,"
+        f" or RSA of {RSA_KEY_SIZES[0]} to {RSA_KEY_SIZES[-1]} bits",
+    )
+
+
+def _read_field(parser: Parser) -> tuple[bytes, bytes]:
+    """The header and content of one DER value (X.690 8.1)."""
+    header = parser.take(2)
+    if header[1] < _LONG_LENGTH:
+        return header, parser.take(header[1])
+    length = parser.take(header[1] - _LONG_LENGTH)
+    return header + length, parser.take(int.from_bytes(length))
