@@ -1,0 +1,150 @@
+"""An agent's generations: which one a message is for, and which one carries data (RFC 8445 9)."""
+
+import math
+
+from ..._model.signalling import IceCredentials
+from ..._model.states import IceRole, IceState
+from ..stun import Address, Attribute, Message, MessageClass, Method, StunError
+from .generation import Generation
+from .identity import Identity
+from .local import LocalSide
+from .pair import Base, Outbox, Pair
+
+# How long the peer may go on using a generation after we have left it.
+RETIREMENT_TIME = 15.0
+MAX_GENERATIONS = 4
+
+
+class Agent:
+    """After any other call, the owner calls `advance` and then empties the outbox.
+
+    ``shrunk`` is set when a generation leaves, so that the owner can close its sockets.
+    """
+
+    __slots__ = ("_lite", "carrier", "deadline", "generations", "outbox", "shrunk")
+
+    def __init__(self, *, lite: bool) -> None:
+        self._lite = lite
+        self.generations: list[Generation] = []  # oldest first
+        self.carrier: Generation | None = None  # the newest with a selected pair
+        self.outbox = Outbox()
+        self.deadline = math.inf
+        self.shrunk = False
+
+    @property
+    def newest(self) -> Generation | None:
+        return self.generations[-1] if self.generations else None
+
+    @property
+    def newest_answered(self) -> Generation | None:
+        return next((g for g in reversed(self.generations) if g.answered), None)
+
+    @property
+    def selected(self) -> Pair | None:
+        return self.carrier.nomination.selected if self.carrier else None
+
+    @property
+    def judged(self) -> Generation | None:
+        """The generation whose state is the agent's."""
+        return self.carrier or self.newest_answered
+
+    @property
+    def state(self) -> IceState:
+        judged = self.judged
+        if judged is None:
+            return "new"
+        if judged.state == "completed" and judged is not self.newest:
+            return "connected"
+        return judged.state
+
+    def begin(self, local: LocalSide, role: IceRole) -> Generation:
+        self.abandon()
+        if len(self.generations) >= MAX_GENERATIONS:
+            self._drop(next(g for g in self.generations if g is not self.carrier))
+        identity = Identity(local.credentials, role, lite=self._lite)
+        self.generations.append(Generation(local, identity, self.outbox))
+        return self.generations[-1]
+
+    def abandon(self) -> None:
+        """Drop the newest generation, if it has no remote credentials."""
+        if self.generations and not self.generations[-1].answered:
+            self._drop(self.generations[-1])
+
+    def forget(self, *, keep_newest: bool) -> None:
+        for generation in self.generations[: -1 if keep_newest else None]:
+            self._drop(generation)
+
+    def set_remote(self, credentials: IceCredentials, now: float, *, lite: bool) -> None:
+        generation = self.newest
+        if generation is None or generation.identity.is_remote(credentials):
+            return
+        if generation.answered:
+            # The peer alone has started afresh, as when an answer replaces a provisional one.
+            generation = self.begin(generation.local, generation.identity.role)
+        generation.set_remote(credentials, now, lite=lite)
+
+    def add_base(self, local: LocalSide, base: Base) -> None:
+        local.add_base(base)
+        for generation in self.generations:
+            if generation.local is local:
+                generation.add_base(base)
+
+    def remove_base(self, base: Base, reason: str) -> None:
+        users = [generation for generation in self.generations if base in generation.local.bases]
+        for generation in users:
+            generation.remove_base(base, reason)
+            if base in generation.local.bases:
+                generation.local.bases.remove(base)
+
+    def path_failed(self, base: Base, address: Address, reason: str) -> None:
+        for generation in self.generations:
+            generation.path_failed(base, address, reason)
+
+    def receive(self, base: Base, source: Address, message: Message, now: float) -> bool:
+        """Returns whether the message proves that the peer is at ``source``."""
+        if message.method != Method.BINDING or message.message_class == MessageClass.INDICATION:
+            return False
+        if message.message_class == MessageClass.REQUEST:
+            return self._receive_request(base, source, message, now)
+        for generation in self.generations:
+            if message.transaction_id in generation.checks.sent:
+                try:
+                    return generation.handle_response(base, source, message, now)
+                except StunError:
+                    break
+        return False
+
+    def _receive_request(self, base: Base, source: Address, request: Message, now: float) -> bool:
+        ours, _, theirs = (request.get(Attribute.USERNAME) or b"").partition(b":")
+        for generation in reversed(self.generations):
+            identity = generation.identity
+            if ours == identity.local_ufrag and not generation.ended:
+                if identity.remote_ufrag not in (None, theirs):
+                    generation.evidence.other_ufrag = True
+                elif base in generation.local.bases:
+                    return generation.handle_request(base, source, request, theirs, now)
+        return False
+
+    def advance(self, now: float, *, paced: bool = False) -> None:
+        """Do what is due. Only the owner's timer passes ``paced``."""
+        self.carrier = None
+        self.deadline = math.inf
+        for generation in self.generations[::-1]:
+            if self.carrier is not None:
+                generation.retire(now)
+            expiry = generation.retired_at + RETIREMENT_TIME
+            if now >= expiry:
+                self._drop(generation)
+                continue
+            generation.advance(now, paced=paced)
+            if generation.nomination.selected is not None:
+                self.carrier = generation
+            self.deadline = min(self.deadline, generation.deadline, expiry)
+
+    def _drop(self, generation: Generation) -> None:
+        self.generations.remove(generation)
+        generation.retire(-math.inf)
+        generation.checklist.remove_where(lambda pair: True)
+        self.shrunk = True
+        if generation is self.carrier:
+            self.carrier = None

@@ -1,0 +1,119 @@
+"""Our connectivity checks: what goes out and when, and which answer is to what (RFC 8445 7.2).
+
+Every send is a transaction of its own, so each answer gives an exact round-trip time.
+"""
+
+import math
+
+import attrs
+
+from ..stun import Attribute, Message, MessageClass, Method, pack_uint32
+from .identity import Identity
+from .local import check_priority
+from .pair import Outbox, Pair
+
+PACING = 0.02  # Ta (RFC 8445 14.2). Repeats are paced too; triggered checks are not.
+# Repeats start as briskly as a browser's, and so outlast heavy loss: 17 go within 6 s.
+_FIRST_REPEAT = 0.1
+_BACKOFF = 1.15
+_SLOWEST_REPEAT = 2.5
+_TCP_REPEAT = 1.0
+CHECK_TIMEOUT = 35.0
+# The tries that a pair gets once a path that costs no more is working.
+_TRIES_ONCE_CONNECTED = 3
+# Two agents that lose each other's answers must not trigger each other at the speed of the wire.
+_TRIGGER_GAP = 0.05
+MAX_TRANSACTIONS = 256  # five seconds' worth; an answer to an older one is ignored
+
+
+@attrs.frozen
+class SentCheck:
+    pair: Pair
+    time: float
+    controlling: bool
+    nominating: bool
+
+
+class Checks:
+    __slots__ = ("_identity", "_next_slot", "_outbox", "deadline", "pending", "sent")
+
+    def __init__(self, identity: Identity, outbox: Outbox) -> None:
+        self._identity = identity
+        self._outbox = outbox
+        self._next_slot = -math.inf
+        self.pending: dict[Pair, None] = {}
+        self.sent: dict[bytes, SentCheck] = {}
+        self.deadline = math.inf
+
+    def schedule(self, pair: Pair) -> None:
+        """Begin a round of checks, when the pair's turn comes."""
+        pair.state, pair.sends, pair.due, pair.gives_up = "waiting", 0, -math.inf, math.inf
+        self.pending[pair] = None
+        self.deadline = min(self.deadline, self._next_slot)
+
+    def trigger(self, pair: Pair, now: float) -> None:
+        """Begin a round at once, because the peer's check came this way (RFC 8445 7.3.1.4)."""
+        if now >= pair.last_request + _TRIGGER_GAP or pair not in self.pending:
+            self.schedule(pair)
+            self._try(pair, now)
+            self._update_deadline()
+
+    def finish(self, pair: Pair, *, succeeded: bool) -> None:
+        pair.state = "succeeded" if succeeded else "failed"
+        if pair in self.pending:
+            del self.pending[pair]
+            self._update_deadline()
+
+    def forget(self, pair: Pair) -> None:
+        self.finish(pair, succeeded=False)
+        self.sent = {key: check for key, check in self.sent.items() if check.pair is not pair}
+
+    def handle_timeout(self, now: float, working_cost: float) -> None:
+        """Send the one check whose turn it is. ``working_cost`` is that of the path in use."""
+        due = []
+        for pair in [pair for pair in self.pending if pair.due <= now]:
+            needless = pair.sends >= _TRIES_ONCE_CONNECTED and pair.cost >= working_cost
+            if needless or now >= pair.gives_up:
+                pair.state = "failed"
+                del self.pending[pair]
+            else:
+                due.append(pair)
+        if due:
+            self._next_slot = now + PACING
+            self._try(min(due, key=lambda pair: (pair.sends, -pair.priority)), now)
+        self._update_deadline()
+
+    def send(self, pair: Pair, now: float, *, nominating: bool = False) -> None:
+        identity = self._identity
+        assert identity.remote_ufrag is not None
+        attributes = [
+            (Attribute.USERNAME, identity.remote_ufrag + b":" + identity.local_ufrag),
+            (Attribute.PRIORITY, pack_uint32(check_priority(pair.base))),
+            identity.role_attribute(),
+        ]
+        if nominating:
+            attributes.append((Attribute.USE_CANDIDATE, b""))
+        request = Message(Method.BINDING, MessageClass.REQUEST, attributes=attributes)
+        if len(self.sent) >= MAX_TRANSACTIONS:
+            del self.sent[next(iter(self.sent))]
+        self.sent[request.transaction_id] = SentCheck(pair, now, identity.controlling, nominating)
+        datagram = request.serialize(identity.remote_key)
+        self._outbox.datagrams.append((pair.base, pair.address, datagram))
+
+    def expire(self, before: float) -> None:
+        """Free the transactions that were never answered."""
+        self.sent = {key: check for key, check in self.sent.items() if check.time >= before}
+
+    def _try(self, pair: Pair, now: float) -> None:
+        wait = min(_FIRST_REPEAT * _BACKOFF**pair.sends, _SLOWEST_REPEAT)
+        if pair.remote.protocol == "tcp":
+            wait = max(wait, _TCP_REPEAT)
+        pair.state = "in-progress"
+        pair.sends += 1
+        pair.due = now + wait
+        pair.gives_up = min(pair.gives_up, now + CHECK_TIMEOUT)
+        self.send(pair, now)
+
+    def _update_deadline(self) -> None:
+        earliest = min((pair.due for pair in self.pending), default=math.inf)
+        self.deadline = max(earliest, self._next_slot)

@@ -1,0 +1,112 @@
+"""Why a generation failed, in words that a user can act on."""
+
+from collections.abc import Collection
+
+import attrs
+
+from ..._model.candidate import Candidate
+from .consent import CONSENT_TIME
+from .pair import Pair
+
+MAX_REASONS = 4
+
+BOTH_LITE = "both sides are ICE-lite, so neither makes checks; turn lite off on one of them"
+REVOKED = "the peer withdrew its consent to receive; restart ICE to connect again"
+
+
+@attrs.define
+class Evidence:
+    """What a generation has seen that could explain a failure."""
+
+    signalled: int = 0  # remote candidates, usable or not
+    set_aside: list[str] = attrs.Factory(list)  # why some were not used
+    path_error: str | None = None
+    requests: bool = False
+    bad_password: bool = False
+    other_ufrag: bool = False
+    refusal: int | None = None  # the error code with which the peer answered a check
+
+    def note(self, reason: str) -> None:
+        if reason not in self.set_aside and len(self.set_aside) < MAX_REASONS:
+            self.set_aside.append(reason)
+
+
+def no_local_candidates(evidence: Evidence) -> str:
+    if evidence.path_error is not None:
+        return f"no local candidate is left: {evidence.path_error}; restart ICE"
+    return (
+        "no local candidates were gathered; check the network interfaces, local_address_filter"
+        " and, with the relay policy, that a TURN server works"
+    )
+
+
+def consent_lost(evidence: Evidence) -> str:
+    cause = f" ({evidence.path_error})" if evidence.path_error else ""
+    return (
+        f"the peer stopped answering for {CONSENT_TIME:g} s{cause}, and no other candidate pair"
+        " works; it has gone or a network has changed: restart ICE"
+    )
+
+
+def never_connected(
+    evidence: Evidence, local: Collection[Candidate], pairs: Collection[Pair], *, lite: bool
+) -> str:
+    reason = _mismatch(evidence) or (_unvisited(evidence) if lite else None)
+    if reason is not None:
+        return reason
+    notes = "".join(f"; {note}" for note in evidence.set_aside)
+    if not pairs and not evidence.signalled:
+        return (
+            "no remote candidates arrived; pass on the peer's trickled candidates, or have it send"
+            " its description after gathering is complete"
+        )
+    if not pairs:
+        return (
+            "no remote candidate can be paired with ours"
+            f"{notes or '; the two sides share no address family and transport'};"
+            " give both sides a STUN or TURN server, or an address that the other can use"
+        )
+    if evidence.path_error is not None:
+        notes += f"; {evidence.path_error}"
+    return (
+        f"no answer on any candidate pair ({len(pairs)} tried){notes}; {_advice(evidence, local)}"
+    )
+
+
+def _mismatch(evidence: Evidence) -> str | None:
+    advice = "check that each side was given the other's latest credentials, unaltered"
+    if evidence.refusal == 401:
+        return f"the peer refused the ICE credentials that we were given for it; {advice}"
+    if evidence.bad_password:
+        return f"the peer's checks were signed with the wrong ICE password; {advice}"
+    if evidence.other_ufrag and not evidence.requests:
+        return f"the peer's checks name a username fragment that we were not given; {advice}"
+    if evidence.refusal is not None:
+        return f"the peer refused our checks with STUN error {evidence.refusal}; see its log"
+    return None
+
+
+def _unvisited(evidence: Evidence) -> str:
+    if evidence.requests:
+        return (
+            "the peer checked our ICE-lite candidates but nominated none; our answers may be"
+            " blocked on the way out"
+        )
+    return (
+        "no check reached our ICE-lite candidates; they must be reachable from the peer: open the"
+        " port in the firewall, and behind a 1:1 NAT set address_map"
+    )
+
+
+def _advice(evidence: Evidence, local: Collection[Candidate]) -> str:
+    types = {candidate.type for candidate in local}
+    if evidence.requests:
+        return "the peer's checks arrive, so a firewall may be dropping what we send"
+    if "relay" in types:
+        return "even the relay got none: check that the peer is running and has our candidates"
+    if "srflx" in types:
+        return "a NAT or firewall blocks the direct paths: add a TURN server"
+    return (
+        "we have only host candidates: behind a NAT add a STUN or TURN server or set address_map,"
+        " and let UDP through the firewall"
+    )

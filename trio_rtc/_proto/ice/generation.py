@@ -1,0 +1,322 @@
+"""One ICE session, from one set of credentials to the next restart. It only routes between parts.
+
+new -> checking -> connected <-> completed       remote credentials; an answer; nothing pending
+checking <-> failed                              no answer in time; a late candidate or answer
+connected, completed <-> disconnected            the selected pair is silent; any pair answers
+disconnected -> failed                           consent has expired, which is final
+"""
+
+import logging
+import math
+
+from ..._model.candidate import Candidate
+from ..._model.signalling import IceCredentials
+from ..._model.states import IceState
+from ..stun import Address, Attribute, ErrorCode, Message, MessageClass
+from . import diagnosis, responder
+from .checklist import MAX_REMOTE_CANDIDATES, Checklist
+from .checks import Checks, SentCheck
+from .consent import Consent
+from .identity import Identity
+from .local import LocalSide
+from .nomination import Nomination
+from .pair import SILENCE_TIME, Base, Outbox, Pair
+
+logger = logging.getLogger("trio_rtc.ice")
+
+# RFC 8863 4: even with no pair left to check, the peer's own checks may yet arrive.
+PATIENCE = 39.5
+_LATE_CANDIDATE_PATIENCE = 15.0
+
+
+class Generation:
+    """After any other call, the owner calls `advance` to bring ``state`` up to date."""
+
+    def __init__(self, local: LocalSide, identity: Identity, outbox: Outbox) -> None:
+        self.local = local
+        self.identity = identity
+        self.checklist = Checklist(local, identity, outbox, self._pair_removed)
+        self.checks = Checks(identity, outbox)
+        self.nomination = Nomination(identity)
+        self.consent = Consent()
+        self.evidence = diagnosis.Evidence()
+        self.state: IceState = "new"
+        self.failure: str | None = None
+        self.ended = False  # failed for good: it neither asks nor answers
+        self.retired_at = math.inf  # since then it only answers
+        self._outbox = outbox
+        self._controlling = identity.controlling
+        self._gives_up = math.inf
+
+    @property
+    def answered(self) -> bool:
+        return self.identity.remote_ufrag is not None
+
+    @property
+    def _active(self) -> bool:
+        return self.answered and not self.ended and self.retired_at == math.inf
+
+    @property
+    def _has_worked(self) -> bool:
+        return self.consent.expiry != math.inf
+
+    # Signalling and gathering
+
+    def set_remote(self, credentials: IceCredentials, now: float, *, lite: bool) -> None:
+        identity = self.identity
+        identity.set_remote(credentials, lite=lite)
+        self._follow_role()
+        self._gives_up = now + PATIENCE
+        self.checklist.remove_where(lambda p: p.early_ufrag not in (None, identity.remote_ufrag))
+        for pair in self.checklist.pairs.values():
+            if pair.early_ufrag is None:
+                self.checks.schedule(pair)
+            else:
+                self._follow_up(pair, now)
+        if lite and identity.lite:
+            self._end(diagnosis.BOTH_LITE)
+
+    def add_candidate(self, candidate: Candidate, now: float) -> None:
+        if self.checklist.full:
+            self.evidence.note(f"candidates after the first {MAX_REMOTE_CANDIDATES} were ignored")
+        elif self._schedule(self.checklist.add_candidate(candidate)) and not self._has_worked:
+            earlier = now if self.failure else self._gives_up
+            self._gives_up = max(earlier, now + _LATE_CANDIDATE_PATIENCE)
+            self.failure = None
+
+    def add_base(self, base: Base) -> None:
+        self._schedule(self.checklist.add_base(base))
+
+    def _schedule(self, pairs: list[Pair]) -> bool:
+        if not self._active:
+            return False
+        for pair in pairs:
+            self.checks.schedule(pair)
+        return bool(pairs)
+
+    # The peer's checks
+
+    def handle_request(
+        self, base: Base, source: Address, request: Message, remote_ufrag: bytes, now: float
+    ) -> bool:
+        """Answer a check that names our ufrag. Returns whether it passed."""
+        code = responder.refusal(self.identity, request)
+        if code is not None:
+            self.evidence.bad_password |= code == ErrorCode.UNAUTHENTICATED
+            response = responder.error_response(self.identity, request, code)
+            self._outbox.datagrams.append((base, source, response))
+            return False
+        self._follow_role()
+        priority = request.get_uint32(Attribute.PRIORITY) or 0
+        pair = self.checklist.pair_for_request(base, source, priority, now)
+        if pair is None:
+            return False
+        response = responder.success_response(self.identity, request, source)
+        self._outbox.datagrams.append((base, source, response))
+        self.evidence.requests = True
+        pair.admit()
+        if not self._controlling and request.get(Attribute.USE_CANDIDATE) is not None:
+            pair.nominated = True
+        elif self.identity.lite and pair is not self.nomination.selected:
+            pair.nominated = False  # the peer only keeps it in reserve
+        if not self.answered:
+            pair.early_ufrag = remote_ufrag
+        elif self._active:
+            self._follow_up(pair, now)
+        pair.last_request = now
+        return True
+
+    def _follow_up(self, pair: Pair, now: float) -> None:
+        if self.identity.lite:
+            pair.state, pair.last_answer = "succeeded", now
+            if pair.nominated:
+                self._consider(pair, now)
+        elif pair.responsive(now):
+            if pair.state == "succeeded":
+                self._consider(pair, now)
+        elif pair is not self.nomination.selected:
+            self.checks.trigger(pair, now)
+
+    # Answers to ours
+
+    def handle_response(self, base: Base, source: Address, response: Message, now: float) -> bool:
+        """Take the answer to a check in ``checks.sent``. Returns whether the path passed."""
+        error = response.get_error() if response.message_class == MessageClass.ERROR else None
+        if not response.verify(self.identity.remote_key):
+            # A refusal of our password can't be signed. It ends nothing, but it explains much.
+            if error is not None:
+                self.evidence.refusal = error[0]
+            return False
+        mapped = response.get_xor_address(Attribute.XOR_MAPPED_ADDRESS)
+        check = self.checks.sent.pop(response.transaction_id)
+        pair = check.pair
+        if error is not None:
+            self._refused(check, error[0])
+        elif mapped is None or (base, source) != (pair.base, pair.address):
+            self._check_failed(pair)  # RFC 8445 7.2.5.2.1
+        else:
+            self._succeeded(check, mapped, now)
+            return True
+        return False
+
+    def _succeeded(self, check: SentCheck, mapped: Address, now: float) -> None:
+        pair = check.pair
+        pair.last_answer, pair.round_trip_time = now, now - check.time
+        pair.admit()
+        if mapped != (pair.local.address, pair.local.port):
+            pair.local = self.local.seen_as(pair.base, mapped)
+            pair.prioritize(self._controlling)
+        if check.nominating and self.nomination.nominating and pair is self.nomination.selected:
+            pair.nominated = True
+        self.checks.finish(pair, succeeded=True)
+        self._consider(pair, now)
+        if pair is self.nomination.selected and (pair.nominated or not self.nomination.nominating):
+            self.consent.rest(pair)
+
+    def _refused(self, check: SentCheck, code: int) -> None:
+        pair = check.pair
+        if code == ErrorCode.ROLE_CONFLICT:
+            self.identity.yield_role(was_controlling=check.controlling)
+            self._follow_role()  # the pair's next check goes in the new role
+        elif code == ErrorCode.FORBIDDEN and pair is self.nomination.selected:
+            self._end(diagnosis.REVOKED)  # RFC 7675 5.2
+        else:
+            self.evidence.refusal = code
+            self._check_failed(pair)
+
+    def _check_failed(self, pair: Pair) -> None:
+        if pair is not self.nomination.selected:  # that one is for consent to judge
+            self.checks.finish(pair, succeeded=False)
+
+    def _consider(self, pair: Pair, now: float) -> None:
+        previous = self.nomination.selected
+        if self.nomination.consider(pair, now):
+            logger.info("selected %s -> %s", _describe(pair.local), _describe(pair.remote))
+            self.failure = self.evidence.path_error = None
+            self._gives_up = math.inf
+            if previous is not None and not previous.responsive(now):
+                previous.state = "failed"
+            if not self.identity.lite:
+                self.consent.rest(pair)
+        if pair is self.nomination.selected:
+            self.consent.renew(pair)
+
+    def _follow_role(self) -> None:
+        if self._controlling != self.identity.controlling:
+            self._controlling = self.identity.controlling
+            logger.debug("our role is now %s", self.identity.role)
+            self.nomination.start_over()
+            for pair in self.checklist.pairs.values():
+                pair.nominated = False
+                pair.prioritize(self._controlling)
+
+    # Losing paths
+
+    def path_failed(self, base: Base, address: Address, reason: str) -> None:
+        pair = self.checklist.pairs.get((base, address))
+        if pair is None:
+            return
+        self.evidence.path_error = reason
+        pair.last_answer = -math.inf
+        if base.candidate.tcp_type == "passive":
+            self.checklist.remove(pair)  # only the peer can make that connection again
+        else:
+            self._pair_removed(pair)
+
+    def remove_base(self, base: Base, reason: str) -> None:
+        self.evidence.path_error = reason
+        self.checklist.remove_where(lambda pair: pair.base is base)
+
+    def _pair_removed(self, pair: Pair) -> None:
+        self.checks.forget(pair)
+        if pair is self.nomination.selected:
+            self.nomination.release()
+            self.consent.path_lost()
+
+    def retire(self, now: float) -> None:
+        """A newer generation works. The peer may need this one for a little longer."""
+        if self.retired_at == math.inf:
+            self.retired_at = now
+            self._stop()
+
+    def _end(self, reason: str) -> None:
+        self.ended = True
+        self._stop()
+        self._fail(reason)
+
+    def _stop(self) -> None:
+        self.nomination.release()
+        self.checks.sent.clear()
+        for pair in list(self.checks.pending):
+            self.checks.finish(pair, succeeded=False)
+
+    def _fail(self, reason: str) -> None:
+        logger.info("ICE failed: %s", reason)
+        self.failure = reason
+        self._gives_up = math.inf
+
+    # Time
+
+    @property
+    def deadline(self) -> float:
+        if not self._active:
+            return math.inf
+        return min(
+            self.checks.deadline, self.consent.deadline, self.nomination.deadline, self._gives_up
+        )
+
+    def advance(self, now: float, *, paced: bool) -> None:
+        """Do what is due. Paced checks wait for a timer, by when all candidates at hand are in."""
+        if self._active:
+            self._judge(now)
+        if self._active:
+            self._keep_alive(now)
+            if paced and now >= self.checks.deadline:
+                pair = self.nomination.selected
+                working = pair is not None and pair.responsive(now)
+                self.checks.handle_timeout(now, pair.cost if pair and working else math.inf)
+        self.state = self._state(now)
+
+    def _judge(self, now: float) -> None:
+        pair, local = self.nomination.selected, self.local
+        if pair is not None and pair.responsive(now):
+            self.consent.renew(pair)  # for a lite agent, data counts too
+        if local.complete and not local.bases:
+            self._end(diagnosis.no_local_candidates(self.evidence))
+        elif now >= self.consent.expiry:
+            if pair is not None:
+                pair.state = "failed"
+            self._end(diagnosis.consent_lost(self.evidence))
+        elif now >= self._gives_up:
+            pairs, lite = self.checklist.pairs.values(), self.identity.lite
+            self._fail(diagnosis.never_connected(self.evidence, local.candidates, pairs, lite=lite))
+
+    def _keep_alive(self, now: float) -> None:
+        pair, consent = self.nomination.selected, self.consent
+        if now >= consent.next_search:
+            consent.searched(now)
+            if not self.identity.lite:
+                self._schedule([p for p in self.checklist.pairs.values() if p is not pair])
+        begins = self.nomination.begins(self.checks.pending, now)
+        if pair is not None and (begins or now >= consent.next_check):
+            consent.checked(pair, now)
+            self.checks.expire(now - SILENCE_TIME)
+            # Repeating the nomination mends one that was overtaken on the way to a lite peer.
+            self.checks.send(pair, now, nominating=self.nomination.nominating)
+
+    def _state(self, now: float) -> IceState:
+        pair = self.nomination.selected
+        if self.failure is not None:
+            return "failed"
+        if not self._has_worked:
+            return "checking" if self.answered else "new"
+        if pair is None or not pair.responsive(now):
+            return "disconnected"
+        done = self.local.complete and self.checklist.complete and not self.checks.pending
+        return (
+            "completed" if self.state == "completed" or (done and pair.nominated) else "connected"
+        )
+
+
+def _describe(candidate: Candidate) -> str:
+    return f"{candidate.type} {candidate.protocol} {candidate.address} {candidate.port}"

@@ -1,0 +1,114 @@
+"""Bases, candidate pairs (RFC 8445 6.1.2) and the outbox through which ICE acts on the world."""
+
+import math
+from typing import Literal, TypeAlias
+
+import attrs
+
+from ..._model.candidate import Candidate
+from ..._model.stats import CandidatePairStats, CandidateStats
+from ..stun import Address
+
+PairState: TypeAlias = Literal["waiting", "in-progress", "succeeded", "failed"]
+RelayProtocol: TypeAlias = Literal["udp", "tcp", "tls"]
+
+# A pair that has not answered for this long is in doubt. It leaves 1.5 s for retries after the
+# longest consent interval.
+SILENCE_TIME = 7.5
+
+
+@attrs.define(eq=False)
+class Base:
+    """A local address that can send: a socket, a share of a mux, or a relay.
+
+    It may serve several generations. ``peers`` holds the remote addresses that have passed a check,
+    theirs or ours, each with its pairs from the oldest generation to the newest.
+    """
+
+    candidate: Candidate
+    ip: str  # the candidate may advertise another
+    relay_protocol: RelayProtocol | None = None
+    peers: dict[Address, list["Pair"]] = attrs.field(factory=dict, repr=False)
+
+
+@attrs.define(eq=False)
+class Pair:
+    base: Base
+    local: Candidate  # the base's candidate, or the reflexive one as which the peer sees it
+    remote: Candidate
+    address: Address
+    generation: int
+    priority: int = 0
+    state: PairState = "waiting"
+    nominated: bool = False
+    round_trip_time: float | None = None
+    last_answer: float = -math.inf  # to one of our checks; for a lite agent, any sign of life
+    last_request: float = -math.inf
+    early_ufrag: bytes | None = None  # what the peer called itself before signalling told us
+    # The present round of checks.
+    sends: int = 0
+    due: float = -math.inf
+    gives_up: float = math.inf
+
+    @property
+    def cost(self) -> int:
+        """How much worse than direct UDP this path is for real-time data."""
+        relays = (self.base.relay_protocol is not None) + (self.remote.type == "relay")
+        stream = self.remote.protocol == "tcp" or self.base.relay_protocol in ("tcp", "tls")
+        return 2 * relays + stream
+
+    def responsive(self, now: float) -> bool:
+        return now < self.last_answer + SILENCE_TIME
+
+    def prioritize(self, controlling: bool) -> None:
+        """RFC 8445 6.1.2.3."""
+        ours, theirs = self.local.priority, self.remote.priority
+        tie = ours > theirs if controlling else theirs > ours
+        self.priority = (min(ours, theirs) << 32) + 2 * max(ours, theirs) + tie
+
+    def admit(self) -> None:
+        """Accept data from the remote address, which has passed a check."""
+        pairs = self.base.peers.setdefault(self.address, [])
+        if self not in pairs:
+            pairs.append(self)
+            pairs.sort(key=lambda pair: pair.generation)
+
+    def expel(self) -> bool:
+        """Undo `admit`. True if that was the last pair to admit the address."""
+        pairs = self.base.peers.get(self.address, [])
+        if self not in pairs:
+            return False
+        pairs.remove(self)
+        if not pairs:
+            del self.base.peers[self.address]
+        return not pairs
+
+    def stats(self) -> CandidatePairStats:
+        return CandidatePairStats(
+            local=candidate_stats(self.local, self.base.relay_protocol),
+            remote=candidate_stats(self.remote),
+            state=self.state,
+            nominated=self.nominated and self.state == "succeeded",
+            round_trip_time=self.round_trip_time,
+        )
+
+
+def candidate_stats(
+    candidate: Candidate, relay_protocol: RelayProtocol | None = None
+) -> CandidateStats:
+    return CandidateStats(
+        type=candidate.type,
+        address=candidate.address,
+        port=candidate.port,
+        protocol=candidate.protocol,
+        relay_protocol=relay_protocol,
+    )
+
+
+@attrs.define
+class Outbox:
+    """What the owner of the sockets has to do next. It empties each list."""
+
+    datagrams: list[tuple[Base, Address, bytes]] = attrs.Factory(list)
+    expected: list[tuple[Base, Address]] = attrs.Factory(list)  # a relay should let these in
+    forgotten: list[tuple[Base, Address]] = attrs.Factory(list)  # no longer admitted

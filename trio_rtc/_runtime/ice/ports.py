@@ -1,0 +1,166 @@
+"""The ports that a transport has open, each known to the protocol as a `Base`.
+
+Host ports serve one generation after another for as long as their address exists, so a restart
+needs no spare number in ``port_range``.
+"""
+
+import errno
+import itertools
+import logging
+from collections.abc import Collection, Iterable, Iterator
+from ipaddress import ip_address
+
+import trio
+
+from ..._model.ice_server import IceServer, ServerUrl
+from ..._proto.ice import Base, Outbox, host_base, relay_base
+from ..net import (
+    Host,
+    Port,
+    PortOwner,
+    describe,
+    open_mux_ports,
+    open_relay_port,
+    open_tcp_port,
+    open_udp_port,
+)
+from .options import IceOptions
+from .tasks import Tasks
+
+logger = logging.getLogger("trio_rtc.ice")
+
+MAX_LOCAL_ADDRESSES = 32
+# An address that can't be bound is passed over, but these errors would hit every address in turn.
+_EXHAUSTED = (errno.EADDRINUSE, errno.EMFILE, errno.ENFILE)
+
+
+def choose_addresses(host: Host, options: IceOptions) -> list[str]:
+    """The addresses of our host candidates, best first, alternating families (RFC 8421 4)."""
+    if options.mux is None:
+        addresses = host.interface_addresses()
+    else:
+        addresses = [ip_address(ip) for ip, _ in options.mux.addresses]
+    if options.local_address_filter is None:
+        addresses = [address for address in addresses if not address.is_loopback] or addresses
+    else:
+        addresses = list(filter(options.local_address_filter, addresses))
+    # An address that the application has mapped is the one that it expects peers to reach.
+    unique = sorted(
+        dict.fromkeys(map(str, addresses)), key=lambda ip: ip not in options.address_map
+    )
+    families = [ip for ip in unique if ":" in ip], [ip for ip in unique if ":" not in ip]
+    ordered = [ip for couple in itertools.zip_longest(*families) for ip in couple if ip]
+    return ordered[:MAX_LOCAL_ADDRESSES]
+
+
+class Ports:
+    """``bases`` has None for a relay that is not yet allocated."""
+
+    __slots__ = ("_host", "_options", "_owner", "_tasks", "bases", "of")
+
+    def __init__(self, host: Host, options: IceOptions, owner: PortOwner, tasks: Tasks) -> None:
+        self._host = host
+        self._options = options
+        self._owner = owner
+        self._tasks = tasks
+        self.bases: dict[Port, Base | None] = {}
+        self.of: dict[Base, Port] = {}
+
+    def open_hosts(self) -> list[Base]:
+        """The host bases for a new generation. If this raises, it has opened nothing."""
+        if self._options.transport_policy == "relay":
+            return []
+        addresses = choose_addresses(self._host, self._options)
+        kept = [b for b in self.of if b.relay_protocol is None and b.ip in addresses]
+        opened = self._open_all([ip for ip in addresses if all(b.ip != ip for b in kept)], kept)
+        for port in opened:
+            ip, number = port.address
+            advertised = self._options.address_map.get(ip, ip), number
+            kept.append(
+                self._adopt(port, host_base(ip, advertised, port.tcp_type, addresses.index(ip)))
+            )
+            self._tasks.start(port.run, f"ICE {port.protocol} port")
+        return sorted(kept, key=lambda base: -base.candidate.priority)
+
+    def _open_all(self, addresses: list[str], kept: list[Base]) -> list[Port]:
+        opened: list[Port] = []
+        failure = None
+        for ip in addresses:
+            try:
+                for port in self._open(ip):
+                    opened.append(port)
+            except OSError as error:
+                logger.debug("no host candidate on %s: %s", ip, describe(error))
+                failure = error
+                if error.errno in _EXHAUSTED:
+                    break
+        if failure is not None and (failure.errno in _EXHAUSTED or not (opened or kept)):
+            for port in opened:
+                port.close()
+            raise failure
+        return opened
+
+    def _open(self, ip: str) -> Iterator[Port]:
+        host, options, owner = self._host, self._options, self._owner
+        if options.mux is not None:
+            yield from open_mux_ports(options.mux, ip, options.protocols, owner)
+            return
+        if "udp" in options.protocols:
+            yield open_udp_port(host, ip, options.port_range, owner)
+        if "tcp" in options.protocols:
+            yield open_tcp_port(host, ip, options.port_range, owner, "passive")
+            if not options.lite:
+                yield open_tcp_port(host, ip, options.port_range, owner, "active")
+
+    def open_relay(self, server: IceServer, url: ServerUrl) -> Port:
+        options = self._options
+        port = open_relay_port(
+            self._host, server, url, options.port_range, options.local_address_filter, self._owner
+        )
+        self.bases[port] = None
+        self._tasks.start(port.run, "ICE relay port")
+        return port
+
+    def adopt_relay(self, port: Port, rank: int) -> Base:
+        assert port.relay_protocol is not None
+        mapped = None if self._options.transport_policy == "relay" else port.mapped_address
+        return self._adopt(port, relay_base(port.address, port.relay_protocol, mapped, rank))
+
+    def _adopt(self, port: Port, base: Base) -> Base:
+        self.bases[port] = base
+        self.of[base] = port
+        return base
+
+    def alive(self, bases: Iterable[Base]) -> list[Port]:
+        return [self.of[base] for base in bases if base in self.of]
+
+    def flush(self, outbox: Outbox) -> None:
+        for base, address in outbox.forgotten:
+            if base in self.of and address not in base.peers:
+                self.of[base].forget(address)
+        for base, address in outbox.expected:
+            if base in self.of:
+                self.of[base].permit(address[0])
+        for base, address, datagram in outbox.datagrams:
+            if base in self.of:
+                self.of[base].send([datagram], address)
+        outbox.forgotten.clear()
+        outbox.expected.clear()
+        outbox.datagrams.clear()
+
+    def close(self, port: Port) -> None:
+        base = self.bases.pop(port, None)
+        if base is not None:
+            del self.of[base]
+        port.close()
+
+    def keep_only(self, bases: Collection[Base]) -> None:
+        for port in self.alive([base for base in self.of if base not in bases]):
+            self.close(port)
+
+    async def release(self) -> None:
+        async with trio.open_nursery() as nursery:
+            for port in self.bases:
+                if port.relay_protocol is not None:
+                    nursery.start_soon(port.release)
+            await trio.lowlevel.checkpoint()

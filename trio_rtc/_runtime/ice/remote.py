@@ -1,0 +1,119 @@
+"""Decides which of the peer's addresses may be used, and resolves its mDNS names."""
+
+import functools
+import logging
+from collections.abc import Callable
+from ipaddress import ip_address
+
+import attrs
+import trio
+
+from ..._model.candidate import Candidate
+from ..._proto.ice import Generation
+from ..net import Host, describe
+from .options import IceOptions
+from .tasks import Tasks
+
+logger = logging.getLogger("trio_rtc.ice")
+
+# Per generation. A browser has one name for each of its addresses.
+MAX_NAMES = 32
+MAX_CANDIDATES_PER_NAME = 32
+_MAX_ADDRESSES_PER_NAME = 4
+_BROADCAST = "255.255.255.255"
+
+
+@attrs.define
+class _Name:
+    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
+    candidates: list[Candidate] = attrs.Factory(list)
+    addresses: list[str] = attrs.Factory(list)
+
+
+class RemoteCandidates:
+    __slots__ = ("_host", "_names", "_options", "_tasks", "_wake")
+
+    def __init__(
+        self, host: Host, options: IceOptions, tasks: Tasks, wake: Callable[[], None]
+    ) -> None:
+        self._host = host
+        self._options = options
+        self._tasks = tasks
+        self._wake = wake
+        self._names: dict[Generation, dict[str, _Name]] = {}
+
+    def allows(self, ip: str) -> bool:
+        allowed = self._options.remote_address_filter
+        return allowed is None or allowed(ip_address(ip))
+
+    def add(self, generation: Generation, candidate: Candidate, now: float) -> None:
+        generation.evidence.signalled += 1
+        if candidate.component != 1 or candidate.port == 0:
+            return  # RTCP always shares the first component
+        if candidate.protocol not in ("udp", "tcp"):
+            _set_aside(generation, f"the transport {candidate.protocol[:20]!r} is not supported")
+        elif ":" in candidate.address or candidate.address.replace(".", "").isdigit():
+            self._add_address(generation, candidate, now)
+        elif not candidate.address.removesuffix(".").endswith(".local"):
+            # RFC 8839 5.1. A look-up would also let the peer make us query any DNS server.
+            _set_aside(generation, f"{candidate.address!r} is a DNS name, which ICE does not use")
+        elif self._options.transport_policy == "relay":
+            _set_aside(generation, "the relay policy forbids mDNS, which would reveal our address")
+        elif not self._options.lite and candidate.tcp_type != "active":  # else we never dial it
+            self._add_name(generation, candidate, now)
+
+    def forget(self, generation: Generation) -> None:
+        for name in self._names.pop(generation, {}).values():
+            name.scope.cancel()
+
+    def keep_only(self, generations: list[Generation]) -> None:
+        for generation in [g for g in self._names if g not in generations]:
+            self.forget(generation)
+
+    def _add_address(self, generation: Generation, candidate: Candidate, now: float) -> None:
+        address = ip_address(candidate.address)
+        if address.is_multicast or address.is_unspecified or candidate.address == _BROADCAST:
+            _set_aside(generation, f"{address} is not the address of one machine")
+        elif not self.allows(candidate.address):
+            _set_aside(generation, f"remote_address_filter refused {address}")
+        else:
+            generation.add_candidate(candidate, now)
+
+    def _add_name(self, generation: Generation, candidate: Candidate, now: float) -> None:
+        names = self._names.setdefault(generation, {})
+        name = names.get(candidate.address)
+        if name is None:
+            if len(names) >= MAX_NAMES:
+                _set_aside(generation, f"mDNS names after the first {MAX_NAMES} were ignored")
+                return
+            name = names[candidate.address] = _Name()
+            lookup = functools.partial(self._resolve, generation, candidate.address, name)
+            self._tasks.start(lookup, "mDNS look-up")
+        if candidate not in name.candidates and len(name.candidates) < MAX_CANDIDATES_PER_NAME:
+            name.candidates.append(candidate)
+            for ip in name.addresses:
+                self._add_address(generation, attrs.evolve(candidate, address=ip), now)
+
+    @trio.lowlevel.enable_ki_protection
+    async def _resolve(self, generation: Generation, text: str, name: _Name) -> None:
+        with name.scope:
+            try:
+                addresses = await self._host.resolve_local(text.removesuffix("."))
+            except OSError as error:
+                _set_aside(
+                    generation,
+                    f"could not resolve {text!r} ({describe(error)}), and mDNS names work only"
+                    " within one local network",
+                )
+                return
+            name.addresses = addresses[:_MAX_ADDRESSES_PER_NAME]
+            now = trio.current_time()
+            for candidate in name.candidates:
+                for ip in name.addresses:
+                    self._add_address(generation, attrs.evolve(candidate, address=ip), now)
+            self._wake()
+
+
+def _set_aside(generation: Generation, reason: str) -> None:
+    logger.debug("a remote candidate is not used: %s", reason)
+    generation.evidence.note(reason)

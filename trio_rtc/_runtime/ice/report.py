@@ -1,0 +1,59 @@
+"""Turns a transport's state into statistics and explanations."""
+
+from collections.abc import Iterable
+
+import attrs
+
+from ..._model.states import IceRole, IceState
+from ..._model.stats import IceStats
+from ..._proto.ice import Generation, Pair, candidate_stats
+from ..net import Port
+from .gatherer import Gatherer
+
+_MAX_SERVERS_NAMED = 4
+
+
+@attrs.define
+class Counters:
+    packets_sent: int = 0
+    packets_received: int = 0
+    packets_dropped: int = 0
+    bytes_sent: int = 0
+    bytes_received: int = 0
+
+
+def snapshot(
+    state: IceState,
+    role: IceRole | None,
+    counters: Counters,
+    gatherer: Gatherer | None,
+    generations: Iterable[Generation | None],
+    selected: Pair | None,
+) -> IceStats:
+    checklists = [g.checklist for g in dict.fromkeys(generations) if g is not None]
+    pairs = [pair for checklist in checklists for pair in checklist.pairs.values()]
+    remote = [c for checklist in checklists for c in checklist.candidates.values()]
+    remote += [pair.remote for pair in pairs]
+    local = []
+    if gatherer is not None:
+        relay_protocols = gatherer.local.relay_protocols
+        local = [candidate_stats(c, relay_protocols.get(c)) for c in gatherer.local.candidates]
+    return IceStats(
+        state=state,
+        role=role,
+        **attrs.asdict(counters),
+        local_candidates=tuple(local),
+        remote_candidates=tuple(dict.fromkeys(map(candidate_stats, remote))),
+        pairs=tuple(pair.stats() for pair in sorted(pairs, key=lambda pair: -pair.priority)),
+        selected_pair=selected.stats() if selected else None,
+        server_errors=dict(gatherer.errors) if gatherer else {},
+    )
+
+
+def explain(failure: str, gatherer: Gatherer, ports: Iterable[Port]) -> str:
+    """Add to ICE's own account what the servers and the sockets had to say."""
+    notes = [f"{url}: {why}" for url, why in gatherer.errors.items()][:_MAX_SERVERS_NAMED]
+    errors = (port.last_error for port in ports if port.last_error)
+    if (error := next(errors, None)) is not None:
+        notes.append(f"The last socket error was: {error}")
+    return ". ".join((failure, *notes))

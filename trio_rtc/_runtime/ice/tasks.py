@@ -1,0 +1,31 @@
+"""The ICE nursery, which takes work from synchronous calls, even before it has opened."""
+
+from collections.abc import Awaitable, Callable
+
+import trio
+
+_Work = Callable[[], Awaitable[None]]
+
+
+class Tasks:
+    __slots__ = ("_early", "_nursery")
+
+    def __init__(self) -> None:
+        self._early: list[tuple[_Work, str]] = []
+        self._nursery: trio.Nursery | None = None
+
+    def start(self, work: _Work, name: str) -> None:
+        if self._nursery is None:
+            self._early.append((work, name))
+        else:
+            self._nursery.start_soon(work, name=name)
+
+    async def run(self) -> None:
+        """Run until cancelled."""
+        async with trio.open_nursery() as self._nursery:
+            try:
+                while self._early:
+                    self.start(*self._early.pop(0))
+                await trio.sleep_forever()
+            finally:
+                self._nursery = None

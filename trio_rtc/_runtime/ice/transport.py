@@ -1,0 +1,355 @@
+"""Joins the ICE agent to its ports and to Trio's clock, and carries the data.
+
+The owner's two callbacks are called from background tasks only, never from inside a call that the
+owner made, and may call back in.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import trio
+
+from ..._model.candidate import Candidate
+from ..._model.ice_server import IceServer
+from ..._model.signalling import IceCredentials
+from ..._model.states import GatheringState, IceRole, IceState
+from ..._model.stats import IceStats
+from ..._proto.ice import Agent, Base, Generation, LocalSide, Pair
+from ..._proto.stun import Message, MessageClass, StunError, is_stun
+from ..alarm import Alarm
+from ..net import Address, Network, Port, host_of, mux_host
+from .gatherer import Gatherer
+from .options import IceOptions
+from .ports import Ports
+from .remote import RemoteCandidates
+from .report import Counters, explain, snapshot
+from .tasks import Tasks
+
+_AFTER_STUN = b"\x04"  # RFC 7983 7: the first byte of STUN is from 0 to 3
+
+
+class IceTransport:
+    """``on_datagrams`` is given data from addresses that have passed a check, with the newest
+    generation in which they did. ``on_change`` is called when any public attribute has changed.
+    """
+
+    def __init__(
+        self,
+        *,
+        ice_servers: Sequence[IceServer],
+        options: IceOptions,
+        network: Network | None,
+        on_datagrams: Callable[[list[bytes], int], None],
+        on_change: Callable[[], None],
+    ) -> None:
+        self._host = host_of(network)
+        if options.mux is not None and mux_host(options.mux) != self._host:
+            raise ValueError("the mux was opened on a different network")
+        self._servers = ice_servers
+        self._options = options
+        self._on_datagrams = on_datagrams
+        self._on_change = on_change
+        self._agent = Agent(lite=options.lite)
+        self._alarm = Alarm()
+        self._tasks = Tasks()
+        self._tasks.start(lambda: self._alarm.run(self._turn), "ICE check scheduler")
+        self._ports = Ports(self._host, options, self, self._tasks)
+        self._remote = RemoteCandidates(self._host, options, self._tasks, self._alarm.wake)
+        self._gatherers: dict[LocalSide, Gatherer] = {}  # of the generations in use
+        self._current: Gatherer | None = None
+        self._answered: Gatherer | None = None  # where a rollback leads
+        self._next_generation = 0
+        self._counters = Counters()
+        self._route: tuple[Port, Address] | None = None
+        self._last_selected: Pair | None = None
+        self._reported: object = None
+        self._leaving = False
+        self._final_stats: IceStats | None = None
+        self.state: IceState = "new"
+        self.role: IceRole | None = None
+        self.failure_reason: str | None = None
+        self.generation_failure: str | None = None  # of the newest, even if an older one works
+        self.generation_working = False
+
+    async def run(self) -> None:
+        await self._tasks.run()
+
+    # What the owner reads
+
+    @property
+    def local_side(self) -> LocalSide | None:
+        return self._current.local if self._current else None
+
+    @property
+    def generation(self) -> int:
+        return self._current.local.generation if self._current else 0
+
+    @property
+    def local_candidates(self) -> Sequence[Candidate]:
+        return self._current.local.candidates if self._current else ()
+
+    @property
+    def gathering_state(self) -> GatheringState:
+        if self._current is None:
+            return "complete" if self.state == "closed" else "new"
+        return "complete" if self._current.local.complete else "gathering"
+
+    @property
+    def writable(self) -> bool:
+        return self._route is not None
+
+    @property
+    def round_trip_time(self) -> float | None:
+        pair = self._agent.selected
+        return pair.round_trip_time if pair else None
+
+    def stats(self) -> IceStats:
+        return self._final_stats or self._snapshot(self._agent.selected)
+
+    def _snapshot(self, selected: Pair | None) -> IceStats:
+        shown = self._agent.carrier, self._agent.newest
+        return snapshot(self.state, self.role, self._counters, self._current, shown, selected)
+
+    # What the owner does
+
+    def begin_generation(
+        self,
+        credentials: IceCredentials,
+        role: IceRole,
+        ice_servers: Sequence[IceServer] | None = None,
+    ) -> None:
+        """Start or restart. Raises OSError, having changed nothing, if it can't bind."""
+        bases = self._ports.open_hosts()
+        if ice_servers is not None:
+            self._servers = ice_servers
+        local = LocalSide(self._next_generation, credentials)
+        self._next_generation += 1
+        self._agent.begin(local, role)
+        for base in bases:
+            self._add_base(local, base)
+        gatherer = Gatherer(local, self._host, self._ports, self._agent.outbox, self._alarm.wake)
+        self._current = self._gatherers[local] = gatherer
+        gatherer.start(self._servers, self._options, self._tasks, trio.current_time())
+        self._owner_called()
+
+    def abandon_generation(self) -> None:
+        """Return to the last generation that was given remote credentials, or to none."""
+        self._agent.abandon()
+        self._current = self._answered
+        self._owner_called()
+
+    def set_remote(self, credentials: IceCredentials, *, lite: bool = False) -> None:
+        self._answered = self._current
+        self._agent.set_remote(credentials, trio.current_time(), lite=lite)
+        self._owner_called()
+
+    def add_remote_candidate(self, candidate: Candidate | None) -> None:
+        """It belongs to the newest generation that has remote credentials. None is the end."""
+        generation = self._agent.newest_answered
+        if generation is None:
+            return
+        if candidate is None:
+            generation.checklist.complete = True
+        else:
+            self._remote.add(generation, candidate, trio.current_time())
+        self._owner_called()
+
+    def forget_peer(self, *, keep_newest: bool) -> None:
+        """Stop using, answering and accepting from every generation, or all but the newest."""
+        self._agent.forget(keep_newest=keep_newest)
+        self._last_selected = None
+        self._owner_called()
+
+    def send(self, datagrams: list[bytes]) -> None:
+        """Never blocks or raises. What can't go is counted."""
+        counters = self._counters
+        if self._route is None:
+            counters.packets_dropped += len(datagrams)
+            return
+        port, address = self._route
+        dropped = port.send(datagrams, address)
+        size = sum(map(len, datagrams))
+        if dropped:
+            counters.packets_dropped += dropped
+            size -= sum(map(len, datagrams[-dropped:]))
+        counters.packets_sent += len(datagrams) - dropped
+        counters.bytes_sent += size
+
+    def count_drop(self, n: int = 1) -> None:
+        self._counters.packets_dropped += n
+
+    async def release(self) -> None:
+        """See the TURN allocations released. Only `close` may follow."""
+        self._leaving = True
+        await self._ports.release()
+
+    def close(self) -> None:
+        """Say goodbye and close the sockets. It needs no Trio task, and calls nothing back."""
+        if self._final_stats is not None:
+            return
+        self.state = "closed"
+        self._final_stats = self._snapshot(self._last_selected)
+        self._leaving = True
+        self._route = self._last_selected = None
+        self.generation_working = False
+        self._agent.forget(keep_newest=False)
+        self._close_unused()
+        self._agent.outbox.datagrams.clear()
+        self._servers = ()
+
+    # What the ports report
+
+    def port_received(self, port: Port, datagrams: list[bytes], source: Address) -> None:
+        base = self._ports.bases.get(port)
+        if base is None:
+            return
+        # One pass in C shows that a batch of DTLS or RTP holds no STUN.
+        if min(datagrams) < _AFTER_STUN:
+            datagrams = self._take_stun(port, base, datagrams, source)
+            if not datagrams or self._final_stats is not None:
+                return
+        counters = self._counters
+        pairs = base.peers.get(source)
+        if pairs is None:
+            counters.packets_dropped += len(datagrams)
+            return
+        counters.packets_received += len(datagrams)
+        counters.bytes_received += sum(map(len, datagrams))
+        if self._options.lite:
+            self._heard(pairs)
+        self._on_datagrams(datagrams, pairs[-1].generation)
+
+    def port_ready(self, port: Port) -> None:
+        for gatherer in self._gatherers.values():
+            if (base := gatherer.relay_ready(port)) is not None:
+                self._add_base(gatherer.local, base)
+        self._turn()
+
+    def port_failed(self, port: Port, reason: str) -> None:
+        base = self._ports.bases.get(port)
+        if base is not None and not self._leaving:
+            self._agent.remove_base(base, reason)
+        for gatherer in self._gatherers.values():
+            gatherer.relay_failed(port, reason)
+        if self._route is not None and self._route[0] is port:
+            self._route = None
+        self._ports.close(port)
+        self._turn()
+
+    def path_failed(self, port: Port, remote: Address, reason: str) -> None:
+        base = self._ports.bases.get(port)
+        if base is not None:
+            self._agent.path_failed(base, remote, reason)
+            self._turn()
+
+    def _take_stun(
+        self, port: Port, base: Base, datagrams: list[bytes], source: Address
+    ) -> list[bytes]:
+        """Handle the STUN messages of a batch, and return the rest."""
+        rest = [datagram for datagram in datagrams if not is_stun(datagram)]
+        if len(rest) < len(datagrams):
+            now = trio.current_time()
+            for datagram in filter(is_stun, datagrams):
+                try:
+                    self._receive_stun(port, base, Message.parse(datagram), source, now)
+                except StunError:
+                    self._counters.packets_dropped += 1
+            self._settle(now, paced=False)
+        return rest
+
+    def _receive_stun(
+        self, port: Port, base: Base, message: Message, source: Address, now: float
+    ) -> None:
+        if message.message_class != MessageClass.REQUEST:
+            if any(g.queries.receive(base, source, message, now) for g in self._gatherers.values()):
+                return
+        elif source not in base.peers and not self._remote.allows(source[0]):
+            self._counters.packets_dropped += 1
+            if self._agent.newest is not None:
+                self._agent.newest.evidence.note(f"remote_address_filter refused {source[0]}")
+            return
+        if self._agent.receive(base, source, message, now):
+            port.confirm(source)
+        elif self._options.lite and message.message_class == MessageClass.INDICATION:
+            self._heard(base.peers.get(source, []))
+
+    def _heard(self, pairs: list[Pair]) -> None:
+        """A lite agent asks for no consent, and not every peer does, so any traffic is life."""
+        for pair in pairs:
+            pair.last_answer = trio.current_time()
+        if self.state == "disconnected":
+            self._alarm.wake()
+
+    # Keeping everything in step
+
+    def _add_base(self, local: LocalSide, base: Base) -> None:
+        self._ports.of[base].add_ufrag(local.credentials.username_fragment)
+        self._agent.add_base(local, base)
+
+    def _owner_called(self) -> None:
+        self._update(trio.current_time(), paced=False)
+        self._alarm.wake()
+
+    def _turn(self) -> None:
+        self._settle(trio.current_time(), paced=True)
+
+    def _settle(self, now: float, *, paced: bool) -> None:
+        self._update(now, paced=paced)
+        news = (
+            self.state,
+            self.writable,
+            self.generation_working,
+            self.generation_failure,
+            self.generation,
+            self.gathering_state,
+            len(self.local_candidates),
+        )
+        if news != self._reported and self._final_stats is None:
+            self._reported = news
+            self._on_change()
+
+    def _update(self, now: float, *, paced: bool) -> None:
+        if self._final_stats is not None:
+            return
+        agent, deadline = self._agent, math.inf
+        for gatherer in self._gatherers.values():
+            gatherer.advance(now)
+            deadline = min(deadline, gatherer.deadline)
+        agent.advance(now, paced=paced)
+        if agent.shrunk:
+            self._close_unused()
+        self._ports.flush(agent.outbox)
+        self._publish()
+        deadline = min(deadline, agent.deadline)
+        if deadline <= now:
+            self._alarm.wake()
+        else:
+            self._alarm.arm(deadline)
+
+    def _publish(self) -> None:
+        agent, pair = self._agent, self._agent.selected
+        port = self._ports.of.get(pair.base) if pair else None
+        self._route = (port, pair.address) if pair and port else None
+        if agent.carrier is not None and pair is not self._last_selected:
+            self._last_selected = pair
+            self._gatherers[agent.carrier.local].queries.stop_refreshing()
+        self.state = agent.state
+        self.role = agent.newest.identity.role if agent.newest else self.role
+        self.generation_working = agent.carrier is not None and agent.carrier is agent.newest
+        self.failure_reason = self._explain(agent.judged)
+        self.generation_failure = self._explain(agent.newest)
+
+    def _explain(self, generation: Generation | None) -> str | None:
+        if generation is None or generation.failure is None:
+            return None
+        ports = self._ports.alive(generation.local.bases)
+        return explain(generation.failure, self._gatherers[generation.local], ports)
+
+    def _close_unused(self) -> None:
+        agent = self._agent
+        agent.shrunk = False
+        used = [generation.local for generation in agent.generations]
+        for local in [local for local in self._gatherers if local not in used]:
+            self._gatherers.pop(local).close()
+        self._remote.keep_only(agent.generations)
+        self._ports.keep_only({base for local in used for base in local.bases})
