@@ -105,7 +105,7 @@ def _block(elements: Mapping[int, bytes]) -> tuple[bytes, int]:
 class HeaderWriter:
     """Writes headers that share their CSRCs and extensions, but for a transport-wide number."""
 
-    __slots__ = ("_flags", "_numbered", "_pack", "_shared", "size")
+    __slots__ = ("_flags", "_pack", "_shared", "numbered", "size")
 
     def __init__(
         self,
@@ -115,7 +115,7 @@ class HeaderWriter:
     ) -> None:
         self._flags = _VERSION | len(csrcs)
         self._shared = struct.pack(f"!{len(csrcs)}I", *csrcs)
-        self._numbered = transport_id is not None
+        self.numbered = transport_id is not None
         padding = 0
         if transport_id is not None:
             elements = {n: value for n, value in elements.items() if n != transport_id}
@@ -123,15 +123,15 @@ class HeaderWriter:
         if elements:
             block, padding = _block(elements)
             self._flags |= _EXTENSION_FLAG
-            self._shared += block[:-2] if self._numbered else block
-        number = "H" if self._numbered else ""
+            self._shared += block[:-2] if self.numbered else block
+        number = "H" if self.numbered else ""
         layout = struct.Struct(f"!BBHII{len(self._shared)}s{number}{padding}x")
         self._pack = layout.pack
         self.size = layout.size
 
     def write(self, second: int, sequence: int, timestamp: int, ssrc: int, number: int) -> bytes:
         """``second`` is the marker flag and the payload type."""
-        if self._numbered:
+        if self.numbered:
             return self._pack(self._flags, second, sequence, timestamp, ssrc, self._shared, number)
         return self._pack(self._flags, second, sequence, timestamp, ssrc, self._shared)
 

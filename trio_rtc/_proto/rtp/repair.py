@@ -1,4 +1,4 @@
-"""Both halves of repair by retransmission: what to ask for (RFC 4585) and what to send (RFC 4588)."""
+"""Repair by retransmission: what to ask for (RFC 4585) and what to send again (RFC 4588)."""
 
 import math
 from typing import Generic, TypeVar

@@ -1,0 +1,202 @@
+"""The public face of media that the peer sends."""
+
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, Self, final
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from .._engine.media.track import Track
+from .._model.media import EncodedFrame, RtpPacket
+from .._model.media_events import DtmfEvent, TrackState
+from .._model.states import CONNECTION_CLOSED, Ending, Kind
+from .._runtime.construct import NoPublicConstructor
+from .._runtime.errors import error_for
+from .._runtime.waiting import Pump, WaitQueue
+from .media_channel import MediaChannel
+
+if TYPE_CHECKING:
+    from .transceiver import RtpTransceiver
+
+MAX_LATENCY = 60.0
+
+
+@final
+class RemoteTrack(metaclass=NoPublicConstructor):
+    """Audio or video from the peer, for one session.
+
+    Read either `packets` or `frames`: the first read chooses, and the other channel then raises
+    `InvalidStateError`. Packets are held from the start, so a prompt reader gets the first
+    keyframe. Beyond ``Limits.track_buffer_packets`` the oldest are dropped.
+    """
+
+    def __init__(self, track: Track, pump: Pump, transceiver: "RtpTransceiver") -> None:
+        self._track = track
+        self._pump = pump
+        self._transceiver = transceiver
+        # Unordered, so that a reader of the wrong channel gets its error at once.
+        readers = WaitQueue(pump.wakeups, ordered=False)
+        listeners = WaitQueue(pump.wakeups)
+        self._watchers = WaitQueue(pump.wakeups, ordered=False)
+        track.on_media = readers.notify
+        track.on_state = self._watchers.notify
+        track.tones.on_change = listeners.notify
+        ending = self._ending
+        self._packets = MediaChannel(pump, readers, self._take_packet, ending, self._drop_packets)
+        self._frames = MediaChannel(pump, readers, self._take_frame, ending, self._drop_frames)
+        self._dtmf = MediaChannel(pump, listeners, track.tones.take, ending, track.tones.clear)
+
+    def __repr__(self) -> str:
+        return f"<RemoteTrack {self.kind} {self.id!r}{', ended' if self.ended else ''}>"
+
+    def _ending(self) -> Ending | None:
+        return self._track.ending
+
+    def _take_packet(self) -> RtpPacket | None:
+        queue = self._track.queue
+        if queue.mode != "packets":
+            self._track.choose("packets", self._pump.now())
+        packet = queue.take_packet()
+        if queue.keyframes_needed:
+            self._ask_for_keyframes()
+        return packet
+
+    def _take_frame(self) -> EncodedFrame | None:
+        queue = self._track.queue
+        if queue.mode != "frames":
+            self._track.choose("frames", self._pump.now())
+            self._pump.flush_media()
+        frame = queue.take_frame()
+        if queue.keyframes_needed:
+            self._ask_for_keyframes()
+        return frame
+
+    def _ask_for_keyframes(self) -> None:
+        self._track.ask_for_keyframes(self._pump.now())
+        self._pump.flush_media()
+
+    def _drop_packets(self) -> None:
+        if self._track.queue.mode == "packets":
+            self._track.queue.close()
+
+    def _drop_frames(self) -> None:
+        if self._track.queue.mode == "frames":
+            self._track.queue.close()
+
+    @property
+    def packets(self) -> trio.abc.ReceiveChannel[RtpPacket]:
+        """Packets in the order of arrival, with retransmissions unwrapped and no duplicates.
+
+        A packet that held only padding has an empty payload. Forward it too, or the receiver will
+        take its sequence number for a loss.
+        """
+        return self._packets
+
+    @property
+    def frames(self) -> trio.abc.ReceiveChannel[EncodedFrame]:
+        """Whole frames, in order within each simulcast layer. See `set_latency`."""
+        return self._frames
+
+    @property
+    def dtmf(self) -> trio.abc.ReceiveChannel[DtmfEvent]:
+        """The keys that the peer pressed. Read it beside the media; it holds the last 64."""
+        return self._dtmf
+
+    @enable_ki_protection
+    def request_keyframe(self, *, rid: str | None = None) -> None:
+        """Ask for a keyframe of one simulcast layer, or of all.
+
+        A layer is asked at most twice a second, and calls in between become one later request.
+        On audio, or a track that has ended, it does nothing.
+        """
+        if self._track.ending is not None:
+            return
+        if rid is not None and rid not in self.rids:
+            raise ValueError(f"this track has no layer {rid!r}; its rids are {self.rids}")
+        self._track.request_keyframe(rid, self._pump.now())
+        self._pump.flush_media()
+
+    @enable_ki_protection
+    def set_latency(self, seconds: float, /) -> None:
+        """Set how long `frames` waits for a missing packet. Nothing waits while none is missing."""
+        if self._pump.closed:
+            raise error_for(CONNECTION_CLOSED)
+        if not 0 <= seconds <= MAX_LATENCY:
+            raise ValueError(f"the latency must be 0 to {MAX_LATENCY:g} seconds, not {seconds}")
+        self._track.set_latency(seconds, self._pump.now())
+        self._pump.flush_media()
+
+    def wall_clock_time(self, timestamp: int, /, *, rid: str | None = None) -> float | None:
+        """When a packet's or frame's ``timestamp`` was, in seconds since 1970 on the peer's clock.
+
+        Compare the results for two tracks to put them in sync. It is None until the layer's first
+        sender report, and right for timestamps within hours of the latest.
+        """
+        source = self._track.layers.get(rid)
+        return source.wall_clock_time(timestamp) if source else None
+
+    def watch_state(self) -> AsyncIterator[TrackState]:
+        """The current state, then the latest after each change. It ends after ``ended``."""
+        return _TrackWatch(self._track, self._watchers)
+
+    @property
+    def latency(self) -> float:
+        """How long `frames` waits for a missing packet: 0.2 seconds unless it has been set."""
+        return self._track.queue.latency
+
+    @property
+    def muted(self) -> bool:
+        """True until media arrives, and after a BYE, a change of direction or 5 s of silence."""
+        return self._track.muted
+
+    @property
+    def ended(self) -> bool:
+        """Whether its transceiver was stopped or its session is over. Media may be left to read."""
+        return self._track.ending is not None
+
+    @property
+    def kind(self) -> Kind:
+        """``"audio"`` or ``"video"``."""
+        return self._track.plan.kind
+
+    @property
+    def id(self) -> str:
+        """The peer's name for this track."""
+        return self._track.plan.remote_track_id
+
+    @property
+    def stream_ids(self) -> tuple[str, ...]:
+        """The peer's streams that it belongs to. Tracks of one stream are meant to play in sync."""
+        return self._track.plan.remote_stream_ids
+
+    @property
+    def rids(self) -> tuple[str, ...]:
+        """The names of its simulcast layers, or nothing without simulcast."""
+        return self._track.plan.rids
+
+    @property
+    def transceiver(self) -> "RtpTransceiver":
+        """The transceiver that receives it."""
+        return self._transceiver
+
+
+class _TrackWatch:
+    def __init__(self, track: Track, changes: WaitQueue) -> None:
+        self._track = track
+        self._changes = changes
+        self._last: TrackState | None = None
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> TrackState:
+        return await self._changes.wait(self._take)
+
+    def _take(self) -> TrackState:
+        state = TrackState(muted=self._track.muted, ended=self._track.ending is not None)
+        if state != self._last:
+            self._last = state
+            return state
+        if state.ended:
+            raise StopAsyncIteration
+        raise trio.WouldBlock

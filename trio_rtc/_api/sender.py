@@ -1,0 +1,148 @@
+"""The public face of media that we send."""
+
+from typing import TYPE_CHECKING, final
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from .._engine.media.dtmf import check_tones
+from .._engine.media.sender import Sender
+from .._model.media import Codec, EncodedFrame, RtpPacket
+from .._model.states import CONNECTION_CLOSED
+from .._runtime.construct import NoPublicConstructor
+from .._runtime.errors import ClosedError
+from .._runtime.waiting import Pump, WaitQueue
+
+if TYPE_CHECKING:
+    from .transceiver import RtpTransceiver
+
+STOPPED = "the transceiver is stopped"
+
+
+def _wrong_type(name: str, expected: str, value: object) -> TypeError:
+    return TypeError(f"{name} must be {expected}, not {type(value).__name__}")
+
+
+@final
+class RtpSender(metaclass=NoPublicConstructor):
+    """Sends one stream of audio or video, and carries on when another peer takes over.
+
+    Sending never blocks, so one slow viewer can't hold up a forwarding loop. What can't go (before
+    `wait_ready`, with no path, in a codec that wasn't negotiated) is dropped, and counted in the
+    stream's ``packets_dropped``. Once the transceiver is stopped, calls raise `ClosedError`.
+    """
+
+    def __init__(self, sender: Sender, pump: Pump, transceiver: "RtpTransceiver") -> None:
+        self._sender = sender
+        self._pump = pump
+        self._transceiver = transceiver
+        self._waiters = WaitQueue(pump.wakeups, ordered=False)
+        sender.on_change = self._waiters.notify
+
+    def __repr__(self) -> str:
+        return f"<RtpSender {self._sender.kind}, mid {self._transceiver.mid!r}>"
+
+    def _open(self) -> Sender:
+        if self._sender.stopped:
+            raise ClosedError(CONNECTION_CLOSED.reason if self._pump.closed else STOPPED)
+        return self._sender
+
+    @enable_ki_protection
+    def send_rtp(self, packet: RtpPacket, /) -> None:
+        """Send a packet, such as one from any connection's `RemoteTrack.packets`.
+
+        Sequence numbers and timestamps are shifted so that the stream stays continuous when the
+        packet's ``ssrc`` or ``rid`` changes. A sequence number that its source has already used is
+        dropped.
+        """
+        sender, pump = self._open(), self._pump
+        if not isinstance(packet, RtpPacket):
+            raise _wrong_type("packet", "an RtpPacket", packet)
+        if not isinstance(packet.payload, bytes):
+            raise _wrong_type("payload", "bytes", packet.payload)
+        if not isinstance(packet.sequence_number + packet.timestamp, int):
+            raise TypeError("sequence_number and timestamp must be ints")
+        began = not sender.stream.active
+        sender.send_packet(packet, pump.now())
+        if began:
+            pump.flush_media()
+
+    @enable_ki_protection
+    def send_frame(self, frame: EncodedFrame, /) -> None:
+        """Cut a frame into packets and send them at once. The caller sets the pace.
+
+        A frame that is malformed for its codec is dropped and counted.
+        """
+        sender = self._open()
+        if not isinstance(frame, EncodedFrame):
+            raise _wrong_type("frame", "an EncodedFrame", frame)
+        if not isinstance(frame.data, bytes):
+            raise _wrong_type("data", "bytes", frame.data)
+        if not isinstance(frame.timestamp, int):
+            raise _wrong_type("timestamp", "an int", frame.timestamp)
+        sender.send_frame(frame, self._pump.now())
+        self._pump.flush_media()
+
+    @enable_ki_protection
+    def send_dtmf(self, tones: str, /, *, duration: float = 0.1, gap: float = 0.07) -> None:
+        """Queue key presses, from ``0123456789*#ABCD``. A comma is a pause of two seconds.
+
+        Raises `InvalidStateError` on video, or if the peer takes no telephone events at the clock
+        rate of `codec`.
+        """
+        sender = self._open()
+        sender.send_tones(check_tones(tones, duration, gap), duration, gap, self._pump.now())
+        self._pump.flush_media()
+
+    @enable_ki_protection
+    def set_codec(self, codec: Codec, /) -> None:
+        """Make another of `codecs` the one for media that names none. It needs no negotiation."""
+        sender = self._open()
+        if not isinstance(codec, Codec):
+            raise _wrong_type("codec", "a Codec", codec)
+        sender.set_codec(codec)
+
+    async def wait_ready(self) -> None:
+        """Wait until sending is negotiated and there are keys, in this session or the next."""
+        await self._waiters.wait(self._check_ready)
+
+    def _check_ready(self) -> None:
+        if not self._open().ready:
+            raise trio.WouldBlock
+
+    async def wait_keyframe_request(self) -> None:
+        """Wait until the peer needs a keyframe. A request is remembered until this returns.
+
+        Besides PLI and FIR, a new peer is a request, and so is being able to send again after video
+        was dropped.
+        """
+        await self._waiters.wait(self._take_request)
+
+    def _take_request(self) -> None:
+        if not self._open().keyframe_wanted:
+            raise trio.WouldBlock
+        self._sender.keyframe_wanted = False
+
+    @property
+    def codec(self) -> Codec | None:
+        """The codec for media that names none: the first negotiated, or that of `set_codec`."""
+        return self._sender.codec
+
+    @property
+    def codecs(self) -> tuple[Codec, ...]:
+        """The codecs that the peer accepts, most preferred first."""
+        return self._sender.codecs
+
+    @property
+    def estimated_bitrate(self) -> int | None:
+        """This sender's share of the bits per second that the peer's reports allow.
+
+        It is None until the first report. It is advice for an encoder or a choice of layer, and
+        nothing is held back to keep to it.
+        """
+        return self._sender.estimated_bitrate
+
+    @property
+    def transceiver(self) -> "RtpTransceiver":
+        """The transceiver that it belongs to."""
+        return self._transceiver

@@ -1,0 +1,123 @@
+"""The public face of one audio or video section."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal, final
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from .._engine.media.line import Line
+from .._engine.media.track import Track
+from .._model.media import Codec
+from .._model.media_events import RtcpMessage
+from .._model.plan import TransceiverState
+from .._model.states import CONNECTION_CLOSED, Direction, Ending, Kind
+from .._proto.jsep import Negotiator
+from .._runtime.construct import NoPublicConstructor
+from .._runtime.errors import ClosedError
+from .._runtime.waiting import Pump, WaitQueue
+from .media_channel import MediaChannel
+from .remote_track import RemoteTrack
+from .sender import STOPPED, RtpSender
+
+_STOPPED = Ending("closed", STOPPED)
+
+
+@final
+class RtpTransceiver(metaclass=NoPublicConstructor):
+    """A sender and, once the peer sends, a remote track, which share one section of the SDP."""
+
+    def __init__(
+        self,
+        state: TransceiverState,
+        line: Line,
+        negotiator: Negotiator,
+        pump: Pump,
+        renegotiate: Callable[[], None],
+    ) -> None:
+        self._state = state
+        self._line = line
+        self._negotiator = negotiator
+        self._pump = pump
+        self._renegotiate = renegotiate
+        self._sender: RtpSender = RtpSender._create(line.sender, pump, self)
+        self._track: tuple[Track, RemoteTrack] | None = None
+        readers = WaitQueue(pump.wakeups)
+        line.rtcp.on_change = readers.notify
+        self._rtcp = MediaChannel(pump, readers, line.rtcp.take, self._ending, line.rtcp.clear)
+
+    def __repr__(self) -> str:
+        return f"<RtpTransceiver {self.kind} {self.direction}, mid {self.mid!r}>"
+
+    def _ending(self) -> Ending | None:
+        return _STOPPED if self._line.sender.stopped else None
+
+    def _check_open(self) -> None:
+        if self._line.sender.stopped:
+            raise ClosedError(CONNECTION_CLOSED.reason if self._pump.closed else STOPPED)
+
+    @enable_ki_protection
+    def set_direction(self, direction: Direction, /) -> None:
+        """Say which ways media should flow. It takes effect with the next offer and answer."""
+        self._check_open()
+        self._negotiator.set_direction(self._state, direction)
+        self._renegotiate()
+
+    @enable_ki_protection
+    def set_codec_preferences(self, codecs: Sequence[Codec], /) -> None:
+        """Choose and order the codecs of the next offer or answer. Empty restores the default."""
+        self._check_open()
+        self._negotiator.set_codec_preferences(self._state, codecs)
+        self._renegotiate()
+
+    @enable_ki_protection
+    def stop(self) -> None:
+        """End the sender and the track for good. The next offer frees the section for reuse."""
+        if not self._line.sender.stopped:
+            self._negotiator.stop_transceiver(self._state)
+            self._renegotiate()
+
+    @property
+    def kind(self) -> Kind:
+        """``"audio"`` or ``"video"``."""
+        return self._state.kind
+
+    @property
+    def mid(self) -> str | None:
+        """The name of its section, once a description has given it one."""
+        return self._state.mid
+
+    @property
+    def direction(self) -> Direction | Literal["stopped"]:
+        """The direction that we want."""
+        return self._state.direction
+
+    @property
+    def current_direction(self) -> Direction | Literal["stopped"] | None:
+        """The direction that was last negotiated, from our side."""
+        return self._state.current_direction
+
+    @property
+    def sender(self) -> RtpSender:
+        """Its sender, which stays the same for life."""
+        return self._sender
+
+    @property
+    def remote_track(self) -> RemoteTrack | None:
+        """What this session's peer sends here: the same object that ``accept_track`` gives."""
+        track = self._line.track
+        if track is None:
+            self._track = None
+            return None
+        if self._track is None or self._track[0] is not track:
+            self._track = (track, RemoteTrack._create(track, self._pump, self))
+        return self._track[1]
+
+    @property
+    def rtcp(self) -> trio.abc.ReceiveChannel[RtcpMessage]:
+        """The peer's RTCP about this section, in both directions. It holds the last 64 messages.
+
+        Reading is optional: the library has already acted on each. Like the sender, the channel
+        carries on to a new peer, and raises `ClosedError` once the transceiver is stopped.
+        """
+        return self._rtcp

@@ -1,0 +1,164 @@
+"""The way in for one session: decrypts each datagram, notes its arrival and hands it to a track."""
+
+from collections import deque
+from collections.abc import Callable
+
+from ..._model.keys import SrtpKeys
+from ..._model.media import NO_EXTENSIONS, RtpPacket
+from ..._proto.rtcp import ArrivalLog, Packet, RtcpError, parse_compound
+from ..._proto.rtcp.transport_wide import MAX_PENDING_ARRIVALS
+from ..._proto.rtp.header import (
+    MAX_CSRCS,
+    PADDING_FLAG,
+    RtpError,
+    parse_csrcs,
+    parse_extensions,
+    parse_header,
+    strip_padding,
+)
+from ..._proto.srtp import SrtpReceiver
+from .link import Link
+from .routes import Routes
+from .send_stream import RTX_OVERHEAD
+
+# A peer may start to send as it answers, so its media can overtake the answer. These packets wait
+# for the description that explains them.
+MAX_UNROUTED = 128
+UNROUTED_TIME = 1.0
+# No WebRTC stack sends more, and the bounds on queues count packets.
+MAX_RECEIVED_SIZE = 2048
+
+_FEEDBACK_INTERVAL = 0.1  # the rate that senders' congestion control expects
+_RTCP_TYPES = frozenset(bytes([second]) for second in range(192, 224))  # RFC 5761 4
+
+
+class Inbound:
+    def __init__(
+        self,
+        keys: SrtpKeys,
+        link: Link,
+        routes: Routes,
+        on_rtcp: Callable[[list[Packet], float], None],
+    ) -> None:
+        self.dropped = 0
+        self._srtp = SrtpReceiver(keys)
+        self._link = link
+        self._routes = routes
+        self._on_rtcp = on_rtcp
+        self._arrivals = ArrivalLog()
+        self._feedback_ssrc = 0  # Chromium ignores feedback that names none of its streams
+        self._unrouted: deque[tuple[bytes, bytes, float]] = deque()
+
+    def receive(self, datagrams: list[bytes], now: float) -> None:
+        for datagram in datagrams:
+            try:
+                if len(datagram) > MAX_RECEIVED_SIZE:
+                    self.dropped += 1
+                elif datagram[1:2] in _RTCP_TYPES:
+                    self._receive_rtcp(datagram, now)
+                else:
+                    self._receive_rtp(datagram, None, now, now)
+            except (RtpError, RtcpError):
+                self.dropped += 1
+
+    def _receive_rtcp(self, datagram: bytes, now: float) -> None:
+        compound = self._srtp.unprotect_rtcp(datagram)
+        if compound is None:
+            self.dropped += 1
+        else:
+            self._on_rtcp(parse_compound(compound), now)
+
+    def _receive_rtp(
+        self, datagram: bytes, payload: bytes | None, arrived_at: float, now: float
+    ) -> None:
+        """The packet path, in one piece as calls are most of its cost. ``payload``: it was held."""
+        flags, second, sequence, timestamp, ssrc, size = parse_header(datagram)
+        held = payload is not None
+        if payload is None:
+            payload = self._srtp.unprotect(datagram, size, ssrc, sequence)
+            if payload is None:
+                self.dropped += 1
+                return
+            if flags & PADDING_FLAG:
+                payload = strip_padding(payload)
+        elements, payload_type = parse_extensions(datagram, size), second & 0x7F
+        route = self._routes.by_ssrc.get(ssrc)
+        if route is None or elements.get(route[0].numbers.mid_id) not in route[0].numbers.own_mids:
+            route = self._routes.learn(ssrc, payload_type, elements) if payload else None
+        if not held and (transport_id := self._routes.transport_id):
+            number = elements.get(route[0].numbers.transport_id if route else transport_id)
+            if number is not None:
+                self._note_arrival(number, route[1].ssrc if route else None, ssrc, now)
+        if route is None:
+            return self._hold(datagram[:size], payload, arrived_at)
+        track, source = route
+        numbers, repair = track.numbers, ssrc != source.ssrc
+        form = (numbers.repair_formats if repair else numbers.formats).get(payload_type)
+        if form is None:
+            return self._hold(datagram[:size], payload, arrived_at)
+        if repair:
+            if not source.announced:
+                source = track.layers.get(source.rid, source)
+            if len(payload) < RTX_OVERHEAD or not source.live:
+                return  # a probe for bandwidth
+            sequence, payload = payload[0] << 8 | payload[1], payload[RTX_OVERHEAD:]
+        extensions = NO_EXTENSIONS
+        if uris := numbers.uris:
+            extensions = {uris[n]: value for n, value in elements.items() if n in uris}
+        packet = RtpPacket(
+            payload=payload,
+            sequence_number=sequence,
+            timestamp=timestamp,
+            marker=second > 0x7F,
+            ssrc=source.ssrc,
+            csrcs=parse_csrcs(datagram) if flags & MAX_CSRCS else (),
+            codec=form.codec,
+            extensions=extensions,
+            rid=source.rid,
+            received_at=arrived_at,
+        )
+        track.deliver(source, packet, form, repair, now)
+
+    # Transport-wide feedback
+
+    def _note_arrival(self, number: bytes, routed: int | None, ssrc: int, now: float) -> None:
+        pending = self._arrivals.pending
+        if not pending:
+            self._link.timers.schedule(self._send_arrivals, now + _FEEDBACK_INTERVAL)
+        if len(pending) < MAX_PENDING_ARRIVALS:
+            pending.append((number, now))
+        self._feedback_ssrc = routed or self._feedback_ssrc or ssrc
+
+    def _send_arrivals(self, _now: float) -> None:
+        reports = self._arrivals.take_reports(self._link.ssrc, self._feedback_ssrc)
+        self._link.send_feedback(*[report.serialize() for report in reports])
+
+    # Packets that nothing explains yet
+
+    def _hold(self, header: bytes, payload: bytes, arrived_at: float) -> None:
+        if not payload:
+            return  # a probe for bandwidth, whose arrival was all that mattered
+        if len(self._unrouted) >= MAX_UNROUTED:
+            self.dropped += 1  # the first are the ones to keep: they hold the keyframe
+            return
+        self._unrouted.append((header, payload, arrived_at))
+        self._link.timers.schedule(self._expire, arrived_at + UNROUTED_TIME)
+
+    def _expire(self, now: float) -> None:
+        unrouted = self._unrouted
+        while unrouted and unrouted[0][2] + UNROUTED_TIME <= now:
+            unrouted.popleft()
+            self.dropped += 1
+        if unrouted:
+            self._link.timers.schedule(self._expire, unrouted[0][2] + UNROUTED_TIME)
+
+    def retry_unrouted(self, now: float) -> None:
+        unrouted, self._unrouted = self._unrouted, deque()
+        for header, payload, arrived_at in unrouted:
+            self._receive_rtp(header, payload, arrived_at, now)
+
+    def close(self) -> int:
+        """Returns how many datagrams this session dropped."""
+        self.dropped += len(self._unrouted)
+        self._unrouted.clear()
+        return self.dropped

@@ -1,0 +1,215 @@
+"""The media of one connection: applies each plan, and follows the sessions as they come and go.
+
+Senders outlive a session and tracks don't. The rules for ending them are in docs/closing.md.
+"""
+
+from collections.abc import Callable
+
+from ..._model.keys import SrtpKeys
+from ..._model.limits import Limits
+from ..._model.plan import MediaPlan, TransceiverState
+from ..._model.states import Ending
+from ..._model.stats import RtpStreamStats
+from .control import Control
+from .inbound import Inbound
+from .line import Line
+from .link import Link
+from .routes import Routes
+from .track import Track
+
+# Streams that are over and stay in the stats, in each direction.
+MAX_EARLIER_STREAMS = 256
+
+_STOPPED = Ending("peer-closed", "the transceiver was stopped")
+_REPLACED = Ending("peer-closed", "another peer took over the connection")
+
+
+def _remember(earlier: list[RtpStreamStats], stats: RtpStreamStats | None) -> None:
+    if stats is not None:
+        earlier.append(stats)
+        del earlier[:-MAX_EARLIER_STREAMS]
+
+
+class MediaRouter:
+    def __init__(
+        self,
+        *,
+        limits: Limits,
+        cname: str,
+        send: Callable[[list[bytes]], None],
+        wall_clock: Callable[[], float],
+        on_change: Callable[[], None],
+    ) -> None:
+        self._limits = limits
+        self._wall_clock = wall_clock
+        self._on_change = on_change
+        self._lines: dict[TransceiverState, Line] = {}
+        self._lines_by_ssrc: dict[int, Line] = {}
+        self._unaccepted: dict[Track, None] = {}
+        self._earlier_inbound: list[RtpStreamStats] = []
+        self._earlier_outbound: list[RtpStreamStats] = []
+        self._earlier_dropped = 0
+        self._link = Link(cname, send, self._send_reports)
+        self._routes = Routes(self._link, self._retire)
+        self._control = Control(self._link, self._routes, self._lines_by_ssrc)
+        self._keys: SrtpKeys | None = None  # until there is media, which alone needs the ciphers
+        self._inbound: Inbound | None = None
+        self._writable = False
+        self._ending: Ending | None = None
+
+    # For the public wrappers
+
+    def line(self, state: TransceiverState) -> Line:
+        line = self._lines.get(state)
+        if line is None:
+            line = Line(self._link, state)
+            if state.direction == "stopped" or (self._ending and self._ending.kind == "closed"):
+                line.stop()
+            else:
+                self._lines[state] = self._lines_by_ssrc[state.ssrc] = line
+        return line
+
+    def accept(self) -> Track | None:
+        track = next(iter(self._unaccepted), None)
+        if track is not None:
+            del self._unaccepted[track]
+        return track
+
+    # Negotiation
+
+    def apply(self, media: tuple[MediaPlan, ...], now: float) -> None:
+        plans = {plan.transceiver: plan for plan in media}
+        for state in plans:
+            self.line(state)
+        changed = False
+        for state, line in list(self._lines.items()):
+            if state.direction == "stopped":
+                self._stop(state, line, now)
+                changed = True
+            elif self._ending is None and (plan := plans.get(state)) != line.plan:
+                self._configure(line, plan)
+                changed = True
+        if changed:
+            self._routes.update(self._live_tracks())
+            self._make_ciphers(now)
+            if self._inbound is not None:
+                self._inbound.retry_unrouted(now)
+
+    def _configure(self, line: Line, plan: MediaPlan | None) -> None:
+        line.plan = plan
+        line.sender.configure(plan)
+        if plan is None:  # the offer that brought it was rolled back
+            self._remove_track(line)
+            line.track = None
+            return
+        if line.track is not None:
+            line.track.configure(plan)
+        elif plan.receiving:
+            line.track = Track(self._link, plan, self._limits.track_buffer_packets, line.rtcp)
+            self._unaccepted[line.track] = None
+            self._on_change()
+        if line.track is not None and plan.receiving:
+            self._routes.announce(line.track)
+
+    def _stop(self, state: TransceiverState, line: Line, now: float) -> None:
+        self._link.send_rtcp(line.sender.goodbye(now))
+        line.stop()
+        self._remove_track(line)
+        _remember(self._earlier_outbound, line.sender.stats())
+        del self._lines[state]
+        self._lines_by_ssrc.pop(state.ssrc, None)
+
+    def _remove_track(self, line: Line, ending: Ending = _STOPPED) -> None:
+        if line.track is not None:
+            line.track.end(ending)
+            self._routes.remove(line.track)
+            self._unaccepted.pop(line.track, None)
+
+    def _live_tracks(self) -> list[Track]:
+        tracks = [line.track for line in self._lines.values()]
+        return [track for track in tracks if track is not None and track.ending is None]
+
+    def _retire(self, stats: RtpStreamStats) -> None:
+        _remember(self._earlier_inbound, stats)
+
+    # Sessions
+
+    def start_session(self, keys: SrtpKeys, now: float) -> None:
+        self._keys = keys
+        self._make_ciphers(now)
+
+    def _make_ciphers(self, now: float) -> None:
+        if self._keys is not None and any(line.plan for line in self._lines.values()):
+            keys, self._keys = self._keys, None
+            self._link.start(keys, self._wall_clock(), now)
+            self._inbound = Inbound(keys, self._link, self._routes, self._control.receive)
+            for line in self._lines.values():
+                line.sender.path_changed()
+
+    def end_session(self, ending: Ending, now: float) -> None:
+        self._ending = ending
+        lines = self._lines.values()
+        if ending.kind == "closed":
+            self._link.send_rtcp([bye for line in lines for bye in line.sender.goodbye(now)])
+            self._unaccepted.clear()
+        for line in lines:
+            if line.track is not None:
+                line.track.end(ending)
+            if ending.kind == "closed":
+                line.stop()
+        self._drop_keys()
+
+    def next_session(self) -> None:
+        for line in self._lines.values():
+            self._remove_track(line, _REPLACED)
+            line.plan = line.track = line.fir_number = line.sender.stream.last_report = None
+            line.sender.configure(None)
+        self._drop_keys()
+        self._routes.update(())
+        self._ending = None
+
+    def _drop_keys(self) -> None:
+        if self._inbound is not None:
+            self._earlier_dropped += self._inbound.close()
+        self._keys = self._inbound = None
+        self._link.stop()
+        for line in self._lines.values():
+            line.sender.end_session()
+
+    def set_writable(self, writable: bool) -> None:
+        if writable != self._writable:
+            self._writable = writable
+            self._link.set_writable(writable)
+            for line in self._lines.values():
+                line.sender.path_changed()
+
+    # Packets and time
+
+    def receive(self, datagrams: list[bytes], now: float) -> None:
+        if self._inbound is None:
+            self._earlier_dropped += len(datagrams)
+        else:
+            self._inbound.receive(datagrams, now)
+
+    @property
+    def deadline(self) -> float:
+        return self._link.timers.deadline
+
+    def handle_timeout(self, now: float) -> None:
+        self._link.timers.run(now)
+
+    def _send_reports(self, now: float) -> None:
+        self._control.send_reports(now)
+
+    # Stats
+
+    @property
+    def dropped(self) -> int:
+        """Datagrams that were forged, replayed, malformed or of no section."""
+        return self._earlier_dropped + (self._inbound.dropped if self._inbound else 0)
+
+    def stats(self) -> tuple[tuple[RtpStreamStats, ...], tuple[RtpStreamStats, ...]]:
+        lines = self._lines.values()
+        inbound = [stats for line in lines if line.track for stats in line.track.stats()]
+        outbound = [stats for line in lines if (stats := line.sender.stats())]
+        return (*self._earlier_inbound, *inbound), (*self._earlier_outbound, *outbound)

@@ -1,0 +1,67 @@
+"""The negotiated numbers under which one section sends: payload types and header extensions."""
+
+from collections.abc import Mapping, Sequence
+
+from ..._model.codecs import find_format
+from ..._model.media import Codec
+from ..._model.plan import MID_URI, REPAIRED_RID_URI, RID_URI, TWCC_URI, Format, MediaPlan
+from ..._proto.rtp.header import (
+    MAX_CSRCS,
+    MAX_EXTENSION_SIZE,
+    HeaderWriter,
+    fits_one_byte,
+)
+
+# These describe one hop. They are neither shown to the application nor taken from it.
+HOP_URIS = frozenset({MID_URI, RID_URI, REPAIRED_RID_URI, TWCC_URI})
+TELEPHONE_EVENT = "audio/telephone-event"
+
+_NOT_MEDIA = frozenset({TELEPHONE_EVENT, "audio/cn"})
+_MAX_CACHED_CODECS = 32
+
+
+class SendSettings:
+    def __init__(self, plan: MediaPlan) -> None:
+        self.formats = plan.send_formats
+        self.media_formats = tuple(
+            form for form in self.formats if form.codec.mime_type.lower() not in _NOT_MEDIA
+        )
+        self._found: dict[Codec, Format | None] = {}
+        self._ids = {uri: n for uri, n in plan.extensions.items() if uri not in HOP_URIS}
+        self._two_byte = plan.two_byte_extensions
+        self._transport_id = plan.extensions.get(TWCC_URI)
+        self._elements: dict[int, bytes] = {}
+        mid = plan.mid.encode()
+        if MID_URI in plan.extensions and self._can_write(plan.extensions[MID_URI], mid):
+            self._elements[plan.extensions[MID_URI]] = mid
+        self.writer = HeaderWriter(self._elements, self._transport_id)
+
+    def format_for(self, codec: Codec) -> Format | None:
+        if codec not in self._found:
+            if len(self._found) >= _MAX_CACHED_CODECS:
+                self._found.clear()
+            index = find_format(codec, [form.codec for form in self.formats])
+            self._found[codec] = None if index is None else self.formats[index]
+        return self._found[codec]
+
+    def writer_for(self, extensions: Mapping[str, bytes], csrcs: Sequence[int]) -> HeaderWriter:
+        """Extensions that weren't negotiated, or need a form that wasn't, are left out."""
+        if len(csrcs) > MAX_CSRCS or not all(0 <= csrc <= 0xFFFF_FFFF for csrc in csrcs):
+            raise ValueError(f"csrcs must be at most {MAX_CSRCS} numbers of 32 bits")
+        elements = {}
+        for uri, value in extensions.items():
+            if not isinstance(value, bytes):
+                raise TypeError(f"extension {uri!r} must be bytes, not {type(value).__name__}")
+            if len(value) > MAX_EXTENSION_SIZE:
+                raise ValueError(f"extension {uri!r} is over {MAX_EXTENSION_SIZE} bytes long")
+            number = self._ids.get(uri)
+            if number is not None and self._can_write(number, value):
+                elements[number] = value
+        if not elements and not csrcs:
+            return self.writer
+        return HeaderWriter(elements | self._elements, self._transport_id, csrcs)
+
+    def _can_write(self, number: int, value: bytes) -> bool:
+        # An id that only the two-byte form can hold shows that the peer reads that form.
+        two_byte = self._two_byte or not fits_one_byte(number, b"\0")
+        return fits_one_byte(number, value) or (two_byte and len(value) <= MAX_EXTENSION_SIZE)

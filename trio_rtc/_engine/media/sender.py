@@ -1,0 +1,274 @@
+"""The sending half of a transceiver: takes packets, frames and tones, and makes one stream of them.
+
+It never blocks and never queues. What can't go at once is dropped and counted.
+"""
+
+import logging
+import secrets
+from collections.abc import Callable
+
+from ..._model.errors import InvalidStateError
+from ..._model.limits import MAX_DATAGRAM_SIZE
+from ..._model.media import Codec, EncodedFrame, RtpPacket
+from ..._model.plan import Format, MediaPlan, TransceiverState
+from ..._model.stats import RtpStreamStats
+from ..._proto.payload import PayloadError, StreamRewriter
+from ..._proto.rtcp import Bye, Report
+from .dtmf import ToneSchedule
+from .link import Link
+from .mailbox import ignore
+from .send_settings import TELEPHONE_EVENT, SendSettings
+from .send_stream import RTX_OVERHEAD, SendStream, first_sequence_number
+
+logger = logging.getLogger("trio_rtc.media")
+
+# What we can't cut (a forwarded packet, an audio frame) may be larger than our own datagrams, as
+# browsers' packets are. Beyond Ethernet's MTU peers don't read it.
+MAX_PACKET_SIZE = 1500
+MAX_COMPLAINTS = 16
+
+_VIDEO_CLOCK_RATE = 90000
+
+
+def _new_rewriter() -> StreamRewriter:
+    return StreamRewriter(sequence_number=first_sequence_number(), timestamp=secrets.randbits(31))
+
+
+class Sender:
+    def __init__(self, link: Link, state: TransceiverState) -> None:
+        self.stream = SendStream(link, state.ssrc, state.rtx_ssrc)
+        self.on_change: Callable[[], None] = ignore
+        self.kind = state.kind
+        self.stopped = False
+        self.keyframe_wanted = False
+        self.clock_rate = _VIDEO_CLOCK_RATE  # of what was last sent
+        self._link = link
+        self._mid: str | None = None
+        self._sending = False
+        self._settings: SendSettings | None = None
+        self._chosen: Codec | None = None
+        self._default: Format | None = None
+        # The last codec that the caller named, and its format if we are sending.
+        self._codec: Codec | None = None
+        self._format: Format | None = None
+        self._rewriter = _new_rewriter()
+        self._interrupted = False  # the peer has missed video that later frames depend on
+        self._tones: ToneSchedule | None = None
+        self._tone_timestamp = 0
+        self._complaints: set[str] = set()
+
+    # Negotiation
+
+    @property
+    def ready(self) -> bool:
+        return self._sending and self._link.has_keys
+
+    @property
+    def codec(self) -> Codec | None:
+        return self._default.codec if self._default else None
+
+    @property
+    def codecs(self) -> tuple[Codec, ...]:
+        return tuple(form.codec for form in self._settings.media_formats) if self._settings else ()
+
+    def configure(self, plan: MediaPlan | None) -> None:
+        self._settings = SendSettings(plan) if plan and plan.send_formats else None
+        self._sending = plan is not None and plan.sending and self._settings is not None
+        if plan is not None and (self._sending or self._mid is not None):
+            self._mid = plan.mid
+        if not self._sending:
+            self._tones = None
+        self._choose_default()
+        self.path_changed()
+
+    def set_codec(self, codec: Codec) -> None:
+        if self._settings is None:
+            raise InvalidStateError("no codec has been negotiated for this sender yet")
+        if self._settings.format_for(codec) not in self._settings.media_formats:
+            names = ", ".join(dict.fromkeys(codec.mime_type for codec in self.codecs))
+            raise ValueError(f"{codec} is not among the negotiated codecs ({names})")
+        self._chosen = codec
+        self._choose_default()
+
+    def _choose_default(self) -> None:
+        settings, self._default = self._settings, None
+        if settings is not None and settings.media_formats:
+            chosen = settings.format_for(self._chosen) if self._chosen else None
+            self._default = chosen or settings.media_formats[0]
+        self._codec, self._format = None, self._default if self._sending else None
+
+    def path_changed(self) -> None:
+        if self._interrupted and self._sending and self._link.srtp is not None:
+            self._interrupted = False
+            self.want_keyframe()
+        self.on_change()
+
+    def want_keyframe(self) -> None:
+        if self.kind == "video":
+            self.keyframe_wanted = True
+            self.on_change()
+
+    # Sending
+
+    def send_packet(self, packet: RtpPacket, now: float) -> None:
+        if packet.codec is not self._codec:
+            self._select(packet.codec)
+        form, settings, srtp = self._format, self._settings, self._link.srtp
+        if form is None or settings is None or srtp is None:
+            return self._drop()
+        writer = settings.writer
+        if packet.extensions or packet.csrcs:
+            writer = settings.writer_for(packet.extensions, packet.csrcs)
+        if writer.size + len(packet.payload) + srtp.tag_size > MAX_PACKET_SIZE:
+            self._complain(f"a packet is over {MAX_PACKET_SIZE} bytes with its headers")
+            return self._drop()
+        rewritten = self._rewriter.rewrite(packet, form.codec, now)
+        if rewritten is None:
+            return self._drop()
+        sequence, timestamp, payload = rewritten
+        self.clock_rate = form.codec.clock_rate
+        datagram = self.stream.seal(
+            srtp, form, writer, packet.marker, sequence, timestamp, payload, now
+        )
+        if datagram is not None:
+            self._link.send([datagram])
+
+    def send_frame(self, frame: EncodedFrame, now: float) -> None:
+        if frame.codec is not self._codec:
+            self._select(frame.codec)
+        form, settings, srtp = self._format, self._settings, self._link.srtp
+        if form is None or settings is None or srtp is None:
+            return self._drop()
+        writer, video = settings.writer, self.kind == "video"
+        room = MAX_DATAGRAM_SIZE if video else MAX_PACKET_SIZE
+        room -= writer.size + srtp.tag_size + RTX_OVERHEAD
+        try:
+            first, timestamp, payloads = self._rewriter.packetize(frame, form.codec, room, now)
+        except PayloadError as error:
+            # It may be another peer's frame, and that peer must not end the forwarding loop.
+            self._complain(f"a {form.codec.mime_type!r} frame can't be sent", error)
+            return self._drop()
+        self.clock_rate = form.codec.clock_rate
+        last, seal = first + len(payloads) - 1 if video else -1, self.stream.seal
+        batch = [
+            datagram
+            for n, payload in enumerate(payloads, first)
+            if (
+                datagram := seal(srtp, form, writer, n == last, n & 0xFFFF, timestamp, payload, now)
+            )
+        ]
+        if batch:
+            self._link.send(batch)
+
+    def _select(self, codec: Codec | None) -> None:
+        if not isinstance(codec, Codec | None):
+            raise TypeError(f"codec must be a Codec or None, not {type(codec).__name__}")
+        form = None
+        if self._sending and self._settings is not None:
+            form = self._default if codec is None else self._settings.format_for(codec)
+            if form is None and codec is not None:
+                self._complain(f"{codec.mime_type!r} was not negotiated in that form", codec)
+        self._codec, self._format = codec, form
+
+    def _drop(self) -> None:
+        self.stream.dropped += 1
+        if not self._sending or self._link.srtp is None:
+            self._interrupted = True
+
+    def _complain(self, reason: str, detail: object = None) -> None:
+        if reason not in self._complaints and len(self._complaints) < MAX_COMPLAINTS:
+            self._complaints.add(reason)
+            suffix = "" if detail is None else f": {detail!r}"
+            logger.warning("dropping media on mid %r because %s%s", self._mid, reason, suffix)
+
+    # DTMF
+
+    def send_tones(self, tones: str, duration: float, gap: float, now: float) -> None:
+        if self.kind != "audio":
+            raise InvalidStateError("only an audio sender can send DTMF")
+        if not self.ready or self._default is None:
+            self.stream.dropped += len(tones)
+            return
+        clock_rate = self._default.codec.clock_rate
+        if self._tone_format(clock_rate) is None:
+            raise InvalidStateError(
+                f"the peer did not negotiate {TELEPHONE_EVENT} at {clock_rate} Hz, which DTMF needs"
+            )
+        if self._tones is None or self._tones.clock_rate != clock_rate:
+            self._tones = ToneSchedule(clock_rate)
+        self._tones.add(tones, duration, gap, now)
+        self._link.timers.schedule(self._send_due_tones, self._tones.deadline)
+
+    def _tone_format(self, clock_rate: int) -> Format | None:
+        codec = Codec(TELEPHONE_EVENT, clock_rate)
+        return self._settings.format_for(codec) if self._settings else None
+
+    def _send_due_tones(self, now: float) -> None:
+        tones, settings, srtp = self._tones, self._settings, self._link.srtp
+        if tones is None or settings is None:
+            return
+        form = self._tone_format(tones.clock_rate)
+        for _, first, offset, payload in tones.take(now):
+            if first:
+                self._tone_timestamp = self._rewriter.timestamp_at(tones.began_at, tones.clock_rate)
+            if form is None or srtp is None:
+                self.stream.dropped += 1
+                continue
+            self.clock_rate = tones.clock_rate
+            sequence, timestamp = self._rewriter.insert(), self._tone_timestamp + offset
+            if datagram := self.stream.seal(
+                srtp, form, settings.writer, first, sequence, timestamp % 2**32, payload, now
+            ):
+                self._link.send([datagram])
+        self._link.timers.schedule(self._send_due_tones, tones.deadline)
+
+    # Reports and endings
+
+    def report(self, now: float) -> Report:
+        timestamp = self._rewriter.timestamp_at(now, self.clock_rate)
+        return Report(self.stream.ssrc, self.stream.sender_info(timestamp, now))
+
+    @property
+    def estimated_bitrate(self) -> int | None:
+        return self._link.bitrate_for(self.kind)
+
+    def goodbye(self, now: float) -> list[bytes]:
+        """RFC 3550 6.3.7: a source that has sent nothing sends no BYE."""
+        if not self.stream.used:
+            return []
+        bye = Bye((self.stream.ssrc, self.stream.rtx_ssrc))
+        return [self._link.compound(self.report(now), bye.serialize())]
+
+    def end_session(self) -> None:
+        self.stream.end_session()
+        self._rewriter = _new_rewriter()
+        self._interrupted = self._interrupted or self._link.sessions > 0
+        self.keyframe_wanted = False
+        self._tones = None
+
+    def stop(self) -> None:
+        self.stopped = True
+        self._sending = False
+        self._codec = self._format = None
+        self.end_session()
+        self.on_change()
+
+    def stats(self) -> RtpStreamStats | None:
+        """None for a sender that was never negotiated to send."""
+        stream, report = self.stream, self.stream.last_report
+        if self._mid is None:
+            return None
+        return RtpStreamStats(
+            mid=self._mid,
+            kind=self.kind,
+            ssrc=stream.ssrc,
+            rid=None,
+            packets=stream.packets,
+            payload_bytes=stream.payload_bytes,
+            packets_lost=report.packets_lost if report else None,
+            packets_dropped=stream.dropped,
+            jitter=report.jitter if report else None,
+            round_trip_time=report.round_trip_time if report else None,
+            nack_count=stream.nack_count,
+            pli_count=stream.pli_count,
+        )

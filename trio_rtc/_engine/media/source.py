@@ -1,0 +1,164 @@
+"""One incoming SSRC: its reception, what we ask its sender for, and its sender's clock."""
+
+import math
+
+from ..._model.media import Feedback, RtpPacket
+from ..._model.plan import Format
+from ..._model.states import Kind
+from ..._model.stats import RtpStreamStats
+from ..._proto.payload import starts_keyframe
+from ..._proto.rtcp import FullIntraRequest, GenericNack, PictureLoss, ReportBlock, SenderInfo
+from ..._proto.rtp.reception import Reception
+from ..._proto.rtp.repair import MissingPackets
+from .link import Link, unix_time
+
+KEYFRAME_INTERVAL = 0.5  # between requests to one source; a keyframe costs many other frames
+_NACK_SIZE = 256  # sequence numbers in one message, so that it fits a datagram
+
+
+class Source:
+    def __init__(self, link: Link, ssrc: int, rid: str | None, form: Format) -> None:
+        self.ssrc = ssrc
+        self.rid = rid
+        self.rtx_ssrc: int | None = None
+        self.announced = False  # the description names it, and its RTX source
+        self.live = False  # it is sending: not silent for long, and no BYE since
+        self.heard_at = -math.inf
+        self.dropped = 0
+        self._link = link
+        self._format = form  # of the latest packet
+        self._reception: Reception | None = None
+        self._missing: MissingPackets | None = None
+        self._packets = self._payload_bytes = self._reported_packets = 0
+        self._nack_count = self._pli_count = 0
+        self._keyframe_due = False
+        self._keyframe_asked_at = -math.inf
+        self._sender_report: tuple[SenderInfo, float] | None = None
+
+    @property
+    def feedback(self) -> frozenset[Feedback]:
+        return self._format.feedback
+
+    def admit(self, packet: RtpPacket, form: Format, repair: bool, now: float) -> bool:
+        """Account for a packet. Returns False if we already had it."""
+        reception = self._reception
+        if reception is None:
+            reception = self._reception = Reception(packet.sequence_number)
+        ahead = reception.admit(packet.sequence_number, repair)
+        if ahead is None:
+            return False
+        self._format = form
+        if ahead > 1:
+            self._note_hole(range(reception.highest - ahead + 1, reception.highest), now)
+        elif ahead < 1 and self._missing is not None:
+            self._missing.arrived(packet.sequence_number, repair, now)
+        if ahead > 0 and not repair:
+            reception.time_arrival(packet.timestamp, form.codec.clock_rate, now)
+        if self._keyframe_due and starts_keyframe(form.codec, packet.payload):
+            self._keyframe_due = False
+        self.heard_at = now
+        self._packets += 1
+        self._payload_bytes += len(packet.payload)
+        return True
+
+    # Asking for repair
+
+    def _note_hole(self, sequences: range, now: float) -> None:
+        if "nack" in self.feedback:
+            if self._missing is None:
+                self._missing = MissingPackets()
+            if self._missing.add(sequences, now):
+                self._link.timers.schedule(self._send_nacks, self._missing.deadline)
+            else:
+                self.request_keyframe(now)
+
+    def _send_nacks(self, now: float) -> None:
+        link, missing = self._link, self._missing
+        if missing is None:
+            return
+        sequences = tuple(missing.take_requests(now, link.round_trip_time))
+        for at in range(0, len(sequences), _NACK_SIZE):
+            self._nack_count += 1
+            nack = GenericNack(link.ssrc, self.ssrc, sequences[at : at + _NACK_SIZE])
+            link.send_feedback(nack.serialize())
+        link.timers.schedule(self._send_nacks, missing.deadline)
+
+    def request_keyframe(self, now: float) -> None:
+        """Ask now, or once the interval is over unless a keyframe has begun by then."""
+        if not self._keyframe_due and not self.feedback.isdisjoint(("pli", "fir")):
+            self._keyframe_due = True
+            self._ask_for_keyframe(now)
+
+    def _ask_for_keyframe(self, now: float) -> None:
+        link, allowed_at = self._link, self._keyframe_asked_at + KEYFRAME_INTERVAL
+        if not self._keyframe_due:
+            return
+        if now < allowed_at:
+            link.timers.schedule(self._ask_for_keyframe, allowed_at)
+            return
+        self._keyframe_due = False
+        if link.srtp is None:
+            return
+        self._keyframe_asked_at = now
+        self._pli_count += 1
+        if "pli" in self.feedback:
+            link.send_feedback(PictureLoss(link.ssrc, self.ssrc).serialize())
+        else:
+            request = (self.ssrc, self._pli_count & 0xFF)
+            link.send_feedback(FullIntraRequest(link.ssrc, (request,)).serialize())
+
+    def silence(self) -> None:
+        """It has stopped sending, so there is nothing to ask it for."""
+        self.live = self._keyframe_due = False
+        self._missing = None
+
+    # Reports
+
+    def on_sender_report(self, info: SenderInfo, now: float) -> None:
+        self._sender_report = (info, now)
+
+    def wall_clock_time(self, timestamp: int) -> float | None:
+        if self._sender_report is None:
+            return None
+        info = self._sender_report[0]
+        ticks = (timestamp - info.timestamp + 2**31) % 2**32 - 2**31
+        return unix_time(info.ntp_time) + ticks / self._format.codec.clock_rate
+
+    def report_block(self, now: float) -> ReportBlock | None:
+        """None if nothing has come since the last one (RFC 3550 6.4)."""
+        reception = self._reception
+        if reception is None or self._packets == self._reported_packets:
+            return None
+        self._reported_packets = self._packets
+        last_report = delay = 0
+        if self._sender_report is not None:
+            info, received_at = self._sender_report
+            last_report, delay = info.ntp_time >> 16 & 0xFFFF_FFFF, int((now - received_at) * 65536)
+        return ReportBlock(
+            self.ssrc,
+            reception.take_fraction_lost(),
+            reception.lost,
+            reception.highest,
+            int(reception.jitter * self._format.codec.clock_rate),
+            last_report,
+            delay,
+        )
+
+    def stats(self, mid: str, kind: Kind) -> RtpStreamStats | None:
+        """None until a packet has come."""
+        if self._reception is None:
+            return None
+        return RtpStreamStats(
+            mid=mid,
+            kind=kind,
+            ssrc=self.ssrc,
+            rid=self.rid,
+            packets=self._packets,
+            payload_bytes=self._payload_bytes,
+            packets_lost=self._reception.lost,
+            packets_dropped=self.dropped,
+            jitter=self._reception.jitter,
+            round_trip_time=None,
+            nack_count=self._nack_count,
+            pli_count=self._pli_count,
+        )

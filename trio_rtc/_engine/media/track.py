@@ -1,0 +1,219 @@
+"""The receiving half of a transceiver, for one session: its sources, its queue and its state."""
+
+import math
+from collections.abc import Callable
+from typing import Literal
+
+from ..._model.media import RtpPacket
+from ..._model.media_events import DtmfEvent, RtcpMessage
+from ..._model.plan import (
+    MID_URI,
+    REPAIRED_RID_URI,
+    RID_URI,
+    TWCC_URI,
+    Format,
+    MediaPlan,
+)
+from ..._model.states import Ending
+from ..._model.stats import RtpStreamStats
+from ..._proto.payload import starts_keyframe
+from .dtmf import ToneDetector
+from .link import Link
+from .mailbox import Mailbox, ignore
+from .send_settings import HOP_URIS, TELEPHONE_EVENT
+from .source import Source
+from .track_queue import TrackQueue
+
+SILENCE_TIME = 5.0  # RFC 3550 6.3.5: five report intervals
+# A source gets back its layer from a newer one after the newer has been quiet for this long.
+_TAKEOVER_TIME = 0.5
+
+
+class Numbers:
+    """The negotiated numbers of one section, arranged for the packet path. No id is zero."""
+
+    def __init__(self, plan: MediaPlan) -> None:
+        formats, ids = plan.receive_formats if plan.receiving else (), plan.extensions
+        self.formats = {form.payload_type: form for form in formats}
+        self.repair_formats = {
+            form.rtx_payload_type: form for form in formats if form.rtx_payload_type is not None
+        }
+        self.tone_types = {
+            form.payload_type for form in formats if form.codec.mime_type.lower() == TELEPHONE_EVENT
+        }
+        self.mid = plan.mid.encode()
+        self.own_mids = (self.mid, None)  # what a packet of a known source may say
+        self.rids = {rid.encode(): rid for rid in plan.rids}
+        self.mid_id = ids.get(MID_URI, 0)
+        self.rid_id = ids.get(RID_URI, 0)
+        self.repaired_rid_id = ids.get(REPAIRED_RID_URI, 0)
+        self.transport_id = ids.get(TWCC_URI, 0)
+        self.uris = {number: uri for uri, number in ids.items() if uri not in HOP_URIS}
+
+
+class Track:
+    def __init__(
+        self, link: Link, plan: MediaPlan, capacity: int, rtcp: Mailbox[RtcpMessage]
+    ) -> None:
+        self.plan = plan
+        self.numbers = Numbers(plan)
+        self.queue = TrackQueue(capacity)
+        self.tones: Mailbox[DtmfEvent] = Mailbox()
+        self.rtcp = rtcp
+        self.sources: dict[int, Source] = {}
+        self.layers: dict[str | None, Source] = {}  # the source that each rid now comes from
+        self.muted = True
+        self.ending: Ending | None = None
+        self.on_media: Callable[[], None] = ignore
+        self.on_state: Callable[[], None] = ignore
+        self._link = link
+        self._detector: ToneDetector | None = None
+        self._early_requests: set[str | None] = set()  # for layers that haven't begun
+
+    def configure(self, plan: MediaPlan) -> None:
+        if plan.receiving:
+            self.plan = plan  # the ids of a track that has paused stay readable
+        self.numbers = Numbers(plan)
+        if not plan.receiving:
+            self.mute(*self.sources.values())
+
+    # From the network
+
+    def deliver(
+        self, source: Source, packet: RtpPacket, form: Format, repair: bool, now: float
+    ) -> None:
+        if not source.admit(packet, form, repair, now):
+            return
+        if not source.live:
+            self._begin(source, packet, form, now)
+        elif self.layers[source.rid] is not source:
+            if now - self.layers[source.rid].heard_at > _TAKEOVER_TIME:
+                self._follow(source)
+            elif self.queue.mode == "frames":
+                source.dropped += 1
+                return
+        if form.payload_type in self.numbers.tone_types:
+            self._hear_tone(packet, form, now)
+        deadline = self.queue.put(packet, now)
+        if deadline != math.inf:
+            self._link.timers.schedule(self._release_frames, deadline)
+        if self.queue.keyframes_needed:
+            self.ask_for_keyframes(now)
+        self.on_media()
+
+    def _begin(self, source: Source, packet: RtpPacket, form: Format, now: float) -> None:
+        source.live = True
+        self._follow(source)
+        self._link.stream_began(now)
+        if source.rid in self._early_requests:
+            self._early_requests.remove(source.rid)
+            if not starts_keyframe(form.codec, packet.payload):
+                source.request_keyframe(now)
+        if self.muted:
+            self.muted = False
+            self.on_state()
+
+    def _follow(self, source: Source) -> None:
+        self._count_drops()
+        if self.layers.get(source.rid) is not source:
+            self._finish_tone(math.inf)
+            self._detector = None
+        self.layers[source.rid] = source
+
+    def _release_frames(self, now: float) -> None:
+        if self.ending is None:
+            self._link.timers.schedule(self._release_frames, self.queue.handle_timeout(now))
+            self.ask_for_keyframes(now)
+            self.on_media()
+
+    def _hear_tone(self, packet: RtpPacket, form: Format, now: float) -> None:
+        if self._detector is None:
+            self._detector = ToneDetector()
+        clock_rate = form.codec.clock_rate
+        for event in self._detector.push(packet.payload, packet.timestamp, clock_rate, now):
+            self.tones.put(event)
+        self._link.timers.schedule(self._finish_tone, self._detector.deadline)
+
+    def _finish_tone(self, now: float) -> None:
+        if self._detector is None:
+            return
+        if now >= self._detector.deadline:
+            for event in self._detector.finish():
+                self.tones.put(event)
+        self._link.timers.schedule(self._finish_tone, self._detector.deadline)
+
+    def mute(self, *sources: Source) -> None:
+        for source in sources:
+            source.silence()
+        if not self.muted and not any(source.live for source in self.sources.values()):
+            self.muted = True
+            self.on_state()
+
+    def forget(self, source: Source) -> RtpStreamStats | None:
+        """Drop a source, and return its last figures."""
+        self._count_drops()
+        del self.sources[source.ssrc]
+        self.mute(source)
+        if self.layers.get(source.rid) is source:
+            del self.layers[source.rid]
+            self.mute(*[other for other in self.sources.values() if other.rid == source.rid])
+        return source.stats(self.plan.mid, self.plan.kind)
+
+    # For the reader
+
+    def choose(self, mode: Literal["packets", "frames"], now: float) -> None:
+        self.queue.choose(mode)
+        self._release_frames(now)
+        if self.ending is not None:
+            self.queue.flush()
+
+    def set_latency(self, seconds: float, now: float) -> None:
+        self.queue.latency = seconds
+        self._release_frames(now)
+
+    def request_keyframe(self, rid: str | None, now: float) -> None:
+        """For one layer, or with None for all."""
+        for layer in (self.plan.rids or (None,)) if rid is None else (rid,):
+            self._request(layer, now)
+
+    def ask_for_keyframes(self, now: float) -> None:
+        needed = self.queue.keyframes_needed
+        while needed:
+            self._request(needed.pop(), now)
+
+    def _request(self, rid: str | None, now: float) -> None:
+        if self.ending is not None or self.plan.kind != "video":
+            return
+        source = self.layers.get(rid)
+        if source is None and rid is None:
+            source = next(iter(self.sources.values()), None)  # one that was only announced
+        if source is None or self._link.srtp is None:
+            self._early_requests.add(rid)
+        else:
+            source.request_keyframe(now)
+
+    # Ending
+
+    def end(self, ending: Ending) -> None:
+        """The first ending sticks, but a close after it still frees the queue."""
+        if self.ending is None:
+            self.ending = ending
+            self.queue.flush()
+            self._finish_tone(math.inf)
+            self.mute(*self.sources.values())
+        if ending.kind == "closed":
+            self.ending = ending
+            self.queue.close()
+            self.tones.clear()
+        self.on_media()
+        self.on_state()
+        self.tones.on_change()
+
+    def _count_drops(self) -> None:
+        for rid, source in self.layers.items():
+            source.dropped += self.queue.take_dropped(rid)
+
+    def stats(self) -> list[RtpStreamStats]:
+        self._count_drops()
+        found = [source.stats(self.plan.mid, self.plan.kind) for source in self.sources.values()]
+        return [stats for stats in found if stats is not None]

@@ -1,0 +1,144 @@
+"""What a remote track holds for its reader.
+
+Packets are kept as they came until the first read says which the reader wants. From then on a
+reader of frames has a jitter buffer for each layer, and the queue holds whole frames. Either way
+the oldest goes when the queue is full.
+"""
+
+import math
+from collections import Counter, deque
+from typing import Literal
+
+import attrs
+
+from ..._model.errors import InvalidStateError
+from ..._model.media import EncodedFrame, RtpPacket
+from ..._proto.payload import DEFAULT_LATENCY, JitterBuffer
+
+_PACKET_SIZE = 1200  # a frame counts as the packets of this size that it would fill
+
+
+def _weight(frame: EncodedFrame) -> int:
+    return len(frame.data) // _PACKET_SIZE + 1
+
+
+class TrackQueue:
+    def __init__(self, capacity: int) -> None:
+        self.mode: Literal["packets", "frames"] | None = None
+        self.keyframes_needed: set[str | None] = set()  # layers, for the track to ask and clear
+        self._capacity = capacity
+        self._latency = DEFAULT_LATENCY
+        self._closed = False
+        self._packets: deque[RtpPacket] = deque()
+        self._frames: deque[EncodedFrame] = deque()
+        self._frames_weight = 0
+        self._buffers: dict[str | None, JitterBuffer] = {}
+        self._gaps: set[str | None] = set()  # layers that lost something since their last read
+        self._dropped: Counter[str | None] = Counter()
+
+    @property
+    def latency(self) -> float:
+        return self._latency
+
+    @latency.setter
+    def latency(self, seconds: float) -> None:
+        self._latency = seconds
+        for buffer in self._buffers.values():
+            buffer.latency = seconds
+
+    def put(self, packet: RtpPacket, now: float) -> float:
+        """Returns when `handle_timeout` is due for this packet's layer."""
+        if self._closed:
+            self._dropped[packet.rid] += 1
+        elif self.mode == "frames":
+            return self._assemble(packet, now)
+        else:
+            self._packets.append(packet)
+            if len(self._packets) > self._capacity:
+                self._overflow(self._packets.popleft().rid, 1)
+        return math.inf
+
+    def handle_timeout(self, now: float) -> float:
+        for rid, buffer in self._buffers.items():
+            if now >= buffer.deadline:
+                self._add_frames(buffer.handle_timeout(now))
+                if buffer.needs_keyframe:
+                    self.keyframes_needed.add(rid)
+        return min((buffer.deadline for buffer in self._buffers.values()), default=math.inf)
+
+    def choose(self, mode: Literal["packets", "frames"]) -> None:
+        if self.mode is not None:
+            raise InvalidStateError(f"this track is being read as {self.mode}, so it has no {mode}")
+        self.mode = mode
+        if mode == "frames":
+            while self._packets:
+                packet = self._packets.popleft()
+                self._assemble(packet, packet.received_at or 0.0)
+            # The backlog may itself have brought the keyframe that its start lacked.
+            self.keyframes_needed = {r for r, b in self._buffers.items() if b.needs_keyframe}
+
+    def take_packet(self) -> RtpPacket | None:
+        if self._gaps:
+            self.keyframes_needed |= self._gaps
+            self._gaps.clear()
+        return self._packets.popleft() if self._packets else None
+
+    def take_frame(self) -> EncodedFrame | None:
+        if not self._frames:
+            return None
+        frame = self._frames.popleft()
+        self._frames_weight -= _weight(frame)
+        if frame.rid in self._gaps:
+            self._gaps.remove(frame.rid)
+            if not frame.keyframe:
+                self.keyframes_needed.add(frame.rid)
+            return attrs.evolve(frame, follows_gap=True)
+        return frame
+
+    def take_dropped(self, rid: str | None) -> int:
+        """Packets of one layer that were dropped since the last call."""
+        by_buffer = self._buffers[rid].dropped if rid in self._buffers else 0
+        dropped = self._dropped[rid] + by_buffer
+        self._dropped[rid] = -by_buffer
+        return dropped
+
+    def flush(self) -> None:
+        """Nothing more will come, so stop waiting for repair."""
+        for buffer in self._buffers.values():
+            self._add_frames(buffer.flush())
+
+    def close(self) -> None:
+        """Nothing more will be read."""
+        self._closed = True
+        for rid, buffer in self._buffers.items():
+            self._dropped[rid] += buffer.dropped
+        self._buffers.clear()
+        self._packets.clear()
+        self._frames.clear()
+
+    def _assemble(self, packet: RtpPacket, now: float) -> float:
+        buffer = self._buffers.get(packet.rid)
+        if buffer is None:
+            buffer = JitterBuffer(latency=self._latency, capacity=self._capacity)
+            self._buffers[packet.rid] = buffer
+        if frames := buffer.push(packet, now):
+            self._add_frames(frames)
+        if buffer.needs_keyframe:
+            self.keyframes_needed.add(packet.rid)
+        return buffer.deadline
+
+    def _add_frames(self, frames: list[EncodedFrame]) -> None:
+        for frame in frames:
+            self._frames.append(frame)
+            self._frames_weight += _weight(frame)
+            while self._frames_weight > self._capacity and len(self._frames) > 1:
+                oldest = self._frames.popleft()
+                self._frames_weight -= _weight(oldest)
+                self._overflow(oldest.rid, _weight(oldest))
+
+    def _overflow(self, rid: str | None, packets: int) -> None:
+        # Ask now and when reading resumes, but not all the while that nobody reads.
+        self._dropped[rid] += packets
+        if rid not in self._gaps:
+            self._gaps.add(rid)
+            self.keyframes_needed.add(rid)
