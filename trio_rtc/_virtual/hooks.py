@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from .._runtime.net.seam import Address, Network
 from .fabric import Packet, Tap
 from .host import VirtualHost
+from .ice_server import VirtualIceServer
 from .network import VirtualNetwork
 
 
@@ -37,6 +38,11 @@ def inject(net: VirtualNetwork, source: Address, destination: Address, data: byt
     """Send a datagram as if from a socket at ``source``, which is an address of some host."""
     (sender,) = (host for host in net._fabric.hosts if source[0] in host.ips)
     sender.transmit([data], source, destination)
+
+
+def add_relay(net: VirtualNetwork) -> VirtualIceServer:
+    """A TURN server that a test can look into. Its ``describe()`` gives the `IceServer`."""
+    return VirtualIceServer(net._new_host(None), relay=True)
 
 
 def count_sockets(host: Network) -> int:

@@ -124,7 +124,7 @@ class VirtualHost:
         with trio.move_on_after(GIVE_UP_TIME):
             while True:
                 far = self if remote_ip in self.ips else self.fabric.routes.get(remote_ip)
-                arrival = far and self._tcp_arrival(local_ip, far, remote_ip, 0)
+                arrival = self._tcp_arrival(local_ip, far, remote_ip, 0) if far else None
                 if far is not None and arrival is not None:
                     await trio.sleep_until(2 * arrival - self.fabric.now())
                     return far

@@ -2,6 +2,8 @@
 
 import math
 import random
+from collections.abc import Callable
+from typing import Any
 
 import attrs
 
@@ -11,8 +13,8 @@ _MIN_QUEUE_SIZE = 48_000
 _MIN_MTU = 68  # RFC 791
 
 
-def _between(low: float, high: float) -> "attrs._ValidatorType[float | None]":
-    def check(_: object, field: "attrs.Attribute[float | None]", value: float | None) -> None:
+def _between(low: float, high: float) -> Callable[[object, "attrs.Attribute[Any]", Any], None]:
+    def check(_: object, field: "attrs.Attribute[Any]", value: object) -> None:
         if value is None and field.default is None:
             return
         if not isinstance(value, int | float):

@@ -6,12 +6,14 @@ from typing import Literal, final, get_args
 
 import trio
 
+from .._model.ice_server import IceServer
 from .._runtime.construct import NoPublicConstructor
 from .._runtime.errors import ClosedError
 from .._runtime.lifetime import Background, Lifetime
 from .._runtime.net.seam import Network
 from .fabric import Fabric
 from .host import VirtualHost
+from .ice_server import VirtualIceServer
 from .link import LinkSettings
 from .nat import NatKind
 
@@ -30,6 +32,10 @@ class VirtualNetwork(metaclass=NoPublicConstructor):
         if nat is not None and nat not in get_args(NatKind):
             raise ValueError(f"nat must be None or one of {get_args(NatKind)}, not {nat!r}")
         return Network._create(self._new_host(nat))
+
+    def add_ice_server(self, *, relay: bool = False) -> IceServer:
+        """A new STUN server on a public address. With ``relay`` it is a TURN server as well."""
+        return VirtualIceServer(self._new_host(None), relay=relay).describe()
 
     def set_link(
         self,
