@@ -1,0 +1,94 @@
+"""`open_peer_connection`: checks the configuration and puts a connection together."""
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import get_args
+
+import trio
+
+from .._model.certificate import Certificate
+from .._model.codecs import DEFAULT_CODECS
+from .._model.ice_server import IceServer
+from .._model.limits import Limits
+from .._model.media import Codec, Feedback
+from .._proto.jsep import Negotiator
+from .._runtime.driver import Driver
+from .._runtime.ice import IceOptions
+from .._runtime.lifetime import Background, Lifetime
+from .._runtime.net.seam import Network
+from .arguments import check_type, sequence_of
+from .peer_connection import PeerConnection
+
+_ALL_FEEDBACK: tuple[Feedback, ...] = get_args(Feedback)
+_DEFAULT_ICE_OPTIONS = IceOptions()
+_DEFAULT_LIMITS = Limits()
+
+
+def open_peer_connection(
+    *,
+    ice_servers: Sequence[IceServer] = (),
+    ice_options: IceOptions = _DEFAULT_ICE_OPTIONS,
+    certificate: Certificate | None = None,
+    codecs: Sequence[Codec] = DEFAULT_CODECS,
+    header_extensions: Sequence[str] = (),
+    feedback: Collection[Feedback] = _ALL_FEEDBACK,
+    limits: Limits = _DEFAULT_LIMITS,
+    key_log: Callable[[str], None] | None = None,
+    network: Network | None = None,
+) -> AbstractAsyncContextManager[PeerConnection]:
+    """Open a `PeerConnection` for the length of an ``async with`` block.
+
+    Leaving the block normally delivers what is queued and then closes. Leaving it by an exception
+    or a cancellation closes at once. Either way no task or socket is left.
+
+    Args:
+        ice_servers: STUN and TURN servers. There is no default server.
+        ice_options: Which addresses, ports and protocols ICE may use.
+        certificate: Our DTLS identity. By default each connection makes its own.
+        codecs: The media formats to offer and accept, in order of preference.
+        header_extensions: Further RTP header extension URIs; mid, rid and TWCC are built in.
+        feedback: Which of "nack", "rtx", "pli", "fir", "remb" and "twcc" to negotiate.
+        limits: Bounds on memory and patience.
+        key_log: Called with each line of an NSS key log, with which Wireshark, or anyone else who
+            has the lines, can decrypt a capture.
+        network: A host from ``trio_rtc.testing``, in place of the real network.
+    """
+    ice_servers = sequence_of("ice_servers", ice_servers, IceServer)
+    codecs = sequence_of("codecs", codecs, Codec)
+    header_extensions = sequence_of("header_extensions", header_extensions, str)
+    feedback = sequence_of("feedback", feedback, str)
+    for name in feedback:
+        if name not in _ALL_FEEDBACK:
+            raise ValueError(f"feedback {name!r} is not one of {', '.join(_ALL_FEEDBACK)}")
+    check_type("ice_options", ice_options, IceOptions)
+    check_type("limits", limits, Limits)
+    if certificate is not None:
+        check_type("certificate", certificate, Certificate)
+    if network is not None:
+        check_type("network", network, Network)
+    if key_log is not None and not callable(key_log):
+        raise TypeError(f"key_log must be callable, not {type(key_log).__name__}")
+
+    def build(scope: trio.CancelScope) -> tuple[PeerConnection, Background]:
+        identity = certificate or Certificate.generate()
+        negotiator = Negotiator(
+            fingerprint=identity.fingerprint,
+            codecs=codecs,
+            header_extensions=header_extensions,
+            feedback=feedback,
+            lite=ice_options.lite,
+            limits=limits,
+        )
+        driver = Driver(
+            scope,
+            negotiator,
+            ice_servers=ice_servers,
+            ice_options=ice_options,
+            certificate=identity,
+            limits=limits,
+            key_log=key_log,
+            network=network,
+        )
+        return PeerConnection._create(driver, limits), driver.run
+
+    return Lifetime(build)

@@ -1,0 +1,27 @@
+"""WebRTC for Trio."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import trio
+
+from . import demo, probe
+
+_COMMANDS = {"demo": demo, "probe": probe}
+_INTERRUPTED = 130  # what a shell reports for SIGINT
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="trio-rtc", description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        summary = (module.__doc__ or "").partition("\n")[0]
+        module.add_arguments(commands.add_parser(name, help=summary, description=summary))
+    parsed = parser.parse_args(arguments)
+    status = _INTERRUPTED
+    try:
+        status = trio.run(_COMMANDS[parsed.command].run, parsed)
+    except* KeyboardInterrupt:
+        print(file=sys.stderr)
+    return status

@@ -1,0 +1,269 @@
+"""One peer connection without its tasks: applies each negotiated plan, routes datagrams to the
+session, and replaces the session when the peer changes. The rules are in docs/closing.md.
+"""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+
+import attrs
+
+from .._model.ice_server import IceServer
+from .._model.plan import Plan
+from .._model.signalling import SessionDescription
+from .._model.states import (
+    CONNECTION_CLOSED,
+    ConnectionState,
+    DtlsState,
+    Ending,
+    IceState,
+    PeerState,
+)
+from .._model.stats import DataChannelStats, PeerStats
+from .._proto.jsep import Negotiator
+from .path import Generations
+from .session import MAX_EARLY_RECORDS, Session, SessionSetup
+
+# Channels of earlier sessions that stay in the stats.
+MAX_EARLIER_CHANNELS = 256
+
+# First bytes of a datagram (RFC 7983 7).
+_DTLS = frozenset(bytes([first]) for first in range(20, 64))
+_DTLS_HANDSHAKE = bytes([22])
+_RTP = frozenset(bytes([first]) for first in range(128, 192))
+
+_REPLACED = Ending("peer-closed", "another peer took over the connection")
+
+
+def connection_state(ice: IceState, dtls: DtlsState) -> ConnectionState:
+    """W3C WebRTC 4.3.3, for one transport. DTLS that the peer closed counts for nothing."""
+    if ice == "closed":
+        return "closed"
+    if "failed" in (ice, dtls):
+        return "failed"
+    if ice == "disconnected":
+        return "disconnected"
+    if ice == "new" and dtls in ("new", "closed"):
+        return "new"
+    if ice in ("connected", "completed") and dtls in ("connected", "closed"):
+        return "connected"
+    return "connecting"
+
+
+class Connection:
+    def __init__(self, negotiator: Negotiator, setup: SessionSetup) -> None:
+        self.negotiator = negotiator
+        self.generations = Generations(setup.path)
+        self.session = Session(negotiator.plan.session, setup)
+        self._setup = setup
+        self._path = setup.path
+        self._media = setup.media
+        # The getters speak of an ended session until its successor has been negotiated.
+        self._shown = self.session
+        self._earlier_sessions = 0
+        self._earlier_dropped = 0
+        self._earlier_channels: deque[DataChannelStats] = deque(maxlen=MAX_EARLIER_CHANNELS)
+        self._early_hellos: list[bytes] = []
+        self._path_usable = False
+        self._recovery_deadline = math.inf
+        self._recovery_reason = ""
+        self._final_stats: PeerStats | None = None
+
+    # Negotiation
+
+    def set_local_description(
+        self, description: SessionDescription | None, now: float
+    ) -> SessionDescription:
+        def begin_generation(plan: Plan) -> None:
+            if self.generations.begin(plan):
+                self._early_hellos.clear()
+                self._renew_recovery(now)
+
+        applied = self.negotiator.set_local_description(description, begin_generation)
+        self._advance(now)
+        return (
+            applied if applied.type == "rollback" else self.negotiator.local_description or applied
+        )
+
+    def set_remote_description(self, description: SessionDescription, now: float) -> None:
+        self.negotiator.set_remote_description(description)
+        self._advance(now)
+
+    def restart_ice(
+        self, now: float, *, new_peer: bool, servers: Sequence[IceServer] | None
+    ) -> None:
+        if new_peer and self.session.negotiated:
+            self.end_session(_REPLACED, now)
+        self.negotiator.restart_ice()
+        self.generations.ask_restart(servers)
+        self._renew_recovery(now)
+        self._advance(now)
+
+    def apply_plan(self, now: float) -> None:
+        """Follow a change that can't bring a new peer, such as a candidate or a transceiver."""
+        plan, session = self.negotiator.plan, self.session
+        if plan.session == session.number:
+            self.generations.pair(plan)
+            if plan.dtls is not None:
+                if not session.negotiated:
+                    self._show(session)
+                    session.queue_records(self._early_hellos)
+                session.negotiate(plan, now)
+            if not self.generations.unanswered:
+                self._early_hellos.clear()
+            self._media.apply(plan.media, now)
+        self.path_changed(now)
+
+    def _advance(self, now: float) -> None:
+        plan = self.negotiator.plan
+        self.generations.roll_back(plan, restart_due=self.negotiator.restart_pending)
+        if plan.session != self.session.number:
+            self._next_session(plan.session, now)
+        self.apply_plan(now)
+
+    def _next_session(self, number: int, now: float) -> None:
+        if self.session.negotiated:
+            self.session.end(_REPLACED, now)
+            self.session = Session(number, self._setup)
+        else:
+            self.session.number = number  # its channels are still waiting for their first peer
+        self._path.forget_peer(keep_newest=self.generations.unanswered)
+        self._media.next_session()
+        self._path_usable = False
+        self._recovery_deadline = math.inf
+
+    def _show(self, session: Session) -> None:
+        earlier, self._shown = self._shown, session
+        if earlier is not session:
+            self._earlier_sessions += earlier.started
+            self._earlier_dropped += earlier.dropped
+            self._earlier_channels += earlier.channels.stats()[1]
+
+    # The network
+
+    def path_changed(self, now: float) -> None:
+        path = self._path
+        self.negotiator.set_local_candidates(
+            path.local_candidates, path.gathering_state == "complete"
+        )
+        self._media.set_writable(path.writable and path.state != "failed")
+        usable = path.writable and path.state not in ("disconnected", "failed")
+        if usable and not (self._path_usable and self.session.started):
+            self.session.path_usable(now)
+        self._path_usable = usable
+        if path.state == "failed":
+            if self._recovery_deadline == math.inf:
+                self._recovery_deadline = now + self._setup.limits.recovery_time
+            self._recovery_reason = path.failure_reason or "ICE failed"
+        elif usable or not self.negotiator.restart_pending:
+            self._recovery_deadline = math.inf
+        self._setup.on_change()
+
+    def _renew_recovery(self, now: float) -> None:
+        if self._recovery_deadline != math.inf:
+            self._recovery_deadline = now + self._setup.limits.recovery_time
+
+    def receive(self, datagrams: list[bytes], generation: int, now: float) -> bool:
+        """Handle SRTP, and queue DTLS for `process`. Returns whether there was any SRTP."""
+        records = [datagram for datagram in datagrams if datagram[:1] in _DTLS]
+        media = None
+        if len(records) < len(datagrams):
+            media = [datagram for datagram in datagrams if datagram[:1] in _RTP]
+            if junk := len(datagrams) - len(records) - len(media):
+                self._path.count_drop(junk)
+            if media:
+                self.session.receive_media(media, now)
+        if records:
+            if self.generations.unanswered and generation == self._path.generation:
+                records = self._hold_hellos(records)
+            self.session.queue_records(records)
+        return bool(media)
+
+    def _hold_hellos(self, records: list[bytes]) -> list[bytes]:
+        """Until the answer is here, we can't tell whether a handshake is a new peer's."""
+        others = []
+        for record in records:
+            if record[:1] != _DTLS_HANDSHAKE:
+                others.append(record)
+            elif len(self._early_hellos) < MAX_EARLY_RECORDS:
+                self._early_hellos.append(record)
+            else:
+                self._path.count_drop()
+        return others
+
+    @property
+    def deadline(self) -> float:
+        return min(self.session.deadline, self._recovery_deadline)
+
+    def process(self, now: float) -> None:
+        """One turn of the record loop."""
+        ending = self.session.process(now)
+        if ending is None and now >= self._recovery_deadline:
+            seconds = self._setup.limits.recovery_time
+            ending = Ending(
+                "failed", f"ICE did not recover in {seconds:g} s: {self._recovery_reason}"
+            )
+        if ending is not None:
+            self.end_session(ending, now)
+
+    # Ending
+
+    def end_session(self, ending: Ending, now: float) -> None:
+        if self.session.ending is None:
+            self._show(self.session)
+            self.session.end(ending, now)
+            self.negotiator.end_session()
+            self._recovery_deadline = math.inf
+
+    def close(self, now: float) -> None:
+        self.session.end(CONNECTION_CLOSED, now)
+        if self._shown is not self.session:
+            self._shown.channels.end(CONNECTION_CLOSED)
+        self._early_hellos.clear()
+        self._path.close()
+        self.negotiator.close()
+        stats = self.stats(now)
+        self._final_stats = attrs.evolve(stats, dtls=attrs.evolve(stats.dtls, state="closed"))
+
+    # Getters
+
+    @property
+    def dtls_state(self) -> DtlsState:
+        return "closed" if self._final_stats else self._shown.dtls_state
+
+    @property
+    def failure_reason(self) -> str | None:
+        ending = self._shown.ending
+        if ending is not None and ending.kind == "failed":
+            return ending.reason
+        return self._path.failure_reason
+
+    def state(self) -> PeerState:
+        return PeerState(
+            connection_state=connection_state(self._path.state, self.dtls_state),
+            signaling_state=self.negotiator.signaling_state,
+            gathering_state=self._path.gathering_state,
+            ice_state=self._path.state,
+            dtls_state=self.dtls_state,
+            ice_generation=self._path.generation,
+            session=self._earlier_sessions + self._shown.started,
+        )
+
+    def stats(self, now: float) -> PeerStats:
+        if self._final_stats is not None:
+            return self._final_stats
+        ice = self._path.stats()
+        dropped = self._earlier_dropped + self._shown.dropped + self._media.dropped
+        sctp, channels = self._shown.channels.stats()
+        if self.session is not self._shown:
+            channels += self.session.channels.stats()[1]
+        inbound, outbound = self._media.stats()
+        return PeerStats(
+            timestamp=now,
+            ice=attrs.evolve(ice, packets_dropped=ice.packets_dropped + dropped),
+            dtls=self._shown.dtls_stats(),
+            sctp=sctp,
+            data_channels=(*self._earlier_channels, *channels),
+            inbound_rtp=inbound,
+            outbound_rtp=outbound,
+        )

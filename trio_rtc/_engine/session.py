@@ -1,0 +1,220 @@
+"""One DTLS association and all that depends on it: SCTP, the channels and the media keys.
+
+A session exists before anything is negotiated, so that channels can be created early. It is then
+*negotiated* (an answer names the role and the fingerprint), *started* (ICE has a path), *connected*
+and *ended*. It never comes back: a new peer gets a new session.
+"""
+
+import logging
+import math
+from collections.abc import Callable
+
+import attrs
+
+from .._model.certificate import Certificate
+from .._model.limits import Limits
+from .._model.plan import Plan
+from .._model.states import DtlsState, Ending
+from .._model.stats import DtlsStats
+from .._proto.dtls import DtlsEndpoint
+from .channels import ChannelTable
+from .media import MediaRouter
+from .path import Path
+
+logger = logging.getLogger("trio_rtc.session")
+
+# Datagrams that wait for the record loop: a few socket reads once it runs, one handshake before.
+MAX_INBOX = 4096
+MAX_EARLY_RECORDS = 32
+# SRTP that overtakes the handshake's last flight, enough for a first keyframe.
+MAX_EARLY_MEDIA = 128
+
+_PEER_CLOSED = Ending("peer-closed", "the peer closed the connection")
+_DATA_REJECTED = Ending("peer-closed", "the peer's description has no place for data channels")
+_NO_DTLS = DtlsStats(
+    state="new",
+    role=None,
+    version=None,
+    cipher_suite=None,
+    key_exchange=None,
+    srtp_profile=None,
+    remote_fingerprint=None,
+)
+
+
+@attrs.frozen
+class SessionSetup:
+    """What every session of one connection has in common."""
+
+    path: Path
+    media: MediaRouter
+    certificate: Certificate
+    limits: Limits
+    key_log: Callable[[str], None] | None
+    on_change: Callable[[], None]
+
+
+class Session:
+    def __init__(self, number: int, setup: SessionSetup) -> None:
+        self.number = number
+        self.channels = ChannelTable(setup.limits, setup.on_change)
+        self.inbox: list[bytes] = []
+        self.started = False
+        self.connected = False
+        self.ending: Ending | None = None
+        self._setup = setup
+        self._path = setup.path
+        self._dtls: DtlsEndpoint | None = None
+        self._final_stats = _NO_DTLS
+        self._dtls_dropped = 0
+        self._early_media: list[bytes] = []
+        self._sctp_negotiated = False
+        self._sctp_started = False
+
+    @property
+    def negotiated(self) -> bool:
+        return self._dtls is not None or self.ending is not None
+
+    @property
+    def dtls_state(self) -> DtlsState:
+        if self.ending is not None:
+            return "failed" if self.ending.kind == "failed" else "closed"
+        if self.connected:
+            return "connected"
+        return "connecting" if self.started else "new"
+
+    @property
+    def dropped(self) -> int:
+        return self._dtls.dropped if self._dtls else self._dtls_dropped
+
+    @property
+    def deadline(self) -> float:
+        if self._dtls is None:
+            return math.inf
+        return min(self._dtls.deadline, self.channels.deadline)
+
+    def dtls_stats(self) -> DtlsStats:
+        stats = self._dtls.stats() if self._dtls else self._final_stats
+        return attrs.evolve(stats, state=self.dtls_state)
+
+    def negotiate(self, plan: Plan, now: float) -> None:
+        if plan.dtls is None or self.ending is not None:
+            return
+        if self._dtls is None:
+            self._dtls = DtlsEndpoint(
+                role=plan.dtls.role,
+                certificate=self._setup.certificate,
+                remote_fingerprints=plan.dtls.remote_fingerprints,
+                key_log=self._setup.key_log,
+            )
+        if plan.sctp is not None:
+            self.channels.negotiate(plan.sctp, plan.dtls.role)
+            self._sctp_negotiated = True
+            self._start_sctp(self._dtls, now)
+        elif plan.data_rejected and self.channels.ending is None:
+            self.channels.end(_DATA_REJECTED)
+
+    def path_usable(self, now: float) -> None:
+        """ICE has a working path, for the first time or again."""
+        if self._dtls is None:
+            return
+        if not self.started:
+            self.started = True
+            self._dtls.start(now, self._path.round_trip_time)
+            self._setup.on_change()
+        elif self._sctp_started:
+            self.channels.path_restored(now)
+
+    def queue_records(self, datagrams: list[bytes]) -> None:
+        """Keep DTLS datagrams for `process`."""
+        limit = MAX_INBOX if self.started else MAX_EARLY_RECORDS
+        self._hold(self.inbox, datagrams, 0 if self.ending else limit)
+
+    def receive_media(self, datagrams: list[bytes], now: float) -> None:
+        if self.connected:
+            self._setup.media.receive(datagrams, now)
+        else:
+            self._hold(self._early_media, datagrams, MAX_EARLY_MEDIA if self._dtls else 0)
+
+    def process(self, now: float) -> Ending | None:
+        """Work through the inbox and the timers. Returns how the session must end, if it must."""
+        dtls = self._dtls
+        if dtls is None or not self.started:
+            return None
+        if self.inbox:
+            datagrams, self.inbox = self.inbox, []
+            packets = dtls.receive(datagrams, now)
+            if not self.connected and dtls.state == "connected":
+                self._connect(dtls, now)
+            if packets and self._sctp_started:
+                self.channels.receive(packets, now)
+            elif packets:
+                self._path.count_drop(len(packets))
+        if now >= dtls.deadline:
+            dtls.handle_timeout(now)
+        if now >= self.channels.deadline:
+            self.channels.handle_timeout(now)
+        if self.channels.ending is not None and self.channels.ending.kind == "failed":
+            return self.channels.ending
+        if dtls.state == "failed":
+            return Ending("failed", dtls.failure_reason or "the DTLS handshake failed")
+        return _PEER_CLOSED if dtls.state == "closed" else None
+
+    def transmit(self, now: float) -> None:
+        dtls = self._dtls
+        if dtls is None:
+            return
+        if dtls.outgoing:
+            self._path.send(dtls.take_datagrams())
+        if self._sctp_started and (packets := self.channels.transmit(now)):
+            self._path.send(dtls.protect(packets))
+
+    def end(self, ending: Ending, now: float) -> None:
+        """Say what goodbyes are due and let go of keys and buffers. The first ending sticks."""
+        closing = ending.kind == "closed"
+        if self.ending is not None and not closing:
+            return
+        self._setup.media.end_session(ending, now)
+        abort = self.channels.end(ending, abort=ending.kind != "peer-closed")
+        dtls, self._dtls = self._dtls, None
+        if dtls is not None:
+            goodbyes = dtls.protect(abort) if abort and dtls.state == "connected" else []
+            dtls.close()
+            goodbyes += dtls.take_datagrams()
+            if goodbyes and self._path.writable:
+                self._path.send(goodbyes)
+            self._final_stats, self._dtls_dropped = dtls.stats(), dtls.dropped
+        if self.ending is None:
+            logger.info("session %d ended: %s", self.number, ending.reason)
+            self.ending = ending
+        self.connected = self._sctp_started = False
+        self.inbox, self._early_media = [], []
+        self._setup.on_change()
+
+    def _connect(self, dtls: DtlsEndpoint, now: float) -> None:
+        logger.info("session %d connected", self.number)
+        self.connected = True
+        self.transmit(now)  # the handshake's last flight goes ahead of any media
+        if dtls.srtp_keys is not None:
+            self._setup.media.start_session(dtls.srtp_keys, now)
+        if self._early_media:
+            early, self._early_media = self._early_media, []
+            self._setup.media.receive(early, now)
+        self._start_sctp(dtls, now)
+        self._setup.on_change()
+
+    def _start_sctp(self, dtls: DtlsEndpoint, now: float) -> None:
+        if self.connected and self._sctp_negotiated and not self._sctp_started:
+            self._sctp_started = True
+            self.channels.start(
+                now,
+                max_packet_size=dtls.max_payload_size,
+                round_trip_time=self._path.round_trip_time,
+            )
+
+    def _hold(self, held: list[bytes], datagrams: list[bytes], limit: int) -> None:
+        room = max(0, limit - len(held))
+        if len(datagrams) > room:
+            self._path.count_drop(len(datagrams) - room)
+            datagrams = datagrams[:room]
+        held += datagrams
