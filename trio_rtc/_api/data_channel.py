@@ -1,0 +1,282 @@
+"""The public data channel: waiting, cancellation and errors round the engine's `Channel`."""
+
+from functools import partial
+from typing import NoReturn, final
+
+import trio
+from trio.lowlevel import (
+    cancel_shielded_checkpoint,
+    checkpoint,
+    checkpoint_if_cancelled,
+    enable_ki_protection,
+)
+
+from .._engine.channels import Channel
+from .._model.errors import MessageTooLargeError
+from .._model.limits import Limits
+from .._model.states import CONNECTION_CLOSED, DataChannelState, Ending
+from .._proto.dcep import PPID_BINARY, PPID_BINARY_EMPTY, PPID_STRING, PPID_STRING_EMPTY
+from .._runtime.construct import NoPublicConstructor
+from .._runtime.errors import error_for
+from .._runtime.waiting import Pump, WaitQueue
+
+
+def _encode(value: object) -> tuple[bytes, int]:
+    """A copy of the message as it is now, and its payload protocol identifier."""
+    if isinstance(value, str):
+        return value.encode(), PPID_STRING if value else PPID_STRING_EMPTY
+    if not isinstance(value, bytes | bytearray | memoryview):
+        raise TypeError(f"a message must be str or bytes-like, not {type(value).__name__}")
+    data = bytes(value)
+    return data, PPID_BINARY if data else PPID_BINARY_EMPTY
+
+
+@final
+class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
+    """Messages to and from the peer. Text arrives as ``str`` and the rest as ``bytes``.
+
+    Get one from `PeerConnection.create_data_channel` or `PeerConnection.accept_data_channel`.
+    It is a `trio.abc.Channel`, so it works with ``async for`` and ``async with``.
+    """
+
+    __slots__ = ("__weakref__", "_channel", "_limits", "_pump", "_readers", "_senders", "_watchers")
+
+    def __init__(self, channel: Channel, pump: Pump, limits: Limits) -> None:
+        self._channel = channel
+        self._pump = pump
+        self._limits = limits
+        self._readers = WaitQueue(pump.wakeups)
+        self._senders = senders = WaitQueue(pump.wakeups)
+        self._watchers = watchers = WaitQueue(pump.wakeups, ordered=False)
+
+        def on_change() -> None:
+            senders.notify()
+            watchers.notify()
+
+        channel.on_readable = self._readers.notify
+        channel.on_change = on_change
+
+    def __repr__(self) -> str:
+        return f"<trio_rtc.DataChannel {self.label!r}, id {self.id}, {self.state}>"
+
+    def _raise(self, ending: Ending) -> NoReturn:
+        raise error_for(CONNECTION_CLOSED if self._pump.closed else ending)
+
+    # Sending
+
+    @enable_ki_protection
+    async def send(self, value: str | bytes | bytearray | memoryview) -> None:
+        """Queue a message, waiting for the channel to open and for room in its buffer.
+
+        A cancelled call has queued nothing. Use `wait_flushed` to learn that it arrived.
+
+        Raises:
+            MessageTooLargeError: It is longer than `max_message_size`.
+            ClosedError: We closed the channel or the connection.
+            PeerClosedError: The peer did.
+            ConnectionFailedError: The session failed.
+        """
+        data, ppid = (value, PPID_BINARY) if type(value) is bytes and value else _encode(value)
+        await checkpoint_if_cancelled()
+        if not self._senders.waiting and self._try_send(data, ppid):
+            await cancel_shielded_checkpoint()
+        else:
+            await self._senders.park(partial(self._send, data, ppid))
+
+    @enable_ki_protection
+    def send_nowait(self, value: str | bytes | bytearray | memoryview) -> None:
+        """Like `send`, but raises `trio.WouldBlock` where that would wait."""
+        data, ppid = _encode(value)
+        if self._senders.waiting:
+            self._check_sendable(data)
+            raise trio.WouldBlock
+        self._send(data, ppid)
+
+    def _check_sendable(self, data: bytes) -> None:
+        channel = self._channel
+        if channel.ending is not None:
+            self._raise(channel.ending)
+        if channel.max_message_size is not None and len(data) > channel.max_message_size:
+            raise MessageTooLargeError(
+                f"the message is {len(data)} bytes, and the peer takes at most"
+                f" {channel.max_message_size}"
+            )
+
+    def _send(self, data: bytes, ppid: int) -> None:
+        if not self._try_send(data, ppid):
+            raise trio.WouldBlock
+
+    def _try_send(self, data: bytes, ppid: int) -> bool:
+        self._check_sendable(data)
+        channel, pump = self._channel, self._pump
+        if channel.association is None:
+            return False
+        sender = channel.association.sender
+        blocked = sender.blocked
+        alone = not (blocked or sender.scheduler.pending or sender.flight.unacknowledged)
+        if not channel.try_send(data, ppid, self._limits.send_buffer_size, pump.now()):
+            return False
+        # A lone message leaves at once. One that follows another waits a moment for company, and
+        # one that SCTP has no room for leaves when a SACK makes some.
+        if alone:
+            pump.flush()
+        elif not blocked:
+            pump.flush_soon()
+        return True
+
+    @enable_ki_protection
+    async def wait_flushed(self) -> None:
+        """Wait until the peer has acknowledged all earlier messages, or they have expired.
+
+        It works after `close` too, while the queue drains. If it raises `PeerClosedError` or
+        `ConnectionFailedError`, some messages may not have arrived.
+        """
+        channel = self._channel
+        mark = channel.watch_flush()
+
+        def flushed() -> None:
+            verdict = channel.is_flushed(mark)
+            if self._pump.closed or verdict is False:
+                self._raise(channel.undelivered or CONNECTION_CLOSED)
+            if verdict is None:
+                raise trio.WouldBlock
+
+        self._pump.flush()
+        await self._watchers.wait(flushed)
+
+    async def wait_open(self) -> None:
+        """Wait until messages can be sent. Raises as `send` does if they no longer can."""
+
+        def opened() -> None:
+            if self._channel.ending is not None:
+                self._raise(self._channel.ending)
+            if self._channel.state == "connecting":
+                raise trio.WouldBlock
+
+        await self._watchers.wait(opened)
+
+    # Receiving
+
+    @enable_ki_protection
+    async def receive(self) -> str | bytes:
+        """Wait for the next message. A cancelled call has consumed nothing.
+
+        Raises:
+            trio.EndOfChannel: The peer closed the channel or the connection, and every message
+                that arrived has been read. `closed_cleanly` says whether that was all it sent.
+            ClosedError: We closed the channel or the connection.
+            ConnectionFailedError: The session failed, or ended with messages missing.
+        """
+        channel, readers = self._channel, self._readers
+        if readers.waiting or not (channel.inbox or channel.read_ending):
+            return await readers.park(self._receive)
+        await checkpoint()
+        if readers.waiting or not (channel.inbox or channel.read_ending):  # another task was first
+            return await readers.park(self._receive)
+        return self._receive()
+
+    @enable_ki_protection
+    def receive_nowait(self) -> str | bytes:
+        """Like `receive`, but raises `trio.WouldBlock` where that would wait."""
+        return self._receive()
+
+    def _receive(self) -> str | bytes:
+        channel = self._channel
+        if channel.inbox and not self._pump.closed:
+            message, window_opened = channel.pop()
+            if window_opened:
+                self._pump.flush()
+            return message
+        if channel.read_ending is None:
+            raise trio.WouldBlock
+        if channel.read_ending.kind == "peer-closed" and not self._pump.closed:
+            raise trio.EndOfChannel
+        self._raise(channel.read_ending)
+
+    # Closing
+
+    @enable_ki_protection
+    def close(self) -> None:
+        """Stop sending and receiving. Queued messages still go out; unread ones are discarded."""
+        if not self._pump.closed:
+            self._channel.close()
+            self._pump.flush()
+
+    async def aclose(self) -> None:
+        """`close`, then wait until the peer has done so too.
+
+        It gives up after ``Limits.linger_time`` without progress, and never raises for network
+        reasons.
+        """
+        self.close()
+        await checkpoint()
+        while self.state != "closed" and await self._makes_progress():
+            pass
+
+    async def _makes_progress(self) -> bool:
+        channel = self._channel
+        before = channel.progress
+
+        def progressed() -> None:
+            if channel.state != "closed" and channel.progress == before:
+                raise trio.WouldBlock
+
+        with trio.move_on_after(self._limits.linger_time):
+            await self._watchers.wait(progressed)
+        return channel.progress != before
+
+    # Properties
+
+    @property
+    def state(self) -> DataChannelState:
+        """``"connecting"``, ``"open"``, ``"closing"`` or ``"closed"``."""
+        return self._channel.state
+
+    @property
+    def id(self) -> int | None:
+        """The SCTP stream. None until an answer has settled the DTLS roles."""
+        return self._channel.id
+
+    @property
+    def label(self) -> str:
+        """The name that its creator gave it. Labels need not be unique."""
+        return self._channel.options.label
+
+    @property
+    def protocol(self) -> str:
+        """The subprotocol that its creator named, or ``""``."""
+        return self._channel.options.protocol
+
+    @property
+    def ordered(self) -> bool:
+        """Whether messages arrive in the order in which they were sent."""
+        return self._channel.options.ordered
+
+    @property
+    def max_retransmits(self) -> int | None:
+        """How often a lost message is sent again before it is given up, if that is limited."""
+        return self._channel.options.max_retransmits
+
+    @property
+    def max_packet_lifetime(self) -> float | None:
+        """For how many seconds a message is worth sending, if that is limited."""
+        return self._channel.lifetime
+
+    @property
+    def max_message_size(self) -> int | None:
+        """The largest message that we may send. None until it has been negotiated."""
+        return self._channel.max_message_size
+
+    @property
+    def buffered_amount(self) -> int:
+        """Bytes that are queued and have not yet been sent for the first time."""
+        stream = self._channel.stream
+        return 0 if stream is None else stream.buffered
+
+    @property
+    def closed_cleanly(self) -> bool:
+        """Whether the peer reset the channel or shut SCTP down, so that nothing is missing.
+
+        False if we closed it first, or discarded unread messages by closing it.
+        """
+        return self._channel.closed_cleanly

@@ -1,0 +1,354 @@
+"""All the data channels of one session, and the SCTP association beneath them."""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Callable
+from itertools import groupby
+from operator import itemgetter
+from typing import Final
+
+from ..._model.errors import InvalidStateError
+from ..._model.limits import Limits
+from ..._model.plan import SctpPlan
+from ..._model.states import CONNECTION_CLOSED, DtlsRole, Ending
+from ..._model.stats import DataChannelStats, SctpStats
+from ..._proto.dcep import ACK, PPID_DCEP, DcepParseError, Open, is_ack
+from ..._proto.sctp import MESSAGE_CHARGE, Association, Delivery, StreamEvent
+from .channel import USER_PPIDS, Channel
+from .options import MAX_STREAM_ID, make_open, optional_number
+from .streams import EarlyMessages, StreamIds, charge_for
+
+logger = logging.getLogger("trio_rtc.sctp")
+
+MAX_CLOSED_STATS: Final = 256  # closed channels that stay in the stats
+# SCTP's own patience is this much more than recovery_time. ICE takes 30 s to call a path failed,
+# and its verdict, which names the cause, should come first.
+EXTRA_PATIENCE: Final = 120.0
+
+_stream_and_ppid: Final = itemgetter(0, 1)
+
+
+class ChannelTable:
+    """``on_change`` is called when the accept queue, or ``ending``, has changed."""
+
+    def __init__(self, limits: Limits, on_change: Callable[[], None]) -> None:
+        self.ending: Ending | None = None
+        self._limits = limits
+        self._on_change = on_change
+        self._plan: SctpPlan | None = None
+        self._association: Association | None = None
+        self._channels: dict[Channel, None] = {}  # not closed, or with something unread
+        self._by_id: dict[int, Channel] = {}  # not closed
+        self._connecting: dict[Channel, None] = {}
+        self._live: set[Channel] = set()  # not closed, or not accepted: what the limit counts
+        self._unaccepted: dict[Channel, int] = {}  # with the size of each one's label and protocol
+        self._unaccepted_text = 0
+        self._ids = StreamIds(self._by_id)
+        self._early = EarlyMessages(limits.receive_buffer_size)
+        self._closed_stats: deque[DataChannelStats] = deque(maxlen=MAX_CLOSED_STATS)
+        self._final_stats: SctpStats | None = None
+        self._shutting_down = False
+        self._dropped = 0
+        self._progress = 0
+
+    @property
+    def deadline(self) -> float:
+        return math.inf if self._association is None else self._association.deadline
+
+    @property
+    def progress(self) -> int:
+        """Grows whenever the peer acknowledges something new."""
+        sctp = self._association
+        return self._progress + (sctp.sender.progress + sctp.resets.progress if sctp else 0)
+
+    @property
+    def dropped(self) -> int:
+        """Packets, chunks and messages that were malformed or had no room."""
+        return self._dropped + (self._association.dropped if self._association else 0)
+
+    # Opening
+
+    def create(
+        self,
+        label: str,
+        *,
+        ordered: bool = True,
+        max_retransmits: int | None = None,
+        max_packet_lifetime: float | None = None,
+        protocol: str = "",
+        negotiated_id: int | None = None,
+    ) -> Channel:
+        options = make_open(label, protocol, ordered, max_retransmits, max_packet_lifetime)
+        stream_id = optional_number("negotiated_id", negotiated_id, MAX_STREAM_ID)
+        if stream_id is not None and self._ids.is_taken(stream_id):
+            raise ValueError(f"id {stream_id} belongs to a channel that is open or still closing")
+        if len(self._live) >= self._limits.max_data_channels:
+            raise InvalidStateError(
+                f"{len(self._live)} data channels are open, which is Limits.max_data_channels"
+            )
+        channel = self._add(options, negotiated=stream_id is not None)
+        self._connecting[channel] = None
+        if stream_id is not None:
+            self._give_id(channel, stream_id)
+        if self._shutting_down:
+            channel.close()
+        else:
+            self._advance(channel)
+        return channel
+
+    def _add(self, options: Open, *, negotiated: bool) -> Channel:
+        channel = Channel(options, negotiated=negotiated, on_done=self._on_done)
+        channel.max_message_size = self._plan.max_message_size if self._plan else None
+        self._channels[channel] = None
+        self._live.add(channel)
+        return channel
+
+    def _give_id(self, channel: Channel, stream_id: int) -> None:
+        channel.id = stream_id
+        self._by_id[stream_id] = channel
+
+    def _advance(self, channel: Channel) -> None:
+        """Take a connecting channel as far as it can go: to having an id, then to open."""
+        if channel.id is None and (stream_id := self._ids.allocate()) is not None:
+            self._give_id(channel, stream_id)
+        sctp = self._association
+        if sctp is None or sctp.peer is None:
+            return
+        streams = min(sctp.peer.inbound_streams, sctp.peer.outbound_streams)
+        if channel.id is None or channel.id >= streams:
+            channel.fail(f"the peer has only {streams} SCTP streams, and none for this channel")
+            return
+        del self._connecting[channel]
+        channel.open(sctp, channel.id, None if channel.negotiated else channel.options.serialize())
+        self._deliver_early(sctp, channel, channel.id)
+
+    def _deliver_early(self, sctp: Association, channel: Channel, stream_id: int) -> None:
+        held, whole = self._early.take(stream_id)
+        self._dispatch(sctp, held)
+        if not whole:
+            channel.fail("messages came before the channel was created, and some were dropped")
+
+    def negotiate(self, plan: SctpPlan, dtls_role: DtlsRole) -> None:
+        if plan == self._plan or self.ending is not None:
+            return
+        self._plan = plan
+        self._ids.parity = 0 if dtls_role == "client" else 1
+        for channel in self._channels:
+            channel.max_message_size = plan.max_message_size
+            channel.on_change()
+        for channel in list(self._connecting):
+            self._advance(channel)
+
+    def start(self, now: float, *, max_packet_size: int, round_trip_time: float | None) -> None:
+        """DTLS is up. The next `transmit` has our INIT."""
+        if self._plan is not None and self.ending is None:
+            self._association = Association(
+                local_port=self._plan.local_port,
+                remote_port=self._plan.remote_port,
+                max_packet_size=max_packet_size,
+                receive_buffer_size=self._limits.receive_buffer_size,
+                max_message_size=self._limits.max_message_size,
+                round_trip_time=round_trip_time,
+                patience=self._limits.recovery_time + EXTRA_PATIENCE,
+            )
+
+    def accept(self) -> Channel | None:
+        channel = next(iter(self._unaccepted), None)
+        if channel is not None:
+            self._unaccepted_text -= self._unaccepted.pop(channel)
+            if channel.state == "closed":
+                self._live.discard(channel)
+        return channel
+
+    # The network
+
+    def receive(self, packets: list[bytes], now: float) -> None:
+        sctp = self._association
+        if sctp is None:
+            return
+        sctp.receive(packets, now)
+        if self._connecting and sctp.peer is not None:
+            for channel in list(self._connecting):
+                self._advance(channel)
+        if deliveries := sctp.take_deliveries():
+            self._dispatch(sctp, deliveries)
+        if sctp.ending is not None:
+            self._on_sctp_ending(sctp, sctp.ending)
+
+    def transmit(self, now: float) -> list[bytes]:
+        return [] if self._association is None else self._association.transmit(now)
+
+    def handle_timeout(self, now: float) -> None:
+        sctp = self._association
+        if sctp is not None:
+            sctp.handle_timeout(now)
+            if sctp.ending is not None:
+                self._on_sctp_ending(sctp, sctp.ending)
+
+    def path_lost(self) -> None:
+        """ICE has no path. Until `path_restored`, when to give up is for ICE to say."""
+        if self._association is not None:
+            self._association.patience = math.inf
+
+    def path_restored(self, now: float) -> None:
+        if self._association is not None:
+            self._association.patience = self._limits.recovery_time + EXTRA_PATIENCE
+            self._association.path_restored(now)
+
+    def _dispatch(self, sctp: Association, deliveries: list[Delivery]) -> None:
+        for (stream_id, ppid), group in groupby(deliveries, _stream_and_ppid):
+            channel, messages = self._by_id.get(stream_id), list(group)
+            if ppid in USER_PPIDS and channel is not None and channel.read_ending is None:
+                channel.deliver(messages)
+                continue
+            for message in messages:
+                if ppid < 0 and ppid != StreamEvent.MESSAGE_TOO_LARGE:
+                    self._on_reset(sctp, stream_id, ppid)
+                elif not self._on_other(sctp, message) and ppid >= 0:
+                    sctp.receiver.release(len(message[2]) + MESSAGE_CHARGE, True)
+
+    def _on_other(self, sctp: Association, message: Delivery) -> bool:
+        """Anything but a reset or a message for a reader. True if it has been kept."""
+        stream_id, ppid, data = message
+        channel = self._by_id.get(stream_id)
+        if self._shutting_down or self.ending is not None:
+            pass
+        elif ppid == PPID_DCEP and not is_ack(data):
+            self._on_open(sctp, stream_id, data)
+        elif ppid == PPID_DCEP:
+            if channel is not None:
+                channel.peer_knows()
+        elif channel is None or channel.incoming_reset:
+            if stream_id not in self._ids.awaiting_theirs and self._early.hold(message):
+                return True
+            self._dropped += 1
+        elif ppid == StreamEvent.MESSAGE_TOO_LARGE:
+            size = self._limits.max_message_size
+            channel.fail(f"the peer sent a message of more than max_message_size ({size} bytes)")
+        elif ppid not in USER_PPIDS:
+            channel.fail(f"the peer sent a message with the unknown payload protocol {ppid}")
+        return False
+
+    def _on_open(self, sctp: Association, stream_id: int, data: bytes) -> None:
+        old, ids = self._by_id.get(stream_id), self._ids
+        if (old is not None and not old.incoming_reset) or stream_id in ids.awaiting_theirs:
+            self._dropped += 1
+            logger.debug("ignored an opening on stream %d, which is in use", stream_id)
+            return
+        # The peer has reused the id, so it has done with ours even if we haven't heard so.
+        next_ssn = 0
+        if old is not None:
+            if old.stream is not None and not sctp.resets.is_requested(stream_id):
+                next_ssn = old.stream.next_ssn
+            old.finish()
+        sctp.resets.withdraw(stream_id)
+        ids.awaiting_ours.discard(stream_id)
+        try:
+            channel = self._add(self._admit(data), negotiated=False)
+        except DcepParseError as error:
+            self._dropped += 1
+            logger.info("refused the peer's channel %d: %s", stream_id, error)
+            ids.awaiting_theirs.add(stream_id)
+            self._reset_unowned(sctp, stream_id)
+            return
+        self._give_id(channel, stream_id)
+        channel.open(sctp, stream_id, ACK, next_ssn=next_ssn)
+        channel.peer_knows()
+        self._unaccepted[channel] = len(data)
+        self._unaccepted_text += len(data)
+        self._deliver_early(sctp, channel, stream_id)
+        self._on_change()
+
+    def _admit(self, data: bytes) -> Open:
+        if len(self._live) >= self._limits.max_data_channels:
+            raise DcepParseError("there are max_data_channels already")
+        if self._unaccepted_text + len(data) > self._limits.receive_buffer_size:
+            raise DcepParseError("the labels of channels not yet accepted fill the buffer")
+        return Open.parse(data)
+
+    # Closing
+
+    def _on_reset(self, sctp: Association, stream_id: int, event: int) -> None:
+        channel, ids = self._by_id.get(stream_id), self._ids
+        if event == StreamEvent.ALL_INCOMING_RESET:
+            for channel in list(self._by_id.values()):
+                channel.on_incoming_reset()
+        elif event == StreamEvent.RESET_REFUSED:
+            if channel is not None and channel.reset_requested:
+                ids.awaiting_ours.add(stream_id)  # for ever: its SSNs can't start again
+                channel.finish()
+        elif event == StreamEvent.OUTGOING_RESET:
+            ids.awaiting_ours.discard(stream_id)
+            if channel is not None:
+                channel.on_outgoing_reset()
+        elif channel is not None:
+            channel.on_incoming_reset()
+        elif stream_id in ids.awaiting_theirs:
+            ids.awaiting_theirs.remove(stream_id)
+        elif stream_id not in ids.awaiting_ours:
+            self._reset_unowned(sctp, stream_id)
+        ids.release(stream_id)
+
+    def _reset_unowned(self, sctp: Association, stream_id: int) -> None:
+        sctp.receiver.release(charge_for(self._early.take(stream_id)[0]), True)
+        self._ids.awaiting_ours.add(stream_id)
+        sctp.resets.request(stream_id)
+
+    def _on_done(self, channel: Channel) -> None:
+        self._connecting.pop(channel, None)
+        if channel.id is not None and self._by_id.get(channel.id) is channel:
+            del self._by_id[channel.id]
+            self._ids.release(channel.id)
+        if channel not in self._unaccepted:
+            self._live.discard(channel)
+        if not channel.inbox and channel in self._channels:
+            del self._channels[channel]
+            channel.association = None
+            self._closed_stats.append(channel.stats())
+
+    def shutdown(self, now: float) -> None:
+        """Deliver what is queued, discard what comes, and shut SCTP down."""
+        self._shutting_down = True
+        sctp = self._association
+        if sctp is None or sctp.peer is None or self.ending is not None:
+            self._end_channels(CONNECTION_CLOSED)
+            return
+        for channel in list(self._channels):
+            channel.discard_unread()
+            channel.stop(CONNECTION_CLOSED)
+        sctp.shutdown()
+
+    def _on_sctp_ending(self, sctp: Association, ending: Ending) -> None:
+        if self.ending is None:
+            self._end_channels(ending, cleanly=sctp.peer_shut_down)
+
+    def end(self, ending: Ending, *, abort: bool = False) -> list[bytes]:
+        """End every channel and drop the association. With ``abort``, returns its goodbye."""
+        self._end_channels(ending)
+        sctp = self._association
+        if sctp is None:
+            return []
+        self._dropped, self._progress, self._final_stats = self.dropped, self.progress, sctp.stats()
+        self._association = None
+        return sctp.abort() if abort else []
+
+    def _end_channels(self, ending: Ending, *, cleanly: bool = False) -> None:
+        incomplete = self._association.incomplete_streams() if self._association else set()
+        for channel in list(self._channels):
+            if ending.kind == "closed":
+                channel.discard_unread()
+            channel.stop(ending, cleanly=cleanly, incomplete=channel.id in incomplete)
+            channel.stop_delivering(ending)
+            channel.finish()
+            channel.association = None
+        if ending.kind == "closed":
+            self._unaccepted.clear()
+            self._live.clear()
+        self._early.clear()
+        self.ending = self.ending or ending
+        self._on_change()
+
+    def stats(self) -> tuple[SctpStats | None, tuple[DataChannelStats, ...]]:
+        sctp = self._association.stats() if self._association else self._final_stats
+        return sctp, (*self._closed_stats, *(channel.stats() for channel in self._channels))

@@ -1,0 +1,346 @@
+"""One SCTP association: checks packets, routes their chunks, and bundles what is to go."""
+
+import logging
+import math
+from typing import Final
+
+from ..._model.states import Ending
+from ..._model.stats import SctpStats
+from . import packet as wire
+from .chunks import (
+    NO_USER_DATA,
+    UNRECOGNIZED_CHUNK,
+    USER_INITIATED_ABORT,
+    ForwardTsn,
+    Init,
+    Sack,
+    parse_number,
+)
+from .handshake import Handshake, make_init, resembles_ours
+from .packet import DATA, HEADER_SIZE, CommonHeader, SctpParseError, chunk, serialize_parameters
+from .reassembly import Delivery, Reassembly
+from .receiver import NoUserDataError, Receiver
+from .reconfig import StreamResets
+from .sender import Sender
+from .shutdown import Shutdown, ending_of_abort
+from .timing import RetryTimer, RoundTrip
+
+logger = logging.getLogger("trio_rtc.sctp")
+
+# Other stacks send only a few packets for each SACK, so they get one for every second packet
+# (RFC 9260 6.2). Our own sender needs just one for a batch.
+_PACKETS_PER_SACK: Final = 2
+_PACKETS_PER_SACK_BETWEEN_OURS: Final = 128
+_MAX_REPLIES: Final = 16  # HEARTBEAT ACKs and ERRORs waiting to be sent
+# The top bits of an unknown chunk type (RFC 9260 3.2).
+_SKIP_UNKNOWN: Final = 0x80
+_REPORT_UNKNOWN: Final = 0x40
+
+
+class Association:
+    """Call `transmit` after anything else, and `take_deliveries` after `receive`.
+
+    Messages may be queued with ``sender`` from the start. ``peer`` is set once the other end's INIT
+    is known. ``ending`` is set when no more messages will come; a shutdown may still have packets
+    to exchange after that. The association fails when a retransmission has gone unanswered for
+    ``patience`` seconds.
+    """
+
+    def __init__(
+        self,
+        *,
+        local_port: int,
+        remote_port: int,
+        max_packet_size: int,
+        receive_buffer_size: int,
+        max_message_size: int,
+        round_trip_time: float | None,
+        patience: float,
+        init: Init | None = None,
+    ) -> None:
+        local = init or make_init(receive_buffer_size)
+        self.peer: Init | None = None
+        self.ending: Ending | None = None
+        self.patience = patience
+        self._ports = (local_port, remote_port)
+        self._room = (max_packet_size - HEADER_SIZE) & ~3
+        self._round_trip = RoundTrip(round_trip_time)
+        self._inbound = CommonHeader(remote_port, local_port, local.tag)
+        self._outbound = CommonHeader(local_port, remote_port, 0)
+        self._handshake = Handshake(self._ports, local, max_packet_size, self._round_trip.timeout)
+        self._reassembly = Reassembly(max_message_size)
+        self._shutdown = Shutdown()
+        self.receiver = Receiver(self._reassembly, receive_buffer_size)
+        self.sender = Sender(local.initial_tsn, self._room, self._round_trip)
+        self.resets = StreamResets(self._reassembly, local.initial_tsn)
+        self._established = self._dead = self._zero_checksum = self._cookie_ack_due = False
+        self._packets_per_sack = _PACKETS_PER_SACK
+        self._sacks: list[bytes] = []  # taken in the middle of a batch
+        self._replies: list[bytes] = []
+        self._abort: bytes | None = None
+        self._dropped = 0
+
+    @property
+    def deadline(self) -> float:
+        if self._dead:
+            return math.inf
+        if not self._established:
+            return self._handshake.timer.deadline
+        return min(
+            self.sender.deadline,
+            self.receiver.sack_deadline,
+            self.resets.timer.deadline,
+            self._shutdown.timer.deadline,
+        )
+
+    @property
+    def dropped(self) -> int:
+        """Packets that were malformed or misaddressed, and chunks that met a full buffer."""
+        return self._dropped + self.receiver.dropped
+
+    @property
+    def peer_shut_down(self) -> bool:
+        """Whether the peer has said, with SHUTDOWN, that we have all that it meant to send."""
+        return self._shutdown.heard
+
+    def receive(self, packets: list[bytes], now: float) -> None:
+        unchecked, matches = self._inbound.unchecked, self._inbound.matches
+        for packet in packets:
+            if self._dead:
+                return
+            try:
+                if not (packet.startswith(unchecked) or matches(packet)):
+                    self._check_other_tag(packet)
+                offset, size = HEADER_SIZE, len(packet)
+                while offset < size:
+                    if packet[offset] == DATA and self._established:
+                        offset = self.receiver.on_data(packet, offset)
+                    else:
+                        offset = self._on_control(packet, offset, now)
+            except NoUserDataError:
+                tsn = ((self.receiver.cumulative_tsn + 1) & wire.TSN_MASK).to_bytes(4)
+                self._fail("the peer sent a DATA chunk with no data", (NO_USER_DATA, tsn))
+            except SctpParseError as error:
+                self._dropped += 1
+                logger.debug("dropped a packet: %s", error)
+            receiver = self.receiver
+            waiting = receiver.packets_unacknowledged
+            if waiting >= self._packets_per_sack or (receiver.gap_reports_owed and waiting):
+                self._sacks.append(receiver.take_sack())
+        if self.resets.deferred is not None:
+            self.resets.resume(self.receiver.cumulative_tsn)
+        self.receiver.end_batch(now)
+
+    def _check_other_tag(self, packet: bytes) -> None:
+        """Only three chunks may come in a packet without our tag, alone (RFC 9260 8.5.1)."""
+        kind, _, end = wire.parse_chunk(packet, HEADER_SIZE)
+        tag = None
+        if kind == wire.INIT:
+            tag = 0
+        elif kind in (wire.ABORT, wire.SHUTDOWN_COMPLETE) and self.peer is not None:
+            tag = self.peer.tag if packet[HEADER_SIZE + 1] & wire.REFLECTED else None
+        local_port, remote_port = self._ports
+        if tag is None or end < len(packet):
+            raise SctpParseError("wrong port, tag or checksum")
+        if not CommonHeader(remote_port, local_port, tag).matches(packet):
+            raise SctpParseError("wrong port, tag or checksum")
+
+    def _on_control(self, packet: bytes, offset: int, now: float) -> int:
+        kind, value, end = wire.parse_chunk(packet, offset)
+        if kind == wire.SACK and self._established:
+            self.sender.on_sack(Sack.parse(value), now)
+        elif kind in (wire.INIT, wire.INIT_ACK, wire.COOKIE_ECHO, wire.COOKIE_ACK):
+            self._on_handshake(kind, value, now)
+        elif kind == wire.ABORT:
+            self._die(ending_of_abort(value))
+            return len(packet)
+        elif not self._established:
+            raise SctpParseError(f"chunk {kind} came before the association was up")
+        elif kind == wire.FORWARD_TSN:
+            self.receiver.on_forward_tsn(ForwardTsn.parse(value))
+        elif kind == wire.RE_CONFIG:
+            self.resets.resume(self.receiver.cumulative_tsn)
+            self.resets.on_chunk(value, self.receiver.cumulative_tsn)
+        elif kind == wire.HEARTBEAT:
+            self._reply(chunk(wire.HEARTBEAT_ACK, value))
+        elif kind in (wire.SHUTDOWN, wire.SHUTDOWN_ACK, wire.SHUTDOWN_COMPLETE):
+            self._on_shutdown(kind, value, now)
+        elif kind not in (wire.HEARTBEAT_ACK, wire.ERROR):
+            if kind & _REPORT_UNKNOWN:
+                cause = (UNRECOGNIZED_CHUNK, packet[offset:end][: self._room])
+                self._reply(chunk(wire.ERROR, serialize_parameters(cause)))
+            if not kind & _SKIP_UNKNOWN:
+                raise SctpParseError(f"unknown chunk {kind}")
+        return end
+
+    def _reply(self, reply: bytes) -> None:
+        if len(self._replies) < _MAX_REPLIES and len(reply) <= self._room:
+            self._replies.append(reply)
+
+    def _on_handshake(self, kind: int, value: bytes, now: float) -> None:
+        handshake = self._handshake
+        if kind == wire.INIT:
+            handshake.on_init(value)
+        elif kind == wire.INIT_ACK:
+            handshake.on_init_ack(value, now)
+        elif kind == wire.COOKIE_ACK:
+            handshake.on_cookie_ack()
+        else:
+            handshake.on_cookie_echo(value)
+            self._cookie_ack_due = True
+        if handshake.peer is not None and handshake.peer is not self.peer:
+            self._adopt(handshake.peer)
+        if handshake.done and not self._established:
+            logger.debug("association established")
+            self._established = True
+            self.sender.timer.stop()  # the handshake's timer has been covering our first DATA
+
+    def _adopt(self, peer: Init) -> None:
+        self.peer = peer
+        self._outbound = CommonHeader(*self._ports, peer.tag)
+        self._zero_checksum = peer.zero_checksum
+        ours = resembles_ours(peer)
+        self._packets_per_sack = _PACKETS_PER_SACK_BETWEEN_OURS if ours else _PACKETS_PER_SACK
+        self.receiver.cumulative_tsn = peer.initial_tsn - 1
+        self.resets.expected_number = peer.initial_tsn
+        self.sender.peer_window = peer.window
+        self.sender.scheduler.can_skip = peer.can_skip
+
+    def _on_shutdown(self, kind: int, value: bytes, now: float) -> None:
+        if kind == wire.SHUTDOWN:
+            self.sender.on_sack(Sack(parse_number(value), self.sender.peer_window), now)
+            self._shutdown.on_shutdown()
+            self.ending = self.ending or Ending("peer-closed", "the peer closed the data channels")
+        elif kind == wire.SHUTDOWN_ACK:
+            self._shutdown.on_shutdown_ack()
+        else:
+            self._shutdown.on_shutdown_complete()
+        if self._shutdown.state == "done":
+            self.ending = self.ending or Ending("closed", "the data channels are shut down")
+
+    def take_deliveries(self) -> list[Delivery]:
+        """Messages and stream events. Each message holds its charge until it is released."""
+        deliveries = self._reassembly.deliveries
+        if deliveries:
+            self._reassembly.deliveries = []
+        return deliveries
+
+    def incomplete_streams(self) -> set[int]:
+        """The incoming streams that are known to be missing something."""
+        return self._reassembly.incomplete_streams(self.receiver.cumulative_tsn)
+
+    def transmit(self, now: float) -> list[bytes]:
+        if self._dead:
+            abort, self._abort = self._abort, None
+            return [self._outbound.seal(abort)] if abort else []
+        if not self._established:
+            return self._transmit_handshake(now)
+        packets = self._control_packets(now)
+        packets += self.sender.transmit(now, packets.pop())
+        if self.resets.due:  # a stream has just been drained
+            packets += self._bundle(self._reset_chunks(now))
+        if self._shutdown.state != "none":
+            tsn, timeout = self.receiver.cumulative_tsn, self._round_trip.timeout
+            packets += filter(
+                None, [self._shutdown.take_chunk(self.sender.idle, tsn, now, timeout)]
+            )
+            self._dead = self._shutdown.state == "done"
+        if self._zero_checksum:
+            header = self._outbound.unchecked
+            return [header + packet for packet in packets]
+        return list(map(self._outbound.seal, packets))
+
+    def _transmit_handshake(self, now: float) -> list[bytes]:
+        cookie_echo = self._handshake.take_cookie_echo()
+        if cookie_echo is not None:
+            (packet,) = self.sender.transmit(now, cookie_echo, only_one=True)
+            self._handshake.echo_with(self._outbound.seal(packet))
+        return self._handshake.transmit(now)
+
+    def _control_packets(self, now: float) -> list[bytes]:
+        """The last of these, which may be empty, is for DATA to follow in."""
+        receiver, packets = self.receiver, self._sacks
+        self._sacks = []
+        others = self.resets.due or self._replies or self._cookie_ack_due
+        # With a reset goes a SACK, so that the peer knows what arrived before it hears of the end.
+        sack_due = now >= receiver.sack_deadline or self.resets.due
+        if not sack_due and receiver.packets_unacknowledged:
+            sack_due = self.sender.scheduler.pending or bool(others)
+        sack = receiver.take_sack() if sack_due else b""
+        if not others:
+            return [*packets, sack]
+        chunks = [*packets, sack, *self._replies, *self._reset_chunks(now)]
+        if self._cookie_ack_due:
+            chunks.insert(0, chunk(wire.COOKIE_ACK))
+        self._replies.clear()
+        self._cookie_ack_due = False
+        return self._bundle(chunks) or [b""]
+
+    def _reset_chunks(self, now: float) -> list[bytes]:
+        tsn = self.sender.flight.cumulative_tsn
+        return self.resets.take_chunks(tsn, now, self._round_trip.timeout)
+
+    def _bundle(self, chunks: list[bytes]) -> list[bytes]:
+        packets: list[bytes] = []
+        for data in filter(None, chunks):
+            if packets and len(packets[-1]) + len(data) <= self._room:
+                packets[-1] += data
+            else:
+                packets.append(data)
+        return packets
+
+    def _timers(self) -> tuple[RetryTimer, ...]:
+        return self._handshake.timer, self.sender.timer, self.resets.timer, self._shutdown.timer
+
+    def handle_timeout(self, now: float) -> None:
+        if now < self.deadline:
+            return
+        self._handshake.handle_timeout(now)
+        if self._established:
+            self.sender.handle_timeout(now)
+            self.resets.handle_timeout(now)
+            self._shutdown.timer.expire(now)
+        silence = now - min(timer.unanswered_since for timer in self._timers())
+        if silence >= self.patience:
+            self._fail(f"the peer has not answered SCTP retransmissions for {silence:.0f} s")
+
+    def path_restored(self, now: float) -> None:
+        """Packets can get through again, so retransmit now instead of at the back-off's end."""
+        self.sender.path_restored(now)
+        for timer in self._timers():
+            timer.unanswered_since = math.inf
+            if timer is not self.sender.timer:
+                timer.hasten(now)
+
+    def shutdown(self) -> None:
+        """Deliver what is queued, then end the association."""
+        self._shutdown.begin()
+
+    def abort(self) -> list[bytes]:
+        """End at once. The packets acknowledge what has arrived, and then say goodbye."""
+        chunks = []
+        if self._established and not self._dead:
+            chunks.append(self.receiver.take_sack())
+        if self.peer is not None and not self._dead:
+            goodbye = chunk(wire.ABORT, serialize_parameters((USER_INITIATED_ABORT, b"")))
+            chunks.append(self._shutdown.last_chunk(self.sender.idle) or goodbye)
+        self._die(Ending("closed", "the data channels are closed"))
+        return [*map(self._outbound.seal, chunks), *self.transmit(0.0)]
+
+    def _fail(self, reason: str, *causes: tuple[int, bytes]) -> None:
+        if self.peer is not None and causes:
+            self._abort = chunk(wire.ABORT, serialize_parameters(*causes))
+        self._die(Ending("failed", reason))
+
+    def _die(self, ending: Ending) -> None:
+        logger.debug("association ended: %s", ending.reason)
+        self._dead = True
+        self.ending = self.ending or ending
+
+    def stats(self) -> SctpStats:
+        round_trip = self._round_trip
+        return SctpStats(
+            round_trip_time=round_trip.smoothed if round_trip.measured else None,
+            congestion_window=int(self.sender.congestion.window),
+            retransmissions=self.sender.retransmissions,
+        )

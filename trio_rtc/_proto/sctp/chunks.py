@@ -1,0 +1,214 @@
+"""The values of the control chunks (RFC 9260 3.3, RFC 3758 3.2, RFC 6525 4, RFC 9653 4).
+
+``parse`` takes a value without its header and raises `SctpParseError`; ``serialize`` is its
+inverse. DATA has no class: an object for each would cost more than the rest of its handling.
+"""
+
+import struct
+from itertools import chain
+from typing import Final, Self
+
+import attrs
+
+from .packet import (
+    FORWARD_TSN,
+    RE_CONFIG,
+    SctpParseError,
+    parse_parameters,
+    serialize_parameters,
+)
+
+# Parameters of INIT and INIT ACK.
+_STATE_COOKIE: Final = 7
+_ZERO_CHECKSUM_ACCEPTABLE: Final = 0x8001
+_SUPPORTED_EXTENSIONS: Final = 0x8008
+_FORWARD_TSN_SUPPORTED: Final = 0xC000
+_PROTECTED_BY_DTLS: Final = (1).to_bytes(4)  # the error detection method of RFC 9653
+
+# Parameters of RE-CONFIG. 14 to 18 are the requests that data channels have no use for.
+OUTGOING_RESET_REQUEST: Final = 13
+RECONFIG_RESPONSE: Final = 16
+OTHER_REQUESTS: Final = (14, 15, 17, 18)
+
+# Error causes (RFC 9260 3.3.10).
+UNRECOGNIZED_CHUNK: Final = 6
+NO_USER_DATA: Final = 9
+USER_INITIATED_ABORT: Final = 12
+CAUSE_NAMES: Final = {
+    1: "invalid stream identifier",
+    2: "missing mandatory parameter",
+    3: "stale cookie",
+    4: "out of resource",
+    5: "unresolvable address",
+    UNRECOGNIZED_CHUNK: "unrecognized chunk type",
+    7: "invalid mandatory parameter",
+    8: "unrecognized parameters",
+    NO_USER_DATA: "no user data",
+    10: "cookie received while shutting down",
+    11: "restart with new addresses",
+    USER_INITIATED_ABORT: "user-initiated abort",
+    13: "protocol violation",
+}
+
+_INIT: Final = struct.Struct("!IIHHI")
+_SACK: Final = struct.Struct("!IIHH")
+_PAIR: Final = struct.Struct("!HH")
+_NUMBER: Final = struct.Struct("!I")
+_RESET_REQUEST: Final = struct.Struct("!III")
+_RESPONSE: Final = struct.Struct("!II")
+
+
+def _require(value: bytes, size: int, name: str) -> None:
+    if len(value) < size:
+        raise SctpParseError(f"{name} needs {size} bytes and has {len(value)}")
+
+
+def parse_number(value: bytes) -> int:
+    """The 32-bit number that a value begins with, such as the TSN of SHUTDOWN."""
+    _require(value, _NUMBER.size, "a sequence number")
+    return int.from_bytes(value[: _NUMBER.size])
+
+
+@attrs.frozen(kw_only=True)
+class Init:
+    """INIT, or with a cookie INIT ACK. Parameters that don't matter over DTLS are skipped."""
+
+    tag: int
+    window: int
+    outbound_streams: int
+    inbound_streams: int
+    initial_tsn: int
+    extensions: bytes = b""  # chunk types
+    forward_tsn: bool = False
+    zero_checksum: bool = False
+    cookie: bytes | None = None
+
+    @property
+    def can_skip(self) -> bool:
+        return self.forward_tsn or FORWARD_TSN in self.extensions
+
+    @property
+    def can_reset(self) -> bool:
+        return RE_CONFIG in self.extensions
+
+    @classmethod
+    def parse(cls, value: bytes) -> Self:
+        _require(value, _INIT.size, "INIT")
+        tag, window, outbound, inbound, initial_tsn = _INIT.unpack_from(value)
+        if not (tag and outbound and inbound):
+            raise SctpParseError("INIT has a tag or a stream count of zero")
+        parameters = dict(parse_parameters(value[_INIT.size :]))
+        return cls(
+            tag=tag,
+            window=window,
+            outbound_streams=outbound,
+            inbound_streams=inbound,
+            initial_tsn=initial_tsn,
+            extensions=parameters.get(_SUPPORTED_EXTENSIONS, b""),
+            forward_tsn=_FORWARD_TSN_SUPPORTED in parameters,
+            zero_checksum=parameters.get(_ZERO_CHECKSUM_ACCEPTABLE) == _PROTECTED_BY_DTLS,
+            cookie=parameters.get(_STATE_COOKIE),
+        )
+
+    def serialize(self) -> bytes:
+        parameters = []
+        if self.extensions:
+            parameters.append((_SUPPORTED_EXTENSIONS, self.extensions))
+        if self.forward_tsn:
+            parameters.append((_FORWARD_TSN_SUPPORTED, b""))
+        if self.zero_checksum:
+            parameters.append((_ZERO_CHECKSUM_ACCEPTABLE, _PROTECTED_BY_DTLS))
+        if self.cookie is not None:
+            parameters.append((_STATE_COOKIE, self.cookie))
+        fixed = _INIT.pack(
+            self.tag, self.window, self.outbound_streams, self.inbound_streams, self.initial_tsn
+        )
+        return fixed + serialize_parameters(*parameters)
+
+
+@attrs.define
+class Sack:
+    """A gap block is the first and last TSN received, as offsets from the cumulative TSN."""
+
+    cumulative_tsn: int
+    window: int
+    gap_blocks: tuple[tuple[int, int], ...] = ()
+    duplicates: tuple[int, ...] = ()
+
+    @classmethod
+    def parse(cls, value: bytes) -> Self:
+        _require(value, _SACK.size, "SACK")
+        cumulative_tsn, window, blocks, duplicates = _SACK.unpack_from(value)
+        if not (blocks or duplicates):
+            return cls(cumulative_tsn, window)
+        blocks_end = _SACK.size + _PAIR.size * blocks
+        _require(value, blocks_end + _NUMBER.size * duplicates, "SACK")
+        return cls(
+            cumulative_tsn,
+            window,
+            tuple(_PAIR.iter_unpack(value[_SACK.size : blocks_end])),
+            struct.unpack_from(f"!{duplicates}I", value, blocks_end),
+        )
+
+    def serialize(self) -> bytes:
+        blocks, duplicates = len(self.gap_blocks), len(self.duplicates)
+        value = _SACK.pack(self.cumulative_tsn, self.window, blocks, duplicates)
+        if blocks or duplicates:
+            numbers = chain(*self.gap_blocks, self.duplicates)
+            value += struct.pack(f"!{2 * blocks}H{duplicates}I", *numbers)
+        return value
+
+
+@attrs.frozen
+class ForwardTsn:
+    """``skipped`` pairs each ordered stream with the last SSN that it should not wait for."""
+
+    cumulative_tsn: int
+    skipped: tuple[tuple[int, int], ...] = ()
+
+    @classmethod
+    def parse(cls, value: bytes) -> Self:
+        if len(value) % _PAIR.size:
+            raise SctpParseError("FORWARD TSN ends in the middle of a stream")
+        return cls(parse_number(value), tuple(_PAIR.iter_unpack(value[_NUMBER.size :])))
+
+    def serialize(self) -> bytes:
+        return _NUMBER.pack(self.cumulative_tsn) + b"".join(_PAIR.pack(*s) for s in self.skipped)
+
+
+@attrs.frozen
+class ResetRequest:
+    """The Outgoing SSN Reset Request parameter. No streams means all of them."""
+
+    request_number: int
+    response_number: int
+    last_tsn: int
+    streams: tuple[int, ...]
+
+    @classmethod
+    def parse(cls, value: bytes) -> Self:
+        _require(value, _RESET_REQUEST.size, "a reset request")
+        request_number, response_number, last_tsn = _RESET_REQUEST.unpack_from(value)
+        count = (len(value) - _RESET_REQUEST.size) // 2
+        streams = struct.unpack_from(f"!{count}H", value, _RESET_REQUEST.size)
+        return cls(request_number, response_number, last_tsn, streams)
+
+    def serialize(self) -> bytes:
+        fixed = _RESET_REQUEST.pack(self.request_number, self.response_number, self.last_tsn)
+        return fixed + struct.pack(f"!{len(self.streams)}H", *self.streams)
+
+
+@attrs.frozen
+class ReconfigResponse:
+    """The Re-configuration Response parameter."""
+
+    request_number: int
+    result: int
+
+    @classmethod
+    def parse(cls, value: bytes) -> Self:
+        _require(value, _RESPONSE.size, "a re-configuration response")
+        return cls(*_RESPONSE.unpack_from(value))
+
+    def serialize(self) -> bytes:
+        return _RESPONSE.pack(self.request_number, self.result)

@@ -1,0 +1,207 @@
+"""What is unacknowledged, and which of it is lost (RFC 9260 6.2.1, with RACK from RFC 8985 6).
+
+A segment is lost once something sent after it has arrived, and a round trip and a reordering window
+have passed. Unlike counting three reports, this works with one SACK for a whole batch, finds lost
+retransmissions, and learns to wait on a path that reorders.
+"""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections import deque
+from operator import attrgetter
+from typing import Final
+
+from .chunks import Sack
+from .packet import unwrap_tsn
+from .scheduler import CHUNK_CHARGE
+from .streams import ABANDONED, ACKNOWLEDGED, IN_FLIGHT, LOST, Segment
+from .timing import RoundTrip
+
+# The reordering window, in round trips. It doubles at each needless retransmission, and shrinks
+# a little at each loss.
+_MIN_REORDERING: Final = 1 / 8
+_MAX_REORDERING: Final = 1.0
+_REORDERING_DECAY: Final = 0.99
+_MIN_REORDERING_TIME: Final = 0.001
+# A SACK this soon after a retransmission, in least round trips, was for the earlier copy.
+_TOO_SOON: Final = 0.75
+
+_first: Final = attrgetter("first")
+_last: Final = attrgetter("last")
+
+
+class Flight:
+    """``size`` is the bytes thought to be in the network, ``charge`` their claim on the window.
+
+    ``suspects`` are the first TSNs of segments declared lost, less those that turned out not to be.
+    """
+
+    def __init__(self, initial_tsn: int, round_trip: RoundTrip) -> None:
+        self.cumulative_tsn = self.highest_tsn = initial_tsn - 1  # acknowledged
+        self.unacknowledged: list[Segment] = []  # by TSN
+        self.lost: deque[Segment] = deque()  # to send again, if still in that state
+        self.suspects: set[int] = set()
+        self.size = self.charge = 0
+        self.loss_deadline = math.inf
+        self._round_trip = round_trip
+        self._blocks: set[tuple[int, int]] = set()  # of the last SACK
+        self._revocable: deque[Segment] = deque()  # acknowledged only by a gap block
+        self._resent: deque[tuple[float, Segment]] = deque()  # by time
+        self._examined_tsn = self.cumulative_tsn  # no first transmission up to here is in flight
+        self._newest = (-math.inf, 0)  # time and TSN of the latest transmission known to arrive
+        self._newest_round_trip = 0.0
+        self._reordering = _MIN_REORDERING
+
+    def acknowledge(self, cumulative_tsn: int, sack: Sack, now: float) -> int:
+        """Apply a SACK whose cumulative TSN is in range. Returns the bytes newly acknowledged."""
+        segments = self.unacknowledged
+        count = bisect_right(segments, cumulative_tsn, key=_last)
+        arrived = segments[:count]
+        del segments[:count]
+        self.cumulative_tsn = cumulative_tsn
+        while self._revocable and self._revocable[0].last <= cumulative_tsn:
+            self._revocable.popleft()
+        if sack.gap_blocks:
+            arrived += self._take_blocks(sack.gap_blocks)
+        for tsn in sack.duplicates:
+            self._acquit(unwrap_tsn(tsn, cumulative_tsn))
+        return self._settle(arrived, now) if arrived else 0
+
+    def _take_blocks(self, offsets: tuple[tuple[int, int], ...]) -> list[Segment]:
+        base, segments = self.cumulative_tsn, self.unacknowledged
+        blocks = {(base + first, base + last) for first, last in offsets}
+        arrived: list[Segment] = []
+        for first, last in sorted(blocks - self._blocks):
+            start = bisect_left(segments, first, key=_first)
+            stop = bisect_right(segments, last, start, key=_last)
+            arrived += segments[start:stop]
+            del segments[start:stop]
+        self._blocks = blocks
+        self._revocable += arrived
+        return arrived
+
+    def _settle(self, arrived: list[Segment], now: float) -> int:
+        size = chunks = 0
+        newest, newest_at = None, -math.inf
+        for segment in arrived:
+            size += len(segment.data)
+            chunks += segment.last - segment.first
+            ambiguous = False
+            if segment.state != IN_FLIGHT:
+                self.size += len(segment.data)  # it was taken off when declared lost
+                self._acquit(segment.first)
+            if segment.sends > 1 and now - segment.sent_at < _TOO_SOON * self._round_trip.least:
+                self._acquit(segment.first)
+                ambiguous = True
+            if segment.sent_at >= newest_at and not ambiguous:
+                newest, newest_at = segment, segment.sent_at
+            segment.state = ACKNOWLEDGED
+            if segment.message is not None and segment.last <= self.cumulative_tsn:
+                segment.message.segments.remove(segment)
+        self.size -= size
+        self.charge -= size + CHUNK_CHARGE * (chunks + len(arrived))
+        self.highest_tsn = max(self.highest_tsn, arrived[-1].last)
+        if newest is not None and (newest_at, newest.last) > self._newest:
+            self._newest = (newest_at, newest.last)
+            self._newest_round_trip = now - newest_at
+            if newest.sends == 1:  # Karn's rule
+                self._round_trip.add(now - newest_at)
+        return size
+
+    def _acquit(self, tsn: int) -> None:
+        if tsn in self.suspects:
+            self.suspects.remove(tsn)
+            self._reordering = min(2 * self._reordering, _MAX_REORDERING)
+
+    def find_losses(self, now: float) -> list[Segment]:
+        """The segments that are overdue, for `mark_lost`. Sets ``loss_deadline`` for the next."""
+        self.loss_deadline = math.inf
+        segments = self.unacknowledged
+        if not segments:
+            self._resent.clear()
+            return []
+        if not self._resent and segments[0].first > self.highest_tsn:
+            return []
+        smoothed = self._round_trip.smoothed
+        wait = max(self._newest_round_trip, smoothed)
+        wait += max(self._reordering * smoothed, _MIN_REORDERING_TIME)
+        losses = self._overdue_originals(wait, now) + self._overdue_copies(wait, now)
+        if losses:
+            self._reordering = max(self._reordering * _REORDERING_DECAY, _MIN_REORDERING)
+        return losses
+
+    def _overdue_originals(self, wait: float, now: float) -> list[Segment]:
+        segments, losses = self.unacknowledged, []
+        for index in range(bisect_right(segments, self._examined_tsn, key=_last), len(segments)):
+            segment = segments[index]
+            if segment.sends == 1 and segment.state == IN_FLIGHT:
+                if not self._is_overdue(segment, wait, now):
+                    break
+                losses.append(segment)
+            self._examined_tsn = segment.last
+        return losses
+
+    def _overdue_copies(self, wait: float, now: float) -> list[Segment]:
+        losses = []
+        while self._resent:
+            sent_at, segment = self._resent[0]
+            if segment.state == IN_FLIGHT and segment.sent_at == sent_at:
+                if not self._is_overdue(segment, wait, now):
+                    break
+                losses.append(segment)
+            self._resent.popleft()
+        return losses
+
+    def _is_overdue(self, segment: Segment, wait: float, now: float) -> bool:
+        if (segment.sent_at, segment.last) > self._newest:
+            return False
+        if now < segment.sent_at + wait:
+            self.loss_deadline = min(self.loss_deadline, segment.sent_at + wait)
+            return False
+        return True
+
+    def mark_lost(self, segment: Segment) -> None:
+        if segment.state == IN_FLIGHT:
+            segment.state = LOST
+            self.size -= len(segment.data)
+            self.lost.append(segment)
+
+    def mark_all_lost(self) -> None:
+        """After a timeout. If the peer has gone back on a gap block, that is sent again too."""
+        if any(
+            segment.first <= self.cumulative_tsn + 1 <= segment.last for segment in self._revocable
+        ):
+            for segment in self._revocable:
+                if segment.state == ACKNOWLEDGED and segment.last > self.cumulative_tsn:
+                    segment.state = LOST
+                    self.charge += _charge(segment)
+                    self.unacknowledged.append(segment)
+            self.unacknowledged.sort(key=_first)
+            self._revocable.clear()
+            self._blocks.clear()
+        for segment in self.unacknowledged:
+            segment.state = LOST
+        self.lost = deque(self.unacknowledged)
+        self._resent.clear()
+        self.size = 0
+        self.loss_deadline = math.inf
+
+    def mark_resent(self, segment: Segment, now: float) -> None:
+        segment.state = IN_FLIGHT
+        segment.sends += 1
+        segment.sent_at = now
+        self.size += len(segment.data)
+        self._resent.append((now, segment))
+
+    def mark_abandoned(self, segment: Segment) -> None:
+        if segment.state in (IN_FLIGHT, LOST):
+            del self.unacknowledged[bisect_left(self.unacknowledged, segment.first, key=_first)]
+            self.charge -= _charge(segment)
+            if segment.state == IN_FLIGHT:
+                self.size -= len(segment.data)
+        segment.state = ABANDONED
+        segment.data = b""
+
+
+def _charge(segment: Segment) -> int:
+    return len(segment.data) + CHUNK_CHARGE * (segment.last - segment.first + 1)

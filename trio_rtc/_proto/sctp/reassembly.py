@@ -1,0 +1,187 @@
+"""From DATA chunks to whole messages, in each stream's order (RFC 9260 6.6, 6.9; RFC 3758 3.6).
+
+The fragments of a message have consecutive TSNs. So neighbours are joined into runs, found by the
+TSN at either end, and a run that has both a beginning and an end is a message.
+"""
+
+from collections import deque
+from collections.abc import Iterable
+from heapq import heappop, heappush
+from typing import Final, TypeAlias
+
+from .packet import BEGIN, END, SSN_MASK, UNORDERED, WHOLE
+
+# What a message or fragment costs beyond its bytes: about the size of the objects that hold it.
+MESSAGE_CHARGE: Final = 128
+
+_HALF_SSN_SPACE: Final = 1 << 15
+
+# A stream, a payload protocol identifier or a `StreamEvent`, and the message.
+Delivery: TypeAlias = tuple[int, int, bytes]
+
+
+class StreamEvent:
+    """News of a stream, delivered in order with its messages. No real PPID is negative."""
+
+    INCOMING_RESET: Final = -1
+    ALL_INCOMING_RESET: Final = -2
+    OUTGOING_RESET: Final = -3
+    RESET_REFUSED: Final = -4
+    MESSAGE_TOO_LARGE: Final = -5
+
+
+class _Run:
+    """Consecutive fragments of one message. Past the size limit ``parts`` stays empty."""
+
+    __slots__ = ("charge", "first", "flags", "last", "parts", "size", "stream")
+
+    def __init__(self, tsn: int, stream: int) -> None:
+        self.first = self.last = tsn
+        self.stream = stream
+        self.flags = self.size = self.charge = 0
+        self.parts: deque[bytes] = deque()
+
+
+class Reassembly:
+    """``used`` is the charge for all that is held here, or delivered and not yet released."""
+
+    def __init__(self, max_message_size: int) -> None:
+        self.deliveries: list[Delivery] = []
+        self.used = 0
+        self._max_size = max_message_size
+        self._by_last: dict[int, _Run] = {}
+        self.headless: dict[int, _Run] = {}  # those that lack their beginning, by first TSN
+        self._next_ssn: dict[int, int] = {}  # unbounded
+        self._early: dict[int, list[tuple[int, Delivery]]] = {}  # a heap by SSN for each stream
+        self._last_unordered: dict[int, int] = {}  # TSN
+
+    def add_message(self, tsn: int, flags: int, ssn: int, delivery: Delivery) -> None:
+        stream, _, payload = delivery
+        if len(payload) > self._max_size:
+            self.deliveries.append((stream, StreamEvent.MESSAGE_TOO_LARGE, b""))
+            return
+        self.used += len(payload) + MESSAGE_CHARGE
+        if flags & UNORDERED:
+            self.deliveries.append(delivery)
+            if tsn > self._last_unordered.get(stream, -1):
+                self._last_unordered[stream] = tsn
+            return
+        expected = self._next_ssn.get(stream, 0)
+        if ssn == expected & SSN_MASK:
+            self.deliveries.append(delivery)
+            self._next_ssn[stream] = expected + 1
+            if stream in self._early:
+                self._deliver_early(stream)
+        else:
+            position = expected + ((ssn - expected) & SSN_MASK)
+            heappush(self._early.setdefault(stream, []), (position, delivery))
+
+    def add_fragment(
+        self, tsn: int, flags: int, stream: int, ssn: int, ppid: int, payload: bytes
+    ) -> None:
+        run = self._by_last.pop(tsn - 1, None)
+        if run is None or flags & BEGIN or run.flags & END or run.stream != stream:
+            if run is not None:
+                self._by_last[tsn - 1] = run
+            run = _Run(tsn, stream)
+            if not flags & BEGIN:
+                self.headless[tsn] = run
+        size = len(payload)
+        run.last = tsn
+        run.flags |= flags
+        run.size += size
+        run.parts.append(payload)
+        run.charge += size + MESSAGE_CHARGE
+        self.used += size + MESSAGE_CHARGE
+        if self.headless and not flags & END:
+            self._join_next(run)
+        if run.size > self._max_size:
+            self._refuse(run)
+        if run.flags & WHOLE != WHOLE:
+            self._by_last[run.last] = run
+        elif run.parts:
+            self.used -= run.charge
+            self.add_message(tsn, run.flags, ssn, (stream, ppid, b"".join(run.parts)))
+
+    def _join_next(self, run: _Run) -> None:
+        following = self.headless.get(run.last + 1)
+        if following is None or following.stream != run.stream:
+            return
+        del self.headless[following.first], self._by_last[following.last]
+        if len(run.parts) >= len(following.parts):  # move the shorter, or reversal is quadratic
+            run.parts.extend(following.parts)
+        else:
+            following.parts.extendleft(reversed(run.parts))
+            run.parts = following.parts
+        run.last = following.last
+        run.flags |= following.flags
+        run.size += following.size
+        run.charge += following.charge
+
+    def _refuse(self, run: _Run) -> None:
+        self.deliveries.append((run.stream, StreamEvent.MESSAGE_TOO_LARGE, b""))
+        run.parts.clear()
+        kept = 0 if run.flags & WHOLE == WHOLE else MESSAGE_CHARGE
+        self.used -= run.charge - kept
+        run.charge = kept
+
+    def _deliver_early(self, stream: int) -> None:
+        early, expected = self._early[stream], self._next_ssn[stream]
+        while early and early[0][0] <= expected:
+            position, delivery = heappop(early)
+            self.deliveries.append(delivery)
+            expected = max(expected, position + 1)
+        self._next_ssn[stream] = expected
+        if not early:
+            del self._early[stream]
+
+    def skip_messages(self, stream: int, ssn: int) -> None:
+        """Stop waiting for the stream's messages up to ``ssn``."""
+        expected = self._next_ssn.get(stream, 0)
+        ahead = (ssn - expected) & SSN_MASK
+        if ahead < _HALF_SSN_SPACE:
+            self._next_ssn[stream] = expected + ahead + 1
+            if stream in self._early:
+                self._deliver_early(stream)
+
+    def skip_fragments(self, old_tsn: int, new_tsn: int) -> None:
+        """Drop the runs that needed a TSN after ``old_tsn`` and up to ``new_tsn``."""
+        for last in _keys_within(self._by_last, range(old_tsn, new_tsn)):
+            self._drop(self._by_last[last])
+        for first in _keys_within(self.headless, range(old_tsn + 1, new_tsn + 2)):
+            self._drop(self.headless[first])
+
+    def drop_orphan(self, tsn: int) -> None:
+        """Everything before ``tsn`` has come or gone, so a run starting there can't be whole."""
+        if tsn in self.headless:
+            self._drop(self.headless[tsn])
+
+    def _drop(self, run: _Run) -> None:
+        del self._by_last[run.last]
+        self.headless.pop(run.first, None)
+        self.used -= run.charge
+
+    def reset(self, streams: Iterable[int]) -> None:
+        """Start these streams again from SSN 0, or all streams if none is named."""
+        events = [(stream, StreamEvent.INCOMING_RESET, b"") for stream in streams]
+        for stream in [event[0] for event in events] or [*self._next_ssn, *self._early]:
+            self._next_ssn.pop(stream, None)
+            self._last_unordered.pop(stream, None)
+            for _, delivery in sorted(self._early.pop(stream, ())):
+                self.used -= len(delivery[2]) + MESSAGE_CHARGE
+        self.deliveries += events or [(0, StreamEvent.ALL_INCOMING_RESET, b"")]
+
+    def incomplete_streams(self, cumulative_tsn: int) -> set[int]:
+        """The streams that hold half a message, or have received one from beyond a hole."""
+        return {
+            *self._early,
+            *(run.stream for run in self._by_last.values()),
+            *(stream for stream, tsn in self._last_unordered.items() if tsn > cumulative_tsn),
+        }
+
+
+def _keys_within(runs: dict[int, _Run], span: range) -> list[int]:
+    """Costs the lesser of the two sizes, as the peer chooses both."""
+    if len(runs) < len(span):
+        return [tsn for tsn in runs if tsn in span]
+    return [tsn for tsn in span if tsn in runs]

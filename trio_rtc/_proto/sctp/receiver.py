@@ -1,0 +1,173 @@
+"""Which TSNs have arrived, how much more may, and when to say so (RFC 9260 6.2 and 6.7)."""
+
+import math
+from bisect import bisect_right
+from typing import Final
+
+from .chunks import ForwardTsn, Sack
+from .packet import (
+    BEGIN,
+    DATA,
+    DATA_HEADER,
+    DATA_HEADER_SIZE,
+    SACK,
+    TSN_MASK,
+    WHOLE,
+    SctpParseError,
+    chunk,
+    unwrap_tsn,
+)
+from .reassembly import Reassembly
+from .timing import SACK_DELAY
+
+_MAX_TSNS_AHEAD: Final = 0xFFFF  # what a gap block can describe
+_MAX_GAP_BLOCKS: Final = 200  # with the duplicates, these fit one packet
+_MAX_DUPLICATES: Final = 32
+# A sender retransmits after three reports of a gap (RFC 9260 7.2.4), so those are never merged.
+_GAP_REPORTS: Final = 3
+# A window that has at least doubled is worth a SACK of its own once it has grown by this share of
+# the buffer, or by anything if the reader has run out of messages.
+_WINDOW_UPDATE_SHARE: Final = 32
+
+_unpack_data: Final = DATA_HEADER.unpack_from
+
+
+class NoUserDataError(SctpParseError):
+    """A DATA chunk is empty, which ends the association (RFC 9260 6.2)."""
+
+
+class Receiver:
+    """``sack_deadline`` is when a SACK must go; one goes earlier with any other chunk."""
+
+    def __init__(self, reassembly: Reassembly, capacity: int) -> None:
+        self.cumulative_tsn = -1  # until the peer's INIT says
+        self.sack_deadline = math.inf
+        self.packets_unacknowledged = 0
+        self.gap_reports_owed = 0
+        self.dropped = 0
+        self._reassembly = reassembly
+        self._capacity = capacity
+        self._advertised = capacity
+        self._firsts: list[int] = []  # the blocks received beyond the cumulative TSN
+        self._lasts: list[int] = []
+        self._duplicates: list[int] = []
+
+    def on_data(self, packet: bytes, offset: int) -> int:
+        """Take the DATA chunks that start at ``offset``, and return the offset after them."""
+        reassembly, size = self._reassembly, len(packet)
+        self.packets_unacknowledged += 1
+        while True:
+            start = offset + DATA_HEADER_SIZE
+            if start > size:
+                raise SctpParseError("a DATA header is cut short")
+            _, flags, length, wire_tsn, stream, ssn, ppid = _unpack_data(packet, offset)
+            end: int = offset + length
+            if not start < end <= size:
+                error = NoUserDataError if end == start else SctpParseError
+                raise error(f"DATA has the impossible length {length}")
+            tsn: int | None
+            tsn = expected = self.cumulative_tsn + 1
+            if (
+                wire_tsn == expected & TSN_MASK
+                and not self._firsts
+                and reassembly.used < self._capacity
+            ):
+                self.cumulative_tsn = expected
+            else:
+                tsn = self._admit(wire_tsn)
+            if tsn is None:
+                pass
+            elif flags & WHOLE == WHOLE:
+                reassembly.add_message(tsn, flags, ssn, (stream, ppid, packet[start:end]))
+            else:
+                reassembly.add_fragment(tsn, flags, stream, ssn, ppid, packet[start:end])
+                if reassembly.headless and tsn == expected and not flags & BEGIN:
+                    reassembly.drop_orphan(tsn)
+            offset = (end + 3) & ~3
+            if offset >= size or packet[offset] != DATA:
+                return offset
+
+    def _admit(self, wire_tsn: int) -> int | None:
+        """Record a TSN that is out of order or meets a full buffer. None if it isn't wanted."""
+        tsn = unwrap_tsn(wire_tsn, self.cumulative_tsn)
+        ahead = tsn - self.cumulative_tsn
+        index = bisect_right(self._firsts, tsn)
+        self.sack_deadline = -math.inf
+        if ahead <= 0 or (index and tsn <= self._lasts[index - 1]):
+            if len(self._duplicates) < _MAX_DUPLICATES:
+                self._duplicates.append(wire_tsn)
+            return None
+        # A full buffer still takes what fills a gap, or its messages could never be completed
+        # and read. The very next TSN has most room, as it is sure to make progress.
+        limit = self._capacity
+        if index < len(self._firsts):
+            limit += self._capacity if ahead == 1 else self._capacity // 4
+        if self._reassembly.used >= limit or ahead > _MAX_TSNS_AHEAD:
+            self.dropped += 1
+            return None
+        self._record(tsn, index)
+        return tsn
+
+    def _record(self, tsn: int, index: int) -> None:
+        firsts, lasts = self._firsts, self._lasts
+        joins_next = index < len(firsts) and firsts[index] == tsn + 1
+        if tsn == self.cumulative_tsn + 1:
+            self._advance(tsn)
+        elif index and lasts[index - 1] == tsn - 1:
+            lasts[index - 1] = tsn
+            if joins_next:
+                del firsts[index], lasts[index - 1]
+        elif joins_next:
+            firsts[index] = tsn
+        else:
+            firsts.insert(index, tsn)
+            lasts.insert(index, tsn)
+            self.gap_reports_owed = _GAP_REPORTS
+
+    def _advance(self, tsn: int) -> None:
+        reached = bisect_right(self._firsts, tsn + 1)
+        self.cumulative_tsn = max(tsn, self._lasts[reached - 1]) if reached else tsn
+        del self._firsts[:reached], self._lasts[:reached]
+
+    def on_forward_tsn(self, forward: ForwardTsn) -> None:
+        self.sack_deadline = -math.inf
+        tsn = unwrap_tsn(forward.cumulative_tsn, self.cumulative_tsn)
+        if tsn > self.cumulative_tsn:
+            self._reassembly.skip_fragments(self.cumulative_tsn, tsn)
+            self._advance(tsn)
+            for stream, ssn in forward.skipped:
+                self._reassembly.skip_messages(stream, ssn)
+
+    def end_batch(self, now: float) -> None:
+        if self.packets_unacknowledged > 1 or self._reassembly.used >= self._capacity:
+            self.sack_deadline = -math.inf
+        elif self.packets_unacknowledged and self.sack_deadline == math.inf:
+            self.sack_deadline = now + SACK_DELAY
+
+    def release(self, charge: int, reader_idle: bool) -> bool:
+        """Give back what a delivered message held. True if the peer should hear of it now."""
+        reassembly = self._reassembly
+        reassembly.used -= charge
+        growth = self._capacity - reassembly.used - self._advertised
+        if growth <= self._advertised or self.sack_deadline == -math.inf:
+            return False
+        if reader_idle or growth >= self._capacity // _WINDOW_UPDATE_SHARE:
+            self.sack_deadline = -math.inf
+            return True
+        return False
+
+    def take_sack(self) -> bytes:
+        base = self.cumulative_tsn
+        self._advertised = max(self._capacity - self._reassembly.used, 0)
+        sack = Sack(base & TSN_MASK, self._advertised)
+        if self._firsts:
+            blocks = zip(self._firsts[:_MAX_GAP_BLOCKS], self._lasts, strict=False)
+            sack.gap_blocks = tuple([(first - base, last - base) for first, last in blocks])
+        if self._duplicates:
+            sack.duplicates = tuple(self._duplicates)
+            self._duplicates.clear()
+        self.sack_deadline = math.inf
+        self.packets_unacknowledged = 0
+        if self.gap_reports_owed:
+            self.gap_reports_owed -= 1
+        return chunk(SACK, sack.serialize())

@@ -1,0 +1,292 @@
+"""Decides what DATA may go now, and what to do when no SACK comes (RFC 9260 6.1 and 6.3).
+
+One timer runs while anything is owed. Its first two expiries send a tail-loss probe (RFC 8985 7),
+which draws a SACK at the cost of one packet. Later ones are the T3 timeout. While the peer's window
+is shut, every expiry is a window probe, and none counts as congestion.
+"""
+
+import math
+from heapq import heappop, heappush
+from itertools import count
+from typing import Final
+
+from .chunks import Sack
+from .congestion import Congestion
+from .flight import Flight
+from .packet import IMMEDIATE, SctpParseError, unwrap_tsn
+from .scheduler import CHUNK_CHARGE, MIN_CHUNK_SIZE, Scheduler
+from .skipping import SkippedTsns
+from .streams import ABANDONED, LOST, OutboundStream, PerishableMessage, Segment
+from .timing import RetryTimer, RoundTrip
+
+_PROBES: Final = 2
+_MIN_T3_TIMEOUT: Final = 0.25  # longer than a delayed SACK
+# Half the SSN space, so that no peer can mistake a new message for an old one. It also bounds
+# what we keep for a peer that acknowledges everything but one chunk.
+_MAX_TSNS_OUTSTANDING: Final = 32_000
+# The most that one call sends, so that other tasks and connections get their turn.
+_MAX_BURST_PACKETS: Final = 110
+
+
+class Sender:
+    """Packets here are their chunks, without the common header."""
+
+    def __init__(self, initial_tsn: int, packet_room: int, round_trip: RoundTrip) -> None:
+        self.scheduler = Scheduler(initial_tsn, packet_room)
+        self.flight = Flight(initial_tsn, round_trip)
+        self.congestion = Congestion(packet_room, round_trip)
+        self.timer = RetryTimer()
+        self.peer_window = 0
+        self.retransmissions = 0
+        self.progress = 0
+        self.blocked = False  # data is waiting, and a SACK or the timer will send it
+        self._room = packet_room
+        self._round_trip = round_trip
+        self._skipped = SkippedTsns()
+        self._resume_at = math.inf
+        self._owed_packet = False  # one packet may go whatever the windows say
+        self._recovery_tsn = initial_tsn - 1  # losses up to here have been reacted to
+        self._limited_tsn = initial_tsn - 1  # the window was the limit up to here
+        self._watched: list[tuple[int, int, OutboundStream, int]] = []  # a heap by TSN
+        self._watches = count()
+
+    @property
+    def deadline(self) -> float:
+        return min(self.timer.deadline, self.flight.loss_deadline, self._resume_at)
+
+    @property
+    def idle(self) -> bool:
+        """Whether all that was queued has been acknowledged."""
+        scheduler = self.scheduler
+        return not scheduler.pending and self.flight.cumulative_tsn + 1 == scheduler.next_tsn
+
+    def watch(self, stream: OutboundStream) -> None:
+        """Have ``stream.confirmed`` brought up to what is queued now, as soon as that is true."""
+        if not stream.marks or stream.marks[-1] < stream.queued:
+            stream.marks.append(stream.queued)
+            self._place_marks(stream)
+
+    def confirm(self, stream: OutboundStream) -> None:
+        """Bring ``stream.confirmed`` up to date, if the stream has nothing in flight."""
+        if stream.last_tsn <= self.flight.cumulative_tsn:
+            stream.confirmed = stream.taken
+
+    def _place_marks(self, stream: OutboundStream) -> None:
+        if stream.marks[0] <= stream.taken:
+            while stream.marks and stream.marks[0] <= stream.taken:
+                stream.marks.popleft()
+            self.confirm(stream)
+            if stream.confirmed < stream.taken and stream.watched_tsn < stream.last_tsn:
+                stream.watched_tsn = stream.last_tsn
+                entry = (stream.last_tsn, next(self._watches), stream, stream.taken)
+                heappush(self._watched, entry)
+
+    def on_sack(self, sack: Sack, now: float) -> None:
+        flight = self.flight
+        old_tsn, suspected = flight.cumulative_tsn, bool(flight.suspects)
+        tsn = unwrap_tsn(sack.cumulative_tsn, old_tsn)
+        if tsn < old_tsn:
+            return  # overtaken by a later one
+        if tsn >= self.scheduler.next_tsn:
+            raise SctpParseError("SACK is for data that was never sent")
+        limited = flight.highest_tsn < self._limited_tsn
+        size = flight.acknowledge(tsn, sack, now)
+        if size and limited and flight.highest_tsn > self._recovery_tsn:
+            self.congestion.grow(size, now)
+        if suspected and not flight.suspects:
+            self.congestion.undo()
+        if size or tsn > old_tsn:
+            self.progress += 1
+            self.timer.stop()
+        if not (self.peer_window and sack.window):
+            self._on_shut_window(reopened=sack.window > 0)
+        self.peer_window = sack.window
+        if self._skipped.segments:
+            self._skipped.acknowledge(tsn)
+        self._find_losses(now)
+        while self._watched and self._watched[0][0] <= tsn:
+            _, _, stream, taken = heappop(self._watched)
+            stream.confirmed = max(stream.confirmed, taken)
+            self.confirm(stream)
+            stream.on_progress()
+
+    def _on_shut_window(self, *, reopened: bool) -> None:
+        self.timer.unanswered_since = math.inf  # a slow reader is not a dead peer
+        if reopened:
+            self.timer.stop()
+            for segment in self.flight.unacknowledged:
+                self.flight.mark_lost(segment)  # it met the shut window
+
+    def _find_losses(self, now: float) -> None:
+        losses = self.flight.find_losses(now)
+        if losses:
+            self._note_congestion(losses)
+            for segment in losses:
+                self.flight.mark_lost(segment)
+
+    def _note_congestion(self, losses: list[Segment]) -> None:
+        if any(segment.first > self._recovery_tsn for segment in losses):
+            self._recovery_tsn = self.scheduler.next_tsn - 1
+            self.flight.suspects.clear()
+            self.congestion.on_loss()
+            self._owed_packet = True  # the fast retransmission (RFC 9260 7.2.4)
+        self.flight.suspects.update(segment.first for segment in losses)
+
+    def handle_timeout(self, now: float) -> None:
+        if now >= self.flight.loss_deadline:
+            self._find_losses(now)
+        if not self.timer.expire(now):
+            return
+        self.scheduler.expire(now)
+        self._skipped.due = bool(self._skipped.segments)
+        self._owed_packet = True
+        segments = self.flight.unacknowledged
+        if not self.peer_window and segments:
+            self.flight.mark_lost(segments[0])
+        elif self.timer.expiries > _PROBES:
+            self.flight.mark_all_lost()
+            if self.flight.unacknowledged:
+                self._note_congestion(self.flight.unacknowledged)
+                self.congestion.on_timeout()
+        elif segments and not (self.scheduler.pending and self._window() > 0):
+            self.flight.mark_lost(segments[-1])  # new data would be the better probe
+
+    def path_restored(self, now: float) -> None:
+        """If the timer has been backing off, start afresh at once."""
+        if self.timer.expiries > _PROBES:
+            self.timer.stop()
+            self.flight.mark_all_lost()
+            self.flight.suspects.clear()
+            self.congestion.restart()
+            self._round_trip.measured = False
+            self._recovery_tsn = self.flight.cumulative_tsn
+            self._skipped.due = bool(self._skipped.segments)
+            self._owed_packet = True
+            self._resume_at = now
+
+    def _window(self) -> int:
+        """What the peer's window has left for new data."""
+        spare_tsns = self.flight.cumulative_tsn + _MAX_TSNS_OUTSTANDING - self.scheduler.next_tsn
+        return min(self.peer_window - self.flight.charge, spare_tsns * CHUNK_CHARGE)
+
+    def transmit(self, now: float, lead: bytes, *, only_one: bool = False) -> list[bytes]:
+        """The packets that may go now. The first begins with the control chunks in ``lead``."""
+        packets = [lead]
+        self._resume_at = math.inf
+        self.blocked = sent = False
+        if self.scheduler.pending or self.flight.lost:
+            sent = self._send_data(packets, now, only_one)
+        self._owed_packet = False
+        if self._skipped.due:
+            self._send_skips(packets, now)
+        if self.idle:
+            self.timer.stop()
+        elif self.timer.deadline == math.inf or (sent and not self.timer.expiries):
+            at_least = _MIN_T3_TIMEOUT if self.timer.expiries >= _PROBES else 0.0
+            self.timer.start(now, self._round_trip.timeout, at_least)
+        if self.scheduler.served:
+            self._report_progress()
+        if not packets[-1]:
+            packets.pop()
+        return packets
+
+    def _send_data(self, packets: list[bytes], now: float, only_one: bool) -> bool:
+        flight = self.flight
+        by_window, by_pacing = self.congestion.allowance(flight.size, now)
+        budget = min(by_window, by_pacing, _MAX_BURST_PACKETS * self._room)
+        if only_one:
+            budget = min(budget, self._room - len(packets[0]) - MIN_CHUNK_SIZE + 1)
+        elif self._owed_packet:
+            budget = max(budget, 1)
+        size = self._resend(packets, budget, now) if flight.lost else 0
+        window = self._window()
+        if self._owed_packet and not flight.unacknowledged and not self._skipped.segments:
+            window = max(window, 1)
+        if size < budget and window > 0:
+            size += self._send_new(packets, budget - size, window, now, only_one)
+        self.congestion.spend(size)
+        if self.scheduler.pending or flight.lost:
+            self.blocked = True
+            if size >= min(by_window, by_pacing):
+                self._limited_tsn = self.scheduler.next_tsn - 1
+            if budget <= size < by_window:
+                self._resume_at = now + (self.congestion.pacing_delay() if size >= by_pacing else 0)
+        return size > 0
+
+    def _resend(self, packets: list[bytes], budget: float, now: float) -> int:
+        lost, size = self.flight.lost, 0
+        while lost and size < budget:
+            segment = lost.popleft()
+            if segment.state != LOST:
+                continue
+            if segment.message is not None and segment.is_spent(now):
+                self._abandon(segment.message, now)
+                continue
+            self.flight.mark_resent(segment, now)
+            self.retransmissions += segment.last - segment.first + 1
+            data = segment.data
+            self._append(packets, bytes((data[0], data[1] | IMMEDIATE)) + data[2:])
+            size += len(data)
+        return size
+
+    def _append(self, packets: list[bytes], chunks: bytes) -> None:
+        if len(packets[-1]) + len(chunks) <= self._room:
+            packets[-1] += chunks
+        else:
+            packets.append(chunks)
+
+    def _send_new(
+        self, packets: list[bytes], budget: float, window: int, now: float, only_one: bool
+    ) -> int:
+        """Fill packets until the budget is met. The last is filled too, if there is data."""
+        scheduler, full = self.scheduler, self._room
+        take, keep = scheduler.take, self.flight.unacknowledged.append
+        packet = packets.pop()
+        room = full - len(packet)
+        size, window_before = 0, window
+        while window > 0:
+            segment = take(room, window, now) if room >= MIN_CHUNK_SIZE else None
+            if segment is None:
+                if size >= budget or only_one or not scheduler.pending:
+                    break
+                packets.append(packet)
+                packet, room = b"", full
+                continue
+            keep(segment)
+            packet += segment.data
+            length = len(segment.data)
+            room -= length
+            size += length
+            window -= length + CHUNK_CHARGE * (segment.last - segment.first + 1)
+        packets.append(packet)
+        scheduler.end_burst(now)
+        self.flight.size += size
+        self.flight.charge += window_before - window
+        return size
+
+    def _abandon(self, message: PerishableMessage, now: float) -> None:
+        for segment in message.segments:
+            self.flight.mark_abandoned(segment)
+            if segment.first > self.flight.cumulative_tsn:
+                self._skipped.add(segment)
+        message.segments.clear()
+        rest = self.scheduler.abandon(message, now)
+        if rest is not None:
+            rest.state = ABANDONED
+            self._skipped.add(rest)
+
+    def _send_skips(self, packets: list[bytes], now: float) -> None:
+        segments = self.flight.unacknowledged
+        owed_tsn = segments[0].first if segments else self.scheduler.next_tsn
+        chunks = self._skipped.take_chunks(owed_tsn, self._room, now, self._round_trip.smoothed)
+        if chunks and packets[-1]:
+            packets.append(chunks)  # control chunks may not follow DATA in a packet
+        elif chunks:
+            packets[-1] = chunks
+
+    def _report_progress(self) -> None:
+        served, self.scheduler.served = self.scheduler.served, {}
+        for stream in served:
+            if stream.marks:
+                self._place_marks(stream)
+            stream.on_progress()

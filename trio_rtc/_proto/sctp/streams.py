@@ -1,0 +1,134 @@
+"""What the sending side keeps: a queue for each stream, and segments of what has been sent."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from typing import Final, TypeAlias
+
+from .reassembly import MESSAGE_CHARGE
+
+# The bytes, the payload protocol identifier, and when it was queued.
+QueuedMessage: TypeAlias = tuple[bytes, int, float]
+
+# States of a segment.
+IN_FLIGHT: Final = 0
+LOST: Final = 1
+ACKNOWLEDGED: Final = 2
+ABANDONED: Final = 3
+
+# Sends are bundled for up to a millisecond, which must not use up a lifetime of zero.
+_QUEUE_GRACE: Final = 0.005
+
+
+class OutboundStream:
+    """The messages of one stream that have no TSN yet, and how they are to be sent.
+
+    Messages are counted from the first: ``queued`` were handed in, ``taken`` of those have TSNs or
+    expired, and ``confirmed`` are known to need nothing more. The first ``preamble`` messages are
+    ordered and reliable whatever the stream is. ``on_progress`` is called when the queue has
+    shrunk, or a count given to `Sender.watch` is confirmed.
+    """
+
+    __slots__ = (
+        "buffered",
+        "confirmed",
+        "id",
+        "last_tsn",
+        "lifetime",
+        "marks",
+        "max_retransmits",
+        "next_ssn",
+        "on_progress",
+        "ordered",
+        "preamble",
+        "queue",
+        "queued",
+        "scheduled",
+        "service",
+        "taken",
+        "watched_tsn",
+    )
+
+    def __init__(
+        self,
+        stream_id: int,
+        on_progress: Callable[[], None],
+        *,
+        max_retransmits: int | None = None,
+        lifetime: float | None = None,
+    ) -> None:
+        self.id = stream_id
+        self.on_progress = on_progress
+        self.ordered = True
+        self.max_retransmits = max_retransmits
+        self.lifetime = lifetime
+        self.preamble = 0
+        self.queue: deque[QueuedMessage] = deque()
+        self.buffered = 0  # bytes
+        self.queued = self.taken = self.confirmed = 0
+        self.marks: deque[int] = deque()  # watched counts that are not all taken yet
+        self.next_ssn = 0
+        self.last_tsn = self.watched_tsn = -1
+        self.scheduled = False
+        self.service = 0  # bytes sent, on the scheduler's common scale
+
+    def has_room(self, size: int, limit: int) -> bool:
+        """Whether a message fits under ``limit``. An empty buffer takes any."""
+        waiting = self.queued - self.taken
+        return self.buffered + size + waiting * MESSAGE_CHARGE <= limit or (
+            self.queued <= self.preamble or not waiting
+        )
+
+    def expire(self, now: float) -> None:
+        """Drop the messages whose lifetime ended in the queue. None may be half sent."""
+        if self.lifetime is not None and self.taken >= self.preamble:
+            oldest = now - max(self.lifetime, _QUEUE_GRACE)
+            while self.queue and self.queue[0][2] < oldest:
+                self.buffered -= len(self.queue.popleft()[0])
+                self.taken += 1
+
+    def discard(self) -> None:
+        """Forget the queue, as though it had never been handed in."""
+        self.queued -= len(self.queue)
+        self.buffered -= sum(len(message[0]) for message in self.queue)
+        self.queue.clear()
+        self.marks.clear()
+
+
+class PerishableMessage:
+    """A message that may be abandoned, whole, instead of being sent again (RFC 3758, RFC 7496)."""
+
+    __slots__ = ("expires", "max_sends", "segments", "ssn", "stream_id")
+
+    def __init__(self, stream: OutboundStream, ssn: int | None, queued_at: float) -> None:
+        self.stream_id = stream.id
+        self.ssn = ssn  # None if unordered
+        self.expires = math.inf if stream.lifetime is None else queued_at + stream.lifetime
+        self.max_sends = math.inf if stream.max_retransmits is None else stream.max_retransmits + 1
+        self.segments: list[Segment] = []
+
+
+class Segment:
+    """Serialized DATA chunks with consecutive TSNs, which travel and are tracked as one.
+
+    Tracking them together makes the cost of small messages a cost per packet. A segment of a
+    perishable message has just one chunk.
+    """
+
+    __slots__ = ("data", "first", "last", "message", "sends", "sent_at", "state")
+
+    def __init__(
+        self, first: int, last: int, data: bytes, now: float, message: PerishableMessage | None
+    ) -> None:
+        self.first = first
+        self.last = last
+        self.data = data
+        self.sent_at = now
+        self.message = message
+        self.sends = 1
+        self.state: int = IN_FLIGHT
+
+    def is_spent(self, now: float) -> bool:
+        """Whether it must be abandoned rather than sent again."""
+        message = self.message
+        return message is not None and (self.sends >= message.max_sends or now >= message.expires)

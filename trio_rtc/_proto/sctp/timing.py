@@ -1,0 +1,82 @@
+"""The round-trip estimate (RFC 9260 6.3.1), and the timer that each retransmission uses."""
+
+import math
+from typing import Final
+
+# How long we hold the SACK for a lone packet, so that a reply can carry it. RFC 9260 6.2 allows
+# 200 ms; we ask peers not to use that, with the I flag.
+SACK_DELAY: Final = 0.005
+# RTO.Max. RFC 9260 16 suggests 60 s, but ICE gives up on a silent path in half of that.
+MAX_TIMEOUT: Final = 10.0
+
+_UNKNOWN_ROUND_TRIP: Final = 0.333  # makes the first timeout RTO.Initial, a second
+_TIMEOUT_MARGIN: Final = 2 * SACK_DELAY
+_MAX_DOUBLINGS: Final = 16
+# A round trip this far above the least one means a queue (RFC 9406 4.2 has the same fraction).
+_QUEUE_FRACTION: Final = 1 / 8
+_MIN_QUEUE_DELAY: Final = 0.002
+
+
+class RoundTrip:
+    """Starts from the path's round trip, as ICE saw it, until the first measurement."""
+
+    __slots__ = ("_variation", "latest", "least", "measured", "smoothed", "timeout")
+
+    def __init__(self, guess: float | None) -> None:
+        self.measured = False
+        self.add(_UNKNOWN_ROUND_TRIP if guess is None else guess)
+        self.measured = False
+
+    def add(self, sample: float) -> None:
+        self.latest = sample
+        if self.measured:
+            self._variation: float = (3 * self._variation + abs(self.smoothed - sample)) / 4
+            self.smoothed: float = (7 * self.smoothed + sample) / 8
+            if sample < self.least:
+                self.least: float = sample
+        else:
+            self.measured = True
+            self.smoothed = self.least = sample
+            self._variation = sample / 2
+        spread = max(4 * self._variation, self.smoothed / 2)
+        self.timeout = self.smoothed + spread + _TIMEOUT_MARGIN
+
+    @property
+    def queueing(self) -> bool:
+        """Whether packets are waiting in a queue somewhere on the path."""
+        delay = min(self.smoothed, self.latest) - self.least
+        return delay > max(self.least * _QUEUE_FRACTION, _MIN_QUEUE_DELAY)
+
+
+class RetryTimer:
+    """Doubles at each expiry, and knows since when it has been going unanswered."""
+
+    __slots__ = ("deadline", "expiries", "unanswered_since")
+
+    def __init__(self) -> None:
+        self.stop()
+
+    def stop(self) -> None:
+        self.deadline = math.inf
+        self.expiries = 0
+        self.unanswered_since = math.inf
+
+    def start(self, now: float, timeout: float, at_least: float = 0.0) -> None:
+        if self.expiries:
+            timeout = max(timeout * (1 << min(self.expiries, _MAX_DOUBLINGS)), at_least)
+        self.deadline = now + (timeout if timeout < MAX_TIMEOUT else MAX_TIMEOUT)
+
+    def expire(self, now: float) -> bool:
+        """Whether it is due. If so it waits for the next `start`."""
+        if now < self.deadline:
+            return False
+        self.deadline = math.inf
+        self.expiries += 1
+        self.unanswered_since = min(self.unanswered_since, now)
+        return True
+
+    def hasten(self, now: float) -> None:
+        """Forget the back-off, and expire now if there was any."""
+        if self.expiries:
+            self.stop()
+            self.deadline = now
