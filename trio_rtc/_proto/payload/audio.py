@@ -47,10 +47,7 @@ def opus_samples(packet: bytes) -> int:
     if not packet:
         raise PayloadError("an Opus packet is empty")
     code = packet[0] & 3
-    if code < 3:
-        frames = 2 if code else 1
-    else:
-        frames = packet[1] & 0x3F if len(packet) > 1 else 0
+    frames = (1, 2, 2, int.from_bytes(packet[1:2]) & 0x3F)[code]
     samples = frames * _OPUS_FRAME_SAMPLES[packet[0] >> 3]
     if not 0 < samples <= _MAX_OPUS_SAMPLES:
         raise PayloadError("an Opus packet has an impossible number of frames")

@@ -90,10 +90,13 @@ class Av1(PayloadFormat):
         elements: list[bytes] = []
         flags = _NEW_SEQUENCE if self.is_keyframe(data) else 0
         room = max_size - 1
+        layer = b""  # the extension header: a payload holds one layer's OBUs
         for kind, header, body in _obus(data):
             if kind in _NOT_SENT:
                 continue
-            if room <= 0 or len(elements) == _MAX_COUNTED_ELEMENTS:
+            changes_layer = layer and header[1:] and header[1:] != layer
+            layer = header[1:] or layer
+            if room <= 0 or len(elements) == _MAX_COUNTED_ELEMENTS or changes_layer:
                 payloads.append(_payload(flags, elements))
                 elements, flags, room = [], 0, max_size - 1
             obu, offset = header + body, 0

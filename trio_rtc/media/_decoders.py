@@ -1,0 +1,194 @@
+"""A remote track as PyAV frames."""
+
+import copy
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Literal, final
+
+import trio
+
+from .._model.errors import RtcError
+from .._model.media import EncodedFrame
+from .._runtime.construct import NoPublicConstructor
+from .._runtime.errors import ClosedError
+from .._runtime.lifetime import Background, Lifetime
+from ._support import Worker, check_kind, choose_rid, require_av
+
+if TYPE_CHECKING:
+    import av
+
+    from .._api.remote_track import RemoteTrack
+    from ._ffmpeg.decoding import AudioDecoding, VideoDecoding
+
+MAX_VIDEO_BACKLOG = 60  # frames: a decoder that is this far behind starts again at a keyframe
+
+
+@final
+class AudioDecoder(trio.abc.ReceiveChannel["av.AudioFrame"], metaclass=NoPublicConstructor):
+    """A track's sound as frames of 16-bit samples, in order and with none left out."""
+
+    def __init__(self, track: "RemoteTrack", decoding: "AudioDecoding") -> None:
+        self._source = track.frames
+        self._decoding = decoding
+        self._worker = Worker()
+        self._turn = trio.StrictFIFOLock()
+        self._reading = trio.CancelScope()
+        self._encoded: EncodedFrame | None = None  # kept here in case the reader is cancelled
+        self._decoded: deque[av.AudioFrame] = deque()
+        self._closed = False
+
+    async def receive(self) -> "av.AudioFrame":
+        """The next frame. It ends, or raises, as the track's own channels do."""
+        async with self._turn:
+            while not self._decoded and not self._closed:
+                with trio.CancelScope() as self._reading:
+                    if self._encoded is None:
+                        self._encoded = await self._source.receive()
+                    self._decoded += await self._worker.run(self._decoding.decode, self._encoded)
+                    self._encoded = None
+            if self._closed:
+                raise ClosedError("the decoder is closed")
+            return self._decoded.popleft()
+
+    async def aclose(self) -> None:
+        """Stop decoding. The track stays open."""
+        self._closed = True
+        self._reading.cancel()
+        await trio.lowlevel.checkpoint()
+
+
+@asynccontextmanager
+async def open_audio_decoder(
+    track: "RemoteTrack", /, *, sample_rate: int = 48_000, channels: Literal[1, 2] = 1
+) -> AsyncIterator[AudioDecoder]:
+    """Decode an audio track, resampled to ``sample_rate`` and ``channels``. Needs the extra ``av``.
+
+    Lost or unsent sound becomes silence, up to a second at a time.
+    """
+    check_kind("track", track.kind, "audio")
+    await require_av()
+    from ._ffmpeg.decoding import AudioDecoding
+
+    async with AudioDecoder._create(track, AudioDecoding(sample_rate, channels)) as decoder:
+        yield decoder
+
+
+class _NewestPicture:
+    """Decodes every frame in the background, since each builds on the last, and keeps one."""
+
+    def __init__(
+        self,
+        track: "RemoteTrack",
+        rid: str | None,
+        decoding: "VideoDecoding",
+        scope: trio.CancelScope,
+    ) -> None:
+        self._track = track
+        self._source = track.frames
+        self._rid = rid
+        self._decoding = decoding
+        self._scope = scope
+        self._backlog: list[EncodedFrame] = []
+        self._overflowed = False
+        self._track_ending: Exception | None = None
+        self._has_work = trio.Event()
+        self._readers = trio.lowlevel.ParkingLot()
+        self._picture: av.VideoFrame | None = None
+        self._ending: Exception | None = None
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._collect)
+            await self._decode()
+
+    async def take(self) -> "av.VideoFrame":
+        await trio.lowlevel.checkpoint()
+        while self._picture is None:
+            if self._ending is not None:
+                raise copy.copy(self._ending)
+            await self._readers.park()
+        picture, self._picture = self._picture, None
+        return picture
+
+    def close(self) -> None:
+        self._scope.cancel()
+        self._picture, self._ending = None, ClosedError("the decoder is closed")
+        self._readers.unpark_all()
+
+    async def aclose(self) -> None:
+        self.close()
+        await trio.lowlevel.checkpoint()
+
+    async def _collect(self) -> None:
+        try:
+            while True:
+                frame = await self._source.receive()
+                if self._rid is not None and frame.rid != self._rid:
+                    continue
+                if frame.keyframe or len(self._backlog) >= MAX_VIDEO_BACKLOG:
+                    self._backlog.clear()
+                    self._overflowed = not frame.keyframe
+                if self._overflowed:
+                    self._track.request_keyframe(rid=self._rid)
+                else:
+                    self._backlog.append(frame)
+                    self._has_work.set()
+        except (trio.EndOfChannel, RtcError) as ending:
+            self._track_ending = ending
+            self._has_work.set()
+
+    async def _decode(self) -> None:
+        worker = Worker()
+        while self._backlog or self._track_ending is None:
+            if not self._backlog:
+                self._has_work = trio.Event()
+                await self._has_work.wait()
+                continue
+            frames, self._backlog = self._backlog, []
+            picture = await worker.run(self._decoding.decode_newest, frames)
+            await trio.lowlevel.checkpoint_if_cancelled()
+            if picture is not None:
+                self._picture = picture
+                self._readers.unpark_all()
+            if self._decoding.needs_keyframe:
+                self._track.request_keyframe(rid=self._rid)
+        self._ending = self._ending or self._track_ending
+        self._readers.unpark_all()
+
+
+@final
+class VideoDecoder(trio.abc.ReceiveChannel["av.VideoFrame"], metaclass=NoPublicConstructor):
+    """A track's pictures. A reader that is slower than the camera skips to the newest."""
+
+    def __init__(self, newest: _NewestPicture) -> None:
+        self._newest = newest
+
+    async def receive(self) -> "av.VideoFrame":
+        """The newest picture not yet returned. It ends, or raises, as the track's channels do."""
+        return await self._newest.take()
+
+    async def aclose(self) -> None:
+        """Stop decoding. The track stays open."""
+        await self._newest.aclose()
+
+
+@asynccontextmanager
+async def open_video_decoder(
+    track: "RemoteTrack", /, *, rid: str | None = None
+) -> AsyncIterator[VideoDecoder]:
+    """Decode a video track, asking for keyframes as needed. Needs the extra ``av``.
+
+    Of a simulcast track it decodes the layer ``rid``, by default the first.
+    """
+    check_kind("track", track.kind, "video")
+    layer = choose_rid(track, rid)
+    await require_av()
+    from ._ffmpeg.decoding import VideoDecoding
+
+    def build(scope: trio.CancelScope) -> tuple[_NewestPicture, Background]:
+        newest = _NewestPicture(track, layer, VideoDecoding(), scope)
+        return newest, newest.run
+
+    async with Lifetime(build) as newest:
+        yield VideoDecoder._create(newest)

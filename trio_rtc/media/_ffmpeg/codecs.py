@@ -1,0 +1,42 @@
+"""FFmpeg's names for the codecs of WebRTC."""
+
+from typing import NamedTuple
+
+from ..._model.media import Codec
+
+
+class Names(NamedTuple):
+    canonical: str  # as containers report it
+    decoder: str
+    encoder: str
+    sample_rate: int = 0
+
+
+_NAMES = {
+    # libopus conceals the losses that a recording marks with empty frames.
+    "audio/opus": Names("opus", "libopus", "libopus", 48_000),
+    "audio/g722": Names("adpcm_g722", "g722", "g722", 16_000),  # RFC 3551 4.5.2: its clock is 8000
+    "audio/pcmu": Names("pcm_mulaw", "pcm_mulaw", "pcm_mulaw", 8000),
+    "audio/pcma": Names("pcm_alaw", "pcm_alaw", "pcm_alaw", 8000),
+    "video/vp8": Names("vp8", "vp8", "libvpx"),
+    "video/vp9": Names("vp9", "vp9", "libvpx-vp9"),
+    "video/h264": Names("h264", "h264", "libx264"),
+    "video/av1": Names("av1", "libdav1d", "libsvtav1"),
+}
+
+
+def find_names(codec: Codec | None) -> Names | None:
+    return None if codec is None else _NAMES.get(codec.mime_type.lower())
+
+
+def require_names(codec: Codec) -> Names:
+    names = find_names(codec)
+    if names is None:
+        raise ValueError(f"there is no encoder for {codec.mime_type!r}")
+    return names
+
+
+def layout_for(channels: int) -> str:
+    if channels not in (1, 2):
+        raise ValueError(f"channels must be 1 or 2, not {channels!r}")
+    return "mono" if channels == 1 else "stereo"

@@ -1,0 +1,202 @@
+"""Writes timed frames to WebM or MP4, transcoding those that the file can't hold as they are."""
+
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy
+from av.stream import Stream
+
+from ..._model.media import Codec, EncodedFrame
+from ..._proto.payload import PayloadError
+from ..._proto.payload.audio import OPUS_CLOCK_RATE, opus_samples
+from ..._proto.payload.formats import picture_size
+from .._ogg import OPUS
+from .._timeline import OpusSequence
+from .audio_encoding import PACKET_SAMPLES, AudioEncoding, Resampler
+from .codecs import find_names, require_names
+from .decoding import MAX_PIXELS, AudioDecoding, VideoDecoding
+from .video_encoding import VideoEncoding
+
+_CLOCK_RATE = 90_000
+# What each container holds. Anything else is transcoded to the first.
+_VIDEO_CODECS = {
+    "webm": [Codec(f"video/{name}", _CLOCK_RATE) for name in ("VP8", "VP9", "AV1")],
+    "mp4": [Codec(f"video/{name}", _CLOCK_RATE) for name in ("H264", "VP9", "AV1")],
+}
+_TRANSCODING_BITRATE = 2_500_000
+_KEYFRAME_TIME = 5.0  # seconds between transcoded keyframes, for seeking
+
+# The header describes the video, so sound is held until a keyframe comes, for 10 s at most.
+MAX_HELD_PACKETS = 500
+_BLANK_SIZE = 640, 480
+_MIN_STEP = _CLOCK_RATE // 1000  # WebM counts in milliseconds
+
+
+class _Sound:
+    """Any audio codec in; back-to-back Opus packets out, from time zero."""
+
+    def __init__(self) -> None:
+        self._sequence = OpusSequence()
+        self._decoding = AudioDecoding(OPUS_CLOCK_RATE, 1)
+        self._resampler = Resampler(1)
+        self._encoding = AudioEncoding(1, None)
+        self._samples = bytearray()
+
+    def convert(self, frame: EncodedFrame, time: float) -> list[bytes]:
+        if find_names(frame.codec) == find_names(OPUS):
+            try:
+                return self._sequence.add(frame.data, time)
+            except PayloadError:
+                return []
+        # Only the last is this frame's sound: the sequence fills gaps, however long.
+        for decoded in self._decoding.decode(frame)[-1:]:
+            time -= len(self._samples) / 2 / OPUS_CLOCK_RATE
+            self._samples += self._resampler.to_bytes(decoded)
+        packets: list[bytes] = []
+        size = self._encoding.packet_size
+        while len(self._samples) >= size:
+            for data in self._encoding.encode(bytes(self._samples[:size]), OPUS):
+                packets += self._sequence.add(data, time)
+            del self._samples[:size]
+            time += PACKET_SAMPLES / OPUS_CLOCK_RATE
+        return packets
+
+
+class _Pictures:
+    """Any video codec in; one codec out, settled by the first keyframe."""
+
+    def __init__(self, allowed: list[Codec]) -> None:
+        self.codec: Codec | None = None
+        self.size = _BLANK_SIZE
+        self.needs_keyframe = True
+        self._allowed = allowed
+        self._decoding = VideoDecoding()
+        self._encoding: VideoEncoding | None = None
+        self._keyframe_due = 0.0
+
+    def convert(self, frame: EncodedFrame, time: float) -> list[EncodedFrame]:
+        if self.codec is None and not self._settle(frame):
+            return []
+        if self._encoding is None and find_names(frame.codec) == find_names(self.codec):
+            if self.needs_keyframe or frame.follows_gap:
+                self.needs_keyframe = not frame.keyframe
+            stored = EncodedFrame(
+                data=frame.data, timestamp=round(time * _CLOCK_RATE), keyframe=frame.keyframe
+            )
+            return [] if self.needs_keyframe else [stored]
+        pictures = self._decoding.decode(frame, time)
+        self.needs_keyframe = self._decoding.needs_keyframe
+        return [encoded for picture in pictures for encoded in self._encode(picture, picture.time)]
+
+    def blank(self) -> list[EncodedFrame]:
+        """Give up waiting: a black picture stands in, and whatever follows is transcoded."""
+        self.codec = self._allowed[0]
+        width, height = self.size
+        black = numpy.zeros((height, width, 3), numpy.uint8)
+        return self._encode(av.VideoFrame.from_ndarray(black, "rgb24"), 0.0)
+
+    def close(self) -> None:
+        if self._encoding is not None:
+            self._encoding.close()
+
+    def _settle(self, frame: EncodedFrame) -> bool:
+        names = find_names(frame.codec)
+        if frame.codec is None or names is None or not frame.keyframe:
+            return False
+        try:
+            width, height = picture_size(frame.codec, frame.data)
+        except PayloadError:
+            return False
+        if min(width, height) < 2 or width * height > MAX_PIXELS:
+            return False
+        self.size = width, height
+        self.codec = next((c for c in self._allowed if find_names(c) == names), self._allowed[0])
+        return True
+
+    def _encode(self, picture: av.VideoFrame, time: float) -> list[EncodedFrame]:
+        assert self.codec is not None
+        if self._encoding is None:
+            self._encoding = VideoEncoding((self.size[0] & ~1, self.size[1] & ~1))
+        if keyframe := time >= self._keyframe_due:
+            self._keyframe_due = time + _KEYFRAME_TIME
+        return self._encoding.encode(
+            picture, None, self.codec, _TRANSCODING_BITRATE, keyframe, time
+        )
+
+
+class Recording:
+    def __init__(self, path: Path, container: str, has_audio: bool, has_video: bool) -> None:
+        self._path = path
+        self._file = path.open("wb")
+        self._container = av.open(self._file, "w", format=container)
+        self._sound = _Sound()
+        self._pictures = _Pictures(_VIDEO_CODECS[container])
+        self._has_video = has_video
+        self._audio: Stream | None = None
+        self._video: Stream | None = None
+        if has_audio:
+            # The encoder is never fed. Opening it writes the Opus header.
+            self._audio = self._container.add_stream("libopus", OPUS_CLOCK_RATE, layout="stereo")
+        self._held: list[bytes] = []
+        self._audio_position = 0
+        self._video_position = -_MIN_STEP
+
+    @property
+    def needs_keyframe(self) -> bool:
+        return self._pictures.needs_keyframe
+
+    def add_audio(self, frame: EncodedFrame, time: float) -> None:
+        self._held += self._sound.convert(frame, time)
+        if self._has_video and self._video is None:
+            if len(self._held) < MAX_HELD_PACKETS:
+                return
+            self._write_video(self._pictures.blank())
+        self._write_held()
+
+    def add_video(self, frame: EncodedFrame, time: float) -> None:
+        self._write_video(self._pictures.convert(frame, time))
+
+    def close(self) -> None:
+        with self._file:
+            try:
+                if self._held and self._has_video and self._video is None:
+                    self._write_video(self._pictures.blank())
+                self._write_held()
+            finally:
+                self._pictures.close()
+                self._container.close()
+        if self._video is None and not self._audio_position:
+            self._path.unlink(missing_ok=True)
+
+    def _write_held(self) -> None:
+        held, self._held = self._held, []
+        for data in held:
+            packet = self._packet(data, self._audio, self._audio_position, OPUS_CLOCK_RATE)
+            packet.duration, packet.is_keyframe = opus_samples(data), True
+            self._audio_position += packet.duration
+            self._container.mux(packet)
+
+    def _write_video(self, frames: list[EncodedFrame]) -> None:
+        for frame in frames:
+            if self._video is None:
+                assert self._pictures.codec is not None
+                width, height = self._pictures.size
+                name = require_names(self._pictures.codec).canonical
+                self._video = self._container.add_mux_stream(
+                    name, width=width, height=height, time_base=Fraction(1, _CLOCK_RATE)
+                )
+            self._video_position = max(frame.timestamp, self._video_position + _MIN_STEP)
+            packet = self._packet(frame.data, self._video, self._video_position, _CLOCK_RATE)
+            packet.is_keyframe = frame.keyframe
+            self._container.mux(packet)
+
+    @staticmethod
+    def _packet(
+        data: bytes, stream: Stream | None, time: int, clock_rate: int
+    ) -> "av.Packet[Stream]":
+        assert stream is not None
+        packet = av.Packet(data)
+        packet.stream, packet.time_base = stream, Fraction(1, clock_rate)
+        packet.pts = packet.dts = time
+        return packet

@@ -1,0 +1,221 @@
+"""Sends recorded media at its own pace."""
+
+import math
+import os
+from collections.abc import AsyncIterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import trio
+
+from .._model.codecs import find_format
+from .._model.media import EncodedFrame
+from ._encoders import open_audio_encoder, open_video_encoder
+from ._errors import MediaFileError
+from ._support import Worker, check_kind, require_av, run_together
+
+if TYPE_CHECKING:
+    import av
+
+    from .._api.sender import RtpSender
+    from ._ffmpeg.source import Source, SourceStream
+
+_MAX_LATENESS = 1.0  # seconds; after a longer stall, playing resumes rather than catches up
+_MAX_JUMP = 10.0  # seconds; a longer step in a stream's time is a splice, not a pause
+_MAX_PICTURE_LATENESS = 0.25  # a later picture is not worth encoding, if another was just sent
+_AUDIO_LEAD = 0.06  # how early decoded sound is queued, so that the encoder never runs dry
+_QUEUED_PACKETS = 256  # for each stream: files interleave by up to a few seconds
+
+
+class _Pace:
+    """Ties a source's time to Trio's clock, from the first time that it is shown."""
+
+    def __init__(self) -> None:
+        self._offset: float | None = None
+
+    def due(self, time: float, *, max_wait: float = _MAX_JUMP) -> float:
+        now = trio.current_time()
+        if self._offset is None or not -_MAX_LATENESS <= time + self._offset - now <= max_wait:
+            self._offset = now - time
+        return time + self._offset
+
+
+def _send_at(sender: "RtpSender", frame: EncodedFrame, due: float, clock_rate: int) -> None:
+    # Timestamps taken from Trio's clock carry on from one file to the next.
+    sender.send_frame(attrs.evolve(frame, timestamp=round(due * clock_rate)))
+
+
+async def play_frames(frames: AsyncIterable[EncodedFrame], sender: "RtpSender", /) -> None:
+    """Wait until the sender is ready, then send each frame when its timestamp is due.
+
+    This returns when the last frame has had its time, so files can follow each other. Raises
+    `ValueError` if the frames' codec was not negotiated.
+    """
+    await sender.wait_ready()
+    pace = _Pace()
+    due = step = 0.0
+    first = True
+    async for frame in frames:
+        codec = frame.codec or sender.codec
+        if codec is None:
+            continue
+        if first and find_format(codec, sender.codecs) is None:
+            names = ", ".join(sorted({other.mime_type for other in sender.codecs}))
+            raise ValueError(f"can't play {codec.mime_type}: the peer accepts {names}")
+        last, due = due, pace.due(frame.timestamp / codec.clock_rate, max_wait=math.inf)
+        step, first = 0.0 if first else due - last, False
+        await trio.sleep_until(due)
+        _send_at(sender, frame, due, codec.clock_rate)
+    await trio.sleep_until(due + min(step, _MAX_LATENESS))
+
+
+class _StreamPlayer:
+    """Sends one stream of a source, as it is or through an encoder."""
+
+    def __init__(self, stream: "SourceStream", sender: "RtpSender", pace: _Pace | None) -> None:
+        self._stream = stream
+        self._sender = sender
+        self._pace = pace
+        self._worker = Worker()
+        self.inlet, self._packets = trio.open_memory_channel["av.Packet[Any]"](_QUEUED_PACKETS)
+
+    async def run(self) -> None:
+        if self._stream.codec is not None and await self._forward():
+            return
+        if self._stream.kind == "audio":
+            await self._transcode_audio()
+        else:
+            await self._transcode_video()
+
+    def _due(self, time: float) -> float:
+        return trio.current_time() if self._pace is None else self._pace.due(time)
+
+    async def _forward(self) -> bool:
+        """Send packets as they are. False if the rest turns out to need transcoding."""
+        end = 0.0
+        async for packet in self._packets:
+            frames = self._stream.unwrap(packet)
+            if frames is None:
+                return False
+            for time, duration, frame in frames:
+                assert frame.codec is not None
+                due = self._due(time)
+                await trio.sleep_until(due)
+                stamp = time if self._pace is None else due
+                _send_at(self._sender, frame, stamp, frame.codec.clock_rate)
+                end = due + min(duration, _MAX_LATENESS)
+        await trio.sleep_until(end)
+        return True
+
+    async def _next_packet(self) -> "av.Packet[Any] | None":
+        try:
+            return await self._packets.receive()
+        except trio.EndOfChannel:
+            return None
+
+    async def _transcode_audio(self) -> None:
+        async with open_audio_encoder(self._sender, channels=self._stream.channels) as encoder:
+            lead = 0.0
+            while True:
+                packet = await self._next_packet()
+                for time, frame in await self._worker.run(self._stream.decode_audio, packet):
+                    await trio.sleep_until(self._due(time) - lead)
+                    await encoder.send(frame)
+                    lead = _AUDIO_LEAD
+                if packet is None:
+                    return
+
+    async def _transcode_video(self) -> None:
+        async with open_video_encoder(self._sender) as encoder:
+            sent_at = -math.inf
+            while True:
+                packet = await self._next_packet()
+                for time, frame in await self._worker.run(self._stream.decode_video, packet):
+                    due = self._due(time)
+                    await trio.sleep_until(due)
+                    now = trio.current_time()
+                    if now - due < _MAX_PICTURE_LATENESS or now - sent_at > _MAX_PICTURE_LATENESS:
+                        await encoder.send(frame)
+                        sent_at = trio.current_time()
+                if packet is None:
+                    return
+
+
+async def _read(source: "Source", players: Mapping[str, _StreamPlayer]) -> MediaFileError | None:
+    """Hand out packets until the source ends. An error waits until what was good has played."""
+    limiter = trio.CapacityLimiter(1)
+    try:
+        # A camera or a server may never answer, so a cancelled read is left to its time-out.
+        while found := await trio.to_thread.run_sync(
+            source.read, abandon_on_cancel=True, limiter=limiter
+        ):
+            await players[found[0]].inlet.send(found[1])
+    except MediaFileError as error:
+        return error
+    finally:
+        for player in players.values():
+            player.inlet.close()
+    return None
+
+
+async def play_file(
+    source: str | os.PathLike[str],
+    /,
+    *,
+    audio: "RtpSender | None" = None,
+    video: "RtpSender | None" = None,
+    live: bool = False,
+    transcode: bool = False,
+    format: str | None = None,
+    options: Mapping[str, str] | None = None,
+) -> None:
+    """Play a file, URL or device that FFmpeg can open, to its end. Needs the extra ``av``.
+
+    A stream whose codec was negotiated is sent as it is, unless ``transcode`` is set. Such video
+    can't answer keyframe requests or follow the network's bitrate.
+
+    Args:
+        source: What FFmpeg is to open. Never pass a peer's text: FFmpeg reads any file or URL.
+        audio: The sender for the first audio stream, if the source has one.
+        video: The sender for the first video stream, if the source has one.
+        live: The source keeps its own pace, so send each packet as soon as it is read.
+        transcode: Decode and encode even when there is no need to.
+        format: FFmpeg's name for the input format, such as ``"v4l2"``.
+        options: FFmpeg's input options.
+
+    Raises:
+        OSError: The source could not be opened.
+        MediaFileError: It has nothing to play, or is damaged. What was good is played first.
+    """
+    senders = {kind: s for kind, s in (("audio", audio), ("video", video)) if s is not None}
+    if not senders:
+        raise ValueError("play_file needs an audio sender, a video sender or both")
+    for kind, sender in senders.items():
+        check_kind("sender", sender.transceiver.kind, kind)
+    await require_av()
+    from ._ffmpeg.source import Source
+
+    for sender in senders.values():
+        await sender.wait_ready()
+    accepted = {kind: () if transcode else sender.codecs for kind, sender in senders.items()}
+    opened = Source(os.fspath(source))
+    try:
+        await trio.to_thread.run_sync(
+            opened.open, format, dict(options or {}), accepted, abandon_on_cancel=True
+        )
+        await _play(opened, senders, None if live else _Pace())
+    finally:
+        await Worker().clean_up(opened.close)
+
+
+async def _play(source: "Source", senders: Mapping[str, "RtpSender"], pace: _Pace | None) -> None:
+    players = {s.kind: _StreamPlayer(s, senders[s.kind], pace) for s in source.streams}
+    error: MediaFileError | None = None
+
+    async def read() -> None:
+        nonlocal error
+        error = await _read(source, players)
+
+    await run_together(read, *[player.run for player in players.values()])
+    if error is not None:
+        raise error

@@ -1,0 +1,125 @@
+"""Records tracks to WebM or MP4, with sound and picture in step.
+
+Sound sets the file's time. Pictures are first placed by when they arrived. Once the peer's sender
+reports tell when both were captured, the pictures are eased to where they belong, and kept there.
+"""
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import trio
+
+from .._model.media import EncodedFrame
+from ._support import Worker, check_kind, choose_rid, require_av, run_together
+from ._timeline import Timeline
+
+if TYPE_CHECKING:
+    from .._api.remote_track import RemoteTrack
+    from ._ffmpeg.muxing import Recording
+
+_FORMATS = {".webm": "webm", ".mp4": "mp4"}
+_MAX_SLEW = 0.2  # of the time between two pictures: the most that one is moved
+_MAX_SKEW = 5.0  # seconds; reports that say more are wrong
+
+
+class _Clock:
+    """One track's frames in the file's time."""
+
+    def __init__(self, track: "RemoteTrack") -> None:
+        self._track = track
+        self._timeline = Timeline()
+        self._start = 0.0
+        self._correction = 0.0
+        self._latest: tuple[EncodedFrame, float] | None = None
+
+    def place(self, frame: EncodedFrame, arrival: float, leader: "_Clock | None") -> float:
+        assert frame.codec is not None
+        if self._latest is None:
+            self._start = arrival
+        time = self._start + self._timeline.place(frame, frame.codec.clock_rate)
+        captured = self._captured(frame)
+        origin = None if leader is None else leader.wall_clock_origin()
+        if self._latest is not None and captured is not None and origin is not None:
+            wanted = captured - origin - time
+            if abs(wanted) <= _MAX_SKEW:
+                most = _MAX_SLEW * max(0.0, time + self._correction - self._latest[1])
+                self._correction += max(-most, min(wanted - self._correction, most))
+        self._latest = frame, time + self._correction
+        return time + self._correction
+
+    def wall_clock_origin(self) -> float | None:
+        """What the peer's clock read at the file's time zero, going by the latest frame."""
+        if self._latest is None or (captured := self._captured(self._latest[0])) is None:
+            return None
+        return captured - self._latest[1]
+
+    def _captured(self, frame: EncodedFrame) -> float | None:
+        return self._track.wall_clock_time(frame.timestamp, rid=frame.rid)
+
+
+class _Recorder:
+    def __init__(self, recording: "Recording", worker: Worker) -> None:
+        self._recording = recording
+        self._worker = worker
+        self._origin: float | None = None
+
+    async def record(
+        self, track: "RemoteTrack", rid: str | None, clock: _Clock, leader: _Clock | None
+    ) -> None:
+        write = self._recording.add_audio if track.kind == "audio" else self._recording.add_video
+        async for frame in track.frames:
+            if rid is not None and frame.rid != rid:
+                continue
+            arrival = trio.current_time() if frame.received_at is None else frame.received_at
+            if self._origin is None:
+                self._origin = arrival
+            time = clock.place(frame, arrival - self._origin, leader)
+            await self._worker.run(write, frame, time)
+            if track.kind == "video" and self._recording.needs_keyframe:
+                track.request_keyframe(rid=rid)
+
+
+async def record_file(
+    path: str | os.PathLike[str],
+    /,
+    *,
+    audio: "RemoteTrack | None" = None,
+    video: "RemoteTrack | None" = None,
+    rid: str | None = None,
+) -> None:
+    """Record tracks to a ``.webm`` or ``.mp4`` file until they end. Needs the extra ``av``.
+
+    Cancel it to stop sooner: the file is finished however this ends. Frames are stored as they
+    came if the container can hold their codec, and transcoded if not. Of a simulcast track it
+    records the layer ``rid``, by default the first. If no frame ever comes, no file is left.
+    """
+    container = _FORMATS.get(Path(path).suffix.lower())
+    if container is None:
+        raise ValueError(f"a recording's name must end in .webm or .mp4, unlike {path!r}")
+    if audio is None and video is None:
+        raise ValueError("record_file needs an audio track, a video track or both")
+    for track, kind in ((audio, "audio"), (video, "video")):
+        if track is not None:
+            check_kind("track", track.kind, kind)
+    layer = None if video is None else choose_rid(video, rid)
+    await require_av()
+    from ._ffmpeg.muxing import Recording
+
+    worker = Worker()
+    recording = await worker.run(
+        Recording, Path(path), container, audio is not None, video is not None
+    )
+    try:
+        recorder = _Recorder(recording, worker)
+        jobs = []
+        leader = None
+        if audio is not None:
+            leader = _Clock(audio)
+            jobs.append(partial(recorder.record, audio, None, leader, None))
+        if video is not None:
+            jobs.append(partial(recorder.record, video, layer, _Clock(video), leader))
+        await run_together(*jobs)
+    finally:
+        await worker.clean_up(recording.close)

@@ -1,0 +1,77 @@
+"""What the Trio side of this package shares: a worker thread, the optional import, checks."""
+
+import importlib
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeVar, TypeVarTuple
+
+import trio
+
+from .._model.errors import RtcError
+
+if TYPE_CHECKING:
+    from .._api.remote_track import RemoteTrack
+
+_T = TypeVar("_T")
+_Ts = TypeVarTuple("_Ts")
+
+
+class Worker:
+    """Runs one object's blocking calls off the Trio thread, one at a time.
+
+    It does not share Trio's default limiter, which an application's slow calls may use up. A call
+    that has begun is finished, so a cancelled caller either did nothing or gets the result.
+    """
+
+    def __init__(self) -> None:
+        self._limiter = trio.CapacityLimiter(1)
+
+    async def run(self, function: Callable[[*_Ts], _T], *args: *_Ts) -> _T:
+        return await trio.to_thread.run_sync(function, *args, limiter=self._limiter)
+
+    async def clean_up(self, function: Callable[[], object]) -> None:
+        """Run a last call, even in a cancelled scope."""
+        with trio.CancelScope(shield=True):
+            await self.run(function)
+
+
+async def require_av() -> None:
+    """Load PyAV, which takes too long for the Trio thread. ``._ffmpeg`` can then be imported."""
+    try:
+        for name in ("av", "numpy"):
+            await Worker().run(importlib.import_module, name)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            'decoded media needs PyAV and NumPy: pip install "trio-rtc[av]"', name=error.name
+        ) from error
+
+
+async def run_together(*functions: Callable[[], Awaitable[None]]) -> None:
+    """Run all to their end. The first error that a caller expects is raised alone, ungrouped."""
+    errors: list[Exception] = []
+
+    async def run(function: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await function()
+        except (RtcError, OSError, ValueError) as error:
+            errors.append(error)
+            nursery.cancel_scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        for function in functions:
+            nursery.start_soon(run, function)
+    if errors:
+        raise errors[0]
+
+
+def check_kind(what: str, actual: str, expected: str) -> None:
+    if actual != expected:
+        raise ValueError(f"this needs a {what} of kind {expected!r}, not {actual!r}")
+
+
+def choose_rid(track: "RemoteTrack", rid: str | None) -> str | None:
+    """The simulcast layer to read: the one asked for, or the first."""
+    if rid is None:
+        return track.rids[0] if track.rids else None
+    if rid not in track.rids:
+        raise ValueError(f"the track has no layer {rid!r}; its rids are {track.rids!r}")
+    return rid

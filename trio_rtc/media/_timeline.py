@@ -1,0 +1,67 @@
+"""Gives frames their place in a recording, whatever their timestamps do."""
+
+from .._model.media import EncodedFrame
+from .._proto.payload.audio import OPUS_CLOCK_RATE, opus_samples
+
+# A timestamp that steps further than these, in seconds, belongs to a new stream.
+_MAX_STEP_BACK = 1.0  # B-frames
+_MAX_LEAD = 10.0  # beyond the time that passed between the two frames' arrivals
+_MAX_STEP = 3600.0  # when arrival times are unknown
+
+_DEFAULT_STEP = 0.02
+
+_OPUS_CODE, _OPUS_STEREO = 0x03, 0x04
+_SHORTEST_OPUS_FRAME = 28 << 3  # RFC 6716 3.1: full-band CELT, 2.5 ms
+
+
+class Timeline:
+    """Seconds since the first frame. Pauses are kept, and jumps are closed up."""
+
+    def __init__(self) -> None:
+        self._last: EncodedFrame | None = None
+        self._clock_rate = 1
+        self._origin = 0  # the timestamp at _origin_time
+        self._origin_time = 0.0
+
+    def _time_of(self, frame: EncodedFrame) -> float:
+        return self._origin_time + (frame.timestamp - self._origin) / self._clock_rate
+
+    def place(self, frame: EncodedFrame, clock_rate: int) -> float:
+        last, self._last = self._last, frame
+        if last is not None:
+            step = (frame.timestamp - last.timestamp) / clock_rate
+            elapsed, longest = _DEFAULT_STEP, _MAX_STEP
+            if frame.received_at is not None and last.received_at is not None:
+                elapsed = max(frame.received_at - last.received_at, _DEFAULT_STEP)
+                longest = elapsed + _MAX_LEAD
+            same_source = frame.rid == last.rid and clock_rate == self._clock_rate
+            if same_source and -_MAX_STEP_BACK <= step <= longest:
+                return self._time_of(frame)
+            self._origin_time = self._time_of(last) + elapsed
+        self._origin, self._clock_rate = frame.timestamp, clock_rate
+        return self._origin_time
+
+
+class OpusSequence:
+    """Keeps Opus packets back to back, as containers need, by filling gaps (RFC 7845 4.1)."""
+
+    def __init__(self) -> None:
+        self._position = 0  # in samples
+        self._toc: int | None = None
+
+    def add(self, packet: bytes, time: float) -> list[bytes]:
+        """The packets to store for this one, which starts at ``time``. None if it overlaps."""
+        samples = opus_samples(packet)
+        gap = round(time * OPUS_CLOCK_RATE) - self._position
+        if gap <= -samples:
+            return []
+        toc = (packet[0] if self._toc is None else self._toc) & ~_OPUS_CODE
+        packets: list[bytes] = []
+        # A lone TOC byte is a frame of no bytes, which asks the decoder to conceal a loss.
+        for filler in (bytes((toc,)), bytes((_SHORTEST_OPUS_FRAME | toc & _OPUS_STEREO,))):
+            count, gap = divmod(max(gap, 0), opus_samples(filler))
+            packets += [filler] * count
+            self._position += count * opus_samples(filler)
+        self._position += samples
+        self._toc = packet[0]
+        return [*packets, packet]
