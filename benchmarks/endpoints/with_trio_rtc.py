@@ -1,17 +1,16 @@
 """The trio_rtc endpoint: the public API, on default settings unless a workload says otherwise."""
 
 import argparse
-import errno
 import itertools
 import json
 import os
-import socket
 import sys
 import time
 
 import trio
 
 import trio_rtc
+from trio_rtc._runtime.net.real import without_offload
 
 from . import ECHO, vp8_keyframe
 
@@ -19,8 +18,8 @@ VIDEO_CLOCK_RATE = 90000
 
 
 class Endpoint:
-    def __init__(self, nursery, limits):
-        self._nursery, self._limits = nursery, limits
+    def __init__(self, nursery, options):
+        self._nursery, self._options = nursery, options
         self._connections, self._channels, self._senders = [], [], []
         self._messages = self._bytes = 0
 
@@ -91,7 +90,7 @@ class Endpoint:
         return {"time": now, "messages": self._messages, "bytes": self._bytes, "rtp": rtp}
 
     async def _hold_connection(self, task_status):
-        async with trio_rtc.open_peer_connection(limits=self._limits) as pc:
+        async with trio_rtc.open_peer_connection(**self._options) as pc:
             self._connections.append(pc)
             task_status.started(pc)
             await trio.sleep_forever()
@@ -122,10 +121,10 @@ class Endpoint:
                 sender.send_rtp(packet)
 
 
-async def main(limits):
+async def main(options):
     stdin = trio.lowlevel.FdStream(os.dup(sys.stdin.fileno()))
     async with trio.open_nursery() as nursery:
-        endpoint, pending = Endpoint(nursery, limits), b""
+        endpoint, pending = Endpoint(nursery, options), b""
         print("{}", flush=True)
         async for data in stdin:
             *lines, pending = (pending + data).split(b"\n")
@@ -135,27 +134,10 @@ async def main(limits):
         nursery.cancel_scope.cancel()
 
 
-def refuse_offload():
-    """Make GSO and GRO fail as they do on a kernel without them, so the real fallback runs."""
-    udp_segment, udp_gro = 103, 104  # linux/udp.h
-
-    def refusing(method):
-        def call(sock, level, option, *rest):
-            if level == socket.IPPROTO_UDP and option in (udp_segment, udp_gro):
-                raise OSError(errno.ENOPROTOOPT, os.strerror(errno.ENOPROTOOPT))
-            return method(sock, level, option, *rest)
-
-        return call
-
-    socket.socket.setsockopt = refusing(socket.socket.setsockopt)
-    socket.socket.getsockopt = refusing(socket.socket.getsockopt)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--no-offload", action="store_true")
     parser.add_argument("--limits", type=json.loads, default={})
-    options = parser.parse_args()
-    if options.no_offload:
-        refuse_offload()
-    trio.run(main, trio_rtc.Limits(**options.limits))
+    arguments = parser.parse_args()
+    network = without_offload() if arguments.no_offload else None
+    trio.run(main, {"limits": trio_rtc.Limits(**arguments.limits), "network": network})

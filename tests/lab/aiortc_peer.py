@@ -8,7 +8,7 @@ import threading
 import aiortc
 import trio
 
-from trio_rtc._model.signalling import SessionDescription
+from trio_rtc import SessionDescription
 
 from .namespace import check_isolated
 from .waiting import eventually

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import tempfile
 from pathlib import Path
@@ -13,6 +14,7 @@ from .namespace import which
 from .page_server import PageServer
 from .program import Program
 from .replies import BrowserError
+from .waiting import eventually
 
 PROGRAMS = {"chromium": ("chromium",), "firefox": ("firefox-esr", "firefox")}
 
@@ -89,12 +91,21 @@ class Browser:
                 self._start_firefox(path, mdns, flags, prefs or {})
             self._stack = self._stack.pop_all()
 
-    async def call(self, source, *args, seconds=90):
+    async def call(self, source, *args, seconds=60):
         """Run the JavaScript function `source` on JSON `args`, and return its awaited result."""
+        reply = None
         with trio.move_on_after(seconds):
-            return await self._server.call(source, args)
-        state = "is running" if self.running else f"has exited:\n{self.output()[-2000:]}"
-        raise BrowserError(f"no result in {seconds} s from {source[:200]}; {self.kind} {state}")
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._cancel_on_exit, nursery.cancel_scope)
+                reply = await self._server.call(source, args)
+                nursery.cancel_scope.cancel()
+        if reply is None and not self.running:
+            raise BrowserError(f"{self.kind} has exited:\n{self.output()[-2000:]}")
+        if reply is None:
+            raise BrowserError(f"no result from {self.kind} in {seconds} s: {source[:200]}")
+        if "error" in reply:
+            raise BrowserError(reply["error"])
+        return reply.get("value")
 
     async def open_page(self, url, *, width=1100, height=800):
         """Load `url` in a new window (Chromium only)."""
@@ -119,13 +130,17 @@ class Browser:
         """Kill it, which tells its peers nothing."""
         self._stack.close()
 
+    async def _cancel_on_exit(self, scope):
+        await eventually(lambda: not self.running, seconds=math.inf)
+        scope.cancel()
+
     def _own(self, resource):
         return self._stack.enter_context(contextlib.closing(resource))
 
     def _start_chromium(self, path, mdns, flags):
         self._devtools = self._own(DevTools())
         pipe = self._devtools.far_end.fileno()
-        # Chromium reads commands from descriptor 3 and replies on 4. sh can't name one above 9.
+        # Chromium reads commands from descriptor 3 and replies on 4.
         launcher = ["bash", "-c", f'exec "$@" 3<&{pipe} 4>&3', "bash", path]
         flags = [*_CHROMIUM_FLAGS, *_CHROMIUM_MDNS_FLAGS[mdns], *flags]
         self._start([*launcher, f"--user-data-dir={self._home}/profile", *flags], pass_fds=[pipe])

@@ -3,7 +3,7 @@
 import base64
 import itertools
 
-from trio_rtc._model.signalling import SessionDescription
+from trio_rtc import SessionDescription
 
 _names = (f"peer{number}" for number in itertools.count())
 

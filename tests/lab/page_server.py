@@ -7,7 +7,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from .replies import BrowserError, Replies
+from .replies import Replies
 
 _PAGE = Path(__file__).with_name("blank.html").read_bytes()
 _LONG_POLL_SECONDS = 20
@@ -25,10 +25,7 @@ class PageServer(ThreadingHTTPServer):
         def send(call_id):
             self.commands.put(json.dumps({"id": call_id, "source": source, "args": args}).encode())
 
-        reply = await self.replies.ask(send)
-        if "error" in reply:
-            raise BrowserError(reply["error"])
-        return reply.get("value")
+        return await self.replies.ask(send)
 
     def close(self):
         self.commands.put(b"")

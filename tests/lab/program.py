@@ -7,7 +7,7 @@ import subprocess
 from .namespace import check_isolated
 
 # Ends the program's own process group when our end of its stdin closes, even if we are killed.
-_TETHER = 'exec 9<&0; (read _ <&9; kill -KILL 0) & exec "$@" </dev/null 9<&-'
+_TETHER = 'exec {fd}<&0; (read -u $fd; kill -KILL 0) & exec "$@" </dev/null {fd}<&-'
 
 
 class Program:
@@ -18,7 +18,7 @@ class Program:
         self._log = log
         with log.open("wb") as output:
             self._process = subprocess.Popen(
-                ["sh", "-c", _TETHER, "sh", *map(str, command)],
+                ["bash", "-c", _TETHER, "bash", *map(str, command)],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=subprocess.STDOUT,
