@@ -72,6 +72,8 @@ class RemoteOffer:
         self._early_plans: dict[str, tuple[object, MediaPlan | None]] = {}
         if last is not None:
             _check_follows(remote, last)
+        elif not remote.usable:
+            raise section_error(remote.sdp.sections[0], "every section has port 0, so none is live")
         self._formats = _acceptable(remote, capabilities)
         mids = [section.mid for section in remote.usable]
         accepted = [mid for mid in mids if mid in self._formats]

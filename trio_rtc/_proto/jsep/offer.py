@@ -83,9 +83,11 @@ class OfferWriter:
         mids = (mid for mid in map(str, count(self.first_mid)) if mid not in taken)
         self._by_mid = {each.mid: each for each in transceivers if each.mid is not None}
         new = deque(each for each in transceivers if each.mid is None)
-        sections = []
+        sections: list[Section] = []
         for section in self.earlier:
-            if section.mid in self.dead and new and section.media in ("audio", "video"):
+            # Chromium fails on a new section ahead of the one that stands for the transport.
+            free = section.mid in self.dead and not all(each.rejected for each in sections)
+            if new and section.media in ("audio", "video") and (free or self._all_dead):
                 sections.append(self._media(next(mids), new.popleft()))
             else:
                 sections.append(self._again(section))
@@ -94,6 +96,10 @@ class OfferWriter:
         if wants_data or not sections:
             self._add_data(sections, mids)
         return sections
+
+    @property
+    def _all_dead(self) -> bool:
+        return all(section.mid in self.dead for section in self.earlier)
 
     def _again(self, section: Section) -> Section:
         if section.mid not in self.dead and not section.rejected:
@@ -107,7 +113,9 @@ class OfferWriter:
     def _add_data(self, sections: list[Section], mids: Iterator[str]) -> None:
         places = [index for index, section in enumerate(sections) if section.sctp_port is not None]
         if all(sections[index].rejected for index in places):
-            index = places[0] if places else len(sections)
+            index = len(sections)
+            if places and not all(section.rejected for section in sections[: places[0]]):
+                index = places[0]
             data = data_section(next(mids), self.transport, self.identity.max_message_size)
             sections[index : index + 1] = [data]
 

@@ -1,0 +1,90 @@
+"""What the examples share: serve a page, and take its offers by WHIP. It is not run by itself."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from functools import partial
+from pathlib import Path
+
+import trio
+
+from trio_rtc import DEFAULT_CODECS, Codec, IceOptions, open_peer_connection, open_udp_mux
+from trio_rtc.whip import Request, open_endpoint
+
+try:
+    import hypercorn.trio
+    from starlette.applications import Starlette
+    from starlette.responses import FileResponse
+    from starlette.routing import Mount, Route
+    from starlette.staticfiles import StaticFiles
+except ModuleNotFoundError:
+    sys.exit("This example needs the extra 'web': pip install 'trio-rtc[web]'")
+
+PAGES = Path(__file__).parent / "pages"
+
+Handler = Callable[[Request], Awaitable[object]]
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    """The options of every example. Add your own, then pass ``parse_args()`` to `run`."""
+    options = argparse.ArgumentParser(description=description)
+    options.add_argument("--host", default="127.0.0.1", help="the address of the web server")
+    options.add_argument("--port", type=int, default=8080, help="its port; 0 picks a free one")
+    return options
+
+
+def run(
+    args: argparse.Namespace,
+    page: str,
+    handlers: Mapping[str, Handler],
+    *,
+    codecs: Sequence[Codec] = DEFAULT_CODECS,
+    one_port: bool = False,
+) -> None:
+    """Serve ``pages/<page>`` at ``/`` and a WHIP endpoint for each handler, until Ctrl-C.
+
+    With ``one_port``, all media uses the UDP port that has the web server's number.
+    """
+    trio.run(_serve, args, page, handlers, codecs, one_port)
+
+
+async def _serve(
+    args: argparse.Namespace,
+    page: str,
+    handlers: Mapping[str, Handler],
+    codecs: Sequence[Codec],
+    one_port: bool,
+) -> None:
+    app = Starlette(routes=[Route("/", FileResponse(PAGES / page))])
+    app.routes.append(Mount("/pages", StaticFiles(directory=PAGES)))
+    config, url, port = await _listen(args.host, args.port)
+    async with AsyncExitStack() as stack:
+        signals = stack.enter_context(trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM))
+        mux = await stack.enter_async_context(open_udp_mux(port)) if one_port else None
+        opener = partial(open_peer_connection, codecs=codecs, ice_options=IceOptions(mux=mux))
+        for path, handler in handlers.items():
+            endpoint = open_endpoint(handler, open_connection=opener, origins=())
+            app.routes.append(
+                Route(path + "{rest:path}", await stack.enter_async_context(endpoint))
+            )
+        async with trio.open_nursery() as nursery:
+            await nursery.start(hypercorn.trio.serve, app, config)
+            print(f"Open {url} and press Ctrl-C to stop", flush=True)
+            await anext(signals)
+            nursery.cancel_scope.cancel()
+
+
+async def _listen(host: str, port: int) -> tuple[hypercorn.Config, str, int]:
+    """Bind first, so that the port is known and a failure is one line."""
+    try:
+        first, *others = await trio.open_tcp_listeners(port, host=host)
+    except (OSError, OverflowError) as error:
+        sys.exit(f"Can't listen on {host} port {port}: {error}")
+    for other in others:
+        await other.aclose()
+    port = first.socket.getsockname()[1]
+    config = hypercorn.Config()
+    config.bind, config.loglevel = [f"fd://{first.socket.detach()}"], "WARNING"
+    return config, f"http://{f'[{host}]' if ':' in host else host}:{port}/", port

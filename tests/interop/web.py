@@ -1,0 +1,64 @@
+"""Run an example or a command that serves a page, as a user would, and stop it with Ctrl-C."""
+
+import os
+import re
+import signal
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import trio
+
+from tests.lab.waiting import eventually
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+CONNECTED = "() => document.querySelector('#status').dataset.state == 'connected'"
+CLOSED = "() => document.querySelector('#status').dataset.state == 'closed'"
+
+
+class Server:
+    url = None
+
+    def __init__(self, process, log):
+        self._process = process
+        self._log = log
+
+    def output(self):
+        return self._log.read_text()
+
+    async def interrupt(self):
+        """Ctrl-C has to end it with no error and no traceback."""
+        self._process.send_signal(signal.SIGINT)
+        status = await self._process.wait()
+        assert "Traceback" not in self.output(), self.output()
+        assert status == 0
+
+
+@asynccontextmanager
+async def open_server(folder, *arguments):
+    """Python with ``arguments`` and a free port, in ``folder``, once it has printed its URL."""
+    log = folder / "server.log"
+    with log.open("wb") as output:
+        process = await trio.lowlevel.open_process(
+            [sys.executable, *arguments, "--port", "0"], stdout=output, stderr=output, cwd=folder
+        )
+    server = Server(process, log)
+    try:
+        await eventually(lambda: "\n" in server.output() or process.poll() is not None)
+        match = re.search(r"http://\S+", server.output())
+        assert match, server.output()
+        server.url = match[0]
+        yield server
+    finally:
+        if process.poll() is None:
+            process.kill()
+            print(server.output())
+        with trio.CancelScope(shield=True):
+            await process.wait()
+
+
+async def keep_screenshot(page, name):
+    """With TRIO_RTC_SCREENSHOTS naming a folder, save the page there for a person to look at."""
+    if folder := os.environ.get("TRIO_RTC_SCREENSHOTS"):
+        await page.screenshot(Path(folder) / f"{name}.png")

@@ -1,0 +1,64 @@
+"""The web server of ``trio-rtc echo``. It needs the extra ``web``."""
+
+import json
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any
+
+import hypercorn.trio
+import trio
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.routing import Route
+
+from .. import NegotiationError, SessionDescription
+from ..whip import Endpoint, HttpError
+
+MAX_BODY_SIZE = 262_144
+BODY_TIMEOUT = 10.0
+
+
+async def _read_offer(request: Request) -> SessionDescription:
+    body = bytearray()
+    try:
+        with trio.fail_after(BODY_TIMEOUT):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > MAX_BODY_SIZE:
+                    raise HttpError(413, f"the body is over {MAX_BODY_SIZE} bytes")
+        return SessionDescription.from_dict(json.loads(body))
+    except (trio.TooSlowError, ClientDisconnect):
+        raise HttpError(408, "the body did not arrive whole") from None
+    except NegotiationError as error:
+        raise HttpError(400, str(error)) from None
+    except (ValueError, RecursionError) as error:
+        raise HttpError(400, f"the body is not JSON: {error}") from None
+
+
+def _application(endpoint: Endpoint) -> Any:
+    async def offer(request: Request) -> Response:
+        try:
+            answer = await endpoint.answer(await _read_offer(request))
+        except HttpError as error:
+            return JSONResponse({"detail": error.detail}, error.status)
+        return JSONResponse(answer.to_dict())
+
+    page = files(__package__).joinpath("echo.html").read_text(encoding="utf-8")
+    cors = Middleware(CORSMiddleware, allow_origins=["*"], allow_methods=["POST"])
+    routes = [Route("/", HTMLResponse(page)), Route("/offer", offer, methods=["POST"])]
+    return Starlette(routes=routes, middleware=[cors])
+
+
+async def serve(
+    listeners: Sequence[trio.SocketListener],
+    endpoint: Endpoint,
+    *,
+    task_status: trio.TaskStatus[Any] = trio.TASK_STATUS_IGNORED,
+) -> None:
+    config = hypercorn.Config()
+    config.bind = [f"fd://{listener.socket.detach()}" for listener in listeners]
+    config.loglevel = "WARNING"
+    await hypercorn.trio.serve(_application(endpoint), config, task_status=task_status)

@@ -1,0 +1,234 @@
+"""The client side of WHIP (RFC 9725 4) and WHEP, with WHEP's counter-offer."""
+
+import logging
+import math
+import re
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING, final
+
+import attrs
+import trio
+
+from .. import (
+    ClosedError,
+    ConnectionFailedError,
+    IceServer,
+    InvalidStateError,
+    NegotiationError,
+    PeerConnection,
+    SessionDescription,
+)
+from .._runtime.construct import NoPublicConstructor
+from .errors import HttpError
+from .fragments import FRAGMENT_TYPE, SDP_TYPE, Fragment, live_sections, with_mux_only
+from .headers import check_token, media_type, read_links
+
+if TYPE_CHECKING:
+    import httpx
+
+    from .http import Http, Reply
+
+logger = logging.getLogger("trio_rtc.whip")
+
+GATHERING_WAIT = 0.5  # before a description is sent; later candidates are trickled
+DIRECT_TIMEOUT = 3.0  # without a path by then, ICE restarts with the endpoint's servers
+DELETE_TIMEOUT = 2.0
+
+
+@final
+class Session(metaclass=NoPublicConstructor):
+    """A client's session on a WHIP or WHEP server. Make it with `open_session`."""
+
+    def __init__(
+        self, connection: PeerConnection, http: "Http", url: "httpx.URL", reply: "Reply"
+    ) -> None:
+        self._connection = connection
+        self._http = http
+        self._url = url
+        self._etag: str | None = reply.headers.get("etag")
+        self._ice_servers = read_links(reply.headers.get_list("link"))
+        self._sent: set[str] = set()  # candidates, and "" for their end
+        self._restarting = trio.Lock()
+
+    @property
+    def url(self) -> str:
+        """The session's own URL."""
+        return str(self._url)
+
+    @property
+    def ice_servers(self) -> tuple[IceServer, ...]:
+        """The STUN and TURN servers that the endpoint named in ``Link`` headers."""
+        return self._ice_servers
+
+    async def restart_ice(self, *, ice_servers: Sequence[IceServer] | None = None) -> None:
+        """Look for a new path, with ``ice_servers`` if given, and return once it is in use.
+
+        Raises `HttpError` if the server refuses, and then the old path is kept.
+        """
+        async with self._restarting:
+            await self._restart(ice_servers)
+            await self._trickle_until_connected(math.inf)
+            await self._connection.wait_connected()
+
+    async def _begin(self, reply: "Reply", offer: SessionDescription) -> None:
+        connection = self._connection
+        self._note_sent(Fragment.parse(offer.sdp))
+        if reply.status == 406:
+            connection.set_remote_description(SessionDescription("offer", reply.text))
+            answer = await _describe(connection)
+            await self._patch({"Content-Type": SDP_TYPE}, with_mux_only(answer.sdp))
+        else:
+            answer = SessionDescription("answer", reply.text)
+            connection.set_remote_description(answer)
+        if not any(live_sections(answer.sdp)):
+            raise NegotiationError("the answer rejects every section: is there a common codec?")
+        if reply.status == 406:
+            self._note_sent(Fragment.parse(answer.sdp))
+        await self._connect()
+
+    async def _connect(self) -> None:
+        # A server that has no entity tag has no restarts.
+        patience = DIRECT_TIMEOUT if self._ice_servers and self._etag else math.inf
+        if not await self._trickle_until_connected(patience):
+            candidates = self._connection.get_stats().ice.local_candidates
+            if not any(candidate.type == "relay" for candidate in candidates):
+                try:
+                    await self._restart(self._ice_servers)
+                except HttpError as error:
+                    logger.info("can't restart ICE to use the endpoint's servers: %s", error)
+            await self._trickle_until_connected(math.inf)
+        if self._connection.dtls_state != "connected":
+            if self._connection.ice_state == "failed":
+                raise ConnectionFailedError(self._connection.failure_reason)
+            await self._connection.wait_connected()  # raises the cause
+
+    async def _trickle_until_connected(self, patience: float) -> bool:
+        """Whether connecting came to an end, good or bad, before ICE used up our patience."""
+        done = False
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._trickle)
+            with trio.move_on_after(patience) as scope:
+                async for state in self._connection.watch_state():
+                    if state.ice_state in ("connected", "completed"):
+                        scope.deadline = math.inf
+                    ended = state.dtls_state in ("failed", "closed") or state.ice_state == "failed"
+                    if done := ended or state.connection_state == "connected":
+                        break
+            nursery.cancel_scope.cancel()
+        return done
+
+    async def _trickle(self) -> None:
+        """Each PATCH has all that was gathered while the one before it was under way."""
+        try:
+            async for candidate in self._connection.local_candidates():
+                local = self._connection.local_description
+                if local is None or candidate.candidate in self._sent:
+                    continue
+                known = Fragment.parse(local.sdp)
+                new = tuple(text for text in known.candidates if text not in self._sent)
+                headers = {"Content-Type": FRAGMENT_TYPE, "If-Match": self._etag or "*"}
+                await self._patch(headers, attrs.evolve(known, candidates=new).serialize(local.sdp))
+                self._note_sent(known)
+        except (HttpError, ConnectionFailedError, ClosedError, NegotiationError) as error:
+            # Trickle is optional, and the server learns our addresses from our checks.
+            logger.info("candidates are no longer trickled: %s", error)
+
+    def _note_sent(self, fragment: Fragment) -> None:
+        self._sent = {*fragment.candidates, *([""] if fragment.complete else [])}
+
+    async def _restart(self, ice_servers: Sequence[IceServer] | None) -> None:
+        connection, remote = self._connection, self._connection.current_remote_description
+        if remote is None or connection.signaling_state not in ("stable", "closed"):
+            raise InvalidStateError("the connection is being negotiated by something else")
+        connection.restart_ice(ice_servers=ice_servers)
+        try:
+            offer = await _describe(connection)
+            ours = Fragment.parse(offer.sdp)
+            headers = {"Content-Type": FRAGMENT_TYPE, "If-Match": "*"}
+            reply = await self._patch(headers, ours.serialize(offer.sdp))
+            if not reply.text.strip():
+                raise HttpError(reply.status, "the server did not restart ICE")
+            # After a counter-offer, what the server last said was an offer, and we were active.
+            sdp = re.sub("(?i)a=setup:actpass", "a=setup:passive", remote.sdp)
+            answer = SessionDescription("answer", Fragment.parse(reply.text).put_into(sdp))
+            connection.set_remote_description(answer)
+        finally:
+            if connection.signaling_state not in ("stable", "closed"):
+                connection.set_local_description(SessionDescription("rollback"))
+        self._etag = reply.headers.get("etag", self._etag)
+        self._note_sent(ours)
+
+    async def _patch(self, headers: dict[str, str], body: str) -> "Reply":
+        reply = await self._http.request("PATCH", self._url, headers, body)
+        if reply.status // 100 != 2:
+            raise reply.error()
+        return reply
+
+    async def _delete(self) -> None:
+        with trio.move_on_after(DELETE_TIMEOUT, shield=True):
+            try:
+                await self._http.request("DELETE", self._url, {})
+            except (HttpError, ConnectionFailedError) as error:
+                logger.info("the session was not deleted: %s", error)
+
+
+async def _describe(connection: PeerConnection) -> SessionDescription:
+    applied = connection.set_local_description()
+    with trio.move_on_after(GATHERING_WAIT):
+        await connection.wait_gathering_complete()
+    return connection.local_description or applied
+
+
+async def _post(
+    connection: PeerConnection, http: "Http", url: "httpx.URL"
+) -> tuple[Session, "Reply", SessionDescription]:
+    offer = await _describe(connection)
+    reply = await http.request("POST", url, {"Content-Type": SDP_TYPE}, with_mux_only(offer.sdp))
+    is_sdp = media_type(reply.headers.get("content-type", "")) == SDP_TYPE
+    if reply.status // 100 != 2 and not (reply.status == 406 and is_sdp):
+        raise reply.error()
+    location = reply.location()
+    if location is None:
+        raise HttpError(reply.status, "the response has no Location: is this a WHIP or WHEP URL?")
+    return Session._create(connection, http, location, reply), reply, offer
+
+
+@asynccontextmanager
+async def open_session(
+    connection: PeerConnection,
+    url: str,
+    *,
+    token: str | None = None,
+    client: "httpx.AsyncClient | None" = None,
+) -> AsyncIterator[Session]:
+    """Connect to a WHIP or WHEP endpoint, and delete the session when the block is left.
+
+    The block starts once ``connection`` is connected.
+
+    Args:
+        connection: A new connection with its transceivers: ``"sendonly"`` ones to publish by WHIP,
+            or ``"recvonly"`` ones to play by WHEP.
+        url: The endpoint.
+        token: A bearer token, sent with every request.
+        client: For HTTP settings of your own, such as a proxy or a private CA. It is left open.
+
+    Raises:
+        HttpError: The server refused the offer.
+        ConnectionFailedError: The server could not be reached, by HTTP or by ICE.
+        NegotiationError: Its answer is unusable.
+    """
+    try:
+        from .http import Http, new_client, parse_url
+    except ModuleNotFoundError as error:
+        raise ImportError("the WHIP client needs httpx: pip install 'trio-rtc[web]'") from error
+    check_token(token)
+    endpoint = parse_url(url)
+    if connection.signaling_state != "closed" and connection.remote_description is not None:
+        raise InvalidStateError("a session needs a connection that has not been negotiated")
+    async with AsyncExitStack() as stack:
+        http = Http(client or await stack.enter_async_context(new_client()), token)
+        session, reply, offer = await _post(connection, http, endpoint)
+        stack.push_async_callback(session._delete)
+        await session._begin(reply, offer)
+        yield session

@@ -1,0 +1,220 @@
+"""The server's side of one session: its connection, its handler and its ICE (RFC 9725 4.3)."""
+
+import logging
+import secrets
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Any, TypeAlias, final
+
+import trio
+
+from .. import (
+    ClosedError,
+    ConnectionFailedError,
+    IceCandidate,
+    InvalidStateError,
+    NegotiationError,
+    PeerClosedError,
+    PeerConnection,
+    RtcError,
+    SessionDescription,
+)
+from .._runtime.construct import NoPublicConstructor
+from .errors import HttpError
+from .fragments import Fragment, live_sections
+
+logger = logging.getLogger("trio_rtc.whip")
+
+Handler: TypeAlias = Callable[["Request"], Awaitable[object]]
+OpenConnection: TypeAlias = Callable[[], AbstractAsyncContextManager[PeerConnection]]
+
+GATHERING_TIMEOUT = 3.0  # then the answer goes with the candidates that it has
+CONNECT_TIMEOUT = 30.0  # from the offer; then the session's place is given up
+DRAIN_TIME = 1.0  # for a handler to read what is left once the peer has gone
+
+_ENDINGS = (ClosedError, PeerClosedError, ConnectionFailedError, trio.EndOfChannel)
+
+
+@final
+class Request(metaclass=NoPublicConstructor):
+    """A client's offer, which an endpoint's handler accepts, or refuses by raising `HttpError`."""
+
+    def __init__(self, resource: "Resource", connection: PeerConnection) -> None:
+        self._resource = resource
+        self._connection = connection
+
+    @property
+    def connection(self) -> PeerConnection:
+        """It has the offer as its remote description, and stays open until the handler returns."""
+        return self._connection
+
+    @property
+    def token(self) -> str | None:
+        """The client's bearer token, if it sent one."""
+        return self._resource.token
+
+    @property
+    def scope(self) -> Mapping[str, Any]:
+        """The request's ASGI scope, with its ``"path"``, ``"headers"`` and ``"client"``."""
+        return self._resource.scope
+
+    async def accept(self, *, partial: bool = False) -> None:
+        """Send the answer. Add tracks and set codec preferences before this.
+
+        An answer that would reject a section raises `HttpError` with status 422, unless
+        ``partial`` is set and another section is left.
+        """
+        await trio.lowlevel.checkpoint_if_cancelled()
+        await self._resource.accept(self._connection, partial)
+
+
+class Resource:
+    def __init__(self, offer: SessionDescription, token: str | None, scope: Mapping[str, Any]):
+        self.token = token
+        self.scope = scope
+        self.etag = _new_etag()
+        self._offer = offer
+        self._connection: PeerConnection | None = None
+        self._reply: SessionDescription | HttpError | None = None
+        self._replied = trio.Event()
+        self._ended = trio.Event()
+        self._handler_scope = trio.CancelScope()
+        self._patching = trio.Lock()
+
+    async def run(self, handler: Handler, open_connection: OpenConnection) -> None:
+        """The life of the session. Only a bug in the handler raises."""
+        try:
+            with self._handler_scope:
+                async with open_connection() as connection:
+                    await self._handle(handler, connection)
+        finally:
+            self._connection = None
+            self._respond(HttpError(503, "the session ended before it was answered"))
+            self._ended.set()
+
+    async def _handle(self, handler: Handler, connection: PeerConnection) -> None:
+        try:
+            connection.set_remote_description(self._offer)
+        except NegotiationError as error:
+            self._respond(HttpError(400, str(error)))
+            return
+        self._connection = connection
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._supervise, connection)
+                await handler(Request._create(self, connection))
+                self._respond(HttpError(403, "the offer was not accepted"))
+                nursery.cancel_scope.cancel()
+        except* HttpError as refusals:
+            self._respond(next(e for e in leaves(refusals) if isinstance(e, HttpError)))
+        except* _ENDINGS as endings:
+            logger.debug("a handler ended with its connection: %r", leaves(endings))
+        except* RtcError as errors:  # A peer can cause these, so they must not end the server.
+            logger.warning("a handler failed: %r", leaves(errors))
+
+    async def _supervise(self, connection: PeerConnection) -> None:
+        with trio.move_on_after(CONNECT_TIMEOUT) as connecting:
+            async for state in connection.watch_state():
+                if state.dtls_state not in ("new", "connecting"):
+                    break
+        if not connecting.cancelled_caught:
+            await connection.wait_ended()
+            await trio.sleep(DRAIN_TIME)
+        self.cancel()
+
+    async def accept(self, connection: PeerConnection, partial: bool) -> None:
+        if self._replied.is_set():
+            raise InvalidStateError("the request has already been answered")
+        answer = connection.create_answer()
+        offered, accepted = live_sections(self._offer.sdp), live_sections(answer.sdp)
+        if not any(accepted) or (offered != accepted and not partial):
+            index = [*zip(offered, accepted, strict=False), (True, False)].index((True, False))
+            cause = "it has no codec in common with this server, or is outside the BUNDLE group"
+            raise HttpError(422, f"m= section {index + 1} can't be accepted: {cause}")
+        self._respond(await _answer(connection, answer))
+
+    def _respond(self, reply: SessionDescription | HttpError) -> None:
+        if self._reply is None:
+            self._reply = reply
+            self._replied.set()
+
+    async def reply(self) -> SessionDescription:
+        """The answer, or raise the refusal."""
+        while self._reply is None:
+            await self._replied.wait()
+        if isinstance(self._reply, HttpError):
+            raise self._reply
+        return self._reply
+
+    def cancel(self) -> None:
+        self._handler_scope.cancel()
+
+    async def end(self) -> None:
+        self.cancel()
+        await self._ended.wait()
+
+    async def patch(self, text: str, if_match: str) -> tuple[str, str] | None:
+        """Trickle or restart. A restart returns our new fragment and entity tag."""
+        async with self._patching:
+            tags = {tag.strip() for tag in if_match.split(",")}
+            if tags.isdisjoint({self.etag, "*", '"*"'}):  # RFC 9725's example quotes the star.
+                raise HttpError(412, "If-Match names another ICE session")
+            connection = self._connection
+            remote = connection.remote_description if connection else None
+            if connection is None or remote is None:
+                raise HttpError(404, "the session has ended")
+            try:
+                return await self._apply(connection, remote.sdp, Fragment.parse(text))
+            except NegotiationError as error:
+                raise HttpError(400, str(error)) from None
+            except ClosedError:
+                raise HttpError(404, "the session has ended") from None
+
+    async def _apply(
+        self, connection: PeerConnection, remote_sdp: str, fragment: Fragment
+    ) -> tuple[str, str] | None:
+        if fragment.ufrag in (None, Fragment.parse(remote_sdp).ufrag):
+            _trickle(connection, fragment)
+            return None
+        connection.set_remote_description(
+            SessionDescription("offer", fragment.put_into(remote_sdp))
+        )
+        try:
+            answer = await _answer(connection, None)
+        except HttpError:
+            connection.set_remote_description(SessionDescription("rollback"))
+            raise
+        self.etag = _new_etag()
+        return Fragment.parse(answer.sdp).serialize(answer.sdp), self.etag
+
+
+def leaves(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for inner in error.exceptions for leaf in leaves(inner)]
+    return [error]
+
+
+def _new_etag() -> str:
+    return f'"{secrets.token_urlsafe(9)}"'
+
+
+async def _answer(
+    connection: PeerConnection, answer: SessionDescription | None
+) -> SessionDescription:
+    """A server can't trickle, so its answer waits for its candidates."""
+    try:
+        applied = connection.set_local_description(answer)
+    except (OSError, ConnectionFailedError) as error:
+        logger.warning("no socket for a session: %s", error)
+        raise HttpError(503, "the server has no port left", retry_after=5) from error
+    with trio.move_on_after(GATHERING_TIMEOUT):
+        await connection.wait_gathering_complete()
+    return connection.local_description or applied
+
+
+def _trickle(connection: PeerConnection, fragment: Fragment) -> None:
+    for text in (*fragment.candidates, *([""] if fragment.complete else [])):
+        try:
+            connection.add_ice_candidate(IceCandidate(text, username_fragment=fragment.ufrag))
+        except NegotiationError as error:  # RFC 9725 4.3.2: discard it and carry on
+            logger.info("skipping a trickled candidate: %s", error)
