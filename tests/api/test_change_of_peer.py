@@ -86,7 +86,7 @@ async def test_new_peer_ends_a_live_session_and_calls_refer_to_the_next(net, nur
         ended = await start_blocked(nursery, pair.a.wait_ended)
         pair.a.restart_ice(new_peer=True)
         channel = pair.a.create_data_channel("for the next peer")
-        channel.send_nowait("hello")
+        nursery.start_soon(channel.send, "hello")
         assert await ended.result() == await pair.b.wait_ended() == "peer-closed"
         next_ended = await start_blocked(nursery, pair.a.wait_ended)
         accepting = await start_blocked(nursery, pair.a.accept_data_channel)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import trio
 
-from . import demo, probe
+from . import demo, echo, probe
 
-_COMMANDS = {"demo": demo, "probe": probe}
+_COMMANDS = {"demo": demo, "echo": echo, "probe": probe}
 _INTERRUPTED = 130  # what a shell reports for SIGINT
 
 

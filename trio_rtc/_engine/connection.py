@@ -150,6 +150,8 @@ class Connection:
         usable = path.writable and path.state not in ("disconnected", "failed")
         if usable and not (self._path_usable and self.session.started):
             self.session.path_usable(now)
+        elif self._path_usable and not usable:
+            self.session.path_lost()
         self._path_usable = usable
         if path.state == "failed":
             if self._recovery_deadline == math.inf:

@@ -85,7 +85,7 @@ class Session:
 
     @property
     def dropped(self) -> int:
-        return self._dtls.dropped if self._dtls else self._dtls_dropped
+        return self.channels.dropped + (self._dtls.dropped if self._dtls else self._dtls_dropped)
 
     @property
     def deadline(self) -> float:
@@ -124,6 +124,10 @@ class Session:
             self._setup.on_change()
         elif self._sctp_started:
             self.channels.path_restored(now)
+
+    def path_lost(self) -> None:
+        if self._sctp_started:
+            self.channels.path_lost()
 
     def queue_records(self, datagrams: list[bytes]) -> None:
         """Keep DTLS datagrams for `process`."""
@@ -168,6 +172,8 @@ class Session:
             self._path.send(dtls.take_datagrams())
         if self._sctp_started and (packets := self.channels.transmit(now)):
             self._path.send(dtls.protect(packets))
+            if dtls.outgoing:  # a key update
+                self._path.send(dtls.take_datagrams())
 
     def end(self, ending: Ending, now: float) -> None:
         """Say what goodbyes are due and let go of keys and buffers. The first ending sticks."""
