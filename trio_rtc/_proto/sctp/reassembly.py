@@ -4,7 +4,6 @@ The fragments of a message have consecutive TSNs. So neighbours are joined into 
 TSN at either end, and a run that has both a beginning and an end is a message.
 """
 
-from collections import deque
 from collections.abc import Iterable
 from heapq import heappop, heappush
 from typing import Final, TypeAlias
@@ -39,7 +38,7 @@ class _Run:
         self.first = self.last = tsn
         self.stream = stream
         self.flags = self.size = self.charge = 0
-        self.parts: deque[bytes] = deque()
+        self.parts: list[bytes] = []
 
 
 class Reassembly:
@@ -108,10 +107,10 @@ class Reassembly:
         if following is None or following.stream != run.stream:
             return
         del self.headless[following.first], self._by_last[following.last]
-        if len(run.parts) >= len(following.parts):  # move the shorter, or reversal is quadratic
+        if len(run.parts) >= len(following.parts):  # copy the shorter
             run.parts.extend(following.parts)
         else:
-            following.parts.extendleft(reversed(run.parts))
+            following.parts[:0] = run.parts
             run.parts = following.parts
         run.last = following.last
         run.flags |= following.flags
