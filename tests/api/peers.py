@@ -109,10 +109,10 @@ async def start_blocked(nursery, function, *args):
 
 
 def task_names():
-    """The names of all tasks in Trio's tree."""
+    """The names of the tasks in Trio's tree, but for the virtual network's servers."""
     names, tasks = [], [trio.lowlevel.current_root_task()]
     while tasks:
         task = tasks.pop()
         names.append(task.name)
         tasks += [child for nursery in task.child_nurseries for child in nursery.child_tasks]
-    return names
+    return sorted(name for name in names if not name.startswith("trio_rtc._virtual"))

@@ -49,7 +49,7 @@ async def test_close_sets_every_state_and_leaves_the_block_running(net):
 
 
 async def test_nurseries_own_the_scheduler_and_the_record_loop_until_close(net):
-    before = sorted(task_names())
+    before = task_names()
     async with open_connected_pair(net) as pair:
         assert all(task_names().count(name) == 2 for name in OUR_TASKS)
         pair.a.close()
@@ -58,7 +58,7 @@ async def test_nurseries_own_the_scheduler_and_the_record_loop_until_close(net):
         await pair.b.wait_ended()
         await trio.testing.wait_all_tasks_blocked()
         assert OUR_TASKS & set(task_names()) == {"ICE check scheduler"}
-    assert sorted(task_names()) == before
+    assert task_names() == before
 
 
 async def test_close_notify_closes_only_dtls(net):
@@ -143,6 +143,7 @@ async def test_two_peers_that_close_with_full_windows_do_not_wait_on_each_other(
 
 async def test_aclose_gives_up_after_linger_time_without_progress(net):
     async with open_connected_pair(net, limits=Limits(linger_time=2)) as pair:
+        await trio.sleep(1)
         net.set_link(pair.host_b, loss=1)
         await pair.channel_a.send("never acknowledged")
         started = trio.current_time()

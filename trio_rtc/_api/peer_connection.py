@@ -212,6 +212,11 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
             self._driver.close()
         await trio.lowlevel.checkpoint()
 
+    async def __aexit__(self, exc_type: type[BaseException] | None, *_: object) -> None:
+        if exc_type is None:
+            await self.aclose()
+        self.close()
+
     # Waiting
 
     async def _wait(self, condition: Callable[[Driver], _T]) -> _T:

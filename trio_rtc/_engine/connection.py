@@ -222,6 +222,7 @@ class Connection:
         if self._shown is not self.session:
             self._shown.channels.end(CONNECTION_CLOSED)
         self._early_hellos.clear()
+        self._setup.certificate = None
         self._path.close()
         self.negotiator.close()
         stats = self.stats(now)

@@ -42,13 +42,13 @@ _NO_DTLS = DtlsStats(
 )
 
 
-@attrs.frozen
+@attrs.define
 class SessionSetup:
     """What every session of one connection has in common."""
 
     path: Path
     media: MediaRouter
-    certificate: Certificate
+    certificate: Certificate | None  # let go at close, with its private key
     limits: Limits
     key_log: Callable[[str], None] | None
     on_change: Callable[[], None]
@@ -101,6 +101,7 @@ class Session:
         if plan.dtls is None or self.ending is not None:
             return
         if self._dtls is None:
+            assert self._setup.certificate is not None
             self._dtls = DtlsEndpoint(
                 role=plan.dtls.role,
                 certificate=self._setup.certificate,
