@@ -249,6 +249,15 @@ async def test_aclose_gives_up_after_linger_time_without_progress(net):
         assert pair.channel_a.state == "closing"
 
 
+async def test_leaving_the_block_by_an_exception_does_not_wait(net):
+    async with open_connected_pair(net) as pair:
+        start = trio.current_time()
+        with pytest.raises(KeyError):
+            async with pair.channel_a:
+                raise KeyError
+        assert (trio.current_time(), pair.channel_a.state) == (start, "closing")
+
+
 async def test_aclose_outlasts_linger_time_for_a_slow_reader(net, nursery):
     async def read_slowly(channel):
         async for _ in channel:

@@ -1,6 +1,7 @@
 """The public data channel: waiting, cancellation and errors round the engine's `Channel`."""
 
 from functools import partial
+from types import TracebackType
 from typing import NoReturn, final
 
 import trio
@@ -212,6 +213,18 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
         await checkpoint()
         while self.state != "closed" and await self._makes_progress():
             pass
+
+    async def __aexit__(
+        self,
+        error_type: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        """Leaving the block normally is `aclose`. Leaving by an exception is `close`."""
+        if error_type is None:
+            await self.aclose()
+        else:
+            self.close()
 
     async def _makes_progress(self) -> bool:
         channel = self._channel

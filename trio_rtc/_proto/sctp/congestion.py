@@ -1,8 +1,12 @@
-"""How much may be in flight, and how fast it may leave: CUBIC (RFC 9438), with pacing.
+"""How much may be in flight, and how fast it may leave.
 
-One thing differs from CUBIC. A loss with no queue on the path is more likely noise than
-congestion, so the window is cut less and regrows at Reno's pace, as in TCP Veno. That is at most
-twice Reno's rate for the same loss, so a Reno flow still gets a third of a link with no buffer.
+Slow start and congestion avoidance are those of RFC 9260 7.2, with two changes taken from H-TCP:
+
+- A loss cuts the window by what it takes to drain the path's queue. With a long queue that is
+  Reno's half. With none the loss is more likely noise, and the cut is 15%. At a given loss rate
+  that is at most twice Reno's speed, so a Reno flow still gets a third of a link with no buffer.
+- After a second without loss the window grows ever faster, which fills long fat paths. The pace
+  depends on the time alone, not on the window, so flows that share a link even out within seconds.
 """
 
 import math
@@ -14,13 +18,15 @@ MAX_WINDOW: Final = 8 * 1024 * 1024
 
 _INITIAL_PACKETS: Final = 10  # RFC 6928
 _MIN_PACKETS: Final = 2
-_CUBIC_C: Final = 0.4  # RFC 9438 5.1
-_BETA: Final = 0.7  # RFC 9438 4.6
-_ALPHA: Final = 3 * (1 - _BETA) / (1 + _BETA)  # RFC 9438 4.3
-_NOISE_BETA: Final = 0.85
-_SLOW_START_BETA: Final = 0.5  # the window has doubled since the loss
-_CAUTIOUS_GROWTH: Final = 1 / 4  # of slow start, once a queue shows (RFC 9406 4.3)
-_MAX_GROWTH: Final = 1.5  # in a round trip (RFC 9438 4.2)
+# What is left of the window after a loss. In slow start it has been doubling meanwhile.
+_MIN_BETA: Final = 0.5
+_MAX_BETA: Final = 0.85
+_MAX_SLOW_START_BETA: Final = 0.7
+# Growth is one packet a round trip for this long, then this many more for each further second.
+_RENO_TIME: Final = 1.0
+_ACCELERATION: Final = 4.0
+_MAX_GROWTH: Final = 0.5  # of the window, in a round trip
+_CAUTIOUS_GROWTH: Final = 1 / 2  # of slow start, once a queue shows
 
 # Pacing runs ahead of the window, so that it never limits the rate (RFC 9002 7.7).
 _SLOW_START_GAIN: Final = 2.5
@@ -37,74 +43,55 @@ class Congestion:
         self._packet = packet_size
         self._round_trip = round_trip
         self._initial = _INITIAL_PACKETS * packet_size
-        self.window: float = self._initial
-        self._threshold = math.inf
-        self._before_loss: tuple[float, float] = (self.window, self._threshold)
-        self._plateau = 0.0  # W_max
-        self._plateau_at: float | None = None  # when the curve gets there
-        self._reno_window = 0.0  # W_est
         self._credit: float = self._initial
         self._credit_at = -math.inf
         self._rate = math.inf
+        self.restart()
 
-    def grow(self, acknowledged: int, now: float) -> None:
+    def restart(self) -> None:
+        """Know nothing of the path."""
+        self.window: float = self._initial
+        self._threshold = math.inf
+        self._before_loss: tuple[float, float] = (self.window, self._threshold)
+        self._probing_time = 0.0  # spent with a full window since the last loss
+
+    def grow(self, acknowledged: int) -> None:
         """For bytes that were sent while the window was the limit, and since the last loss."""
-        queueing = self._round_trip.queueing
         if self.window < self._threshold:
-            growth = acknowledged * _CAUTIOUS_GROWTH if queueing else acknowledged
+            growth = acknowledged * (_CAUTIOUS_GROWTH if self._round_trip.queueing else 1)
             self.window = min(self.window + growth, self._threshold, MAX_WINDOW)
             return
-        if self._plateau_at is None:
-            self._plateau = max(self._plateau, self.window)
-            shortfall = (self._plateau - self.window) / self._packet
-            self._plateau_at = now + math.cbrt(shortfall / _CUBIC_C)
-            self._reno_window = self.window
         share = min(acknowledged / self.window, 1.0)
-        alpha = _ALPHA if queueing and self._reno_window < self._plateau else 1.0
-        self._reno_window += alpha * self._packet * share
-        elapsed = now + self._round_trip.smoothed - self._plateau_at
-        target = self._plateau + _CUBIC_C * elapsed**3 * self._packet
-        target = min(max(target, self.window), _MAX_GROWTH * self.window)
-        cubic_window = self.window + (target - self.window) * share
-        self.window = min(max(cubic_window, self._reno_window), MAX_WINDOW)
+        self._probing_time += share * self._round_trip.smoothed
+        packets = 1 + _ACCELERATION * max(self._probing_time - _RENO_TIME, 0.0)
+        growth = min(packets * self._packet, max(_MAX_GROWTH * self.window, self._packet))
+        self.window = min(self.window + growth * share, MAX_WINDOW)
 
     def on_loss(self) -> None:
         """Once for each window of data with a loss in it."""
         self._before_loss = (self.window, self._threshold)
-        if not self._round_trip.queueing:
-            beta = _NOISE_BETA
-        else:
-            beta = _SLOW_START_BETA if self.window < self._threshold else _BETA
-        # Fast convergence: a flow that is losing ground makes room (RFC 9438 4.7).
-        yields = self.window < self._plateau or self.window < self._threshold
-        self._plateau = self.window * (1 + beta) / 2 if yields else self.window
-        self._plateau_at = None
+        most = _MAX_SLOW_START_BETA if self.window < self._threshold else _MAX_BETA
+        beta = min(max(self._round_trip.unqueued_share, _MIN_BETA), most)
         self.window = self._threshold = max(self.window * beta, _MIN_PACKETS * self._packet)
+        self._probing_time = 0.0
 
     def on_timeout(self) -> None:
         self.window = self._packet
-        self._plateau_at = None
+        self._probing_time = 0.0
 
     def undo(self) -> None:
         """Nothing was lost after all."""
         window, threshold = self._before_loss
         self.window = max(self.window, window)
         self._threshold = max(self._threshold, threshold)
-        self._plateau_at = None
-
-    def restart(self) -> None:
-        """Forget the old path."""
-        self.window, self._threshold = self._initial, math.inf
-        self._before_loss = (self.window, self._threshold)
-        self._plateau, self._plateau_at = 0.0, None
 
     def allowance(self, in_flight: int, now: float) -> tuple[float, float]:
         """What the window allows, and what pacing does. Report what goes with `spend`."""
         elapsed, self._credit_at = now - self._credit_at, now
         if elapsed > _IDLE_TIME and not in_flight and self.window > self._initial:
-            self._threshold = max(self._threshold, self.window * _BETA)
+            self._threshold = max(self._threshold, self.window * _MAX_SLOW_START_BETA)
             self.window = max(self.window * 0.5 ** (elapsed / _IDLE_TIME), self._initial)
-            self._plateau_at = None
+            self._probing_time = 0.0
         smoothed = self._round_trip.smoothed
         if smoothed <= _BURST_TIME:
             self._credit = math.inf

@@ -92,7 +92,7 @@ class Sender:
         limited = flight.highest_tsn < self._limited_tsn
         size = flight.acknowledge(tsn, sack, now)
         if size and limited and flight.highest_tsn > self._recovery_tsn:
-            self.congestion.grow(size, now)
+            self.congestion.grow(size)
         if suspected and not flight.suspects:
             self.congestion.undo()
         if size or tsn > old_tsn:

@@ -42,6 +42,12 @@ class RoundTrip:
         self.timeout = self.smoothed + spread + _TIMEOUT_MARGIN
 
     @property
+    def unqueued_share(self) -> float:
+        """How much of the round trip is the path itself."""
+        current = min(self.smoothed, self.latest)
+        return self.least / current if current > 0 else 1.0
+
+    @property
     def queueing(self) -> bool:
         """Whether packets are waiting in a queue somewhere on the path."""
         delay = min(self.smoothed, self.latest) - self.least
