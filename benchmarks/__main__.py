@@ -78,7 +78,7 @@ def run_workload(name, options):
     effort = Effort(options.seconds, options.quick)
     repeats = 1 if options.quick else min(options.runs, WORKLOADS[name].max_repeats or options.runs)
     results = {contender: [] for contender in contenders}
-    with Browsers() as browsers:
+    with Browsers(settle_seconds=effort.time(3)) as browsers:
         for _ in range(repeats):
             for contender, run in contenders.items():
                 try:

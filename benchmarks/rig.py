@@ -88,21 +88,25 @@ class ChromiumTab:
     def cpu(self):
         return 0.0
 
-    def close(self):
-        trio.run(self._browser.reset)
-
 
 class Browsers(contextlib.ExitStack):
     """Chromiums that are started when first needed, and kept for the rest of a workload."""
 
-    def __init__(self):
+    def __init__(self, settle_seconds):
         super().__init__()
+        self._settle_seconds = settle_seconds
         self._running = {}
 
     def get(self, slot):
         if slot not in self._running:
             self._running[slot] = self.enter_context(contextlib.closing(Browser("chromium")))
+            trio.run(self._running[slot].reset)
+            time.sleep(self._settle_seconds)  # it stays busy for a while after its page has loaded
         return self._running[slot]
+
+    def reset(self):
+        for browser in self._running.values():
+            trio.run(browser.reset)
 
 
 class Rig(contextlib.ExitStack):
@@ -111,10 +115,11 @@ class Rig(contextlib.ExitStack):
     def __init__(self, browsers):
         super().__init__()
         self._browsers = browsers
+        self.callback(browsers.reset)  # last, or the other end would see its peer hang up
         self.path = None
 
     def start(self, *commands):
-        ends = [self._own(self._make(slot, *command)) for slot, command in enumerate(commands)]
+        ends = [self._make(slot, *command) for slot, command in enumerate(commands)]
         for end in ends:
             end.wait_ready()
         return ends
@@ -139,7 +144,7 @@ class Rig(contextlib.ExitStack):
     def _make(self, slot, library, *arguments):
         if library == "chromium":
             return ChromiumTab(self._browsers.get(slot))
-        return Process(f"with_{library}", *arguments)
+        return self._own(Process(f"with_{library}", *arguments))
 
     def _own(self, end):
         return self.enter_context(contextlib.closing(end))
