@@ -218,6 +218,9 @@ class _PictureFeed:
         self._closed: str | None = None
 
     async def add(self, frame: "av.VideoFrame") -> None:
+        from ._ffmpeg.video_encoding import check_picture
+
+        check_picture(frame)
         async with self._turn:
             if self._closed is not None:
                 raise ClosedError(self._closed)

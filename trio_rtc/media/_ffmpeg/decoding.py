@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import cast
+from typing import Any, cast
 
 import av
 
@@ -93,8 +93,15 @@ class VideoDecoding:
         packet = av.Packet(frame.data)
         packet.pts = round(time * _VIDEO_CLOCK_RATE)
         packet.time_base = Fraction(1, _VIDEO_CLOCK_RATE)
+        return self._feed(packet)
+
+    def drain(self) -> list[av.VideoFrame]:
+        """The pictures held back for reordering. Nothing can be decoded after this."""
+        return self._feed(None)
+
+    def _feed(self, packet: "av.Packet[Any] | None") -> list[av.VideoFrame]:
         try:
-            return self._context.decode(packet)
+            return [] if self._context is None else self._context.decode(packet)
         except av.FFmpegError as error:
             logger.debug("a video frame could not be decoded: %s", error)
             self.needs_keyframe, self._context = True, None

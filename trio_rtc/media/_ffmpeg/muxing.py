@@ -1,5 +1,6 @@
 """Writes timed frames to WebM or MP4, transcoding those that the file can't hold as they are."""
 
+import io
 from fractions import Fraction
 from pathlib import Path
 
@@ -10,12 +11,12 @@ from av.stream import Stream
 from ..._model.media import Codec, EncodedFrame
 from ..._proto.payload import PayloadError
 from ..._proto.payload.audio import OPUS_CLOCK_RATE, opus_samples
-from ..._proto.payload.formats import picture_size
+from .._ivf import IvfMuxer
 from .._ogg import OPUS
 from .._timeline import OpusSequence
 from .audio_encoding import PACKET_SAMPLES, AudioEncoding, Resampler
-from .codecs import find_names, require_names
-from .decoding import MAX_PIXELS, AudioDecoding, VideoDecoding
+from .codecs import find_names
+from .decoding import AudioDecoding, VideoDecoding
 from .video_encoding import VideoEncoding
 
 _CLOCK_RATE = 90_000
@@ -30,6 +31,7 @@ _KEYFRAME_TIME = 5.0  # seconds between transcoded keyframes, for seeking
 # The header describes the video, so sound is held until a keyframe comes, for 10 s at most.
 MAX_HELD_PACKETS = 500
 _BLANK_SIZE = 640, 480
+_LAST_FRAME_TIME = _CLOCK_RATE // 30  # any other lasts until the next; MP4 would hide one of none
 _MIN_STEP = _CLOCK_RATE // 1000  # WebM counts in milliseconds
 
 
@@ -102,22 +104,18 @@ class _Pictures:
 
     def _settle(self, frame: EncodedFrame) -> bool:
         names = find_names(frame.codec)
-        if frame.codec is None or names is None or not frame.keyframe:
+        probe = VideoDecoding()  # the header must not describe junk
+        pictures = probe.decode(frame, 0.0) or probe.drain()
+        if not pictures:
             return False
-        try:
-            width, height = picture_size(frame.codec, frame.data)
-        except PayloadError:
-            return False
-        if min(width, height) < 2 or width * height > MAX_PIXELS:
-            return False
-        self.size = width, height
+        self.size = pictures[0].width, pictures[0].height
         self.codec = next((c for c in self._allowed if find_names(c) == names), self._allowed[0])
         return True
 
     def _encode(self, picture: av.VideoFrame, time: float) -> list[EncodedFrame]:
         assert self.codec is not None
         if self._encoding is None:
-            self._encoding = VideoEncoding((self.size[0] & ~1, self.size[1] & ~1))
+            self._encoding = VideoEncoding(self.size)
         if keyframe := time >= self._keyframe_due:
             self._keyframe_due = time + _KEYFRAME_TIME
         return self._encoding.encode(
@@ -180,16 +178,23 @@ class Recording:
     def _write_video(self, frames: list[EncodedFrame]) -> None:
         for frame in frames:
             if self._video is None:
-                assert self._pictures.codec is not None
-                width, height = self._pictures.size
-                name = require_names(self._pictures.codec).canonical
-                self._video = self._container.add_mux_stream(
-                    name, width=width, height=height, time_base=Fraction(1, _CLOCK_RATE)
-                )
+                self._video = self._add_video_stream(frame)
             self._video_position = max(frame.timestamp, self._video_position + _MIN_STEP)
             packet = self._packet(frame.data, self._video, self._video_position, _CLOCK_RATE)
-            packet.is_keyframe = frame.keyframe
+            packet.duration, packet.is_keyframe = _LAST_FRAME_TIME, frame.keyframe
             self._container.mux(packet)
+
+    def _add_video_stream(self, keyframe: EncodedFrame) -> Stream:
+        # The header needs the pixel format, profile and parameter sets. FFmpeg works them out when
+        # it opens a file, so it is shown one with just this frame.
+        assert self._pictures.codec is not None
+        sample = io.BytesIO()
+        IvfMuxer(sample).write(keyframe, self._pictures.codec)
+        sample.seek(0)
+        with av.open(sample, "r", format="ivf") as probed:
+            stream = self._container.add_stream_from_template(probed.streams.video[0], opaque=True)
+        stream.time_base = Fraction(1, _CLOCK_RATE)
+        return stream
 
     @staticmethod
     def _packet(

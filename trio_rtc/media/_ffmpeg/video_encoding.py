@@ -18,6 +18,7 @@ from .codecs import Names, require_names
 MIN_BITRATE = 30_000
 _FALL, _FALL_INTERVAL = 0.85, 1.0  # follow a fall below this share, at most this often
 _RISE, _RISE_INTERVAL = 1.25, 3.0
+_MIN_SIDE = 16  # one macroblock
 _BUFFER_TIME = 0.5  # seconds at the target rate that a burst may reach
 _KEYFRAME_INTERVAL = 3000  # frames; peers ask when they need one
 _FIRST_FRAME_RATE, _MAX_FRAME_RATE = 30, 120
@@ -60,6 +61,11 @@ def _open_encoder(settings: _Settings) -> av.VideoCodecContext:
         options["bufsize"] = str(round(settings.bitrate * _BUFFER_TIME))
     context.options = options
     return context
+
+
+def check_picture(frame: object) -> None:
+    if not isinstance(frame, av.VideoFrame):
+        raise TypeError(f"expected an av.VideoFrame, not {type(frame).__name__}")
 
 
 class VideoEncoding:
@@ -121,7 +127,8 @@ class VideoEncoding:
 
     def _copy(self, frame: av.VideoFrame) -> av.VideoFrame:
         """The picture in 4:2:0 of even size, in a frame of our own: others may share the first."""
-        width, height = self._size or (max(2, frame.width & ~1), max(2, frame.height & ~1))
+        size = self._size or (frame.width, frame.height)
+        width, height = (max(_MIN_SIDE, side & ~1) for side in size)
         converted = self._reformatter.reformat(frame, width, height, "yuv420p")
         return av.VideoFrame.from_ndarray(converted.to_ndarray(), "yuv420p")
 

@@ -1,0 +1,146 @@
+"""Media made and checked by FFmpeg's libraries, for tests to compare ours against."""
+
+import functools
+import io
+from fractions import Fraction
+
+import av
+import numpy
+
+from trio_rtc._model.media import Codec, EncodedFrame
+
+OPUS = Codec("audio/opus", 48000, channels=2)
+VIDEO = {
+    "VP8": Codec("video/VP8", 90000),
+    "VP9": Codec("video/VP9", 90000),
+    "H264": Codec("video/H264", 90000, parameters={"packetization-mode": "1"}),
+    "AV1": Codec("video/AV1", 90000),
+}
+ENCODERS = {
+    "VP8": ("libvpx", {"deadline": "realtime"}),
+    "VP9": ("libvpx-vp9", {"deadline": "realtime", "cpu-used": "8", "lag-in-frames": "0"}),
+    "H264": ("libx264", {"preset": "veryfast", "bf": "0", "sc_threshold": "0", "slices": "2"}),
+    "AV1": ("libsvtav1", {"preset": "11", "svtav1-params": "pred-struct=1:lp=1"}),
+}
+DECODERS = {"VP8": "vp8", "VP9": "vp9", "H264": "h264", "AV1": "libdav1d"}
+RATE = 25
+
+
+def picture(index, size=(160, 120), *, noise=24):
+    """A grey that tells the index, under noise that makes frames several packets long."""
+    width, height = size
+    grain = numpy.random.default_rng(index).integers(-noise, noise + 1, (height, width))
+    planes = numpy.full((height * 3 // 2, width), 128, numpy.uint8)
+    planes[:height] = 40 + 4 * (index % 40) + grain
+    return av.VideoFrame.from_ndarray(planes, "yuv420p")
+
+
+def index_of(frame):
+    luma = frame.to_ndarray(format="yuv420p")[: frame.height]
+    return round((luma.mean() - 40) / 4)
+
+
+def tone(frequency, seconds, rate=48000, layout="mono"):
+    samples = 8000 * numpy.sin(2 * numpy.pi * frequency * numpy.arange(int(seconds * rate)) / rate)
+    planes = numpy.tile(samples.astype(numpy.int16), (av.AudioLayout(layout).nb_channels, 1))
+    frame = av.AudioFrame.from_ndarray(planes, "s16p", layout)
+    frame.sample_rate = rate
+    return frame
+
+
+def mono(frames, rate=48000):
+    """The frames' sound as one array."""
+    resampler = av.AudioResampler("s16", "mono", rate)
+    parts = [part for frame in [*frames, None] for part in resampler.resample(frame)]
+    return numpy.concatenate([part.to_ndarray()[0] for part in parts]).astype(float)
+
+
+def pitch(samples, rate=48000):
+    return numpy.abs(numpy.fft.rfft(samples)).argmax() * rate / len(samples)
+
+
+def loud_span(samples, rate=48000):
+    """When sound begins and ends, in seconds."""
+    loud = numpy.flatnonzero(numpy.abs(samples) > 2000)
+    return loud[0] / rate, loud[-1] / rate
+
+
+def write_file(
+    target, *, format=None, video=None, audio=None, seconds=1, rate=48000, layout="mono", **options
+):
+    """A file with pictures in one of `VIDEO` and a 440 Hz tone from the encoder named."""
+    size = options.pop("size", (160, 120))
+    pix_fmt = options.pop("pix_fmt", "yuv420p")
+    audio_bitrate = options.pop("audio_bitrate", 0)
+    with av.open(target, "w", format=format) as container:
+        if video:
+            name, defaults = ENCODERS[video]
+            pictures = container.add_stream(name, RATE, {**defaults, "g": "10", **options})
+            pictures.width, pictures.height, pictures.pix_fmt = *size, pix_fmt
+        if audio:
+            sound = container.add_stream(audio, rate, layout=layout, bit_rate=audio_bitrate)
+            frame = tone(440, seconds, rate, layout)
+            frame.pts, frame.time_base = 0, Fraction(1, rate)
+            container.mux(sound.encode(frame) + sound.encode(None))
+        if video:
+            for index in range(round(seconds * RATE)):
+                container.mux(pictures.encode(picture(index, size)))
+            container.mux(pictures.encode(None))
+
+
+@functools.cache
+def video_file(name):
+    """One second of video, with a keyframe every ten frames: IVF, or Annex B for H.264."""
+    file = io.BytesIO()
+    write_file(file, format="ivf" if name != "H264" else "h264", video=name)
+    return file.getvalue()
+
+
+@functools.cache
+def video_frames(name):
+    with av.open(io.BytesIO(video_file(name))) as container:
+        packets = [packet for packet in container.demux() if packet.size]
+        return [
+            EncodedFrame(
+                data=bytes(packet),
+                timestamp=index * 90000 // RATE,
+                codec=VIDEO[name],
+                keyframe=index % 10 == 0,
+            )
+            for index, packet in enumerate(packets)
+        ]
+
+
+@functools.cache
+def ogg_file(seconds=3):
+    file = io.BytesIO()
+    write_file(file, format="ogg", audio="libopus", seconds=seconds)
+    return file.getvalue()
+
+
+@functools.cache
+def opus_frames(seconds=3):
+    with av.open(io.BytesIO(ogg_file(seconds))) as container:
+        packets = [bytes(packet) for packet in container.demux() if packet.size]
+    return [
+        EncodedFrame(data=data, timestamp=960 * index, codec=OPUS, keyframe=True)
+        for index, data in enumerate(packets)
+    ]
+
+
+def decode_video(name, frames):
+    context = av.CodecContext.create(DECODERS[name], "r")
+    context.thread_count = 1
+    packets = [av.Packet(frame.data) for frame in frames]
+    return [decoded for packet in [*packets, None] for decoded in context.decode(packet)]
+
+
+def decode_audio(frames, decoder="libopus", rate=48000):
+    context = av.CodecContext.create(decoder, "r")
+    context.sample_rate, context.layout = rate, "mono"
+    return mono([part for frame in frames for part in context.decode(av.Packet(frame.data))])
+
+
+def decode_file(path, kind):
+    with av.open(str(path)) as container:
+        return list(container.decode(**{kind: 0}))

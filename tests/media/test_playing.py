@@ -1,0 +1,189 @@
+import itertools
+import os
+import socket
+
+import av
+import pytest
+import trio
+
+from trio_rtc import ClosedError, media
+from trio_rtc.media._ffmpeg.source import Source
+from trio_rtc.testing import connect, open_virtual_network
+
+from ..api.peers import open_pair
+from . import samples
+from .conftest import collect, each
+
+
+def packets_of(path, kind):
+    with av.open(str(path)) as container:
+        return [bytes(packet) for packet in container.demux(**{kind: 0}) if packet.size]
+
+
+async def play(link, path, **options):
+    """The audio and video frames that the peer gets, and how long playing took."""
+    async with trio.open_nursery() as nursery:
+        audio = collect(nursery, link.audio_track.frames)
+        video = collect(nursery, link.video_track.frames)
+        start = trio.current_time()
+        await media.play_file(path, audio=link.audio, video=link.video, **options)
+        took = trio.current_time() - start
+        await link.hang_up()
+    return audio, video, took
+
+
+def steps(frames):
+    return {b.timestamp - a.timestamp for a, b in itertools.pairwise(frames)}
+
+
+async def test_files_follow_each_other_at_their_own_pace(open_link, tmp_path):
+    path = tmp_path / "video.ivf"
+    path.write_bytes(samples.video_file("VP9"))
+    async with open_link() as link, trio.open_nursery() as nursery:
+        frames = collect(nursery, link.video_track.frames)
+        for _ in range(2):
+            async with media.open_ivf_reader(path) as reader:
+                await media.play_frames(reader, link.video)
+        await link.hang_up()
+    assert [f.data for f in frames] == [f.data for f in samples.video_frames("VP9")] * 2
+    assert steps(frames) == {3600}
+    assert frames[-1].received_at - frames[0].received_at == pytest.approx(49 / 25)
+
+
+async def test_frames_in_a_codec_that_was_not_negotiated_are_refused(open_link):
+    async with open_link("opus", "VP8") as link:
+        with pytest.raises(ValueError, match="video/AV1: the peer accepts video/VP8"):
+            await media.play_frames(each(samples.video_frames("AV1")), link.video)
+
+
+@pytest.mark.parametrize(
+    ("name", "suffix"), [("VP8", "webm"), ("VP9", "webm"), ("AV1", "mp4"), ("H264", "ts")]
+)
+async def test_negotiated_codecs_are_sent_as_they_are(open_link, tmp_path, name, suffix):
+    path = tmp_path / f"film.{suffix}"
+    samples.write_file(str(path), video=name, audio="libopus")
+    async with open_link() as link:
+        audio, video, took = await play(link, path)
+    assert [frame.data for frame in audio] == packets_of(path, "audio")
+    assert (steps(audio), steps(video)) == ({960}, {3600})
+    assert took == pytest.approx(1, abs=0.05)
+    assert audio[0].received_at == pytest.approx(video[0].received_at, abs=0.01)
+    received, original = samples.decode_video(name, video), samples.decode_file(path, "video")
+    for ours, theirs in zip(received, original, strict=True):
+        assert (ours.to_ndarray() == theirs.to_ndarray()).all()
+
+
+async def test_h264_in_mp4_is_sent_under_its_own_profile_beside_transcoded_aac(open_link, tmp_path):
+    path = tmp_path / "film.mp4"
+    samples.write_file(str(path), video="H264", audio="aac", rate=44100, profile="main")
+    async with open_link() as link:
+        audio, video, _ = await play(link, path)
+    assert video[0].codec.parameters["profile-level-id"].startswith("4d")
+    assert list(map(samples.index_of, samples.decode_video("H264", video[10:]))) == [*range(10, 25)]
+    sound = samples.decode_audio(audio)
+    start, end = samples.loud_span(sound)
+    assert samples.pitch(sound) == pytest.approx(440, abs=2)
+    assert end - start == pytest.approx(1, abs=0.03)
+    assert audio[0].received_at + start == pytest.approx(video[0].received_at, abs=0.06)
+
+
+@pytest.mark.parametrize(
+    ("codecs", "encoding", "options"),
+    [
+        (("opus", "VP8"), {}, {}),
+        ((), {"bf": "2"}, {}),
+        ((), {"pix_fmt": "yuv444p"}, {}),
+        ((), {}, {"transcode": True}),
+    ],
+)
+async def test_other_video_is_transcoded(open_link, tmp_path, codecs, encoding, options):
+    path = tmp_path / "film.mp4"
+    samples.write_file(str(path), video="H264", **encoding)
+    async with open_link(*codecs) as link:
+        audio, video, _ = await play(link, path, **options)
+    assert (audio, steps(video)) == ([], {3600})
+    assert list(map(samples.index_of, samples.decode_video("VP8", video))) == list(range(25))
+
+
+async def test_g711_is_cut_into_packets_of_20_ms(open_link, tmp_path):
+    path = tmp_path / "prompt.wav"
+    samples.write_file(str(path), audio="pcm_alaw", rate=8000)
+    async with open_link() as link:
+        audio, _, _ = await play(link, path)
+    assert b"".join(frame.data for frame in audio) == b"".join(packets_of(path, "audio"))
+    assert (steps(audio), audio[0].codec.mime_type) == ({160}, "audio/PCMA")
+
+
+@pytest.mark.parametrize(
+    "encoding", [{"layout": "5.1"}, {"layout": "stereo", "audio_bitrate": 510_000}]
+)
+async def test_opus_that_rtp_cannot_carry_is_transcoded(open_link, tmp_path, encoding):
+    path = tmp_path / "music.ogg"
+    samples.write_file(str(path), audio="libopus", **encoding)
+    async with open_link() as link:
+        audio, _, _ = await play(link, path)
+    assert max(len(frame.data) for frame in audio) < 500
+    assert len(audio) == pytest.approx(50, abs=3)
+    assert samples.pitch(samples.decode_audio(audio)) == pytest.approx(440, abs=2)
+
+
+async def test_a_raw_stream_is_paced_unless_it_is_live(open_link, tmp_path):
+    path = tmp_path / "camera"
+    path.write_bytes(samples.video_file("H264"))
+    for live, seconds in ((False, 1), (True, 0.04)):
+        async with open_link() as link:
+            _, video, took = await play(link, path, format="h264", live=live)
+        assert (len(video), steps(video)) == (25, {3600})
+        assert took == pytest.approx(seconds, abs=0.001)
+
+
+async def test_bad_sources_get_clear_errors(open_link, tmp_path):
+    (tmp_path / "text.mp4").write_text("not a film")
+    (tmp_path / "sound.ogg").write_bytes(samples.ogg_file())
+    async with open_link() as link:
+        for name, error, message in [
+            ("absent.mp4", FileNotFoundError, "absent.mp4"),
+            ("text.mp4", media.MediaFileError, "text.mp4.*Invalid data"),
+            ("sound.ogg", media.MediaFileError, "no video to play"),
+        ]:
+            with pytest.raises(error, match=message):
+                await media.play_file(tmp_path / name, video=link.video)
+        with pytest.raises(ValueError, match="needs an audio sender"):
+            await media.play_file(tmp_path / "sound.ogg")
+
+
+def test_errors_do_not_show_a_urls_password(namespace):
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{refusing.getsockname()[1]}/film"
+        with pytest.raises(ConnectionRefusedError) as caught:
+            Source(f"http://user:secret@{address}?token=secret").open(None, {}, {"video": ()})
+    assert caught.value.filename == f"http://{address}"
+
+
+async def test_closing_the_connection_ends_playing(open_link, tmp_path):
+    path = tmp_path / "film.mp4"
+    samples.write_file(str(path), video="H264", audio="aac")
+
+    async def close_soon():
+        await trio.sleep(0.3)
+        link.pair.a.close()
+
+    async with open_link() as link, trio.open_nursery() as nursery:
+        nursery.start_soon(close_soon)
+        with pytest.raises(ClosedError):
+            await media.play_file(path, audio=link.audio, video=link.video)
+
+
+async def test_a_source_that_never_answers_can_be_cancelled(tmp_path):
+    path = tmp_path / "camera"
+    os.mkfifo(path)
+    async with open_virtual_network() as net, open_pair(net) as pair:
+        video = pair.a.add_track("video")
+        await connect(pair.a, pair.b)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(lambda: media.play_file(path, video=video))
+            silent_camera = await trio.open_file(path, "wb")  # returns once FFmpeg has opened it
+            nursery.cancel_scope.cancel()
+        await silent_camera.aclose()
+        assert pair.a.get_stats().outbound_rtp[0].packets == 0
