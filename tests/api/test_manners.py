@@ -214,3 +214,27 @@ def test_signalling_values_round_trip_through_the_browsers_json():
 def test_bad_json_is_a_negotiation_error_that_names_the_cause(kind, value, cause):
     with pytest.raises(NegotiationError, match=cause):
         kind.from_dict(value)
+
+
+async def test_a_connection_with_no_section_left_can_be_used_again(net):
+    async with open_pair(net) as pair:
+        transceiver = pair.a.add_transceiver("audio")
+        await connect(pair.a, pair.b)
+        transceiver.stop()
+        await connect(pair.a, pair.b)
+        await trio.sleep(60)
+        channel = pair.a.create_data_channel("later")
+        await connect(pair.a, pair.b)
+        await channel.send("hello")
+        assert await (await pair.b.accept_data_channel()).receive() == "hello"
+
+
+async def test_wait_connected_says_so_if_the_first_answer_rejects_everything(net):
+    opus, pcmu = trio_rtc.Codec("audio/opus", 48000, channels=2), trio_rtc.Codec("audio/PCMU", 8000)
+    async with (
+        trio_rtc.open_peer_connection(network=net.add_host(), codecs=[opus]) as a,
+        trio_rtc.open_peer_connection(network=net.add_host(), codecs=[pcmu]) as b,
+    ):
+        a.add_track("audio")
+        with pytest.raises(trio_rtc.ConnectionFailedError, match="codec in common"):
+            await connect(a, b)

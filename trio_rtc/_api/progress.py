@@ -38,7 +38,9 @@ def connected(driver: Driver) -> None:
         raise trio.WouldBlock  # even if the old peer has closed, a new one may answer
     if session.ending is not None:
         raise error_for(session.ending)
-    if ice.generation_working and ice.state in ("connected", "completed") and session.connected:
+    # An answer that stops the last section has no new path to wait for.
+    path_settled = ice.generation_working or negotiator.plan.all_rejected
+    if path_settled and ice.state in ("connected", "completed") and session.connected:
         return
     if reason := ice.generation_failure or ice.failure_reason:
         raise ConnectionFailedError(reason)
