@@ -103,7 +103,7 @@ class RtpSender(metaclass=NoPublicConstructor):
         sender.set_codec(codec)
 
     async def wait_ready(self) -> None:
-        """Wait until sending is negotiated and there are keys, in this session or the next."""
+        """Wait until sending is negotiated, with keys and a path, in this session or the next."""
         await self._waiters.wait(self._check_ready)
 
     def _check_ready(self) -> None:

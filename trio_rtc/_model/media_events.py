@@ -49,7 +49,7 @@ class ReceiverReport:
 
 @attrs.frozen(kw_only=True)
 class Nack:
-    """The peer missed these packets. Those that were still kept have been sent again."""
+    """The peer missed these packets (the first 256 are listed). We sent again what we had."""
 
     ssrc: int
     sequence_numbers: tuple[int, ...]

@@ -22,6 +22,7 @@ from .track import SILENCE_TIME, Track
 
 # Browsers' interval for video. Two parties are no crowd to spread out (RFC 3550 6.2).
 REPORT_INTERVAL = 1.0
+MAX_SHOWN_NACKS = 256  # sequence numbers in a message that may never be read
 
 
 class Control:
@@ -92,9 +93,9 @@ class Control:
             self._link.estimator.on_loss_report(max(losses)[1], self._send_rate, now)
 
     def _on_nack(self, nack: GenericNack, now: float) -> None:
-        if (line := self._lines.get(nack.ssrc)) is not None:
+        if (line := self._lines.get(nack.ssrc)) is not None and line.sender.stream.used:
             line.sender.stream.resend(nack.sequences, now)
-            line.rtcp.put(Nack(ssrc=nack.ssrc, sequence_numbers=nack.sequences))
+            line.rtcp.put(Nack(ssrc=nack.ssrc, sequence_numbers=nack.sequences[:MAX_SHOWN_NACKS]))
 
     def _on_keyframe_request(self, request: KeyframeRequest) -> None:
         if (line := self._lines.get(request.ssrc)) is not None:

@@ -73,10 +73,6 @@ class Link:
         self._writable = False
         self._clock_offset = 0.0
 
-    @property
-    def has_keys(self) -> bool:
-        return self._keys is not None
-
     def start(self, keys: SrtpKeys, wall_clock_time: float, now: float) -> None:
         self._keys = SrtpSender(keys)
         self.sessions += 1

@@ -4,6 +4,7 @@ Senders outlive a session and tracks don't. The rules for ending them are in doc
 """
 
 from collections.abc import Callable
+from weakref import WeakSet
 
 from ..._model.keys import SrtpKeys
 from ..._model.limits import Limits
@@ -46,6 +47,7 @@ class MediaRouter:
         self._lines: dict[TransceiverState, Line] = {}
         self._lines_by_ssrc: dict[int, Line] = {}
         self._unaccepted: dict[Track, None] = {}
+        self._removed: WeakSet[Track] | None = None  # they may hold media until we close
         self._earlier_inbound: list[RtpStreamStats] = []
         self._earlier_outbound: list[RtpStreamStats] = []
         self._earlier_dropped = 0
@@ -124,6 +126,9 @@ class MediaRouter:
             line.track.end(ending)
             self._routes.remove(line.track)
             self._unaccepted.pop(line.track, None)
+            if self._removed is None:
+                self._removed = WeakSet()
+            self._removed.add(line.track)
 
     def _live_tracks(self) -> list[Track]:
         tracks = [line.track for line in self._lines.values()]
@@ -152,6 +157,8 @@ class MediaRouter:
         if ending.kind == "closed":
             self._link.send_rtcp([bye for line in lines for bye in line.sender.goodbye(now)])
             self._unaccepted.clear()
+            for track in self._removed or ():
+                track.end(ending)
         for line in lines:
             if line.track is not None:
                 line.track.end(ending)

@@ -61,7 +61,7 @@ class Sender:
 
     @property
     def ready(self) -> bool:
-        return self._sending and self._link.has_keys
+        return self._sending and self._link.srtp is not None
 
     @property
     def codec(self) -> Codec | None:
@@ -98,7 +98,7 @@ class Sender:
         self._codec, self._format = None, self._default if self._sending else None
 
     def path_changed(self) -> None:
-        if self._interrupted and self._sending and self._link.srtp is not None:
+        if self._interrupted and self.ready:
             self._interrupted = False
             self.want_keyframe()
         self.on_change()
@@ -172,7 +172,7 @@ class Sender:
 
     def _drop(self) -> None:
         self.stream.dropped += 1
-        if not self._sending or self._link.srtp is None:
+        if not self.ready:
             self._interrupted = True
 
     def _complain(self, reason: str, detail: object = None) -> None:

@@ -89,8 +89,12 @@ class Source:
             self._keyframe_due = True
             self._ask_for_keyframe(now)
 
+    @property
+    def keyframe_allowed_at(self) -> float:
+        return self._keyframe_asked_at + KEYFRAME_INTERVAL
+
     def _ask_for_keyframe(self, now: float) -> None:
-        link, allowed_at = self._link, self._keyframe_asked_at + KEYFRAME_INTERVAL
+        link, allowed_at = self._link, self.keyframe_allowed_at
         if not self._keyframe_due:
             return
         if now < allowed_at:

@@ -21,7 +21,7 @@ from .dtmf import ToneDetector
 from .link import Link
 from .mailbox import Mailbox, ignore
 from .send_settings import HOP_URIS, TELEPHONE_EVENT
-from .source import Source
+from .source import KEYFRAME_INTERVAL, Source
 from .track_queue import TrackQueue
 
 SILENCE_TIME = 5.0  # RFC 3550 6.3.5: five report intervals
@@ -68,6 +68,7 @@ class Track:
         self.on_state: Callable[[], None] = ignore
         self._link = link
         self._detector: ToneDetector | None = None
+        self._mending = False  # `_mend` is scheduled
         self._early_requests: set[str | None] = set()  # for layers that haven't begun
 
     def configure(self, plan: MediaPlan) -> None:
@@ -97,7 +98,7 @@ class Track:
         deadline = self.queue.put(packet, now)
         if deadline != math.inf:
             self._link.timers.schedule(self._release_frames, deadline)
-        if self.queue.keyframes_needed:
+        if self.queue.keyframes_needed or (self.queue.damaged and not self._mending):
             self.ask_for_keyframes(now)
         self.on_media()
 
@@ -156,6 +157,7 @@ class Track:
         self.mute(source)
         if self.layers.get(source.rid) is source:
             del self.layers[source.rid]
+            self.queue.forget_layer(source.rid)
             self.mute(*[other for other in self.sources.values() if other.rid == source.rid])
         return source.stats(self.plan.mid, self.plan.kind)
 
@@ -180,6 +182,21 @@ class Track:
         needed = self.queue.keyframes_needed
         while needed:
             self._request(needed.pop(), now)
+        if self.queue.damaged and not self._mending:
+            self._mend(now)
+
+    def _mend(self, now: float) -> None:
+        """Keep asking for as long as a layer that is still sending can't be decoded."""
+        self.queue.damaged = self._mending = False
+        for rid in self.queue.undecodable_layers():
+            source = self.layers.get(rid)
+            if source is not None and source.live:
+                if now >= source.keyframe_allowed_at:
+                    source.request_keyframe(now)
+                allowed_at = source.keyframe_allowed_at
+                due = allowed_at if allowed_at > now else now + KEYFRAME_INTERVAL
+                self._link.timers.schedule(self._mend, due)
+                self._mending = True
 
     def _request(self, rid: str | None, now: float) -> None:
         if self.ending is not None or self.plan.kind != "video":

@@ -25,7 +25,10 @@ def _weight(frame: EncodedFrame) -> int:
 class TrackQueue:
     def __init__(self, capacity: int) -> None:
         self.mode: Literal["packets", "frames"] | None = None
-        self.keyframes_needed: set[str | None] = set()  # layers, for the track to ask and clear
+        self.keyframes_needed: set[str | None] = (
+            set()
+        )  # layers that overflowed; the track clears it
+        self.damaged = False  # a hint that `undecodable_layers` has some; the track clears it
         self._capacity = capacity
         self._latency = DEFAULT_LATENCY
         self._closed = False
@@ -59,11 +62,10 @@ class TrackQueue:
         return math.inf
 
     def handle_timeout(self, now: float) -> float:
-        for rid, buffer in self._buffers.items():
+        for buffer in self._buffers.values():
             if now >= buffer.deadline:
                 self._add_frames(buffer.handle_timeout(now))
-                if buffer.needs_keyframe:
-                    self.keyframes_needed.add(rid)
+                self.damaged |= buffer.needs_keyframe
         return min((buffer.deadline for buffer in self._buffers.values()), default=math.inf)
 
     def choose(self, mode: Literal["packets", "frames"]) -> None:
@@ -74,8 +76,9 @@ class TrackQueue:
             while self._packets:
                 packet = self._packets.popleft()
                 self._assemble(packet, packet.received_at or 0.0)
-            # The backlog may itself have brought the keyframe that its start lacked.
-            self.keyframes_needed = {r for r, b in self._buffers.items() if b.needs_keyframe}
+
+    def undecodable_layers(self) -> list[str | None]:
+        return [rid for rid, buffer in self._buffers.items() if buffer.needs_keyframe]
 
     def take_packet(self) -> RtpPacket | None:
         if self._gaps:
@@ -102,6 +105,11 @@ class TrackQueue:
         self._dropped[rid] = -by_buffer
         return dropped
 
+    def forget_layer(self, rid: str | None) -> None:
+        if (buffer := self._buffers.pop(rid, None)) is not None:
+            self._add_frames(buffer.flush())
+        del self._dropped[rid]
+
     def flush(self) -> None:
         """Nothing more will come, so stop waiting for repair."""
         for buffer in self._buffers.values():
@@ -124,7 +132,7 @@ class TrackQueue:
         if frames := buffer.push(packet, now):
             self._add_frames(frames)
         if buffer.needs_keyframe:
-            self.keyframes_needed.add(packet.rid)
+            self.damaged = True
         return buffer.deadline
 
     def _add_frames(self, frames: list[EncodedFrame]) -> None:

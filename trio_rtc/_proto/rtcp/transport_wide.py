@@ -129,9 +129,10 @@ class ArrivalLog:
     def take_reports(self, sender_ssrc: int, ssrc: int) -> list[TransportFeedback]:
         earlier = self._highest
         arrivals = self._take_arrivals()
-        if earlier is not None and arrivals and (oldest := min(arrivals)) <= earlier:
+        if earlier is not None and arrivals and min(arrivals) <= earlier:
             horizon = min(self._reported, default=earlier + 1)
             arrivals = {n: time for n, time in arrivals.items() if n >= horizon}
+            oldest = min(arrivals, default=earlier + 1)
             arrivals |= {n: time for n, time in self._reported.items() if n >= oldest}
         self._reported = dict(sorted(arrivals.items())[-MAX_REPORT_ARRIVALS:])
         reports = []

@@ -37,6 +37,8 @@ class Reception:
     def admit(self, sequence: int, repair: bool) -> int | None:
         """How far ahead of the newest packet this one is, or None if it is no news."""
         ahead = (sequence - self.highest + 0x8000 & 0xFFFF) - 0x8000
+        if ahead <= -WINDOW_SIZE and not repair:
+            ahead += 0x10000  # SRTP lets nothing that old through, so it is far ahead
         if ahead > 0:
             if repair and ahead >= WINDOW_SIZE // 2:
                 return None  # it would put the real stream behind the window

@@ -109,6 +109,9 @@ class SrtpReceiver:
         if index > _MAX_RTP_INDEX:
             return None
         payload = self._open(datagram, header_size, ssrc, index)
+        if payload is None and index + 0x10000 <= _MAX_RTP_INDEX:
+            index += 0x10000  # an outage of over 32767 packets hides a roll-over (RFC 3711 3.3.1)
+            payload = self._open(datagram, header_size, ssrc, index)
         return payload if payload is not None and window.claim(index) else None
 
     def _unprotect_first(
