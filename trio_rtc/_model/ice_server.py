@@ -69,7 +69,7 @@ def _bad_url(text: str, why: str) -> ValueError:
 
 def _parse_host(host: str) -> str | None:
     try:
-        if host.startswith("[") and host.endswith("]"):
+        if host.startswith("[") and host.endswith("]") and "%" not in host:
             return str(ipaddress.IPv6Address(host[1:-1]))
         if host.replace(".", "").isdigit():
             return str(ipaddress.IPv4Address(host))

@@ -116,6 +116,7 @@ class TcpPaths:
     def confirm(self, remote: Address) -> None:
         if (path := self._strangers.pop(remote, None)) is not None:
             path.scope.deadline = math.inf
+            path.heard = True
 
     def drop(self, remote: Address) -> None:
         self._strangers.pop(remote, None)

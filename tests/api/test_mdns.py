@@ -1,0 +1,99 @@
+"""Looking up ``.local`` names: the real querier in a private network, and ICE's use of it."""
+
+import contextlib
+import re
+import socket
+
+import attrs
+import pytest
+import trio
+
+from trio_rtc._proto.mdns import encode_name
+from trio_rtc._runtime.net import host_of, mdns
+from trio_rtc._virtual import hooks
+
+from ..lab.host import Host
+from ..proto.mdns.test_message import CHROMIUM, record, response
+from .peers import assert_echoes, open_pair
+
+NAME = "33c3fcd6-b39c-4862-b94b-2da2da03e49e.local"
+GROUP = ("224.0.0.251", 5353)
+
+
+@contextlib.asynccontextmanager
+async def responder(replies, *, ignore=0, share_port=True):
+    """Answer each query for NAME's IPv4 address, but the first few, with these datagrams."""
+
+    async def serve(sock):
+        queries = 0
+        for _ in range(100):
+            query, source = await sock.recvfrom(9000)
+            if (
+                query[2:]
+                == bytes.fromhex("0000 0001 0000 0000 0000") + encode_name(NAME) + b"\0\1\0\1"
+            ):
+                queries += 1
+                for reply in replies if queries > ignore else ():
+                    await sock.sendto(reply, GROUP if source[1] == GROUP[1] else source)
+
+    with trio.socket.socket(type=socket.SOCK_DGRAM) as sock:
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, share_port)
+        await sock.bind(("", GROUP[1]))
+        membership = socket.inet_aton(GROUP[0]) + socket.inet_aton("10.77.0.2")
+        sock.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, membership)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(serve, sock)
+            yield
+            nursery.cancel_scope.cancel()
+
+
+@pytest.mark.parametrize("share_port", [True, False])
+async def test_the_answer_is_found_among_junk(namespace, share_port):
+    no_address = response(record(encode_name(NAME), bytes(16)))
+    async with responder([b"junk", CHROMIUM[1], no_address, CHROMIUM[0]], share_port=share_port):
+        assert await host_of(None).resolve_local(NAME.upper()) == ["10.77.0.2"]
+
+
+async def test_a_query_is_repeated_and_then_given_up(namespace, autojump_clock):
+    autojump_clock.autojump_threshold = 0.02  # the kernel needs no time, but Trio must look
+    async with responder([CHROMIUM[0]], ignore=2):
+        assert await host_of(None).resolve_local(NAME) == ["10.77.0.2"]
+    assert trio.current_time() == 3
+    with pytest.raises(OSError, match="no answer"):
+        await host_of(None).resolve_local(NAME)
+    assert trio.current_time() == 13
+
+
+async def test_with_no_multicast_the_error_says_so(namespace):
+    with (
+        contextlib.closing(Host(None)) as bare,
+        bare.entered(),
+        pytest.raises(OSError, match="multicast is unavailable"),
+    ):
+        await host_of(None).resolve_local(NAME)
+
+
+async def test_a_bad_name():
+    with pytest.raises(OSError, match="not a DNS name"):
+        await mdns.resolve("a..local", [])
+
+
+@pytest.mark.parametrize("answered_after", [None, 2.0])
+async def test_a_slow_or_dead_name_does_not_hold_up_a_peer_reflexive_pair(net, answered_after):
+    async with open_pair(net) as pair:
+        (ip,) = hooks.addresses(pair.host_a)
+        if answered_after:
+            hooks.set_name(net, NAME, [ip], delay=answered_after)
+        pair.a.create_data_channel("first", negotiated_id=1000)
+        pair.a.set_local_description()
+        offer = await pair.a.wait_gathering_complete()
+        hidden = re.sub(f"(?m)^(a=candidate.*) {re.escape(ip)} ", rf"\1 {NAME} ", offer.sdp)
+        assert NAME in hidden
+        pair.b.set_remote_description(attrs.evolve(offer, sdp=hidden))
+        pair.b.set_local_description()
+        pair.a.set_remote_description(await pair.b.wait_gathering_complete())
+        with trio.fail_after(1):
+            await pair.b.wait_connected()
+        assert pair.b.get_stats().ice.selected_pair.remote.type == "prflx"
+        await trio.sleep(60)
+        await assert_echoes(pair.a, pair.b)

@@ -1,0 +1,60 @@
+"""Whole connections over ICE-TCP."""
+
+import pytest
+import trio
+
+from trio_rtc import IceOptions, open_peer_connection
+from trio_rtc._virtual import hooks
+from trio_rtc.testing import connect
+
+from .peers import assert_echoes, open_connected_pair
+
+TCP, BOTH = IceOptions(protocols=["tcp"]), IceOptions(protocols=["udp", "tcp"])
+
+
+def protocol(connection):
+    return connection.get_stats().ice.selected_pair.local.protocol
+
+
+async def test_tcp_alone_carries_a_transfer_and_the_goodbye(net):
+    with hooks.capture(net) as udp_packets:
+        async with open_connected_pair(net, ice_options=TCP) as pair:
+            await pair.channel_a.send(message := bytes(range(256)) * 1000)
+            assert await pair.channel_b.receive() == message
+            await trio.sleep(100)
+            await assert_echoes(pair.b, pair.a)
+            pair.a.close()
+            with trio.fail_after(1):
+                assert await pair.b.wait_ended() == "peer-closed"
+    assert udp_packets == []
+    assert hooks.count_sockets(pair.host_a) == hooks.count_sockets(pair.host_b) == 0
+
+
+@pytest.mark.parametrize("inside_offers", [True, False])
+async def test_a_host_behind_a_nat_with_no_udp_connects_outward(net, inside_offers):
+    host = net.add_host(nat="symmetric")
+    hooks.machine(host).udp_blocked = True
+    async with (
+        open_peer_connection(network=host, ice_options=BOTH) as inside,
+        open_peer_connection(network=net.add_host(), ice_options=BOTH) as outside,
+    ):
+        offerer, answerer = (inside, outside) if inside_offers else (outside, inside)
+        offerer.create_data_channel("first", negotiated_id=1000)
+        await connect(offerer, answerer)
+        await assert_echoes(inside, outside)
+        assert protocol(inside) == protocol(outside) == "tcp"
+
+
+async def test_udp_is_preferred(net):
+    async with open_connected_pair(net, ice_options=BOTH) as pair:
+        await trio.sleep(10)
+        assert protocol(pair.a) == protocol(pair.b) == "udp"
+
+
+async def test_tcp_takes_over_when_udp_dies(net):
+    async with open_connected_pair(net, ice_options=BOTH) as pair:
+        await trio.sleep(20)
+        hooks.machine(pair.host_a).udp_blocked = True
+        await pair.channel_a.send("across the gap")
+        assert await pair.channel_b.receive() == "across the gap"
+        assert protocol(pair.a) == "tcp"
