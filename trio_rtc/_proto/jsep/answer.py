@@ -66,6 +66,7 @@ class RemoteOffer:
         identity: Identity,
     ) -> None:
         self.remote = remote
+        self.anchor: str | None = None  # see Exchange.anchor
         self.transceivers: Mapping[str, TransceiverState] = {}
         self._capabilities = capabilities
         self._identity = identity
@@ -145,7 +146,8 @@ class RemoteOffer:
     def _media_section(self, offered: Section, transport: Transport) -> Section:
         transceiver = self.transceivers[offered.mid]
         formats = preferred(self._formats[offered.mid], transceiver.codec_preferences)
-        if transceiver.direction == "stopped" or not has_media(formats):
+        stopped = transceiver.direction == "stopped" and offered.mid != self.anchor
+        if stopped or not has_media(formats):
             return rejected_section(offered, transport)
         direction = agreed(transceiver.direction, offered.direction)
         section = Section(

@@ -36,6 +36,23 @@ class Exchange:
         return None if self.tag is None else self.remote.credentials(self.tag)
 
     @property
+    def anchor(self) -> str | None:
+        """The mid of the section that we must not reject, or the peer would end the session.
+
+        Browsers tie their DTLS association to the BUNDLE tag, and aiortc refuses to lose it. So
+        when its transceiver stops, that section only becomes inactive. A peer that names its
+        association with a tls-id needs no such care.
+        """
+        if self.tag is None or self.remote.transport(self.tag).tls_id is not None:
+            return None
+        return self.tag
+
+    def is_parked(self, ours: Section) -> bool:
+        """Whether this is the anchor, and all that is left of a stopped transceiver."""
+        stopped = self.media[ours.mid].transceiver.direction == "stopped"
+        return stopped and ours.mid == self.anchor and ours.direction == "inactive"
+
+    @property
     def rejected(self) -> frozenset[str]:
         return frozenset(self.remote.sections) - self.accepted
 

@@ -66,7 +66,7 @@ class Negotiator:
 
     @property
     def transceivers(self) -> tuple[TransceiverState, ...]:
-        return self._transceivers.all
+        return self._transceivers.listed
 
     @property
     def cname(self) -> str:
@@ -79,7 +79,9 @@ class Negotiator:
         if self.signaling_state != "stable":
             return False
         lacks_data = self._wants_data and not (state.current and state.current.sctp)
-        return state.restart_due or lacks_data or out_of_date(state.current, self.transceivers)
+        if state.restart_due or lacks_data:
+            return True
+        return out_of_date(state.current, self._transceivers.all)
 
     @property
     def restart_pending(self) -> bool:
@@ -159,7 +161,7 @@ class Negotiator:
             agreed=state.in_force,
             first_mid=self._next_mid,
         )
-        return writer.write(self.transceivers, self._wants_data, self._version)
+        return writer.write(self._transceivers.all, self._wants_data, self._version)
 
     def _recognize(self, description: SessionDescription | None) -> LocalDescription:
         if description is None:
@@ -222,6 +224,7 @@ class Negotiator:
             offer = RemoteOffer(remote, state.current, self._capabilities, self._identity)
             offer.match(self._transceivers, keep_pending=state.remote_offer is not None)
             state = state.with_remote_offer(offer)
+            offer.anchor = state.in_force.anchor if state.in_force else None
             self._transceivers.associate(offer.transceivers)
         self._held.release(remote)
         self._commit(state)
@@ -231,7 +234,7 @@ class Negotiator:
         self._commit(self._state.rolled_back())
 
     def _note_answer(self, exchange: Exchange, *, final: bool) -> None:
-        self._transceivers.answered(list(exchange.media.values()), final=final)
+        self._transceivers.answered(exchange, final=final)
         if final and exchange.local.type == "offer" and exchange.declined_data:
             self._wants_data = False  # or we would offer it for ever
 

@@ -106,7 +106,8 @@ class OfferWriter:
             transceiver = self._by_mid.get(section.mid)
             if section.sctp_port is not None:
                 return data_section(section.mid, self.transport, self.identity.max_message_size)
-            if transceiver is not None and transceiver.direction != "stopped":
+            is_anchor = self.agreed is not None and section.mid == self.agreed.anchor
+            if transceiver is not None and (is_anchor or transceiver.direction != "stopped"):
                 return self._media(section.mid, transceiver)
         return rejected_section(section, self.transport)
 
@@ -172,7 +173,7 @@ def out_of_date(last: Exchange | None, transceivers: Sequence[TransceiverState])
     if set(transceivers) != {plan.transceiver for plan in last.media.values()}:
         return True
     for ours in last.local.sdp.sections:
-        if ours.mid not in last.media:
+        if ours.mid not in last.media or last.is_parked(ours):
             continue
         transceiver, theirs = last.media[ours.mid].transceiver, last.remote.sections[ours.mid]
         direction = transceiver.direction

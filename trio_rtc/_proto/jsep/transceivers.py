@@ -8,11 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import get_args
 
 from ..._model.errors import InvalidStateError, NegotiationError
-from ..._model.plan import MediaPlan, TransceiverState
+from ..._model.plan import TransceiverState
 from ..._model.states import Direction, Kind
 from ..sdp import Section
 from ..sdp.parse_rtp import MAX_STREAM_IDS
 from .directions import direction_of, receives, sends
+from .exchange import Exchange
 
 # RFC 8830 2 allows less, but ids that came from one peer must be fit to pass on to another.
 _STREAM_ID = re.compile(r"[!-~]{1,256}")
@@ -50,8 +51,14 @@ class Transceivers:
     def __init__(self, limit: int) -> None:
         self.all: tuple[TransceiverState, ...] = ()
         self._limit = limit
+        self._parked: TransceiverState | None = None  # stopped, but its section has to stay
         self._settled: set[TransceiverState] = set()  # whose mid a final answer confirmed
         self._claimed: set[TransceiverState] = set()  # that the application ever meant to send on
+
+    @property
+    def listed(self) -> tuple[TransceiverState, ...]:
+        """Those that the application sees."""
+        return tuple(each for each in self.all if each is not self._parked)
 
     def by_mid(self) -> dict[str, TransceiverState]:
         return {each.mid: each for each in self.all if each.mid is not None}
@@ -134,13 +141,18 @@ class Transceivers:
         loose = (each for each in self.all if each.mid is None)
         self._remove(t for t in loose if t.origin == "remote" or t.direction == "stopped")
 
-    def answered(self, media: Sequence[MediaPlan], *, final: bool) -> None:
+    def answered(self, exchange: Exchange, *, final: bool) -> None:
+        media = exchange.media.values()
         for plan in media:
             plan.transceiver.current_direction = direction_of(
                 send=plan.sending, receive=plan.receiving
             )
         if final:
             self._settled = {plan.transceiver for plan in media}
+            for ours in exchange.local.sdp.sections:
+                if ours.mid in exchange.media and exchange.is_parked(ours):
+                    self._parked = exchange.media[ours.mid].transceiver
+                    self._parked.current_direction = "stopped"
             self._remove(t for t in self.all if t.mid is not None and t not in self._settled)
 
     def _live(self) -> int:
