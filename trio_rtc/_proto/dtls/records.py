@@ -16,7 +16,7 @@ from trio_rtc._proto.dtls.record13 import (
     Reader13,
     Writer13,
 )
-from trio_rtc._proto.dtls.wire import ACK, CHANGE_CIPHER_SPEC, Alert, AlertError
+from trio_rtc._proto.dtls.wire import ACK, APPLICATION_DATA, CHANGE_CIPHER_SPEC, Alert, AlertError
 
 Reader: TypeAlias = Reader12 | Reader13
 Writer: TypeAlias = Writer12 | Writer13
@@ -89,6 +89,10 @@ class Inbound:
             epoch = number >> SEQUENCE_BITS
             if epoch == 0:
                 return Record(content_type, 0, number, data[HEADER.size :])
+            if content_type == APPLICATION_DATA and self._held is not None:
+                # In 1.2 the Finished has the same keys as the data that must wait for it.
+                self._hold(data)
+                return None
         for reader in (self.newest, self._previous):
             if unified and isinstance(reader, Reader13) and reader.epoch & EPOCH_BITS == epoch:
                 return self._open_with(reader, data)
