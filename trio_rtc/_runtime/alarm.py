@@ -9,7 +9,7 @@ import trio
 class Alarm:
     """Cheaper than an event and a timeout per turn, which cost more than a packet does.
 
-    One cancel scope serves until its deadline passes, and that deadline only ever moves earlier.
+    One cancel scope serves until its deadline passes, and `arm` only moves that earlier.
     So a step may run with nothing due; it must check, and `arm` what is due next.
     """
 
@@ -32,6 +32,11 @@ class Alarm:
     def arm(self, deadline: float) -> None:
         """Run the step no later than ``deadline``."""
         if deadline < self._armed and self._scope is not None:
+            self._armed = self._scope.deadline = deadline
+
+    def move(self, deadline: float) -> None:
+        """Like `arm`, but also puts a deadline off. It costs more, and saves a needless turn."""
+        if deadline != self._armed and self._scope is not None:
             self._armed = self._scope.deadline = deadline
 
     # Ctrl-C goes to the user's task, never into the middle of a state machine.
