@@ -1,6 +1,7 @@
 """Why a generation failed, in words that a user can act on."""
 
 from collections.abc import Collection
+from ipaddress import ip_address, ip_network
 
 import attrs
 
@@ -9,6 +10,10 @@ from .consent import CONSENT_TIME
 from .pair import Pair
 
 MAX_REASONS = 4
+# RFC 1918, RFC 6598 and RFC 4193.
+_PRIVATE = tuple(
+    map(ip_network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7"))
+)
 
 BOTH_LITE = "both sides are ICE-lite, so neither makes checks; turn lite off on one of them"
 REVOKED = "the peer withdrew its consent to receive; restart ICE to connect again"
@@ -68,9 +73,8 @@ def never_connected(
         )
     if evidence.path_error is not None:
         notes += f"; {evidence.path_error}"
-    return (
-        f"no answer on any candidate pair ({len(pairs)} tried){notes}; {_advice(evidence, local)}"
-    )
+    advice = _advice(evidence, local, pairs)
+    return f"no answer on any candidate pair ({len(pairs)} tried){notes}; {advice}"
 
 
 def _mismatch(evidence: Evidence) -> str | None:
@@ -98,10 +102,12 @@ def _unvisited(evidence: Evidence) -> str:
     )
 
 
-def _advice(evidence: Evidence, local: Collection[Candidate]) -> str:
+def _advice(evidence: Evidence, local: Collection[Candidate], pairs: Collection[Pair]) -> str:
     types = {candidate.type for candidate in local}
     if evidence.requests:
         return "the peer's checks arrive, so a firewall may be dropping what we send"
+    if types != {"host"} and all(_is_hidden(pair.remote) for pair in pairs):
+        return "the peer offers only private addresses: it needs a STUN or TURN server too"
     if "relay" in types:
         return "even the relay got none: check that the peer is running and has our candidates"
     if "srflx" in types:
@@ -110,3 +116,8 @@ def _advice(evidence: Evidence, local: Collection[Candidate]) -> str:
         "we have only host candidates: behind a NAT add a STUN or TURN server or set address_map,"
         " and let UDP through the firewall"
     )
+
+
+def _is_hidden(candidate: Candidate) -> bool:
+    address = ip_address(candidate.address)
+    return any(address in network for network in _PRIVATE)

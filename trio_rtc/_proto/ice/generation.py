@@ -67,12 +67,9 @@ class Generation:
         identity.set_remote(credentials, lite=lite)
         self._follow_role()
         self._gives_up = now + PATIENCE
-        self.checklist.remove_where(lambda p: p.early_ufrag not in (None, identity.remote_ufrag))
+        self.checklist.remove_where(lambda pair: pair.early_ufrag != identity.remote_ufrag)
         for pair in self.checklist.pairs.values():
-            if pair.early_ufrag is None:
-                self.checks.schedule(pair)
-            else:
-                self._follow_up(pair, now)
+            self._follow_up(pair, now)
         if lite and identity.lite:
             self._end(diagnosis.BOTH_LITE)
 
@@ -117,7 +114,7 @@ class Generation:
         pair.admit()
         if not self._controlling and request.get(Attribute.USE_CANDIDATE) is not None:
             pair.nominated = True
-        elif self.identity.lite and pair is not self.nomination.selected:
+        elif self.identity.lite and self.nomination.selected not in (None, pair):
             pair.nominated = False  # the peer only keeps it in reserve
         if not self.answered:
             pair.early_ufrag = remote_ufrag
