@@ -13,7 +13,6 @@ from trio.lowlevel import (
 )
 
 from .._engine.channels import Channel
-from .._model.errors import MessageTooLargeError
 from .._model.limits import Limits
 from .._model.states import CONNECTION_CLOSED, DataChannelState, Ending
 from .._proto.dcep import PPID_BINARY, PPID_BINARY_EMPTY, PPID_STRING, PPID_STRING_EMPTY
@@ -56,6 +55,7 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
 
         channel.on_readable = self._readers.notify
         channel.on_change = on_change
+        channel.on_window = pump.flush
 
     def __repr__(self) -> str:
         return f"<trio_rtc.DataChannel {self.label!r}, id {self.id}, {self.state}>"
@@ -89,41 +89,24 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
         """Like `send`, but raises `trio.WouldBlock` where that would wait."""
         data, ppid = _encode(value)
         if self._senders.waiting:
-            self._check_sendable(data)
             raise trio.WouldBlock
         self._send(data, ppid)
-
-    def _check_sendable(self, data: bytes) -> None:
-        channel = self._channel
-        if channel.ending is not None:
-            self._raise(channel.ending)
-        if channel.max_message_size is not None and len(data) > channel.max_message_size:
-            raise MessageTooLargeError(
-                f"the message is {len(data)} bytes, and the peer takes at most"
-                f" {channel.max_message_size}"
-            )
 
     def _send(self, data: bytes, ppid: int) -> None:
         if not self._try_send(data, ppid):
             raise trio.WouldBlock
 
     def _try_send(self, data: bytes, ppid: int) -> bool:
-        self._check_sendable(data)
-        channel, pump = self._channel, self._pump
-        if channel.association is None:
-            return False
-        sender = channel.association.sender
-        blocked = sender.blocked
-        alone = not (blocked or sender.scheduler.pending or sender.flight.unacknowledged)
-        if not channel.try_send(data, ppid, self._limits.send_buffer_size, pump.now()):
-            return False
-        # A lone message leaves at once. One that follows another waits a moment for company, and
-        # one that SCTP has no room for leaves when a SACK makes some.
-        if alone:
-            pump.flush()
-        elif not blocked:
-            pump.flush_soon()
-        return True
+        channel = self._channel
+        if channel.ending is not None:
+            self._raise(channel.ending)
+        now = 0.0 if channel.lifetime is None else self._pump.now()
+        flush = channel.try_send(data, ppid, self._limits.send_buffer_size, now)
+        if flush == "soon":
+            self._pump.flush_soon()
+        elif flush == "now":
+            self._pump.flush()
+        return flush is not None
 
     @enable_ki_protection
     async def wait_flushed(self) -> None:
@@ -168,13 +151,25 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
             ClosedError: We closed the channel or the connection.
             ConnectionFailedError: The session failed, or ended with messages missing.
         """
-        channel, readers = self._channel, self._readers
-        if readers.waiting or not (channel.inbox or channel.read_ending):
-            return await readers.park(self._receive)
-        await checkpoint()
-        if readers.waiting or not (channel.inbox or channel.read_ending):  # another task was first
-            return await readers.park(self._receive)
-        return self._receive()
+        # No task is waiting while there is something to read, so this overtakes nobody.
+        channel = self._channel
+        if channel.inbox or channel.read_ending:
+            await checkpoint()
+        if channel.inbox or channel.read_ending:
+            return self._receive()
+        return await self._readers.park(self._receive)
+
+    @enable_ki_protection
+    async def __anext__(self) -> str | bytes:
+        channel = self._channel
+        if channel.inbox:  # two frames fewer than `receive`, which shows with small messages
+            await checkpoint()
+            if channel.inbox and not self._pump.closed:
+                return channel.pop()
+        try:
+            return await self.receive()
+        except trio.EndOfChannel:
+            raise StopAsyncIteration from None
 
     @enable_ki_protection
     def receive_nowait(self) -> str | bytes:
@@ -184,10 +179,7 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
     def _receive(self) -> str | bytes:
         channel = self._channel
         if channel.inbox and not self._pump.closed:
-            message, window_opened = channel.pop()
-            if window_opened:
-                self._pump.flush()
-            return message
+            return channel.pop()
         if channel.read_ending is None:
             raise trio.WouldBlock
         if channel.read_ending.kind == "peer-closed" and not self._pump.closed:

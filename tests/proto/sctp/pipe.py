@@ -36,7 +36,7 @@ def has_chunk(packet, kind):
 
 
 def read_all(channel):
-    return [channel.pop()[0] for _ in range(len(channel.inbox))]
+    return [channel.pop() for _ in range(len(channel.inbox))]
 
 
 class Pipe:

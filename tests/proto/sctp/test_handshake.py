@@ -15,7 +15,7 @@ def test_the_first_message_travels_with_the_cookie_and_the_opening():
     pipe.run(lambda: channel.state == "open")
     pipe.send(channel, b"hello")
     pipe.wait(3 * 0.025 + 0.002 - pipe.now)
-    assert pipe.b.accept().pop()[0] == b"hello"
+    assert pipe.b.accept().pop() == b"hello"
     (echo,) = [p for _, end, p in pipe.log if end is pipe.a and has_chunk(p, wire.COOKIE_ECHO)]
     assert [kind for kind, _ in chunks_of(echo)] == [wire.COOKIE_ECHO, wire.DATA, wire.DATA]
 

@@ -6,7 +6,7 @@ from trio_rtc._model.limits import Limits
 from trio_rtc._proto.sctp import packet as wire
 from trio_rtc._proto.sctp.chunks import ForwardTsn, Sack
 
-from .pipe import Pipe, chunks_of, read_all
+from .pipe import Pipe, read_all
 from .scripted import FIRST_TSN, ScriptedPeer, data
 
 
@@ -38,12 +38,7 @@ def test_lost_messages_are_skipped_whole_beside_a_reliable_channel(limit, ordere
     assert not ordered or received == sorted(received)
     assert read_all(reliable_end) == sure
     assert ours.is_flushed(mark)
-
-    pipe.loss = 0
-    pipe.send(reliable, b"")
-    pipe.receive(reliable_end, 1)
-    pipe.settle()
-    last_sack = Sack.parse(chunks_of(pipe.log[-1][2])[0][1])
+    last_sack = Sack.parse(theirs.association.receiver.take_sack()[4:])
     assert last_sack.window == Limits().receive_buffer_size  # no fragment was left behind
 
 

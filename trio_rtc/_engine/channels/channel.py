@@ -5,10 +5,12 @@ theirs may come before or after it. The channel is ``"closing"`` from the first 
 ``"closed"`` after both, or when the association ends.
 """
 
+import math
 from collections import deque
 from collections.abc import Callable
-from typing import Final
+from typing import Final, Literal, TypeAlias
 
+from ..._model.errors import MessageTooLargeError
 from ..._model.states import DataChannelState, Ending
 from ..._model.stats import DataChannelStats
 from ..._proto.dcep import (
@@ -26,6 +28,13 @@ USER_PPIDS: Final = frozenset({PPID_STRING, PPID_BINARY, PPID_STRING_EMPTY, PPID
 CHANNEL_CLOSED: Final = Ending("closed", "the data channel is closed")
 PEER_CLOSED_CHANNEL: Final = Ending("peer-closed", "the peer closed the data channel")
 
+# What has been read goes back to the window about a packet at a time.
+_RELEASE_STEP: Final = 1000
+
+# When to transmit after a send. A lone message leaves at once. One that follows another waits a
+# moment for company, and one that SCTP has no room for leaves when a SACK makes some.
+Flush: TypeAlias = Literal["now", "soon", "never"]
+
 
 def _nothing() -> None:
     """Stands in for a callback until the application has the channel."""
@@ -34,14 +43,16 @@ def _nothing() -> None:
 class Channel:
     """``ending`` is why nothing more can be sent, ``read_ending`` why nothing more will come.
 
-    ``on_readable`` and ``on_change`` tell the application's side to look again. ``on_done`` tells
-    the table that the channel is closed, or closed and now has nothing unread.
+    ``on_readable`` and ``on_change`` tell the application's side to look again, and
+    ``on_window`` to transmit. ``on_done`` tells the table that
+    the channel is closed, or closed and now has nothing unread.
     """
 
     def __init__(
         self, options: Open, *, negotiated: bool, on_done: Callable[["Channel"], None]
     ) -> None:
         self.options = options
+        self.lifetime = None if options.lifetime_ms is None else options.lifetime_ms / 1000
         self.negotiated = negotiated
         self.id: int | None = None
         self.state: DataChannelState = "connecting"
@@ -54,20 +65,18 @@ class Channel:
         self.association: Association | None = None
         self.on_readable: Callable[[], None] = _nothing
         self.on_change: Callable[[], None] = _nothing
+        self.on_window: Callable[[], None] = _nothing
         self.reset_requested = self.outgoing_reset = self.incoming_reset = False
         self._on_done = on_done
         self._messages_sent = self._bytes_sent = 0
         self._messages_received = self._bytes_received = self._bytes_unread = 0
+        self._charge_read = 0  # and not yet given back
         self.undelivered: Ending | None = None  # why nothing more will be confirmed
         self._confirmed = 0  # messages, as of then
 
     @property
     def reliable(self) -> bool:
         return self.options.max_retransmits is None and self.options.lifetime_ms is None
-
-    @property
-    def lifetime(self) -> float | None:
-        return None if self.options.lifetime_ms is None else self.options.lifetime_ms / 1000
 
     @property
     def progress(self) -> int:
@@ -92,7 +101,8 @@ class Channel:
             self.peer_knows()
         else:
             stream.preamble = 1
-            association.sender.scheduler.enqueue(stream, greeting, PPID_DCEP, 0.0)
+            stream.offer((greeting, PPID_DCEP, 0.0), len(greeting), math.inf)
+            association.sender.scheduler.schedule(stream)
         self.state = "open"
         self.on_change()
 
@@ -103,15 +113,32 @@ class Channel:
 
     # Sending
 
-    def try_send(self, data: bytes, ppid: int, buffer_size: int, now: float) -> bool:
-        """Queue the message, unless the channel isn't open or has no room."""
-        stream, association = self.stream, self.association
-        if stream is None or association is None or not stream.has_room(len(data), buffer_size):
-            return False
-        association.sender.scheduler.enqueue(stream, data, ppid, now)
+    def try_send(self, data: bytes, ppid: int, buffer_size: float, now: float) -> Flush | None:
+        """Queue a message and say when to transmit. None if the channel is full or not open.
+
+        ``now`` matters only to a channel with a lifetime. Only while ``ending`` is None.
+        """
+        stream, association, size = self.stream, self.association, len(data)
+        if self.max_message_size is not None and size > self.max_message_size:
+            raise self._too_large(size)
+        if stream is None or association is None:
+            return None
+        if not stream.offer((data, ppid, now), size, buffer_size):
+            return None
         self._messages_sent += 1
-        self._bytes_sent += len(data)
-        return True
+        self._bytes_sent += size
+        sender = association.sender
+        if not stream.scheduled:
+            alone = not (sender.scheduler.pending or sender.flight.unacknowledged)
+            sender.scheduler.schedule(stream)
+            if alone:
+                return "now"
+        return "never" if sender.blocked else "soon"
+
+    def _too_large(self, size: int) -> MessageTooLargeError:
+        return MessageTooLargeError(
+            f"the message is {size} bytes, and the peer takes at most {self.max_message_size}"
+        )
 
     def watch_flush(self) -> int:
         """A mark for `is_flushed`, after everything sent so far."""
@@ -142,33 +169,47 @@ class Channel:
     # Receiving
 
     def deliver(self, deliveries: list[Delivery]) -> None:
-        """Keep messages for the reader. Only while ``read_ending`` is None."""
-        size = sum([len(delivery[2]) for delivery in deliveries if delivery[1] < PPID_STRING_EMPTY])
+        """Keep messages of one PPID for the reader. Only while ``read_ending`` is None."""
+        size = 0
+        if deliveries[0][1] < PPID_STRING_EMPTY:
+            for _, _, data in deliveries:
+                size += len(data)
+        if not self._messages_received:
+            self.peer_knows()
         self.inbox += deliveries
         self._messages_received += len(deliveries)
         self._bytes_received += size
         self._bytes_unread += size
-        self.peer_knows()
         self.on_readable()
 
-    def pop(self) -> tuple[str | bytes, bool]:
-        """The oldest unread message, and whether reading it has given SCTP something to send."""
-        _, ppid, data = self.inbox.popleft()
-        empty, association = not self.inbox, self.association
-        urgent = association is not None and association.receiver.release(
-            len(data) + MESSAGE_CHARGE, empty
-        )
-        if empty and self.state == "closed":
+    def pop(self) -> str | bytes:
+        """The oldest unread message. If reading it gives SCTP something to send, `on_window`."""
+        inbox = self.inbox
+        _, ppid, data = inbox.popleft()
+        size = len(data)
+        self._charge_read = charge = self._charge_read + size + MESSAGE_CHARGE
+        if ppid < PPID_STRING_EMPTY:
+            self._bytes_unread -= size
+        if charge >= _RELEASE_STEP or not inbox:
+            self._release()
+        if ppid == PPID_BINARY:
+            return data
+        if ppid == PPID_STRING:
+            return data.decode(errors="replace")
+        return "" if ppid == PPID_STRING_EMPTY else b""
+
+    def _release(self) -> None:
+        charge, self._charge_read = self._charge_read, 0
+        association, drained = self.association, not self.inbox
+        if drained and self.state == "closed":
             self._on_done(self)
-        if ppid >= PPID_STRING_EMPTY:
-            return ("" if ppid == PPID_STRING_EMPTY else b""), urgent
-        self._bytes_unread -= len(data)
-        return (data if ppid == PPID_BINARY else data.decode(errors="replace")), urgent
+        if association is not None and association.receiver.release(charge, drained):
+            self.on_window()
 
     def discard_unread(self) -> None:
         if self.inbox:
             if self.association is not None:
-                self.association.receiver.release(charge_for(list(self.inbox)), True)
+                self.association.receiver.release(self._charge_read + charge_for(self.inbox), True)
             self.inbox.clear()
             self._bytes_unread = 0
             self.closed_cleanly = False

@@ -1,6 +1,6 @@
 """Stream ids: which are taken, and what arrives on those that have no channel."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from heapq import heappop, heappush
 from typing import Final
 
@@ -87,6 +87,6 @@ class EarlyMessages:
         self._overflowed.clear()
 
 
-def charge_for(deliveries: list[Delivery]) -> int:
+def charge_for(deliveries: Iterable[Delivery]) -> int:
     """What these messages hold of the receive buffer."""
     return sum(len(delivery[2]) + MESSAGE_CHARGE for delivery in deliveries)

@@ -34,6 +34,7 @@ class ChannelTable:
 
     def __init__(self, limits: Limits, on_change: Callable[[], None]) -> None:
         self.ending: Ending | None = None
+        self.deadline = math.inf  # as of the last `transmit`
         self._limits = limits
         self._on_change = on_change
         self._plan: SctpPlan | None = None
@@ -51,10 +52,6 @@ class ChannelTable:
         self._shutting_down = False
         self._dropped = 0
         self._progress = 0
-
-    @property
-    def deadline(self) -> float:
-        return math.inf if self._association is None else self._association.deadline
 
     @property
     def progress(self) -> int:
@@ -177,7 +174,12 @@ class ChannelTable:
             self._on_sctp_ending(sctp, sctp.ending)
 
     def transmit(self, now: float) -> list[bytes]:
-        return [] if self._association is None else self._association.transmit(now)
+        sctp = self._association
+        if sctp is None:
+            return []
+        packets = sctp.transmit(now)
+        self.deadline = sctp.deadline
+        return packets
 
     def handle_timeout(self, now: float) -> None:
         sctp = self._association
@@ -330,7 +332,7 @@ class ChannelTable:
         if sctp is None:
             return []
         self._dropped, self._progress, self._final_stats = self.dropped, self.progress, sctp.stats()
-        self._association = None
+        self._association, self.deadline = None, math.inf
         return sctp.abort() if abort else []
 
     def _end_channels(self, ending: Ending, *, cleanly: bool = False) -> None:

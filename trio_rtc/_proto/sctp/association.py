@@ -9,6 +9,7 @@ from ..._model.stats import SctpStats
 from . import packet as wire
 from .chunks import (
     NO_USER_DATA,
+    PLAIN_SACK_HEADER,
     UNRECOGNIZED_CHUNK,
     USER_INITIATED_ABORT,
     ForwardTsn,
@@ -22,7 +23,7 @@ from .reassembly import Delivery, Reassembly
 from .receiver import NoUserDataError, Receiver
 from .reconfig import StreamResets
 from .sender import Sender
-from .shutdown import Shutdown, ending_of_abort
+from .shutdown import PEER_CLOSED, Shutdown, ending_of_abort
 from .timing import RetryTimer, RoundTrip
 
 logger = logging.getLogger("trio_rtc.sctp")
@@ -36,9 +37,11 @@ _MAX_REPLIES: Final = 16  # HEARTBEAT ACKs and ERRORs waiting to be sent
 _SKIP_UNKNOWN: Final = 0x80
 _REPORT_UNKNOWN: Final = 0x40
 
+_SHUT_DOWN: Final = Ending("closed", "the data channels are shut down")
+
 
 class Association:
-    """Call `transmit` after anything else, and `take_deliveries` after `receive`.
+    """Call `take_deliveries` after `receive`, and `transmit` after anything: it sets ``deadline``.
 
     Messages may be queued with ``sender`` from the start. ``peer`` is set once the other end's INIT
     is known. ``ending`` is set when no more messages will come; a shutdown may still have packets
@@ -62,6 +65,7 @@ class Association:
         self.peer: Init | None = None
         self.ending: Ending | None = None
         self.patience = patience
+        self.deadline = math.inf
         self._ports = (local_port, remote_port)
         self._room = (max_packet_size - HEADER_SIZE) & ~3
         self._round_trip = RoundTrip(round_trip_time)
@@ -74,24 +78,12 @@ class Association:
         self.sender = Sender(local.initial_tsn, self._room, self._round_trip)
         self.resets = StreamResets(self._reassembly, local.initial_tsn)
         self._established = self._dead = self._zero_checksum = self._cookie_ack_due = False
+        self._routine = False  # established, with nothing to send but DATA and SACK
         self._packets_per_sack = _PACKETS_PER_SACK
         self._sacks: list[bytes] = []  # taken in the middle of a batch
         self._replies: list[bytes] = []
         self._abort: bytes | None = None
         self._dropped = 0
-
-    @property
-    def deadline(self) -> float:
-        if self._dead:
-            return math.inf
-        if not self._established:
-            return self._handshake.timer.deadline
-        return min(
-            self.sender.deadline,
-            self.receiver.sack_deadline,
-            self.resets.timer.deadline,
-            self._shutdown.timer.deadline,
-        )
 
     @property
     def dropped(self) -> int:
@@ -104,17 +96,19 @@ class Association:
         return self._shutdown.heard
 
     def receive(self, packets: list[bytes], now: float) -> None:
-        unchecked, matches = self._inbound.unchecked, self._inbound.matches
+        unchecked, receiver = self._inbound.unchecked, self.receiver
         for packet in packets:
             if self._dead:
                 return
             try:
-                if not (packet.startswith(unchecked) or matches(packet)):
+                if not (packet.startswith(unchecked) or self._inbound.matches(packet)):
                     self._check_other_tag(packet)
                 offset, size = HEADER_SIZE, len(packet)
                 while offset < size:
                     if packet[offset] == DATA and self._established:
-                        offset = self.receiver.on_data(packet, offset)
+                        offset = receiver.on_data(packet, offset)
+                    elif packet.startswith(PLAIN_SACK_HEADER, offset) and self._established:
+                        offset = self.sender.on_plain_sack(packet, offset, now)
                     else:
                         offset = self._on_control(packet, offset, now)
             except NoUserDataError:
@@ -123,13 +117,13 @@ class Association:
             except SctpParseError as error:
                 self._dropped += 1
                 logger.debug("dropped a packet: %s", error)
-            receiver = self.receiver
             waiting = receiver.packets_unacknowledged
             if waiting >= self._packets_per_sack or (receiver.gap_reports_owed and waiting):
                 self._sacks.append(receiver.take_sack())
+                self._routine = False
         if self.resets.deferred is not None:
             self.resets.resume(self.receiver.cumulative_tsn)
-        self.receiver.end_batch(now)
+        receiver.end_batch(now)
 
     def _check_other_tag(self, packet: bytes) -> None:
         """Only three chunks may come in a packet without our tag, alone (RFC 9260 8.5.1)."""
@@ -147,8 +141,10 @@ class Association:
 
     def _on_control(self, packet: bytes, offset: int, now: float) -> int:
         kind, value, end = wire.parse_chunk(packet, offset)
+        self._routine = False
         if kind == wire.SACK and self._established:
-            self.sender.on_sack(Sack.parse(value), now)
+            sack = Sack.parse(value)
+            self.sender.on_sack(sack.cumulative_tsn, sack.window, now, sack)
         elif kind in (wire.INIT, wire.INIT_ACK, wire.COOKIE_ECHO, wire.COOKIE_ACK):
             self._on_handshake(kind, value, now)
         elif kind == wire.ABORT:
@@ -208,15 +204,15 @@ class Association:
 
     def _on_shutdown(self, kind: int, value: bytes, now: float) -> None:
         if kind == wire.SHUTDOWN:
-            self.sender.on_sack(Sack(parse_number(value), self.sender.peer_window), now)
+            self.sender.on_sack(parse_number(value), self.sender.peer_window, now)
             self._shutdown.on_shutdown()
-            self.ending = self.ending or Ending("peer-closed", "the peer closed the data channels")
+            self.ending = self.ending or PEER_CLOSED
         elif kind == wire.SHUTDOWN_ACK:
             self._shutdown.on_shutdown_ack()
         else:
             self._shutdown.on_shutdown_complete()
         if self._shutdown.state == "done":
-            self.ending = self.ending or Ending("closed", "the data channels are shut down")
+            self.ending = self.ending or _SHUT_DOWN
 
     def take_deliveries(self) -> list[Delivery]:
         """Messages and stream events. Each message holds its charge until it is released."""
@@ -230,21 +226,44 @@ class Association:
         return self._reassembly.incomplete_streams(self.receiver.cumulative_tsn)
 
     def transmit(self, now: float) -> list[bytes]:
+        receiver, sender = self.receiver, self.sender
+        if not self._routine or self.resets.due:
+            return self._transmit_anything(now)
+        if sender.scheduler.pending or sender.due:
+            sack = receiver.take_sack() if receiver.sack_deadline < math.inf else b""
+            packets = self._seal(sender.transmit(now, sack))
+        elif now >= receiver.sack_deadline:
+            packets = self._seal([receiver.take_sack()])
+        else:
+            packets = []
+        resets_at = now if self.resets.due else self.resets.timer.deadline
+        self.deadline = min(sender.deadline, receiver.sack_deadline, resets_at)
+        return packets
+
+    def _transmit_anything(self, now: float) -> list[bytes]:
         if self._dead:
             abort, self._abort = self._abort, None
             return [self._outbound.seal(abort)] if abort else []
         if not self._established:
-            return self._transmit_handshake(now)
+            packets = self._transmit_handshake(now)
+            self.deadline = self._handshake.timer.deadline
+            return packets
         packets = self._control_packets(now)
         packets += self.sender.transmit(now, packets.pop())
         if self.resets.due:  # a stream has just been drained
             packets += self._bundle(self._reset_chunks(now))
-        if self._shutdown.state != "none":
+        self._routine = self._shutdown.state == "none"
+        if not self._routine:
             tsn, timeout = self.receiver.cumulative_tsn, self._round_trip.timeout
-            packets += filter(
-                None, [self._shutdown.take_chunk(self.sender.idle, tsn, now, timeout)]
-            )
-            self._dead = self._shutdown.state == "done"
+            if last := self._shutdown.take_chunk(self.sender.idle, tsn, now, timeout):
+                packets.append(last)
+        timers = (self.resets.timer.deadline, self._shutdown.timer.deadline)
+        self.deadline = min(self.sender.deadline, self.receiver.sack_deadline, *timers)
+        if self._shutdown.state == "done":
+            self._die(_SHUT_DOWN)
+        return self._seal(packets)
+
+    def _seal(self, packets: list[bytes]) -> list[bytes]:
         if self._zero_checksum:
             header = self._outbound.unchecked
             return [header + packet for packet in packets]
@@ -293,7 +312,7 @@ class Association:
         return self._handshake.timer, self.sender.timer, self.resets.timer, self._shutdown.timer
 
     def handle_timeout(self, now: float) -> None:
-        if now < self.deadline:
+        if now < self.deadline or self._dead:
             return
         self._handshake.handle_timeout(now)
         if self._established:
@@ -315,6 +334,7 @@ class Association:
     def shutdown(self) -> None:
         """Deliver what is queued, then end the association."""
         self._shutdown.begin()
+        self._routine = False
 
     def abort(self) -> list[bytes]:
         """End at once. The packets acknowledge what has arrived, and then say goodbye."""
@@ -334,7 +354,7 @@ class Association:
 
     def _die(self, ending: Ending) -> None:
         logger.debug("association ended: %s", ending.reason)
-        self._dead = True
+        self._dead, self._routine, self.deadline = True, False, math.inf
         self.ending = self.ending or ending
 
     def stats(self) -> SctpStats:

@@ -11,8 +11,10 @@ from typing import Final, Self
 import attrs
 
 from .packet import (
+    CHUNK_HEADER,
     FORWARD_TSN,
     RE_CONFIG,
+    SACK,
     SctpParseError,
     parse_parameters,
     serialize_parameters,
@@ -49,6 +51,10 @@ CAUSE_NAMES: Final = {
     USER_INITIATED_ABORT: "user-initiated abort",
     13: "protocol violation",
 }
+
+# A whole SACK chunk with no gaps or duplicates, which is nearly all of them.
+PLAIN_SACK: Final = struct.Struct("!4sII4s")  # header, cumulative TSN, window, the two counts
+PLAIN_SACK_HEADER: Final = CHUNK_HEADER.pack(SACK, 0, PLAIN_SACK.size)
 
 _INIT: Final = struct.Struct("!IIHHI")
 _SACK: Final = struct.Struct("!IIHH")
@@ -139,8 +145,6 @@ class Sack:
     def parse(cls, value: bytes) -> Self:
         _require(value, _SACK.size, "SACK")
         cumulative_tsn, window, blocks, duplicates = _SACK.unpack_from(value)
-        if not (blocks or duplicates):
-            return cls(cumulative_tsn, window)
         blocks_end = _SACK.size + _PAIR.size * blocks
         _require(value, blocks_end + _NUMBER.size * duplicates, "SACK")
         return cls(
@@ -152,11 +156,9 @@ class Sack:
 
     def serialize(self) -> bytes:
         blocks, duplicates = len(self.gap_blocks), len(self.duplicates)
-        value = _SACK.pack(self.cumulative_tsn, self.window, blocks, duplicates)
-        if blocks or duplicates:
-            numbers = chain(*self.gap_blocks, self.duplicates)
-            value += struct.pack(f"!{2 * blocks}H{duplicates}I", *numbers)
-        return value
+        numbers = chain(*self.gap_blocks, self.duplicates)
+        fixed = _SACK.pack(self.cumulative_tsn, self.window, blocks, duplicates)
+        return fixed + struct.pack(f"!{2 * blocks}H{duplicates}I", *numbers)
 
 
 @attrs.frozen

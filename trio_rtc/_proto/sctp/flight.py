@@ -52,19 +52,22 @@ class Flight:
         self._newest_round_trip = 0.0
         self._reordering = _MIN_REORDERING
 
-    def acknowledge(self, cumulative_tsn: int, sack: Sack, now: float) -> int:
+    def acknowledge(self, cumulative_tsn: int, sack: Sack | None, now: float) -> int:
         """Apply a SACK whose cumulative TSN is in range. Returns the bytes newly acknowledged."""
         segments = self.unacknowledged
-        count = bisect_right(segments, cumulative_tsn, key=_last)
-        arrived = segments[:count]
-        del segments[:count]
+        if segments and segments[-1].last <= cumulative_tsn:
+            arrived, self.unacknowledged = segments, []
+        else:
+            count = bisect_right(segments, cumulative_tsn, key=_last)
+            arrived = segments[:count]
+            del segments[:count]
         self.cumulative_tsn = cumulative_tsn
         while self._revocable and self._revocable[0].last <= cumulative_tsn:
             self._revocable.popleft()
-        if sack.gap_blocks:
+        if sack is not None:
             arrived += self._take_blocks(sack.gap_blocks)
-        for tsn in sack.duplicates:
-            self._acquit(unwrap_tsn(tsn, cumulative_tsn))
+            for tsn in sack.duplicates:
+                self._acquit(unwrap_tsn(tsn, cumulative_tsn))
         return self._settle(arrived, now) if arrived else 0
 
     def _take_blocks(self, offsets: tuple[tuple[int, int], ...]) -> list[Segment]:
@@ -85,33 +88,44 @@ class Flight:
         newest, newest_at = None, -math.inf
         for segment in arrived:
             size += len(segment.data)
-            chunks += segment.last - segment.first
-            ambiguous = False
-            if segment.state != IN_FLIGHT:
-                self.size += len(segment.data)  # it was taken off when declared lost
-                self._acquit(segment.first)
-            if segment.sends > 1 and now - segment.sent_at < _TOO_SOON * self._round_trip.least:
-                self._acquit(segment.first)
-                ambiguous = True
-            if segment.sent_at >= newest_at and not ambiguous:
+            chunks += segment.last - segment.first + 1
+            usual = segment.sends == 1 and segment.state == IN_FLIGHT and not segment.message
+            if (usual or self._settle_unusual(segment, now)) and segment.sent_at >= newest_at:
                 newest, newest_at = segment, segment.sent_at
             segment.state = ACKNOWLEDGED
-            if segment.message is not None and segment.last <= self.cumulative_tsn:
-                segment.message.segments.remove(segment)
         self.size -= size
-        self.charge -= size + CHUNK_CHARGE * (chunks + len(arrived))
-        self.highest_tsn = max(self.highest_tsn, arrived[-1].last)
-        if newest is not None and (newest_at, newest.last) > self._newest:
-            self._newest = (newest_at, newest.last)
-            self._newest_round_trip = now - newest_at
+        self.charge -= size + CHUNK_CHARGE * chunks
+        if arrived[-1].last > self.highest_tsn:
+            self.highest_tsn = arrived[-1].last
+        if newest is not None and (order := (newest_at, newest.last)) > self._newest:
+            self._newest, self._newest_round_trip = order, now - newest_at
             if newest.sends == 1:  # Karn's rule
                 self._round_trip.add(now - newest_at)
         return size
+
+    def _settle_unusual(self, segment: Segment, now: float) -> bool:
+        """False if what arrived can't have been the segment's latest transmission."""
+        if segment.message is not None and segment.last <= self.cumulative_tsn:
+            segment.message.segments.remove(segment)
+        if segment.state != IN_FLIGHT:
+            self.size += len(segment.data)  # it was taken off when declared lost
+            self._acquit(segment.first)
+        if segment.sends > 1 and now - segment.sent_at < _TOO_SOON * self._round_trip.least:
+            self._acquit(segment.first)
+            return False
+        return True
 
     def _acquit(self, tsn: int) -> None:
         if tsn in self.suspects:
             self.suspects.remove(tsn)
             self._reordering = min(2 * self._reordering, _MAX_REORDERING)
+
+    def rest(self) -> None:
+        """Everything has been acknowledged."""
+        self.loss_deadline = math.inf
+        if self._resent or self.lost:
+            self._resent.clear()
+            self.lost.clear()
 
     def find_losses(self, now: float) -> list[Segment]:
         """The segments that are overdue, for `mark_lost`. Sets ``loss_deadline`` for the next."""

@@ -1,12 +1,12 @@
 """Which TSNs have arrived, how much more may, and when to say so (RFC 9260 6.2 and 6.7)."""
 
 import math
+import struct
 from bisect import bisect_right
 from typing import Final
 
-from .chunks import ForwardTsn, Sack
+from .chunks import PLAIN_SACK, PLAIN_SACK_HEADER, ForwardTsn, Sack
 from .packet import (
-    BEGIN,
     DATA,
     DATA_HEADER,
     DATA_HEADER_SIZE,
@@ -17,7 +17,7 @@ from .packet import (
     chunk,
     unwrap_tsn,
 )
-from .reassembly import Reassembly
+from .reassembly import Delivery, Reassembly
 from .timing import SACK_DELAY
 
 _MAX_TSNS_AHEAD: Final = 0xFFFF  # what a gap block can describe
@@ -57,35 +57,41 @@ class Receiver:
         reassembly, size = self._reassembly, len(packet)
         self.packets_unacknowledged += 1
         while True:
-            start = offset + DATA_HEADER_SIZE
-            if start > size:
-                raise SctpParseError("a DATA header is cut short")
-            _, flags, length, wire_tsn, stream, ssn, ppid = _unpack_data(packet, offset)
+            try:
+                _, flags, length, wire_tsn, stream, ssn, ppid = _unpack_data(packet, offset)
+            except struct.error:
+                raise SctpParseError("a DATA header is cut short") from None
             end: int = offset + length
-            if not start < end <= size:
-                error = NoUserDataError if end == start else SctpParseError
+            if length <= DATA_HEADER_SIZE or end > size:
+                error = NoUserDataError if length == DATA_HEADER_SIZE else SctpParseError
                 raise error(f"DATA has the impossible length {length}")
-            tsn: int | None
-            tsn = expected = self.cumulative_tsn + 1
-            if (
-                wire_tsn == expected & TSN_MASK
-                and not self._firsts
-                and reassembly.used < self._capacity
-            ):
-                self.cumulative_tsn = expected
-            else:
-                tsn = self._admit(wire_tsn)
-            if tsn is None:
-                pass
+            payload = packet[offset + DATA_HEADER_SIZE : end]
+            tsn = self.cumulative_tsn + 1
+            if wire_tsn != tsn & TSN_MASK or self._firsts or reassembly.used >= self._capacity:
+                self._on_unusual(wire_tsn, flags, ssn, (stream, ppid, payload))
             elif flags & WHOLE == WHOLE:
-                reassembly.add_message(tsn, flags, ssn, (stream, ppid, packet[start:end]))
+                self.cumulative_tsn = tsn
+                reassembly.add_message(tsn, flags, ssn, (stream, ppid, payload))
             else:
-                reassembly.add_fragment(tsn, flags, stream, ssn, ppid, packet[start:end])
-                if reassembly.headless and tsn == expected and not flags & BEGIN:
+                self.cumulative_tsn = tsn
+                reassembly.add_fragment(tsn, flags, stream, ssn, ppid, payload)
+                if reassembly.headless:
                     reassembly.drop_orphan(tsn)
             offset = (end + 3) & ~3
             if offset >= size or packet[offset] != DATA:
                 return offset
+
+    def _on_unusual(self, wire_tsn: int, flags: int, ssn: int, delivery: Delivery) -> None:
+        expected = self.cumulative_tsn + 1
+        tsn = self._admit(wire_tsn)
+        if tsn is None:
+            return
+        if flags & WHOLE == WHOLE:
+            self._reassembly.add_message(tsn, flags, ssn, delivery)
+        else:
+            stream, ppid, payload = delivery
+            self._reassembly.add_fragment(tsn, flags, stream, ssn, ppid, payload)
+            self._reassembly.drop_orphan(expected)
 
     def _admit(self, wire_tsn: int) -> int | None:
         """Record a TSN that is out of order or meets a full buffer. None if it isn't wanted."""
@@ -158,16 +164,15 @@ class Receiver:
 
     def take_sack(self) -> bytes:
         base = self.cumulative_tsn
-        self._advertised = max(self._capacity - self._reassembly.used, 0)
-        sack = Sack(base & TSN_MASK, self._advertised)
-        if self._firsts:
-            blocks = zip(self._firsts[:_MAX_GAP_BLOCKS], self._lasts, strict=False)
-            sack.gap_blocks = tuple([(first - base, last - base) for first, last in blocks])
-        if self._duplicates:
-            sack.duplicates = tuple(self._duplicates)
-            self._duplicates.clear()
+        window = self._capacity - self._reassembly.used
+        self._advertised = window = window if window > 0 else 0
         self.sack_deadline = math.inf
         self.packets_unacknowledged = 0
-        if self.gap_reports_owed:
-            self.gap_reports_owed -= 1
-        return chunk(SACK, sack.serialize())
+        if not (self._firsts or self._duplicates):
+            self.gap_reports_owed = 0
+            return PLAIN_SACK.pack(PLAIN_SACK_HEADER, base & TSN_MASK, window, b"")
+        self.gap_reports_owed = max(self.gap_reports_owed - 1, 0)
+        blocks = zip(self._firsts[:_MAX_GAP_BLOCKS], self._lasts, strict=False)
+        offsets = tuple([(first - base, last - base) for first, last in blocks])
+        duplicates, self._duplicates = tuple(self._duplicates), []
+        return chunk(SACK, Sack(base & TSN_MASK, window, offsets, duplicates).serialize())

@@ -52,13 +52,9 @@ class _HalfSent:
             self.flags, self.ssn = BEGIN, stream.next_ssn
             stream.next_ssn = (self.ssn + 1) & SSN_MASK
         self.perishable = None
-        if can_skip and not in_preamble and _is_perishable(stream):
+        if can_skip and not in_preamble and stream.perishable:
             ssn = None if self.flags & UNORDERED else self.ssn
             self.perishable = PerishableMessage(stream, ssn, queued_at)
-
-
-def _is_perishable(stream: OutboundStream) -> bool:
-    return stream.lifetime is not None or stream.max_retransmits is not None
 
 
 class Scheduler:
@@ -76,15 +72,15 @@ class Scheduler:
         self._turn_began = 0  # the service of the stream whose turn it is, when it began
         self._half_sent: _HalfSent | None = None
 
-    def enqueue(self, stream: OutboundStream, data: bytes, ppid: int, now: float) -> None:
-        stream.queue.append((data, ppid, now))
-        stream.queued += 1
-        stream.buffered += len(data)
-        if not stream.scheduled:
-            stream.scheduled = self.pending = True
-            if stream.service < self._turn_began:
-                stream.service = self._turn_began  # an idle stream saves nothing up
+    def schedule(self, stream: OutboundStream) -> None:
+        """Give a turn to a stream whose queue was empty."""
+        if stream.service < self._turn_began:
+            stream.service = self._turn_began  # an idle stream saves nothing up
+        if self.pending:
             heappush(self._waiting, (stream.service, next(self._arrivals), stream))
+        else:
+            self._turn = stream
+        stream.scheduled = self.pending = True
 
     def take(self, room: int, window: int, now: float) -> Segment | None:
         """The next segment, of at most ``room`` bytes. None if the next doesn't fit, or is none.
@@ -100,7 +96,7 @@ class Scheduler:
         if size <= self._packet_room:
             if size > room:
                 return None  # never cut what would fit the next packet
-            if stream.taken >= stream.preamble and not _is_perishable(stream):
+            if stream.taken >= stream.preamble and not stream.perishable:
                 return self._bundle(stream, room, window, now)
         self._half_sent = _HalfSent(stream, self.can_skip)
         return self._cut(self._half_sent, room, now)
@@ -127,32 +123,35 @@ class Scheduler:
 
     def _bundle(self, stream: OutboundStream, room: int, window: int, now: float) -> Segment:
         """As many whole reliable messages as fit. The hot path of small messages."""
-        queue, stream_id, ordered = stream.queue, stream.id, stream.ordered
+        queue, stream_id, step = stream.queue, stream.id, int(stream.ordered)
         first = tsn = self.next_tsn
-        flags, ssn = (WHOLE, stream.next_ssn) if ordered else (WHOLE | UNORDERED, 0)
+        flags, ssn = (WHOLE, stream.next_ssn) if step else (WHOLE | UNORDERED, 0)
         parts: list[bytes] = []
         total = 0
-        while queue and window > 0 and DATA_HEADER_SIZE + (len(queue[0][0]) or 1) <= room:
-            data, ppid, _ = queue.popleft()
-            total += len(data)
-            data = data or _EMPTY_STAND_IN
-            length = DATA_HEADER_SIZE + len(data)
+        while queue and window > 0:
+            message = data, ppid, _ = queue.popleft()
+            size = len(data)
+            length = DATA_HEADER_SIZE + (size or len(_EMPTY_STAND_IN))
+            if length > room:
+                queue.appendleft(message)
+                break
             if not queue and not self._waiting:
                 flags |= IMMEDIATE  # nothing follows to draw out a delayed SACK
+                self._turn, self.pending, stream.scheduled = None, False, False
             header = _pack_header(DATA, flags, length, tsn & TSN_MASK, stream_id, ssn, ppid)
-            parts += (header, data, PADDING[length & 3])
+            parts += (header, data or _EMPTY_STAND_IN, PADDING[length & 3])
+            total += size
             room -= (length + 3) & ~3
             window -= length + CHUNK_CHARGE
             tsn += 1
-            ssn = (ssn + ordered) & SSN_MASK
-        if ordered:
+            ssn = (ssn + step) & SSN_MASK
+        if step:
             stream.next_ssn = ssn
         chunks = b"".join(parts)
         stream.buffered -= total
         stream.taken += tsn - first
         stream.service += len(chunks)
-        stream.last_tsn = tsn - 1
-        self.next_tsn = tsn
+        stream.last_tsn, self.next_tsn = tsn - 1, tsn
         return Segment(first, tsn - 1, chunks, now, None)
 
     def _cut(self, message: _HalfSent, room: int, now: float) -> Segment:
@@ -209,7 +208,7 @@ class Scheduler:
         """Bring ``served`` and ``pending`` up to date after the last `take`."""
         if self._half_sent is not None:
             self.served[self._half_sent.stream] = None
-        elif self.pending:
+        else:
             self._choose(now)
 
     def expire(self, now: float) -> None:

@@ -10,10 +10,10 @@ from heapq import heappop, heappush
 from itertools import count
 from typing import Final
 
-from .chunks import Sack
+from .chunks import PLAIN_SACK, Sack
 from .congestion import Congestion
 from .flight import Flight
-from .packet import IMMEDIATE, SctpParseError, unwrap_tsn
+from .packet import IMMEDIATE, TSN_MASK, SctpParseError, unwrap_tsn
 from .scheduler import CHUNK_CHARGE, MIN_CHUNK_SIZE, Scheduler
 from .skipping import SkippedTsns
 from .streams import ABANDONED, LOST, OutboundStream, PerishableMessage, Segment
@@ -40,6 +40,8 @@ class Sender:
         self.retransmissions = 0
         self.progress = 0
         self.blocked = False  # data is waiting, and a SACK or the timer will send it
+        self.due = False  # `transmit` has work even if no new data is pending
+        self.deadline = math.inf
         self._room = packet_room
         self._round_trip = round_trip
         self._skipped = SkippedTsns()
@@ -49,10 +51,6 @@ class Sender:
         self._limited_tsn = initial_tsn - 1  # the window was the limit up to here
         self._watched: list[tuple[int, int, OutboundStream, int]] = []  # a heap by TSN
         self._watches = count()
-
-    @property
-    def deadline(self) -> float:
-        return min(self.timer.deadline, self.flight.loss_deadline, self._resume_at)
 
     @property
     def idle(self) -> bool:
@@ -81,29 +79,47 @@ class Sender:
                 entry = (stream.last_tsn, next(self._watches), stream, stream.taken)
                 heappush(self._watched, entry)
 
-    def on_sack(self, sack: Sack, now: float) -> None:
+    def on_plain_sack(self, packet: bytes, offset: int, now: float) -> int:
+        """Take a SACK with no room for gaps or duplicates, and return the offset after it."""
+        end = offset + PLAIN_SACK.size
+        if end > len(packet):
+            raise SctpParseError("SACK is cut short")
+        _, wire_tsn, window, _ = PLAIN_SACK.unpack_from(packet, offset)
+        self.on_sack(wire_tsn, window, now)
+        return end
+
+    def on_sack(self, wire_tsn: int, window: int, now: float, sack: Sack | None = None) -> None:
+        """``sack`` has the gap blocks and duplicates, if there are any."""
         flight = self.flight
-        old_tsn, suspected = flight.cumulative_tsn, bool(flight.suspects)
-        tsn = unwrap_tsn(sack.cumulative_tsn, old_tsn)
-        if tsn < old_tsn:
-            return  # overtaken by a later one
+        old_tsn, suspects = flight.cumulative_tsn, len(flight.suspects)
+        tsn = old_tsn + ((wire_tsn - old_tsn) & TSN_MASK)
         if tsn >= self.scheduler.next_tsn:
+            if unwrap_tsn(wire_tsn, old_tsn) < old_tsn:
+                return  # overtaken by a later one
             raise SctpParseError("SACK is for data that was never sent")
         limited = flight.highest_tsn < self._limited_tsn
         size = flight.acknowledge(tsn, sack, now)
-        if size and limited and flight.highest_tsn > self._recovery_tsn:
+        if limited and size and flight.highest_tsn > self._recovery_tsn:
             self.congestion.grow(size)
-        if suspected and not flight.suspects:
+        if suspects and not flight.suspects:
             self.congestion.undo()
         if size or tsn > old_tsn:
             self.progress += 1
             self.timer.stop()
-        if not (self.peer_window and sack.window):
-            self._on_shut_window(reopened=sack.window > 0)
-        self.peer_window = sack.window
-        if self._skipped.segments:
+        if not (self.peer_window and window):
+            self._on_shut_window(reopened=window > 0)
+        self.peer_window = window
+        if tsn + 1 < self.scheduler.next_tsn or self._skipped.segments:
             self._skipped.acknowledge(tsn)
-        self._find_losses(now)
+            self._find_losses(now)
+            self.due = True
+        else:
+            flight.rest()
+            self.deadline = math.inf
+        if self._watched:
+            self._confirm_watched(tsn)
+
+    def _confirm_watched(self, tsn: int) -> None:
         while self._watched and self._watched[0][0] <= tsn:
             _, _, stream, taken = heappop(self._watched)
             stream.confirmed = max(stream.confirmed, taken)
@@ -133,6 +149,7 @@ class Sender:
         self.flight.suspects.update(segment.first for segment in losses)
 
     def handle_timeout(self, now: float) -> None:
+        self.due = True
         if now >= self.flight.loss_deadline:
             self._find_losses(now)
         if not self.timer.expire(now):
@@ -162,7 +179,7 @@ class Sender:
             self._recovery_tsn = self.flight.cumulative_tsn
             self._skipped.due = bool(self._skipped.segments)
             self._owed_packet = True
-            self._resume_at = now
+            self.due = True
 
     def _window(self) -> int:
         """What the peer's window has left for new data."""
@@ -171,20 +188,23 @@ class Sender:
 
     def transmit(self, now: float, lead: bytes, *, only_one: bool = False) -> list[bytes]:
         """The packets that may go now. The first begins with the control chunks in ``lead``."""
-        packets = [lead]
+        packets, scheduler, timer = [lead], self.scheduler, self.timer
         self._resume_at = math.inf
-        self.blocked = sent = False
-        if self.scheduler.pending or self.flight.lost:
+        self.blocked = self.due = sent = False
+        if scheduler.pending or self.flight.lost:
             sent = self._send_data(packets, now, only_one)
         self._owed_packet = False
         if self._skipped.due:
             self._send_skips(packets, now)
-        if self.idle:
-            self.timer.stop()
-        elif self.timer.deadline == math.inf or (sent and not self.timer.expiries):
-            at_least = _MIN_T3_TIMEOUT if self.timer.expiries >= _PROBES else 0.0
-            self.timer.start(now, self._round_trip.timeout, at_least)
-        if self.scheduler.served:
+        if sent and not timer.expiries:
+            timer.start(now, self._round_trip.timeout)
+        elif self.idle:
+            timer.stop()
+        elif timer.deadline == math.inf:
+            at_least = _MIN_T3_TIMEOUT if timer.expiries >= _PROBES else 0.0
+            timer.start(now, self._round_trip.timeout, at_least)
+        self.deadline = min(timer.deadline, self.flight.loss_deadline, self._resume_at)
+        if scheduler.served:
             self._report_progress()
         if not packets[-1]:
             packets.pop()
@@ -244,7 +264,7 @@ class Sender:
         packet = packets.pop()
         room = full - len(packet)
         size, window_before = 0, window
-        while window > 0:
+        while window > 0 and scheduler.pending:
             segment = take(room, window, now) if room >= MIN_CHUNK_SIZE else None
             if segment is None:
                 if size >= budget or only_one or not scheduler.pending:
@@ -259,7 +279,8 @@ class Sender:
             size += length
             window -= length + CHUNK_CHARGE * (segment.last - segment.first + 1)
         packets.append(packet)
-        scheduler.end_burst(now)
+        if scheduler.pending:
+            scheduler.end_burst(now)
         self.flight.size += size
         self.flight.charge += window_before - window
         return size

@@ -15,6 +15,8 @@ from .packet import (
 )
 from .timing import RetryTimer
 
+PEER_CLOSED: Final = Ending("peer-closed", "the peer closed the data channels")
+
 _MAX_QUOTED: Final = 100  # bytes of the peer's explanation
 
 
@@ -25,7 +27,7 @@ def ending_of_abort(value: bytes) -> Ending:
             name = CAUSE_NAMES.get(cause, f"cause {cause}")
             quoted = f" {detail[:_MAX_QUOTED]!r}" if detail else ""
             return Ending("failed", f"the peer aborted SCTP: {name}{quoted}")
-    return Ending("peer-closed", "the peer closed the data channels")
+    return PEER_CLOSED
 
 
 class Shutdown:

@@ -40,6 +40,7 @@ class OutboundStream:
         "next_ssn",
         "on_progress",
         "ordered",
+        "perishable",
         "preamble",
         "queue",
         "queued",
@@ -62,6 +63,7 @@ class OutboundStream:
         self.ordered = True
         self.max_retransmits = max_retransmits
         self.lifetime = lifetime
+        self.perishable = max_retransmits is not None or lifetime is not None
         self.preamble = 0
         self.queue: deque[QueuedMessage] = deque()
         self.buffered = 0  # bytes
@@ -72,12 +74,18 @@ class OutboundStream:
         self.scheduled = False
         self.service = 0  # bytes sent, on the scheduler's common scale
 
-    def has_room(self, size: int, limit: int) -> bool:
-        """Whether a message fits under ``limit``. An empty buffer takes any."""
-        waiting = self.queued - self.taken
-        return self.buffered + size + waiting * MESSAGE_CHARGE <= limit or (
-            self.queued <= self.preamble or not waiting
-        )
+    def offer(self, message: QueuedMessage, size: int, limit: float) -> bool:
+        """Queue a message of ``size`` bytes if it fits under ``limit``. An empty buffer takes any.
+
+        The caller sees to it that the stream is ``scheduled``.
+        """
+        buffered, waiting = self.buffered + size, self.queued - self.taken
+        if buffered + waiting * MESSAGE_CHARGE > limit and waiting and self.queued > self.preamble:
+            return False
+        self.queue.append(message)
+        self.queued += 1
+        self.buffered = buffered
+        return True
 
     def expire(self, now: float) -> None:
         """Drop the messages whose lifetime ended in the queue. None may be half sent."""

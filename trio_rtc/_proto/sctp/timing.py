@@ -30,15 +30,17 @@ class RoundTrip:
     def add(self, sample: float) -> None:
         self.latest = sample
         if self.measured:
-            self._variation: float = (3 * self._variation + abs(self.smoothed - sample)) / 4
-            self.smoothed: float = (7 * self.smoothed + sample) / 8
+            error = sample - self.smoothed
+            self._variation: float = 0.75 * self._variation + 0.25 * abs(error)
+            self.smoothed: float = self.smoothed + 0.125 * error
             if sample < self.least:
                 self.least: float = sample
         else:
             self.measured = True
             self.smoothed = self.least = sample
             self._variation = sample / 2
-        spread = max(4 * self._variation, self.smoothed / 2)
+        spread, least_spread = 4 * self._variation, 0.5 * self.smoothed
+        spread = spread if spread > least_spread else least_spread
         self.timeout = self.smoothed + spread + _TIMEOUT_MARGIN
 
     @property
