@@ -12,7 +12,7 @@ from trio_rtc import IceCandidate, Limits, NegotiationError, SessionDescription
 from trio_rtc._virtual import hooks
 from trio_rtc.testing import connect
 
-from .peers import assert_echoes, open_connected_pair, open_pair, start_blocked
+from .peers import assert_echoes, exchange, open_connected_pair, open_pair, start_blocked
 
 
 async def test_async_calls_are_checkpoints_even_when_they_need_not_wait(net):
@@ -238,3 +238,14 @@ async def test_wait_connected_says_so_if_the_first_answer_rejects_everything(net
         a.add_track("audio")
         with pytest.raises(trio_rtc.ConnectionFailedError, match="codec in common"):
             await connect(a, b)
+
+
+async def test_a_restart_that_is_due_does_not_hold_up_an_answer(net):
+    async with open_connected_pair(net) as pair:
+        pair.a.restart_ice()
+        pair.b.add_transceiver("audio")
+        with trio.fail_after(1):
+            await exchange(pair.b, pair.a)
+        await pair.a.wait_negotiation_needed()
+        await connect(pair.a, pair.b)
+        assert (await anext(pair.a.watch_state())).ice_generation == 1

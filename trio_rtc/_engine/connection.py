@@ -80,6 +80,8 @@ class Connection:
                 self._renew_recovery(now)
 
         applied = self.negotiator.set_local_description(description, begin_generation)
+        if applied.type in ("answer", "pranswer"):
+            self.generations.restart_asked = False  # this answer needs the present candidates
         self._advance(now)
         return (
             applied if applied.type == "rollback" else self.negotiator.local_description or applied
@@ -123,8 +125,7 @@ class Connection:
 
     def _next_session(self, number: int, now: float) -> None:
         if self.session.negotiated:
-            self.session.end(_REPLACED, now)
-            self.session = Session(number, self._setup)
+            self.session = self.session.give_way(number, _REPLACED, now)
         else:
             self.session.number = number  # its channels are still waiting for their first peer
         self._path.forget_peer(keep_newest=self.generations.unanswered)

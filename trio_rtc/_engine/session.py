@@ -70,6 +70,7 @@ class Session:
         self._early_media: list[bytes] = []
         self._sctp_negotiated = False
         self._sctp_started = False
+        self._emptied = False
 
     @property
     def negotiated(self) -> bool:
@@ -108,6 +109,7 @@ class Session:
                 remote_fingerprints=plan.dtls.remote_fingerprints,
                 key_log=self._setup.key_log,
             )
+        self._emptied |= plan.all_rejected
         if plan.sctp is not None:
             self.channels.negotiate(plan.sctp, plan.dtls.role)
             self._sctp_negotiated = True
@@ -197,6 +199,16 @@ class Session:
         self.connected = self._sctp_started = False
         self.inbox, self._early_media = [], []
         self._setup.on_change()
+
+    def give_way(self, number: int, ending: Ending, now: float) -> "Session":
+        """End this session, and return the next."""
+        successor = Session(number, self._setup)
+        # Browsers drop their transport with its last section, so the offer that adds one again
+        # starts a new session. The channels that the offer was made for belong to that one.
+        if self._emptied and self.channels.ending is None:
+            successor.channels, self.channels = self.channels, successor.channels
+        self.end(ending, now)
+        return successor
 
     def _connect(self, dtls: DtlsEndpoint, now: float) -> None:
         logger.info("session %d connected", self.number)
