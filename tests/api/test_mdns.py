@@ -3,6 +3,7 @@
 import contextlib
 import re
 import socket
+import struct
 
 import attrs
 import pytest
@@ -13,34 +14,40 @@ from trio_rtc._runtime.net import host_of, mdns
 from trio_rtc._virtual import hooks
 
 from ..lab.host import Host
+from ..lab.namespace import sysctl
 from ..proto.mdns.test_message import CHROMIUM, record, response
 from .peers import assert_echoes, open_pair
 
 NAME = "33c3fcd6-b39c-4862-b94b-2da2da03e49e.local"
-GROUP = ("224.0.0.251", 5353)
+PORT = 5353
+QUERY = bytes.fromhex("0000 0000 0001 0000 0000 0000") + encode_name(NAME) + b"\0\1\0\1"
 
 
 @contextlib.asynccontextmanager
-async def responder(replies, *, ignore=0, share_port=True):
-    """Answer each query for NAME's IPv4 address, but the first few, with these datagrams."""
+async def responder(replies, *, ignore=0, share_port=True, ipv6=False):
+    """Answer each query for NAME, but the first few, with these datagrams."""
+    if ipv6:
+        link = socket.if_nametoindex("eth0")
+        family, group = socket.AF_INET6, ("ff02::fb", PORT, 0, link)
+        membership = socket.inet_pton(family, group[0]) + struct.pack("I", link)
+        join = socket.IPPROTO_IPV6, socket.IPV6_JOIN_GROUP, membership
+    else:
+        family, group = socket.AF_INET, ("224.0.0.251", PORT)
+        membership = socket.inet_aton(group[0]) + socket.inet_aton("10.77.0.2")
+        join = socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, membership
 
     async def serve(sock):
         queries = 0
         for _ in range(100):
             query, source = await sock.recvfrom(9000)
-            if (
-                query[2:]
-                == bytes.fromhex("0000 0001 0000 0000 0000") + encode_name(NAME) + b"\0\1\0\1"
-            ):
-                queries += 1
-                for reply in replies if queries > ignore else ():
-                    await sock.sendto(reply, GROUP if source[1] == GROUP[1] else source)
+            queries += query == QUERY
+            for reply in replies if query == QUERY and queries > ignore else ():
+                await sock.sendto(reply, group if source[1] == PORT else source)
 
-    with trio.socket.socket(type=socket.SOCK_DGRAM) as sock:
+    with trio.socket.socket(family, socket.SOCK_DGRAM) as sock:
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, share_port)
-        await sock.bind(("", GROUP[1]))
-        membership = socket.inet_aton(GROUP[0]) + socket.inet_aton("10.77.0.2")
-        sock.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, membership)
+        await sock.bind(("", PORT))
+        sock.setsockopt(*join)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(serve, sock)
             yield
@@ -71,6 +78,25 @@ async def test_with_no_multicast_the_error_says_so(namespace):
         pytest.raises(OSError, match="multicast is unavailable"),
     ):
         await host_of(None).resolve_local(NAME)
+
+
+async def test_no_query_goes_out_on_a_link_that_the_filter_refuses(namespace):
+    async with responder([CHROMIUM[0]]):
+        with pytest.raises(OSError, match="only loopback"):
+            await host_of(None).resolve_local(NAME, lambda ip: ip.is_loopback)
+
+
+async def test_a_machine_with_only_ipv6(namespace):
+    with contextlib.closing(Host(None)) as host, host.entered():
+        sysctl("ipv6/conf/default/disable_ipv6", 0)
+        host.ip(
+            "link add eth0 type veth peer name void0",
+            "address add fd00::2/64 dev eth0 nodad",
+            "link set void0 up",
+            "link set eth0 up",
+        )
+        async with responder([response(record(encode_name(NAME), b"\xfd" * 16))], ipv6=True):
+            assert await host_of(None).resolve_local(NAME) == [":".join(["fdfd"] * 8)]
 
 
 async def test_a_bad_name():

@@ -51,7 +51,7 @@ async def test_a_response_goes_to_whoever_asked(mux, peer):
     requests = [check() for _ in range(mux_router.MAX_TRANSACTIONS + 1)]
     for request in requests:
         two.port.send([request], peer.port.address)
-    await send(peer, mux, *map(response_to, [check(), requests[0], requests[1]]))
+    await send(peer, mux, *map(response_to, [check(), requests[0], requests[1], requests[1]]))
     assert (one.data, two.data) == ([], [response_to(requests[1])])
 
 

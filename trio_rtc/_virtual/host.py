@@ -10,7 +10,7 @@ from functools import partial
 
 import trio
 
-from .._runtime.net.seam import Address, Deliver, IpAddress
+from .._runtime.net.seam import Address, AddressFilter, Deliver, IpAddress
 from .fabric import Fabric, Packet
 from .link import Link
 from .nat import Nat, NatKind
@@ -94,7 +94,9 @@ class VirtualHost:
         except ValueError:
             raise OSError(errno.ENOENT, "Name or service not known") from None
 
-    async def resolve_local(self, name: str) -> list[str]:
+    async def resolve_local(
+        self, name: str, local_filter: AddressFilter | None = None
+    ) -> list[str]:
         addresses, delay = self.fabric.names.get(name.lower(), ([], _MDNS_TIMEOUT))
         await trio.sleep(min(delay, _MDNS_TIMEOUT))
         if not addresses or delay > _MDNS_TIMEOUT:

@@ -31,6 +31,8 @@ async def resolve(name: str, interfaces: Sequence[IpAddress]) -> list[str]:
     except MdnsError as error:
         raise OSError(errno.EINVAL, str(error)) from None
     links = [ip for ip in interfaces if not ip.is_loopback]
+    if not links:
+        raise OSError(errno.ENETUNREACH, "multicast is unavailable: we have only loopback")
     querier = _Querier([ip.packed for ip in links if ip.version == 4])
     try:
         for wait in _WAITS:

@@ -20,7 +20,7 @@ from .seam import Address, DatagramSocket
 from .tcp_paths import TcpPaths
 
 MAX_ADDRESSES = 64  # of one connection; past it, the least recently confirmed is forgotten
-MAX_TRANSACTIONS = 256  # of one connection; past it, the oldest gets no response
+MAX_TRANSACTIONS = 256  # unanswered, of one connection; past it, the oldest gets no response
 TAKEOVER_TIME = 8.0  # consent checks come every 4 to 6 s (RFC 7675 5.1)
 
 _BINDING_REQUEST = b"\x00\x01"
@@ -82,7 +82,10 @@ class MuxRouter:
 
     def _route_stun(self, datagram: bytes, source: Address) -> "MuxShare | None":
         if datagram[0] & _RESPONSE_BIT:
-            return self.by_transaction.get(datagram[8:20])
+            share = self.by_transaction.pop(datagram[8:20], None)
+            if share is not None:
+                del share.transactions[datagram[8:20]]
+            return share
         if not datagram.startswith(_BINDING_REQUEST):
             return self.by_address.get(source)
         try:
@@ -102,7 +105,7 @@ class MuxRouter:
 
 
 class MuxShare(Port):
-    __slots__ = ("_closed", "_router", "_transactions", "_ufrags", "confirmed", "owner")
+    __slots__ = ("_closed", "_router", "_ufrags", "confirmed", "owner", "transactions")
 
     def __init__(self, router: MuxRouter, owner: PortOwner) -> None:
         self.address = router.address
@@ -110,7 +113,7 @@ class MuxShare(Port):
         self.confirmed: dict[Address, float] = {}  # when, least recently first
         self._router = router
         self._ufrags: set[bytes] = set()
-        self._transactions: dict[bytes, None] = {}  # oldest first
+        self.transactions: dict[bytes, None] = {}  # oldest first
         self._closed = False
         router.shares[self] = None
 
@@ -133,10 +136,10 @@ class MuxShare(Port):
         by_transaction = self._router.by_transaction
         if transaction_id not in by_transaction:
             by_transaction[transaction_id] = self
-            self._transactions[transaction_id] = None
-        if len(self._transactions) > MAX_TRANSACTIONS:
-            oldest = next(iter(self._transactions))
-            del self._transactions[oldest], by_transaction[oldest]
+            self.transactions[transaction_id] = None
+        if len(self.transactions) > MAX_TRANSACTIONS:
+            oldest = next(iter(self.transactions))
+            del self.transactions[oldest], by_transaction[oldest]
 
     def add_ufrag(self, ufrag: str) -> None:
         if not self._closed and self._router.by_ufrag.setdefault(ufrag.encode(), self) is self:
@@ -176,5 +179,5 @@ class MuxShare(Port):
             self.forget(remote)
         while self._ufrags:
             del self._router.by_ufrag[self._ufrags.pop()]
-        while self._transactions:
-            del self._router.by_transaction[self._transactions.popitem()[0]]
+        while self.transactions:
+            del self._router.by_transaction[self.transactions.popitem()[0]]

@@ -9,7 +9,7 @@ import ifaddr
 import trio
 
 from . import mdns, sockets
-from .seam import Address, DatagramSocket, Host, IpAddress, Listener, Network, Stream
+from .seam import Address, AddressFilter, DatagramSocket, Host, IpAddress, Listener, Network, Stream
 
 _ANY_PORT = 9  # connecting a UDP socket only looks up the route; nothing is sent
 
@@ -47,8 +47,10 @@ class RealHost:
             raise OSError(errno.EINVAL, "not a valid host name") from None
         return list(dict.fromkeys(str(result[4][0]) for result in results))
 
-    async def resolve_local(self, name: str) -> list[str]:
-        return await mdns.resolve(name, self.interface_addresses())
+    async def resolve_local(
+        self, name: str, local_filter: AddressFilter | None = None
+    ) -> list[str]:
+        return await mdns.resolve(name, list(filter(local_filter, self.interface_addresses())))
 
 
 def _is_usable(ip: IpAddress) -> bool:

@@ -173,6 +173,7 @@ class RelayPort(Port):
                 ending = await link.run(self._on_messages)
                 nursery.cancel_scope.cancel()
             self._hang_up()
+            _log.debug("link to %s ended, %d messages dropped: %s", server, client.dropped, ending)
             if client.state in ("releasing", "ended"):
                 return client.failure
             return TurnFailure(f"the connection to the server ended: {ending}")

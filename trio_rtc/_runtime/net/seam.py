@@ -73,8 +73,13 @@ class Host(Protocol):
     async def resolve(self, name: str) -> list[str]:
         """The addresses of a DNS name or IP literal, at least one. The caller bounds the time."""
 
-    async def resolve_local(self, name: str) -> list[str]:
-        """The addresses of a ``.local`` name, at least one. Gives up by itself within 10 s."""
+    async def resolve_local(
+        self, name: str, local_filter: AddressFilter | None = None
+    ) -> list[str]:
+        """The addresses of a ``.local`` name, at least one. Gives up by itself within 10 s.
+
+        It asks only on the links of the addresses that the filter allows.
+        """
 
 
 @final

@@ -65,7 +65,7 @@ class _Path:
         self.deframer = Deframer()
         self.heard = False
         self.held: list[bytes] = []
-        self.scope = trio.CancelScope(relative_deadline=STRANGER_TIME)
+        self.scope = trio.CancelScope(deadline=trio.current_time() + STRANGER_TIME)
 
     def send(self, datagrams: list[bytes]) -> int:
         if self.conduit is None:
