@@ -8,7 +8,7 @@ from trio_rtc import ClosedError, ConnectionFailedError, Goodbye, Limits, TrackS
 from trio_rtc.testing import connect
 
 from .media_kit import VP8, VP9, drain, open_flow, packet, play, returns, vp8_frame
-from .peers import Call, add_host, open_pair, start_blocked, wait_for_state
+from .peers import Call, add_host, open_connected_pair, open_pair, start_blocked, wait_for_state
 
 WAITS = object()
 
@@ -163,14 +163,13 @@ async def test_a_stopped_transceiver_ends_its_own_track_and_mutes_then_ends_the_
 
 
 async def test_a_recycled_section_carries_a_new_track(net):
-    async with open_flow(net) as flow:
-        flow.a.create_data_channel("keeps the transport")
+    async with open_connected_pair(net) as flow:
+        sender = flow.a.add_track("video")
         await connect(flow.a, flow.b)
-        sender = flow.sender
         for number in range(3):
             sender.transceiver.stop()
             await connect(flow.a, flow.b)
-            sender = flow.a.add_track("video")
+            sender = flow.a.add_track("audio")
             await connect(flow.a, flow.b)
             sender.send_rtp(packet(number))
             track = await flow.b.accept_track()

@@ -1,6 +1,6 @@
 """What the media tests against other implementations share."""
 
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import trio
 
@@ -34,18 +34,20 @@ async def stream_stats(peer, stats_type, kind):
 
 @asynccontextmanager
 async def echo(pc, unit):
-    """Adds an audio and a video sender, which return the peer's "packets" or "frames"."""
+    """Yields an audio and a video sender, which return the peer's "packets" or "frames"."""
 
     async def copy(track, sender):
         await sender.wait_ready()
         send = sender.send_rtp if unit == "packets" else sender.send_frame
-        async for item in getattr(track, unit):
-            send(item)
+        with suppress(trio_rtc.ClosedError):  # the peer stopped the transceiver
+            async for item in getattr(track, unit):
+                send(item)
 
     async def pass_requests(track, sender):
-        while True:
-            await sender.wait_keyframe_request()
-            track.request_keyframe()
+        with suppress(trio_rtc.ClosedError):
+            while True:
+                await sender.wait_keyframe_request()
+                track.request_keyframe()
 
     async def accept():
         while True:
@@ -55,5 +57,5 @@ async def echo(pc, unit):
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(accept)
-        yield pc.add_track("audio"), pc.add_track("video")
+        yield [t.sender for t in pc.transceivers] or [pc.add_track("audio"), pc.add_track("video")]
         nursery.cancel_scope.cancel()

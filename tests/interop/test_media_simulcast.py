@@ -1,4 +1,4 @@
-"""One of Chromium's three layers at a time goes to a viewer."""
+"""One of a browser's three layers at a time goes to a viewer."""
 
 import pytest
 import trio
@@ -24,7 +24,8 @@ WIDTHS = {"q": 240, "h": 480, "f": 960}
 
 
 @pytest.mark.parametrize("unit", ["packets", "frames"])
-async def test_the_viewer_keeps_decoding_as_layers_are_switched(open_peer, unit):
+@pytest.mark.parametrize("kind", ["chromium", "firefox"])
+async def test_the_viewer_keeps_decoding_as_layers_are_switched(open_peer, kind, unit):
     wanted = None
 
     async def forward():
@@ -41,7 +42,7 @@ async def test_the_viewer_keeps_decoding_as_layers_are_switched(open_peer, unit)
     def viewer_sees(accept):
         return eventually(lambda: stream_stats(viewer, "inbound-rtp", "video"), accept)
 
-    publisher, viewer = await open_peer("chromium"), await open_peer("chromium")
+    publisher, viewer = await open_peer(kind), await open_peer("chromium")
     await publisher.call(PUBLISH)
     async with (
         trio_rtc.open_peer_connection(codecs=only("VP8")) as up,

@@ -10,6 +10,7 @@ from ..._proto.rtcp.transport_wide import MAX_PENDING_ARRIVALS
 from ..._proto.rtp.header import (
     MAX_CSRCS,
     PADDING_FLAG,
+    Header,
     RtpError,
     parse_csrcs,
     parse_extensions,
@@ -18,7 +19,7 @@ from ..._proto.rtp.header import (
 )
 from ..._proto.srtp import SrtpReceiver
 from .link import Link
-from .routes import Routes
+from .routes import Route, Routes
 from .send_stream import RTX_OVERHEAD
 
 # A peer may start to send as it answers, so its media can overtake the answer. These packets wait
@@ -57,7 +58,7 @@ class Inbound:
                 elif datagram[1:2] in _RTCP_TYPES:
                     self._receive_rtcp(datagram, now)
                 else:
-                    self._receive_rtp(datagram, None, now, now)
+                    self._receive_rtp(datagram, now)
             except (RtpError, RtcpError):
                 self.dropped += 1
 
@@ -68,32 +69,38 @@ class Inbound:
         else:
             self._on_rtcp(parse_compound(compound), now)
 
-    def _receive_rtp(
-        self, datagram: bytes, payload: bytes | None, arrived_at: float, now: float
-    ) -> None:
-        """The packet path, in one piece as calls are most of its cost. ``payload``: it was held."""
-        flags, second, sequence, timestamp, ssrc, size = parse_header(datagram)
-        held = payload is not None
+    def _receive_rtp(self, datagram: bytes, now: float) -> None:
+        header = flags, second, sequence, _, ssrc, size = parse_header(datagram)
+        payload = self._srtp.unprotect(datagram, size, ssrc, sequence)
         if payload is None:
-            payload = self._srtp.unprotect(datagram, size, ssrc, sequence)
-            if payload is None:
-                self.dropped += 1
-                return
-            if flags & PADDING_FLAG:
-                payload = strip_padding(payload)
-        elements, payload_type = parse_extensions(datagram, size), second & 0x7F
-        route = self._routes.by_ssrc.get(ssrc)
-        if route is None or elements.get(route[0].numbers.mid_id) not in route[0].numbers.own_mids:
-            route = self._routes.learn(ssrc, payload_type, elements) if payload else None
-        if not held and (transport_id := self._routes.transport_id):
-            number = elements.get(route[0].numbers.transport_id if route else transport_id)
+            self.dropped += 1
+            return
+        if flags & PADDING_FLAG:
+            payload = strip_padding(payload)
+        routes, elements = self._routes, parse_extensions(datagram, size)
+        route = routes.find(ssrc, second & 0x7F, elements, learn=bool(payload))
+        if routes.transport_id:
+            number = elements.get(route[0].numbers.transport_id if route else routes.transport_id)
             if number is not None:
                 self._note_arrival(number, route[1].ssrc if route else None, ssrc, now)
+        self._deliver(route, datagram, header, elements, payload, now, now)
+
+    def _deliver(
+        self,
+        route: Route | None,
+        datagram: bytes,
+        header: Header,
+        elements: dict[int, bytes],
+        payload: bytes,
+        arrived_at: float,
+        now: float,
+    ) -> None:
+        flags, second, sequence, timestamp, ssrc, size = header
         if route is None:
             return self._hold(datagram[:size], payload, arrived_at)
         track, source = route
         numbers, repair = track.numbers, ssrc != source.ssrc
-        form = (numbers.repair_formats if repair else numbers.formats).get(payload_type)
+        form = (numbers.repair_formats if repair else numbers.formats).get(second & 0x7F)
         if form is None:
             return self._hold(datagram[:size], payload, arrived_at)
         if repair:
@@ -154,8 +161,11 @@ class Inbound:
 
     def retry_unrouted(self, now: float) -> None:
         unrouted, self._unrouted = self._unrouted, deque()
-        for header, payload, arrived_at in unrouted:
-            self._receive_rtp(header, payload, arrived_at, now)
+        for data, payload, arrived_at in unrouted:
+            header = _, second, _, _, ssrc, size = parse_header(data)
+            elements = parse_extensions(data, size)
+            route = self._routes.find(ssrc, second & 0x7F, elements, learn=True)
+            self._deliver(route, data, header, elements, payload, arrived_at, now)
 
     def close(self) -> int:
         """Returns how many datagrams this session dropped."""

@@ -59,7 +59,17 @@ class Routes:
         for source in list(track.sources.values()):
             self._forget(track, source)
 
-    def learn(self, ssrc: int, payload_type: int, elements: dict[int, bytes]) -> Route | None:
+    def find(
+        self, ssrc: int, payload_type: int, elements: dict[int, bytes], *, learn: bool
+    ) -> Route | None:
+        route = self.by_ssrc.get(ssrc)
+        if route is not None:
+            numbers = route[0].numbers
+            if elements.get(numbers.mid_id, numbers.mid) == numbers.mid:
+                return route
+        return self._learn(ssrc, payload_type, elements) if learn else None
+
+    def _learn(self, ssrc: int, payload_type: int, elements: dict[int, bytes]) -> Route | None:
         """Route a packet whose SSRC is new, or has moved to another section."""
         track = self._track_for(payload_type, elements)
         if track is None:

@@ -44,7 +44,7 @@ class Sender:
         self.clock_rate = _VIDEO_CLOCK_RATE  # of what was last sent
         self._link = link
         self._mid: str | None = None
-        self._sending = False
+        self._sending = self._ever_sending = False
         self._settings: SendSettings | None = None
         self._chosen: Codec | None = None
         self._default: Format | None = None
@@ -74,7 +74,8 @@ class Sender:
     def configure(self, plan: MediaPlan | None) -> None:
         self._settings = SendSettings(plan) if plan and plan.send_formats else None
         self._sending = plan is not None and plan.sending and self._settings is not None
-        if plan is not None and (self._sending or self._mid is not None):
+        self._ever_sending |= self._sending
+        if plan is not None:
             self._mid = plan.mid
         if not self._sending:
             self._tones = None
@@ -254,9 +255,9 @@ class Sender:
         self.on_change()
 
     def stats(self) -> RtpStreamStats | None:
-        """None for a sender that was never negotiated to send."""
+        """None for a sender that has had no part to play."""
         stream, report = self.stream, self.stream.last_report
-        if self._mid is None:
+        if self._mid is None or not (self._ever_sending or stream.dropped):
             return None
         return RtpStreamStats(
             mid=self._mid,

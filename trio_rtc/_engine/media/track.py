@@ -42,7 +42,6 @@ class Numbers:
             form.payload_type for form in formats if form.codec.mime_type.lower() == TELEPHONE_EVENT
         }
         self.mid = plan.mid.encode()
-        self.own_mids = (self.mid, None)  # what a packet of a known source may say
         self.rids = {rid.encode(): rid for rid in plan.rids}
         self.mid_id = ids.get(MID_URI, 0)
         self.rid_id = ids.get(RID_URI, 0)

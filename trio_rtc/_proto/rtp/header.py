@@ -6,6 +6,7 @@ call.
 
 import struct
 from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 FIXED_SIZE = 12
 MAX_CSRCS = 15
@@ -25,13 +26,15 @@ _PREAMBLE = struct.Struct("!HH")
 _unpack_fixed = _FIXED.unpack_from
 _unpack_preamble = _PREAMBLE.unpack_from
 
+# Flags, marker and payload type, sequence number, timestamp, SSRC, and the header's size.
+Header: TypeAlias = tuple[int, int, int, int, int, int]
+
 
 class RtpError(ValueError):
     """The bytes are not an RTP packet."""
 
 
-def parse_header(data: bytes) -> tuple[int, int, int, int, int, int]:
-    """Flags, marker and payload type, sequence number, timestamp, SSRC and the header's size."""
+def parse_header(data: bytes) -> Header:
     try:
         flags, second, sequence, timestamp, ssrc = _unpack_fixed(data)
         size = FIXED_SIZE + 4 * (flags & MAX_CSRCS)
