@@ -62,7 +62,10 @@ async def _serve(
     config, url, port = await _listen(args.host, args.port)
     async with AsyncExitStack() as stack:
         signals = stack.enter_context(trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM))
-        mux = await stack.enter_async_context(open_udp_mux(port)) if one_port else None
+        try:
+            mux = await stack.enter_async_context(open_udp_mux(port)) if one_port else None
+        except OSError as error:
+            sys.exit(f"Can't use UDP port {port}: {error}")
         opener = partial(open_peer_connection, codecs=codecs, ice_options=IceOptions(mux=mux))
         for path, handler in handlers.items():
             endpoint = open_endpoint(handler, open_connection=opener, origins=())

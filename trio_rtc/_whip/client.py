@@ -17,6 +17,7 @@ from .. import (
     InvalidStateError,
     NegotiationError,
     PeerConnection,
+    RtcError,
     SessionDescription,
 )
 from .._runtime.construct import NoPublicConstructor
@@ -68,8 +69,13 @@ class Session(metaclass=NoPublicConstructor):
         """
         async with self._restarting:
             await self._restart(ice_servers)
-            await self._trickle_until_connected(math.inf)
-            await self._connection.wait_connected()
+            try:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._trickle)
+                    await self._connection.wait_connected()
+                    nursery.cancel_scope.cancel()
+            except* RtcError as group:
+                raise group.exceptions[0] from None
 
     async def _begin(self, reply: "Reply", offer: SessionDescription) -> None:
         connection = self._connection
@@ -88,35 +94,32 @@ class Session(metaclass=NoPublicConstructor):
         await self._connect()
 
     async def _connect(self) -> None:
-        # A server that has no entity tag has no restarts.
-        patience = DIRECT_TIMEOUT if self._ice_servers and self._etag else math.inf
-        if not await self._trickle_until_connected(patience):
-            candidates = self._connection.get_stats().ice.local_candidates
-            if not any(candidate.type == "relay" for candidate in candidates):
+        connection = self._connection
+        if self._ice_servers and self._etag:  # A server with no entity tag has no restarts.
+            await self._trickle_until_connected(DIRECT_TIMEOUT)
+            candidates = connection.get_stats().ice.local_candidates
+            has_relay = any(candidate.type == "relay" for candidate in candidates)
+            if connection.ice_state in ("new", "checking", "failed") and not has_relay:
                 try:
                     await self._restart(self._ice_servers)
                 except HttpError as error:
                     logger.info("can't restart ICE to use the endpoint's servers: %s", error)
-            await self._trickle_until_connected(math.inf)
-        if self._connection.dtls_state != "connected":
-            if self._connection.ice_state == "failed":
-                raise ConnectionFailedError(self._connection.failure_reason)
-            await self._connection.wait_connected()  # raises the cause
+        await self._trickle_until_connected(math.inf)
+        if connection.dtls_state != "connected":
+            if connection.ice_state == "failed":
+                raise ConnectionFailedError(connection.failure_reason)
+            await connection.wait_connected()  # raises the cause
 
-    async def _trickle_until_connected(self, patience: float) -> bool:
-        """Whether connecting came to an end, good or bad, before ICE used up our patience."""
-        done = False
+    async def _trickle_until_connected(self, patience: float) -> None:
+        """It also returns when connecting has failed, or has taken ``patience`` seconds."""
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._trickle)
-            with trio.move_on_after(patience) as scope:
+            with trio.move_on_after(patience):
                 async for state in self._connection.watch_state():
-                    if state.ice_state in ("connected", "completed"):
-                        scope.deadline = math.inf
                     ended = state.dtls_state in ("failed", "closed") or state.ice_state == "failed"
-                    if done := ended or state.connection_state == "connected":
+                    if ended or state.connection_state == "connected":
                         break
             nursery.cancel_scope.cancel()
-        return done
 
     async def _trickle(self) -> None:
         """Each PATCH has all that was gathered while the one before it was under way."""

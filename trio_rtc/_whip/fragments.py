@@ -16,7 +16,7 @@ _ICE_LINES = ("a=ice-ufrag:", "a=ice-pwd:", "a=candidate:", _END)
 
 
 def _lines(text: str) -> list[str]:
-    lines = (line.strip() for line in re.split(r"[\r\n]+", text.replace("\ufeff", "")))
+    lines = (line.rstrip("\0").strip() for line in re.split(r"[\r\n]+", text.replace("\ufeff", "")))
     return [line for line in lines if line]
 
 

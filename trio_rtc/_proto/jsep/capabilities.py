@@ -16,6 +16,7 @@ from .directions import reverse
 
 MAX_CODECS = 30  # with RTX, 60 of the 61 dynamic payload types
 MAX_HEADER_EXTENSIONS = 100
+MAX_ACCEPTED_FORMATS = 32  # per section; Chromium has 15 that we know
 
 _MIME_TYPE = re.compile(r"(audio|video)/[a-z0-9][\w!#$&^.+-]{0,126}", re.IGNORECASE | re.ASCII)
 _PARAMETER_NAME = re.compile(r"[!-:<>-~]+")
@@ -153,6 +154,8 @@ class Capabilities:
                 feedback -= {"rtx"}
             rtx = entry.rtx_payload_type if "rtx" in feedback else None
             found.setdefault(format_key(codec), Format(entry.payload_type, codec, rtx, feedback))
+            if len(found) == MAX_ACCEPTED_FORMATS:
+                break
         # H.264's mode 0 can't carry a frame larger than a packet, so it is the last choice.
         return tuple(sorted(found.values(), key=lambda entry: _h264_mode(entry.codec) == "0"))
 

@@ -3,6 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import attrs
@@ -12,6 +13,7 @@ from ..._model.errors import NegotiationError
 from ..._model.plan import RemoteIce
 from ..._model.signalling import IceCandidate, IceCredentials, SessionDescription
 from ..sdp import Sdp, Section, Transport, parse, split_lines
+from ..sdp.parse import MAX_CANDIDATES
 
 logger = logging.getLogger("trio_rtc.sdp")
 
@@ -129,9 +131,10 @@ class RemoteDescription:
 
     def _candidates(self, mids: Iterable[str]) -> tuple[Candidate, ...]:
         wanted = dict.fromkeys(mids)
-        listed = [candidate for mid in wanted for candidate in self.sections[mid].candidates]
-        listed += (candidate for mid, candidate in self._trickled if mid in wanted)
-        return tuple(dict.fromkeys(c for c in listed if c.component == 1))[:MAX_TRICKLED]
+        listed = (candidate for mid in wanted for candidate in self.sections[mid].candidates)
+        trickled = (candidate for mid, candidate in self._trickled if mid in wanted)
+        both = (*islice(listed, MAX_CANDIDATES), *trickled)
+        return tuple(dict.fromkeys(each for each in both if each.component == 1))
 
     def add(self, trickled: Trickled) -> bool:
         """Take a candidate, unless it is of another ICE generation."""

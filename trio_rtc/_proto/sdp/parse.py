@@ -34,9 +34,10 @@ _SCTPMAP = re.compile(r"([0-9]{1,5})\s+(\S+).*")
 
 
 def split_lines(text: str) -> list[str]:
-    """Every line, blank ones too, without its surrounding space or a byte order mark."""
+    """Every line, blank ones too, without surrounding space, byte order marks or C's NULs."""
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    return [line.strip() for line in text.replace("\ufeff", "").split("\n", MAX_LINES)]
+    lines = text.replace("\ufeff", "").split("\n", MAX_LINES)
+    return [line.rstrip("\0").strip() for line in lines]
 
 
 def parse(text: str) -> Sdp:
@@ -101,8 +102,7 @@ def _read_section(line: Line, attributes: Attributes, session: Section) -> Secti
     if len(fields) < 3 or not all(map(_WORD.fullmatch, fields)):
         raise line.error("expected a media type, a port, a protocol and formats")
     media, port, protocol, *names = fields
-    section = attrs.evolve(
-        session,
+    section = Section(
         media=media.lower(),
         protocol=protocol,
         format_names=tuple(dict.fromkeys(names)),
@@ -122,7 +122,7 @@ def _read_section(line: Line, attributes: Attributes, session: Section) -> Secti
         end_of_candidates=session.end_of_candidates or "end-of-candidates" in attributes,
     )
     if section.media in ("audio", "video") and "RTP/" in protocol.upper():
-        return read_rtp(section, attributes)
+        return read_rtp(section, attributes, session)
     if section.media == "application" and protocol.upper().endswith("DTLS/SCTP"):
         return _read_sctp(section, attributes)
     return section

@@ -50,15 +50,15 @@ _MSID = re.compile(r"([!-~]{1,256})(?:\s+([!-~]{1,256}))?")
 _RID = re.compile(r"([A-Za-z0-9_-]{1,255})\s+(send|recv)(?:\s.*)?")
 
 
-def read_rtp(section: Section, attributes: Attributes) -> Section:
-    """``section``, which holds what session level gives it, with its own attributes added."""
+def read_rtp(section: Section, attributes: Attributes, session: Section) -> Section:
+    """``section`` with its RTP attributes, and those that it inherits from ``session``."""
     track_id, stream_ids = _read_msid(attributes)
     return attrs.evolve(
         section,
-        direction=read_direction(attributes, section.direction),
+        direction=read_direction(attributes, session.direction),
         formats=_read_formats(section, attributes),
-        extensions=read_extensions(attributes, section.extensions),
-        mixed_extensions=section.mixed_extensions or "extmap-allow-mixed" in attributes,
+        extensions=read_extensions(attributes, session.extensions),
+        mixed_extensions=session.mixed_extensions or "extmap-allow-mixed" in attributes,
         rtcp_mux="rtcp-mux" in attributes or "rtcp-mux-only" in attributes,
         reduced_size_rtcp="rtcp-rsize" in attributes,
         track_id=track_id,

@@ -1,0 +1,257 @@
+"""The WHIP and WHEP client, against our endpoint and against servers that behave otherwise."""
+
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+
+import httpx
+import pytest
+import trio
+from hypothesis import given
+from hypothesis import strategies as st
+
+import trio_rtc
+from tests.proto.sdp.samples import damaged
+from trio_rtc import EncodedFrame, IceServer, SessionDescription
+from trio_rtc._whip.fragments import Fragment
+from trio_rtc._whip.headers import read_links, write_links
+from trio_rtc.whip import HttpError, open_session
+
+from .peers import add_host
+from .test_whip import OFFER, SDP, TRICKLE, open_site
+
+URL = "https://site.test/whip"
+
+
+@pytest.fixture
+async def pc(net):
+    async with trio_rtc.open_peer_connection(network=add_host(net)) as connection:
+        yield connection
+
+
+async def assert_heard(sender, track):
+    await trio.sleep(0.2)
+    timestamp = int(trio.current_time() * 48000)
+    sender.send_frame(EncodedFrame(data=b"sound", timestamp=timestamp))
+    assert (await track.frames.receive()).data == b"sound"
+
+
+@asynccontextmanager
+async def open_mock(respond):
+    """An HTTP client whose requests go to ``respond``, and the list of those requests."""
+    requests = []
+
+    async def handle(request):
+        requests.append(request)
+        return await respond(request)
+
+    async with httpx.AsyncClient(transport=httpx.MockTransport(handle)) as client:
+        yield client, requests
+
+
+async def test_publish_restart_and_delete(net, pc):
+    sender = pc.add_transceiver("audio", direction="sendonly").sender
+    async with open_site(net, token="secret") as site:
+        async with open_session(pc, URL, token="secret", client=site.client) as session:
+            assert pc.connection_state == "connected"
+            assert session.url.startswith(URL + "/session/")
+            track = await site.connection.accept_track()
+            await assert_heard(sender, track)
+            await session.restart_ice()
+            state = await anext(site.connection.watch_state())
+            assert (state.ice_generation, state.session) == (1, 1)
+            await assert_heard(sender, track)
+            await trio.sleep(60)
+            assert site.connection.connection_state == "connected"
+        assert site.connection.connection_state == "closed"
+
+
+async def test_a_cancelled_player_still_deletes_its_session(net, pc):
+    pc.add_transceiver("audio", direction="recvonly")
+    async with open_site(net) as site:
+        with trio.CancelScope() as scope:
+            async with open_session(pc, URL, client=site.client):
+                scope.cancel()
+                await trio.sleep_forever()
+        assert site.connection.connection_state == "closed"
+
+
+async def test_when_the_client_closes_the_handler_can_read_what_is_left(net, pc):
+    received, ended = [], trio.Event()
+
+    async def handler(request):
+        await request.accept()
+        channel = await request.connection.accept_data_channel()
+        await request.connection.wait_ended()
+        received.extend([message async for message in channel])
+        try:
+            await trio.sleep_forever()
+        finally:
+            ended.set()
+
+    channel = pc.create_data_channel("last words")
+    async with open_site(net, handler) as site, open_session(pc, URL, client=site.client):
+        await channel.send("bye")
+        await pc.aclose()
+        await ended.wait()
+    assert received == ["bye"]
+
+
+async def test_the_link_headers_relay_is_used_when_there_is_no_direct_path(net):
+    relay = net.add_ice_server(relay=True)
+    only_relays = trio_rtc.IceOptions(transport_policy="relay")
+    async with (
+        open_site(net, ice_servers=[relay]) as site,
+        trio_rtc.open_peer_connection(network=add_host(net), ice_options=only_relays) as pc,
+        open_session(pc, URL, client=site.client) as session,
+    ):
+        assert [each.credential for each in session.ice_servers] == [relay.credential]
+        assert pc.get_stats().ice.selected_pair.local.type == "relay"
+
+
+async def test_slow_candidates_are_trickled(net):
+    host = add_host(net, delay=0.3)
+    relay = net.add_ice_server(relay=True)
+    options = {"ice_servers": [relay], "ice_options": trio_rtc.IceOptions(transport_policy="relay")}
+    async with (
+        open_site(net) as site,
+        trio_rtc.open_peer_connection(network=host, **options) as pc,
+        open_session(pc, URL, client=site.client),
+    ):
+        assert " typ relay" in site.connection.remote_description.sdp
+        assert pc.get_stats().ice.selected_pair.local.type == "relay"
+
+
+async def test_a_refusal_has_the_status_and_the_detail(net, pc):
+    async with open_site(net, token="secret") as site:
+        with pytest.raises(HttpError, match=r"401.*token is needed") as caught:
+            async with open_session(pc, URL, client=site.client):
+                pass
+        assert caught.value.status == 401
+        # The connection is fit for another try.
+        async with open_session(pc, URL, token="secret", client=site.client):
+            assert pc.dtls_state == "connected"
+
+
+async def test_no_path_is_an_error_and_the_session_is_deleted(net, pc):
+    async with open_site(net) as site:
+        net.set_link(site.host, loss=1)
+        with pytest.raises(trio_rtc.ConnectionFailedError):
+            async with open_session(pc, URL, client=site.client):
+                pass
+        assert site.connection.connection_state == "closed"
+
+
+async def test_a_plain_server_behind_a_redirect(net, pc):
+    """It has no entity tags and no PATCH, and its Location is relative."""
+
+    async def respond(request):
+        if request.url.host == "site.test":
+            return httpx.Response(307, headers={"Location": "https://edge.test/live/in"})
+        if request.method != "POST":
+            return httpx.Response(405, text="no")
+        server.set_remote_description(SessionDescription("offer", request.content.decode()))
+        return httpx.Response(
+            201, headers={"Location": "7"}, text=server.set_local_description().sdp
+        )
+
+    sender = pc.add_track("audio")
+    async with (
+        trio_rtc.open_peer_connection(network=add_host(net)) as server,
+        open_mock(respond) as (client, requests),
+        open_session(pc, URL, token="secret", client=client) as session,
+    ):
+        with pytest.raises(HttpError, match="405"):
+            await session.restart_ice()
+        await assert_heard(sender, await server.accept_track())
+    assert (requests[-1].method, requests[-1].url) == ("DELETE", "https://edge.test/live/7")
+    assert {request.headers["authorization"] for request in requests} == {"Bearer secret"}
+    assert b"a=rtcp-mux-only" in requests[0].content
+
+
+async def test_a_counter_offer_is_answered_by_patch(net, pc):
+    async def respond(request):
+        if request.method == "POST":
+            offer = server.set_local_description().sdp
+            return httpx.Response(406, headers=SDP | {"Location": "/7"}, text=offer)
+        if request.headers.get("content-type") == "application/sdp":
+            server.set_remote_description(SessionDescription("answer", request.content.decode()))
+        return httpx.Response(204)
+
+    pc.add_transceiver("audio", direction="recvonly")
+    async with trio_rtc.open_peer_connection(network=add_host(net)) as server:
+        sender = server.add_transceiver("audio", direction="sendonly").sender
+        async with open_mock(respond) as (client, requests), open_session(pc, URL, client=client):
+            await assert_heard(sender, await pc.accept_track())
+    assert not any("authorization" in request.headers for request in requests)
+
+
+@pytest.mark.parametrize(
+    ("response", "error", "message"),
+    [
+        ({"status_code": 200, "text": "<html>"}, HttpError, "no Location"),
+        ({"status_code": 503, "headers": {"Retry-After": "7"}}, HttpError, "Service Unavailable"),
+        ({"status_code": 307, "headers": {"Location": URL}}, HttpError, "over 5 redirects"),
+        ({"status_code": 307, "headers": {"Location": "http://x.test"}}, HttpError, "not https"),
+        ({"status_code": 201, "text": "x" * 2_000_000}, HttpError, "over 1048576 bytes"),
+        ({"status_code": 201, "headers": {"Location": "7"}, "text": "?"}, ValueError, "not SDP"),
+        (None, trio_rtc.ConnectionFailedError, "POST to site.test failed: refused"),
+    ],
+)
+async def test_a_bad_response_names_its_fault(pc, response, error, message):
+    async def respond(request):
+        if response is None:
+            raise httpx.ConnectError("refused")
+        return httpx.Response(**response)
+
+    async with open_mock(respond) as (client, _):
+        with pytest.raises(error, match=message):
+            async with open_session(pc, URL, client=client):
+                pass
+
+
+@pytest.mark.parametrize(("url", "token"), [("site.test/whip", None), (URL, "a\r\nX: y")])
+async def test_a_bad_url_or_token_is_refused_before_anything_is_offered(pc, url, token):
+    with pytest.raises(ValueError, match=r"http://|token"):
+        async with open_session(pc, url, token=token):
+            pass
+    assert pc.signaling_state == "stable"
+
+
+def test_without_httpx_the_server_side_imports_and_the_client_names_the_extra():
+    program = (
+        "import sys, trio; sys.modules['httpx'] = None; from trio_rtc import whip;"
+        "trio.run(whip.open_session(None, '').__aenter__)"
+    )
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert result.stderr.endswith("pip install 'trio-rtc[web]'\n")
+
+
+def test_link_headers_in_one_field_with_others():
+    field = (
+        '<https://x.test/a,b>; rel="next", <stun:a.test>;rel=ice-server , <turn:b.test>;'
+        ' REL="ice-server"; username=u; credential="p,;q", <turn:c.test>; rel="ice-server",'
+        '<turn:d.test>; rel="ice-server"; username=u; credential=c; credential-type="oauth"'
+    )
+    turn = IceServer("turn:b.test", username="u", credential="p,;q")
+    assert read_links([field]) == (IceServer("stun:a.test"), turn)
+
+
+printable = st.text(st.characters(min_codepoint=32, max_codepoint=126), min_size=1, max_size=20)
+
+
+@given(printable, printable)
+def test_any_credentials_survive_a_link_header(username, credential):
+    server = IceServer("turns:turn.test:443", username=username, credential=credential)
+    assert read_links(write_links([server])) == (server,)
+
+
+@given(st.text() | damaged(TRICKLE.replace("\n", "\r\n")))
+def test_any_fragment_gives_a_value_or_our_error(text):
+    assert all(isinstance(server, IceServer) for server in read_links([text]))
+    try:
+        fragment = Fragment.parse(text)
+        restarted = fragment.put_into(OFFER)
+    except trio_rtc.NegotiationError:
+        return
+    assert Fragment.parse(restarted) == Fragment.parse(fragment.serialize(OFFER)) == fragment
