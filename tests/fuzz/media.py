@@ -1,0 +1,169 @@
+"""The media engine, facing RTP and RTCP from a peer that holds the SRTP keys."""
+
+import contextlib
+import io
+import json
+
+import attrs
+
+from trio_rtc import EncodedFrame, Limits, SessionDescription
+from trio_rtc._engine.media import MediaRouter
+from trio_rtc._model.keys import SrtpKeys
+from trio_rtc._model.limits import MAX_DATAGRAM_SIZE
+from trio_rtc._model.states import CONNECTION_CLOSED
+from trio_rtc._proto.rtp.header import HeaderWriter, RtpError, parse_header
+from trio_rtc._proto.srtp import SrtpSender
+from trio_rtc.media import _ivf, _ogg
+
+from ..proto.jsep import sides
+from . import samples
+from .target import DATA, Machine, repeatable, run_timers, seconds
+
+OFFERS = ("chromium-offer-av-data", "chromium-offer-simulcast", "firefox-offer-av-data")
+KEY, SALT = bytes(16), bytes(12)
+KEYS = SrtpKeys(
+    profile="SRTP_AEAD_AES_128_GCM",
+    send_key=KEY,
+    send_salt=SALT,
+    receive_key=KEY,
+    receive_salt=SALT,
+)
+LIMITS = Limits(track_buffer_packets=16)
+MID = "urn:ietf:params:rtp-hdrext:sdes:mid"
+RID = "urn:ietf:params:rtp-hdrext:sdes:rtp-stream-id"
+TWCC = "http://www.ietf.org/id/draft-holmer-rmcat-transport-wide-cc-extensions-01"
+RTCP_HEADER_SIZE = 8
+
+
+def negotiate(name):
+    with repeatable():
+        side = sides.new()
+        side.set_remote_description(
+            SessionDescription("offer", (DATA / "sdp" / f"{name}.sdp").read_text())
+        )
+        for transceiver in side.transceivers:
+            side.set_direction(transceiver, "sendrecv")
+        sides.describe(side)
+    return side.plan.media
+
+
+PLANS = [negotiate(name) for name in OFFERS]
+
+
+class Media(Machine):
+    """What arrives is read, sent back and recorded, as applications do."""
+
+    STEPS = ("rtp", "rtcp", "read", "send", "request_keyframe", "direction", "datagram", "wait")
+
+    def __init__(self, set_up):
+        self.plans, self.now = PLANS[set_up % len(PLANS)], 100.0
+        self.mode = "frames" if set_up & 4 else "packets"
+        self.peer, self.sent, self.items_read = SrtpSender(KEYS), [], 0
+        self.router = MediaRouter(
+            limits=LIMITS,
+            cname="us",
+            send=self.sent.extend,
+            wall_clock=lambda: 1.7e9,
+            on_change=lambda: None,
+        )
+        self.router.apply(self.plans, self.now)
+        self.router.start_session(KEYS, self.now)
+        self.router.set_writable(True)
+        self.lines = [self.router.line(plan.transceiver) for plan in self.plans]
+        self.muxers = {"audio": _ogg.OggMuxer(io.BytesIO()), "video": _ivf.IvfMuxer(io.BytesIO())}
+
+    def rtp(self, n, payload):
+        with contextlib.suppress(RtpError):
+            _, _, sequence, _, ssrc, size = parse_header(payload)
+            self.datagram(0, self.peer.protect(payload[:size], payload[size:], ssrc, sequence))
+
+    def rtcp(self, n, payload):
+        self.datagram(0, self.peer.protect_rtcp(payload.ljust(RTCP_HEADER_SIZE, b"\0")))
+
+    def datagram(self, n, payload):
+        if payload and 128 <= payload[0] < 192:  # RFC 7983
+            self.router.receive([payload], self.now)
+
+    def read(self, n, payload):
+        line = self.lines[n % len(self.lines)]
+        if line.track.queue.mode != self.mode:
+            line.track.choose(self.mode, self.now)
+        for packet in iter(line.track.queue.take_packet, None) if self.mode == "packets" else ():
+            line.sender.send_packet(packet, self.now)
+            self.items_read += 1
+        for frame in iter(line.track.queue.take_frame, None) if self.mode == "frames" else ():
+            line.sender.send_frame(frame, self.now)
+            if frame.codec.mime_type.lower().startswith(("audio/opus", "video/")):
+                self.muxers[line.plan.kind].write(frame, frame.codec)
+            self.items_read += 1
+        line.track.ask_for_keyframes(self.now)
+        for source in line.track.layers.values():
+            source.wall_clock_time(0)
+
+    def send(self, n, payload):
+        sender = self.lines[n % len(self.lines)].sender
+        if sender.codec:
+            data = samples.frame_of(sender.codec)
+            sender.send_frame(EncodedFrame(data=data, timestamp=int(self.now * 90000)), self.now)
+
+    def request_keyframe(self, n, payload):
+        self.lines[n % len(self.lines)].track.request_keyframe(None, self.now)
+
+    def direction(self, n, payload):
+        changes = {"sending": False} if n & 1 else {}
+        changes |= {"receiving": False} if n & 2 else {}
+        self.router.apply(tuple(attrs.evolve(plan, **changes) for plan in self.plans), self.now)
+
+    def wait(self, n, payload):
+        router, end = self.router, self.now + seconds(n) / 4
+        self.now = run_timers(lambda: router.deadline, router.handle_timeout, self.now, end)
+
+    def settle(self):
+        assert all(len(datagram) <= MAX_DATAGRAM_SIZE for datagram in self.sent)
+        self.sent.clear()
+
+    def finish(self):
+        assert all((line.sender.estimated_bitrate or 0) >= 0 for line in self.lines)
+        self.router.end_session(CONNECTION_CLOSED, self.now)
+        for streams in self.router.stats():
+            json.dumps([attrs.asdict(stream) for stream in streams], allow_nan=False)
+        return self.items_read > 0
+
+    @classmethod
+    def seeds(cls):
+        for offer, plans in enumerate(PLANS):
+            for index, plan in enumerate(plans):
+                for form in {f.codec.mime_type: f for f in plan.receive_formats}.values():
+                    for set_up in (offer, offer + 12):  # as packets and as frames
+                        yield cls.script(set_up, *cls._call(set_up, index, form))
+
+    @classmethod
+    def _call(cls, set_up, index, form):
+        """Two frames, a loss and its repair, and feedback on a packet of ours."""
+        with repeatable():
+            rehearsal = cls(set_up)
+            rehearsal.send(index, b"")
+        sequence = parse_header(rehearsal.sent[0])[2] if rehearsal.sent else 0
+        plan = rehearsal.plans[index]
+        source = plan.remote_sources[0] if plan.remote_sources else None
+        ssrc, rtx_ssrc = (source.ssrc, source.rtx_ssrc or 2) if source else (1, 2)
+        named = {MID: plan.mid, **({RID: plan.rids[0]} if plan.rids else {})}
+        elements = {plan.extensions[uri]: text.encode() for uri, text in named.items()}
+        write = HeaderWriter(elements, plan.extensions.get(TWCC)).write
+        parts = samples.payloads_of(form.codec)
+        yield "send", index
+        for number, part in enumerate(parts * 3):
+            frame, place = divmod(number, len(parts))
+            marker, stamp = 128 * (place == len(parts) - 1), 3000 * frame
+            if number == len(parts) and form.rtx_payload_type:
+                repair = write(marker | form.rtx_payload_type, 7, stamp, rtx_ssrc, 50)
+                late = "rtp", 0, repair + number.to_bytes(2) + part
+                continue
+            yield "rtp", 0, write(marker | form.payload_type, number, stamp, ssrc, number) + part
+        yield from [("read", index), ("wait", 40), *([late] if form.rtx_payload_type else [])]
+        for packet in samples.rtcp_packets(ssrc, plan.transceiver.ssrc, sequence):
+            yield "rtcp", 0, packet
+        yield from (("request_keyframe", index), ("wait", 130), ("read", index))
+
+
+TARGETS = {"media": Media.target()}
