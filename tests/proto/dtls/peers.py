@@ -22,24 +22,29 @@ OTHER = {"client": "server", "server": "client"}
 ROUND_TRIP = 0.1
 
 
-def self_signed(key):
+def self_signed(key, filler=b""):
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "test")])
     builder = x509.CertificateBuilder(
         name, name, key.public_key(), 1, datetime(2020, 1, 1), datetime(2120, 1, 1)
     )
+    if filler:
+        extension = x509.UnrecognizedExtension(x509.ObjectIdentifier("2.999"), filler)
+        builder = builder.add_extension(extension, critical=False)
     signs_hashes = isinstance(key, ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey)
     return builder.sign(key, hashes.SHA256() if signs_hashes else None)
 
 
-def pem_of(key):
+def pem_of(key, filler=b""):
     pem = serialization.Encoding.PEM
     secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    return secret + self_signed(key).public_bytes(pem)
+    return secret + self_signed(key, filler).public_bytes(pem)
 
 
 @functools.cache
 def certificate(owner, kind="p256"):
-    """One certificate for each owner and kind: "p256", "p384", "rsa2048" or "rsa4096"."""
+    """One certificate for each owner and kind: "p256", "p384", "rsa2048", "rsa4096" or "large"."""
+    if kind == "large":  # It takes more than one datagram.
+        return Certificate.from_pem(pem_of(ec.generate_private_key(ec.SECP256R1()), bytes(1400)))
     if kind == "p256":
         return Certificate.generate()
     if kind == "p384":

@@ -73,8 +73,8 @@ def test_an_unauthenticated_record_changes_nothing_but_a_counter(role, version):
 
 @both_roles
 def test_once_the_peer_has_used_its_keys_a_plaintext_alert_cannot_end_the_handshake(role):
-    path = make_path("1.3", "rsa2048")
-    sent = make_path("1.3", "rsa2048").start().sent
+    path = make_path("1.3", "large")
+    sent = make_path("1.3", "large").start().sent
     last = max(i for i, (sender, data) in enumerate(sent) if sender != role and data[0] == 0x2E)
     path.fate = lambda sender, index, datagram: [1 if index == last else 0]
     for end in path.ends.values():

@@ -36,7 +36,7 @@ def test_round_trips_to_connect(flow, client, server):
 
 
 @each_flow
-@pytest.mark.parametrize("kind", ["p256", "rsa2048"])
+@pytest.mark.parametrize("kind", ["p256", "large"])
 def test_any_one_lost_datagram_costs_at_most_two_round_trips(flow, kind):
     clean = run(flow, losing(), kind)
     assert len(clean.sent) >= 4
@@ -57,7 +57,7 @@ def test_loss_reordering_and_duplication_together(flow):
         def fate(role, index, datagram, dice=dice):
             return [dice.uniform(0, 0.3) for _ in range(dice.choices([0, 1, 2], [3, 6, 1])[0])]
 
-        path = run(flow, fate, "rsa2048" if seed % 5 == 0 else "p256")
+        path = run(flow, fate, "large" if seed % 5 == 0 else "p256")
         assert max(path.connected_at[role] for role in OTHER) < 30, seed
         path.fate = losing()
         path.assert_works()
@@ -65,12 +65,12 @@ def test_loss_reordering_and_duplication_together(flow):
 
 @pytest.mark.parametrize("role", OTHER)
 def test_an_ack_makes_1_3_resend_only_what_was_lost(role):
-    clean = run("1.3", losing(), "rsa2048").sent
+    clean = run("1.3", losing(), "large").sent
     flight = [i for i, (sender, data) in enumerate(clean) if sender == role and data[0] == 0x2E]
     lost = flight[-1]
-    path = run("1.3", losing(lost), "rsa2048")
+    path = run("1.3", losing(lost), "large")
     resent = [data for sender, data in path.sent[lost + 1 :] if (sender, data[0]) == (role, 0x2E)]
-    assert [len(data) for data in resent] == [len(clean[lost][1])]
+    assert [len(data) for data in resent] == [len(path.sent[lost][1])]
 
 
 @pytest.mark.parametrize(("version", "first"), [("1.3", "client"), ("1.2", "server")])
