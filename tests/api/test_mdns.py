@@ -4,6 +4,7 @@ import contextlib
 import re
 import socket
 import struct
+from pathlib import Path
 
 import attrs
 import pytest
@@ -15,6 +16,7 @@ from trio_rtc._virtual import hooks
 
 from ..lab.host import Host
 from ..lab.namespace import sysctl
+from ..lab.waiting import eventually
 from ..proto.mdns.test_message import CHROMIUM, record, response
 from .peers import assert_echoes, open_pair
 
@@ -95,6 +97,9 @@ async def test_a_machine_with_only_ipv6(namespace):
             "link set void0 up",
             "link set eth0 up",
         )
+        # The kernel adds the multicast route a moment after the link comes up.
+        routes = Path("/proc/thread-self/net/ipv6_route")
+        await eventually(lambda: re.search("(?m)^ff00.*eth0", routes.read_text()))
         async with responder([response(record(encode_name(NAME), b"\xfd" * 16))], ipv6=True):
             assert await host_of(None).resolve_local(NAME) == [":".join(["fdfd"] * 8)]
 

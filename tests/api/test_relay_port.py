@@ -280,3 +280,25 @@ async def test_a_port_that_speaks_something_else(host, turn, transport, reply, w
         stream.close()
         await ours.until(lambda: ours.failure, 1)
     assert words in ours.failure
+
+
+async def test_a_forgotten_peer_loses_its_way_in(net, host, turn):
+    async with relay(host, turn.describe()) as ours, udp(net.add_host()) as peer:
+        ours.port.confirm(peer.port.address)
+        ours.port.forget(peer.port.address)
+        for data in b"in time", b"too late":
+            await trio.sleep(200)
+            peer.port.send([data], ours.port.address)
+        await trio.sleep(1)
+    assert ours.data == [b"in time"]
+
+
+async def test_a_corrupt_tls_record_fails_the_relay(host, turn, tmp_path):
+    serving, trusting = tls_contexts(tmp_path, turn.host.ips[0])
+    turn.listen(serving)
+    async with relay(host, attrs.evolve(turn.describe("tls"), ssl_context=trusting)) as ours:
+        (stream,) = turn.host.streams
+        stream.send_nowait(b"\x17\3\3\0\x20" + bytes(32))
+        await ours.until(lambda: ours.failure, 1)
+        assert "connection to the server ended" in ours.failure
+        assert hooks.count_sockets(host) == 0

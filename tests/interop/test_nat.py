@@ -145,3 +145,7 @@ async def test_probe_shows_each_candidate(open_nat_lab, capsys):
     report = capsys.readouterr().out
     assert report.count(f"relay   {SERVER}:") == 3
     assert report.count(f"srflx   {lab.router_a.address}:") == 2
+
+    with lab.internet.entered():
+        assert await probe.run(parser.parse_args([URLS["stun"]])) == 0
+    assert "no NAT" in capsys.readouterr().out
