@@ -3,9 +3,9 @@
 from typing import assert_type
 
 import trio
-from trio_rtc.testing import connect, open_virtual_network
 
 import trio_rtc
+from trio_rtc.testing import connect, open_virtual_network
 
 
 async def echo(channel: trio.abc.Channel[str | bytes]) -> None:
