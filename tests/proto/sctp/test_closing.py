@@ -120,6 +120,13 @@ def test_our_reset_is_repeated_while_in_progress_and_a_refusal_retires_the_id():
         peer.table.create("again", negotiated_id=1)
 
 
+def test_a_peer_that_cannot_reset_streams_is_not_asked_to():
+    peer = ScriptedPeer(extensions=b"")
+    peer.open().close()
+    peer.wait(600)
+    assert (peer.requests, peer.table.ending) == ([], None)
+
+
 def test_a_peer_may_reuse_an_id_before_our_reset_could_go():
     peer = ScriptedPeer()
     peer.send(opening(0))

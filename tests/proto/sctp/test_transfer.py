@@ -71,6 +71,11 @@ def test_nothing_stalls_when_ssns_and_tsns_wrap(monkeypatch):
     assert theirs.closed_cleanly
 
 
+def test_the_message_size_limit_does_not_apply_to_an_opening():
+    _, theirs = Pipe(limits=Limits(max_message_size=8)).open(protocol="p" * 65_535)
+    assert len(theirs.options.protocol) == 65_535
+
+
 def test_bulk_packets_are_full_and_a_batch_gets_one_sack():
     pipe = Pipe(delay=0.001)
     timed_transfer(pipe, messages(64, 16384))
@@ -167,6 +172,16 @@ def test_a_paused_reader_shuts_the_window_and_the_transfer_resumes(size, loss):
     assert 0 < len(theirs.inbox) * (size + 128) < 1.3 * SMALL.receive_buffer_size
     assert pipe.a.ending is None
     assert pipe.receive(theirs, len(sent), within=60 if loss else 1.5) == sent
+
+
+def test_two_ends_with_full_buffers_go_quiet():
+    pipe = Pipe(limits=SMALL)
+    for end in pipe.open():
+        pipe.send(end, *messages(10, 10_000))
+    pipe.wait(30)
+    pipe.log.clear()
+    pipe.wait(30)
+    assert len(pipe.log) < 20
 
 
 def test_a_full_buffer_takes_what_fills_a_gap_and_nothing_beyond():

@@ -146,6 +146,7 @@ class ChannelTable:
                 max_packet_size=max_packet_size,
                 receive_buffer_size=self._limits.receive_buffer_size,
                 max_message_size=self._limits.max_message_size,
+                larger_sizes={PPID_DCEP: self._limits.receive_buffer_size // 2},
                 round_trip_time=round_trip_time,
                 patience=self._limits.recovery_time + EXTRA_PATIENCE,
             )
@@ -274,7 +275,7 @@ class ChannelTable:
     def _on_reset(self, sctp: Association, stream_id: int, event: int) -> None:
         channel, ids = self._by_id.get(stream_id), self._ids
         if event == StreamEvent.ALL_INCOMING_RESET:
-            for channel in list(self._by_id.values()):
+            for channel in [c for c in self._by_id.values() if not c.incoming_reset]:
                 channel.on_incoming_reset()
         elif event == StreamEvent.RESET_REFUSED:
             if channel is not None and channel.reset_requested:

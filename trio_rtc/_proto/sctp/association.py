@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Mapping
 from typing import Final
 
 from ..._model.states import Ending
@@ -46,7 +47,7 @@ class Association:
     Messages may be queued with ``sender`` from the start. ``peer`` is set once the other end's INIT
     is known. ``ending`` is set when no more messages will come; a shutdown may still have packets
     to exchange after that. The association fails when a retransmission has gone unanswered for
-    ``patience`` seconds.
+    ``patience`` seconds. ``larger_sizes`` lets messages of some PPIDs be over the usual limit.
     """
 
     def __init__(
@@ -57,11 +58,11 @@ class Association:
         max_packet_size: int,
         receive_buffer_size: int,
         max_message_size: int,
+        larger_sizes: Mapping[int, int],
         round_trip_time: float | None,
         patience: float,
-        init: Init | None = None,
     ) -> None:
-        local = init or make_init(receive_buffer_size)
+        local = make_init(receive_buffer_size)
         self.peer: Init | None = None
         self.ending: Ending | None = None
         self.patience = patience
@@ -72,7 +73,7 @@ class Association:
         self._inbound = CommonHeader(remote_port, local_port, local.tag)
         self._outbound = CommonHeader(local_port, remote_port, 0)
         self._handshake = Handshake(self._ports, local, max_packet_size, self._round_trip.timeout)
-        self._reassembly = Reassembly(max_message_size)
+        self._reassembly = Reassembly(max_message_size, larger_sizes)
         self._shutdown = Shutdown()
         self.receiver = Receiver(self._reassembly, receive_buffer_size)
         self.sender = Sender(local.initial_tsn, self._room, self._round_trip)
@@ -199,6 +200,7 @@ class Association:
         self._packets_per_sack = _PACKETS_PER_SACK_BETWEEN_OURS if ours else _PACKETS_PER_SACK
         self.receiver.cumulative_tsn = peer.initial_tsn - 1
         self.resets.expected_number = peer.initial_tsn
+        self.resets.supported = peer.can_reset
         self.sender.peer_window = peer.window
         self.sender.scheduler.can_skip = peer.can_skip
 

@@ -4,7 +4,7 @@ The fragments of a message have consecutive TSNs. So neighbours are joined into 
 TSN at either end, and a run that has both a beginning and an end is a message.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from heapq import heappop, heappush
 from typing import Final, TypeAlias
 
@@ -44,10 +44,11 @@ class _Run:
 class Reassembly:
     """``used`` is the charge for all that is held here, or delivered and not yet released."""
 
-    def __init__(self, max_message_size: int) -> None:
+    def __init__(self, max_message_size: int, larger_sizes: Mapping[int, int]) -> None:
         self.deliveries: list[Delivery] = []
         self.used = 0
         self._max_size = max_message_size
+        self._larger_sizes = larger_sizes  # for some PPIDs
         self._by_last: dict[int, _Run] = {}
         self.headless: dict[int, _Run] = {}  # those that lack their beginning, by first TSN
         self._next_ssn: dict[int, int] = {}  # unbounded
@@ -55,11 +56,12 @@ class Reassembly:
         self._last_unordered: dict[int, int] = {}  # TSN
 
     def add_message(self, tsn: int, flags: int, ssn: int, delivery: Delivery) -> None:
-        stream, _, payload = delivery
-        if len(payload) > self._max_size:
+        stream, ppid, payload = delivery
+        size = len(payload)
+        if size > self._max_size and size > self._larger_sizes.get(ppid, 0):
             self.deliveries.append((stream, StreamEvent.MESSAGE_TOO_LARGE, b""))
             return
-        self.used += len(payload) + MESSAGE_CHARGE
+        self.used += size + MESSAGE_CHARGE
         if flags & UNORDERED:
             self.deliveries.append(delivery)
             if tsn > self._last_unordered.get(stream, -1):
@@ -94,7 +96,7 @@ class Reassembly:
         self.used += size + MESSAGE_CHARGE
         if self.headless and not flags & END:
             self._join_next(run)
-        if run.size > self._max_size:
+        if run.size > self._max_size and run.size > self._larger_sizes.get(ppid, 0):
             self._refuse(run)
         if run.flags & WHOLE != WHOLE:
             self._by_last[run.last] = run

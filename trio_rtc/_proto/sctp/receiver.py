@@ -145,9 +145,11 @@ class Receiver:
                 self._reassembly.skip_messages(stream, ssn)
 
     def end_batch(self, now: float) -> None:
+        if not self.packets_unacknowledged:
+            return
         if self.packets_unacknowledged > 1 or self._reassembly.used >= self._capacity:
             self.sack_deadline = -math.inf
-        elif self.packets_unacknowledged and self.sack_deadline == math.inf:
+        elif self.sack_deadline == math.inf:
             self.sack_deadline = now + SACK_DELAY
 
     def release(self, charge: int, reader_idle: bool) -> bool:

@@ -39,6 +39,7 @@ class StreamResets:
         self.timer = RetryTimer()
         self.due = False
         self.progress = 0
+        self.supported = False  # by the peer; if not, our requests wait for ever
         self.expected_number = 0  # of the peer's next request: at first its initial TSN
         self.deferred: ResetRequest | None = None
         self._reassembly = reassembly
@@ -133,7 +134,7 @@ class StreamResets:
         self.due = False
         parameters = [(RECONFIG_RESPONSE, response.serialize()) for response in self._responses]
         self._responses.clear()
-        if self._request is None and self._wanted:
+        if self._request is None and self._wanted and self.supported:
             streams = tuple(islice(self._wanted, _MAX_STREAMS_PER_REQUEST))
             for stream in streams:
                 del self._wanted[stream]

@@ -24,6 +24,8 @@ _MIN_T3_TIMEOUT: Final = 0.25  # longer than a delayed SACK
 # Half the SSN space, so that no peer can mistake a new message for an old one. It also bounds
 # what we keep for a peer that acknowledges everything but one chunk.
 _MAX_TSNS_OUTSTANDING: Final = 32_000
+# When a shut window opens. Any more that it refused are found by the usual loss detection.
+_MAX_RESENT_ON_REOPENING: Final = 32
 # The most that one call sends, so that other tasks and connections get their turn.
 _MAX_BURST_PACKETS: Final = 110
 
@@ -130,7 +132,7 @@ class Sender:
         self.timer.unanswered_since = math.inf  # a slow reader is not a dead peer
         if reopened:
             self.timer.stop()
-            for segment in self.flight.unacknowledged:
+            for segment in self.flight.unacknowledged[:_MAX_RESENT_ON_REOPENING]:
                 self.flight.mark_lost(segment)  # it met the shut window
 
     def _find_losses(self, now: float) -> None:
