@@ -6,6 +6,8 @@ It is sent without transcoding when the browser accepts its codecs.
 import argparse
 import sys
 from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
 
 import serving
 import trio
@@ -31,4 +33,8 @@ if __name__ == "__main__":
     parser.add_argument("source", help="a file or a URL, such as film.mp4 or rtsp://camera/live")
     parser.add_argument("--live", action="store_true", help="the source keeps its own pace")
     args = parser.parse_args()
+    if not find_spec("av"):
+        raise SystemExit("This example needs the extra 'av': pip install 'trio-rtc[av]'")
+    if ":" not in args.source and not Path(args.source).exists():
+        parser.error(f"there is no file {args.source}")
     serving.run(args, "play_file.html", {"/watch": partial(watch, args)})

@@ -4,6 +4,7 @@ import argparse
 import secrets
 from datetime import datetime
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import serving
@@ -31,6 +32,8 @@ if __name__ == "__main__":
     parser.add_argument("--folder", type=Path, default=Path(), help="where the files go")
     parser.add_argument("--format", choices=["webm", "mp4"], default="webm")
     args = parser.parse_args()
+    if not find_spec("av"):
+        raise SystemExit("This example needs the extra 'av': pip install 'trio-rtc[av]'")
     if not args.folder.is_dir():
         parser.error(f"{args.folder} is not a folder")
     serving.run(args, "record_file.html", {"/record": partial(record, args)})

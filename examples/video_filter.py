@@ -1,12 +1,16 @@
 """Run a function on a browser's camera and send the result back. This one draws the edges."""
 
-import av
-import numpy as np
 import serving
 import trio
 
 from trio_rtc import media
 from trio_rtc.whip import Request
+
+try:
+    import av
+    import numpy as np
+except ModuleNotFoundError:
+    raise SystemExit("This example needs the extra 'av': pip install 'trio-rtc[av]'") from None
 
 
 def edges(picture: av.VideoFrame) -> av.VideoFrame:

@@ -10,14 +10,18 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from functools import partial
 
-import av
-import numpy as np
 import serving
 import trio
-from numpy.typing import NDArray
 
 from trio_rtc import media
 from trio_rtc.whip import Request
+
+try:
+    import av
+    import numpy as np
+    from numpy.typing import NDArray
+except ModuleNotFoundError:
+    raise SystemExit("This example needs the extra 'av': pip install 'trio-rtc[av]'") from None
 
 Samples = NDArray[np.int16]
 Model = Callable[[Samples], AsyncGenerator[Samples, None]]
@@ -62,6 +66,7 @@ async def call(model: Model, request: Request) -> None:
     sender = request.connection.add_track("audio")
     await request.accept()
     track = await request.connection.accept_track()
+    track.set_latency(0.06)  # In a conversation, don't wait long for a lost packet.
     async with (
         media.open_audio_decoder(track, sample_rate=RATE) as ear,
         media.open_audio_encoder(sender) as voice,
@@ -84,5 +89,7 @@ if __name__ == "__main__":
     parser.add_argument("--model", metavar="FILE:FUNCTION", help="the model, in a Python file")
     args = parser.parse_args()
     file, _, function = (args.model or "").rpartition(":")
-    model = runpy.run_path(file)[function] if args.model else repeat
+    model = runpy.run_path(file).get(function) if file else repeat
+    if model is None or (args.model and not file):
+        parser.error(f"there is no function {args.model}")
     serving.run(args, "voice_agent.html", {"/call": partial(call, model)})

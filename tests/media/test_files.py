@@ -94,6 +94,15 @@ async def test_ogg_keeps_the_length_of_losses_and_closes_up_jumps(path):
     assert samples.pitch(sound[-20000:]) == pytest.approx(440, abs=3)
 
 
+async def test_jumping_timestamps_cannot_inflate_a_recording(path):
+    frames = [
+        attrs.evolve(frame, timestamp=9 * 48000 * n, received_at=n / 50)
+        for n, frame in enumerate(samples.opus_frames())
+    ]
+    await write(media.open_ogg_writer, path, frames)
+    assert (await read(media.open_ogg_reader, path))[-1].timestamp <= (3 + 10) * 48000
+
+
 @pytest.mark.parametrize(
     ("opener", "kind"), [(media.open_ivf_writer, "video"), (media.open_ogg_writer, "audio")]
 )

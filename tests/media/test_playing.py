@@ -7,6 +7,7 @@ import pytest
 import trio
 
 from trio_rtc import ClosedError, media
+from trio_rtc.media._ffmpeg import source
 from trio_rtc.media._ffmpeg.source import Source
 from trio_rtc.testing import connect, open_virtual_network
 
@@ -130,11 +131,37 @@ async def test_opus_that_rtp_cannot_carry_is_transcoded(open_link, tmp_path, enc
 async def test_a_raw_stream_is_paced_unless_it_is_live(open_link, tmp_path):
     path = tmp_path / "camera"
     path.write_bytes(samples.video_file("H264"))
-    for live, seconds in ((False, 1), (True, 0.04)):
+    for live, seconds, step in ((False, 1, 3600), (True, 0.04, 90)):
         async with open_link() as link:
             _, video, took = await play(link, path, format="h264", live=live)
-        assert (len(video), steps(video)) == (25, {3600})
+        assert (len(video), steps(video)) == (25, {step})
         assert took == pytest.approx(seconds, abs=0.001)
+
+
+@pytest.mark.parametrize(("suffix", "seconds"), [("mp4", 60), ("ts", 0)])
+async def test_a_long_step_is_a_pause_unless_the_format_splices(
+    open_link, tmp_path, suffix, seconds
+):
+    path = tmp_path / f"slides.{suffix}"
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", 25, {"bf": "0"}, width=160, height=120)
+        for pts in (0, 1, 1500, 1501):
+            picture = samples.picture(0)
+            picture.pts = pts
+            container.mux(stream.encode(picture))
+        container.mux(stream.encode(None))
+    async with open_link() as link:
+        _, video, took = await play(link, path)
+    assert (len(video), took) == (4, pytest.approx(seconds, abs=0.2))
+
+
+async def test_h264_parameter_sets_that_are_out_of_band_go_with_each_keyframe(open_link, tmp_path):
+    path = tmp_path / "camera.nut"
+    samples.write_file(str(path), video="H264")
+    assert b"\0\0\1\x67" not in packets_of(path, "video")[10]
+    async with open_link() as link:
+        _, video, _ = await play(link, path)
+    assert list(map(samples.index_of, samples.decode_video("H264", video[10:]))) == [*range(10, 25)]
 
 
 async def test_bad_sources_get_clear_errors(open_link, tmp_path):
@@ -159,6 +186,25 @@ def test_errors_do_not_show_a_urls_password(namespace):
         with pytest.raises(ConnectionRefusedError) as caught:
             Source(f"http://user:secret@{address}?token=secret").open(None, {}, {"video": ()})
     assert caught.value.filename == f"http://{address}"
+
+
+def test_a_server_that_says_nothing_is_given_up(namespace, monkeypatch):
+    monkeypatch.setattr(source, "TIMEOUT", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        opened = Source(f"tcp://127.0.0.1:{silent.getsockname()[1]}")
+        with pytest.raises(media.MediaFileError, match=r"nothing came for 0\.1 s"):
+            opened.open(None, {}, {"video": ()})
+
+
+async def test_a_damaged_file_plays_what_is_good_first(open_link, tmp_path):
+    path = tmp_path / "film.y4m"
+    frame = b"FRAME\n" + bytes(64 * 48 * 3 // 2)
+    path.write_bytes(b"YUV4MPEG2 W64 H48 F25:1 Ip A1:1 C420\n" + frame * 10 + b"JUNK!" * 2000)
+    async with open_link() as link:
+        with pytest.raises(media.MediaFileError, match="can't read on"):
+            await media.play_file(path, video=link.video)
+        await link.hang_up()
+        assert len([frame async for frame in link.video_track.frames]) == 10
 
 
 async def test_closing_the_connection_ends_playing(open_link, tmp_path):

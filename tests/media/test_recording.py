@@ -1,3 +1,4 @@
+import random
 from functools import partial
 
 import attrs
@@ -6,6 +7,7 @@ import pytest
 import trio
 
 from trio_rtc import ClosedError, media
+from trio_rtc.media._ffmpeg.muxing import Recording
 from trio_rtc.media._recording import _Clock
 
 from . import samples
@@ -126,6 +128,45 @@ async def test_an_interrupted_recording_is_whole(open_link, tmp_path, suffix, ho
         await media.play_frames(each(samples.video_frames("VP9")[:12]), link.video)
         nursery.cancel_scope.cancel() if how == "cancel" else link.pair.b.close()
     assert len(samples.decode_file(path, "video")) == 12
+
+
+@pytest.mark.parametrize("suffix", ["webm", "mp4"])
+@pytest.mark.parametrize("name", samples.VIDEO)
+async def test_a_peers_junk_does_not_end_a_recording(open_link, tmp_path, name, suffix):
+    rng = random.Random(0)
+
+    def damaged(frame):
+        data = bytearray(frame.data[: rng.choice([12, 40, None])])
+        for _ in range(rng.randrange(3)):
+            data[rng.choice([-1, 0, rng.randrange(min(len(data), 24))])] = rng.randrange(256)
+        return attrs.evolve(frame, data=bytes(data))
+
+    path, good = tmp_path / f"call.{suffix}", samples.video_frames(name)
+    async with open_link() as link, trio.open_nursery() as nursery:
+        record(nursery, link, path)
+        sound = map(damaged, samples.opus_frames()[:100])
+        nursery.start_soon(media.play_frames, each(sound), link.audio)
+        for frames in (good[:1], map(damaged, good), map(damaged, good), good[20:]):
+            await media.play_frames(each(frames), link.video)
+        await link.hang_up()
+    with av.open(str(path)) as container:
+        last = max(p.pts * p.time_base for p in container.demux(video=0) if p.size)
+    assert last > 2
+
+
+def test_a_keyframe_that_decodes_but_makes_no_header_is_passed_over(tmp_path):
+    good = samples.video_frames("AV1")[0]
+    end = 4 + good.data[3]  # of the sequence header, whose trailing bits are spoiled
+    bad = attrs.evolve(
+        good, data=good.data[: end - 1] + bytes((good.data[end - 1] | 1,)) + good.data[end:]
+    )
+    assert len(samples.decode_video("AV1", [bad])) == 1
+    recording = Recording(tmp_path / "call.webm", "webm", False, True)
+    recording.add_video(bad, 0)
+    assert recording.needs_keyframe
+    recording.add_video(good, 1)
+    recording.close()
+    assert len(samples.decode_file(tmp_path / "call.webm", "video")) == 1
 
 
 async def test_no_media_leaves_no_file(open_link, tmp_path):

@@ -8,6 +8,7 @@ import pytest
 import trio
 
 from trio_rtc import ClosedError, media
+from trio_rtc.media._ffmpeg.decoding import VideoDecoding
 from trio_rtc.media._ffmpeg.video_encoding import VideoEncoding
 
 from ..api.peers import start_blocked
@@ -98,6 +99,15 @@ async def test_an_undecodable_frame_asks_for_a_keyframe_and_shows_nothing_until_
         assert keyframe_requests(link) == 1
         await link.hang_up()
     assert list(map(samples.index_of, pictures)) == [0, 1, 2, 10, 11, 12]
+
+
+def test_a_picture_too_large_to_hold_is_not_decoded():
+    keyframe = samples.video_frames("VP8")[0]
+    huge = attrs.evolve(keyframe, data=keyframe.data[:6] + b"\xff\x3f" * 2 + keyframe.data[10:])
+    decoding = VideoDecoding()
+    assert decoding.decode_newest([huge]) is None
+    assert decoding.needs_keyframe
+    assert samples.index_of(decoding.decode_newest([keyframe])) == 0
 
 
 async def test_a_still_picture_reaches_a_late_peer_and_answers_requests(open_link):

@@ -101,7 +101,7 @@ class _Playout:
             await self._sender.wait_ready()
             self._playing = True
             await self._play()
-        except ClosedError as error:
+        except (ClosedError, ValueError) as error:  # the second: a codec with no encoder
             self.close(str(error))
 
     def _check_open(self) -> None:
@@ -204,6 +204,7 @@ class _PictureFeed:
         self,
         sender: "RtpSender",
         encoding: "VideoEncoding",
+        worker: Worker,
         max_bitrate: int,
         scope: trio.CancelScope,
     ) -> None:
@@ -211,7 +212,7 @@ class _PictureFeed:
         self._encoding = encoding
         self._max_bitrate = max_bitrate
         self._scope = scope
-        self._worker = Worker()
+        self._worker = worker
         self._turn = trio.StrictFIFOLock()
         self._latest: av.VideoFrame | None = None
         self._wants_keyframe = False
@@ -235,9 +236,6 @@ class _PictureFeed:
         self.close()
         await trio.lowlevel.checkpoint()
 
-    async def release(self) -> None:
-        await self._worker.clean_up(self._encoding.close)
-
     async def run(self) -> None:
         try:
             await self._sender.wait_ready()
@@ -247,7 +245,7 @@ class _PictureFeed:
                 await self._repeat_if_still()
                 await self._sender.wait_keyframe_request()
                 self._wants_keyframe = True
-        except ClosedError as error:
+        except (ClosedError, ValueError) as error:  # the second: a codec with no encoder
             self.close(str(error))
 
     async def _repeat_if_still(self) -> None:
@@ -315,13 +313,11 @@ async def open_video_encoder(
     await require_av()
     from ._ffmpeg.video_encoding import VideoEncoding
 
+    encoding, worker = VideoEncoding(), Worker()
+
     def build(scope: trio.CancelScope) -> tuple[_PictureFeed, Background]:
-        feed = _PictureFeed(sender, VideoEncoding(), max_bitrate, scope)
+        feed = _PictureFeed(sender, encoding, worker, max_bitrate, scope)
         return feed, feed.run
 
-    async with Lifetime(build) as feed:
-        try:
-            yield VideoEncoder._create(feed)
-        finally:
-            feed.close()
-            await feed.release()
+    async with worker.cleaning_up(encoding.close), Lifetime(build) as feed:
+        yield VideoEncoder._create(feed)

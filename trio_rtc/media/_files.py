@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
 from typing import BinaryIO, TypeAlias, final
 
 import trio
@@ -30,14 +30,13 @@ class FrameReader(trio.abc.ReceiveChannel[EncodedFrame], metaclass=NoPublicConst
 
     def __init__(self, path: _Path, parse: _Parser) -> None:
         self._name = os.fspath(path)
-        self._file = open(path, "rb")  # noqa: SIM115
-        try:
-            self._codec, self._source = parse(self._file)
-        except BaseException as error:
-            self._file.close()
-            if isinstance(error, MediaFileError):
+        with ExitStack() as on_error:
+            self._file = on_error.enter_context(open(path, "rb"))
+            try:
+                self._codec, self._source = parse(self._file)
+            except MediaFileError as error:
                 raise self._named(error) from None
-            raise
+            on_error.pop_all()
         self._frames: deque[EncodedFrame] = deque()
         self._error: MediaFileError | OSError | None = None
         self._worker = Worker()
@@ -88,12 +87,10 @@ class FrameWriter(trio.abc.SendChannel[EncodedFrame], metaclass=NoPublicConstruc
     """Writes frames to a file, which is valid however the block is left."""
 
     def __init__(self, path: _Path, muxer: type[IvfMuxer | OggMuxer]) -> None:
-        self._file = open(path, "wb")  # noqa: SIM115
-        try:
+        with ExitStack() as on_error:
+            self._file = on_error.enter_context(open(path, "wb"))
             self._muxer = muxer(self._file)
-        except BaseException:
-            self._file.close()
-            raise
+            on_error.pop_all()
         self._worker = Worker()
         self._skipped = 0
         self._closed = False

@@ -21,21 +21,26 @@ if TYPE_CHECKING:
     from ._ffmpeg.source import Source, SourceStream
 
 _MAX_LATENESS = 1.0  # seconds; after a longer stall, playing resumes rather than catches up
-_MAX_JUMP = 10.0  # seconds; a longer step in a stream's time is a splice, not a pause
+_MAX_JUMP = 10.0  # seconds; in formats such as MPEG-TS, a longer step is a splice, not a pause
 _MAX_PICTURE_LATENESS = 0.25  # a later picture is not worth encoding, if another was just sent
 _AUDIO_LEAD = 0.06  # how early decoded sound is queued, so that the encoder never runs dry
+_MIN_STEP = 0.001  # keeps the timestamps of frames that are read together apart
 _QUEUED_PACKETS = 256  # for each stream: files interleave by up to a few seconds
 
 
 class _Pace:
     """Ties a source's time to Trio's clock, from the first time that it is shown."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, may_jump: bool = False) -> None:
+        self._max_wait = _MAX_JUMP if may_jump else math.inf
         self._offset: float | None = None
 
-    def due(self, time: float, *, max_wait: float = _MAX_JUMP) -> float:
+    def due(self, time: float) -> float:
         now = trio.current_time()
-        if self._offset is None or not -_MAX_LATENESS <= time + self._offset - now <= max_wait:
+        if (
+            self._offset is None
+            or not -_MAX_LATENESS <= time + self._offset - now <= self._max_wait
+        ):
             self._offset = now - time
         return time + self._offset
 
@@ -62,7 +67,7 @@ async def play_frames(frames: AsyncIterable[EncodedFrame], sender: "RtpSender", 
         if first and find_format(codec, sender.codecs) is None:
             names = ", ".join(sorted({other.mime_type for other in sender.codecs}))
             raise ValueError(f"can't play {codec.mime_type}: the peer accepts {names}")
-        last, due = due, pace.due(frame.timestamp / codec.clock_rate, max_wait=math.inf)
+        last, due = due, pace.due(frame.timestamp / codec.clock_rate)
         step, first = 0.0 if first else due - last, False
         await trio.sleep_until(due)
         _send_at(sender, frame, due, codec.clock_rate)
@@ -92,7 +97,7 @@ class _StreamPlayer:
 
     async def _forward(self) -> bool:
         """Send packets as they are. False if the rest turns out to need transcoding."""
-        end = 0.0
+        end = stamp = -math.inf
         async for packet in self._packets:
             frames = self._stream.unwrap(packet)
             if frames is None:
@@ -101,10 +106,15 @@ class _StreamPlayer:
                 assert frame.codec is not None
                 due = self._due(time)
                 await trio.sleep_until(due)
-                stamp = time if self._pace is None else due
+                if self._pace is not None:
+                    stamp = due
+                elif packet.pts is None and self._stream.kind == "video":
+                    stamp = max(due, stamp + _MIN_STEP)  # a raw stream's frame rate is a guess
+                else:
+                    stamp = time
                 _send_at(self._sender, frame, stamp, frame.codec.clock_rate)
                 end = due + min(duration, _MAX_LATENESS)
-        await trio.sleep_until(end)
+        await trio.sleep_until(max(end, trio.current_time()))
         return True
 
     async def _next_packet(self) -> "av.Packet[Any] | None":
@@ -199,13 +209,11 @@ async def play_file(
         await sender.wait_ready()
     accepted = {kind: () if transcode else sender.codecs for kind, sender in senders.items()}
     opened = Source(os.fspath(source))
-    try:
+    async with Worker().cleaning_up(opened.close):
         await trio.to_thread.run_sync(
             opened.open, format, dict(options or {}), accepted, abandon_on_cancel=True
         )
-        await _play(opened, senders, None if live else _Pace())
-    finally:
-        await Worker().clean_up(opened.close)
+        await _play(opened, senders, None if live else _Pace(may_jump=opened.may_jump))
 
 
 async def _play(source: "Source", senders: Mapping[str, "RtpSender"], pace: _Pace | None) -> None:

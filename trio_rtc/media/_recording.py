@@ -111,7 +111,7 @@ async def record_file(
     recording = await worker.run(
         Recording, Path(path), container, audio is not None, video is not None
     )
-    try:
+    async with worker.cleaning_up(recording.close):
         recorder = _Recorder(recording, worker)
         jobs = []
         leader = None
@@ -121,5 +121,3 @@ async def record_file(
         if video is not None:
             jobs.append(partial(recorder.record, video, layer, _Clock(video), leader))
         await run_together(*jobs)
-    finally:
-        await worker.clean_up(recording.close)

@@ -1,7 +1,8 @@
 """What the Trio side of this package shares: a worker thread, the optional import, checks."""
 
 import importlib
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, TypeVar, TypeVarTuple
 
 import trio
@@ -32,6 +33,15 @@ class Worker:
         """Run a last call, even in a cancelled scope."""
         with trio.CancelScope(shield=True):
             await self.run(function)
+
+    @asynccontextmanager
+    async def cleaning_up(self, function: Callable[[], object]) -> AsyncIterator[None]:
+        """`clean_up` when the block is left."""
+        try:
+            yield
+        finally:
+            with trio.CancelScope(shield=True):
+                await self.run(function)
 
 
 async def require_av() -> None:

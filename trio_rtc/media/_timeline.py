@@ -5,10 +5,11 @@ from .._proto.payload.audio import OPUS_CLOCK_RATE, opus_samples
 
 # A timestamp that steps further than these, in seconds, belongs to a new stream.
 _MAX_STEP_BACK = 1.0  # B-frames
-_MAX_LEAD = 10.0  # beyond the time that passed between the two frames' arrivals
+_MAX_LEAD = 10.0  # ahead of the time since the first arrival: a peer can't make us fill hours
 _MAX_STEP = 3600.0  # when arrival times are unknown
 
 _DEFAULT_STEP = 0.02
+_LONGEST_FRAME = 0.12  # of Opus; a step up to this is never a jump
 
 _OPUS_CODE, _OPUS_STEREO = 0x03, 0x04
 _SHORTEST_OPUS_FRAME = 28 << 3  # RFC 6716 3.1: full-band CELT, 2.5 ms
@@ -22,6 +23,7 @@ class Timeline:
         self._clock_rate = 1
         self._origin = 0  # the timestamp at _origin_time
         self._origin_time = 0.0
+        self._first_arrival: float | None = None
 
     def _time_of(self, frame: EncodedFrame) -> float:
         return self._origin_time + (frame.timestamp - self._origin) / self._clock_rate
@@ -32,8 +34,11 @@ class Timeline:
             step = (frame.timestamp - last.timestamp) / clock_rate
             elapsed, longest = _DEFAULT_STEP, _MAX_STEP
             if frame.received_at is not None and last.received_at is not None:
+                if self._first_arrival is None:
+                    self._first_arrival = last.received_at - self._time_of(last)
                 elapsed = max(frame.received_at - last.received_at, _DEFAULT_STEP)
-                longest = elapsed + _MAX_LEAD
+                latest = frame.received_at - self._first_arrival + _MAX_LEAD
+                longest = max(latest - self._time_of(last), _LONGEST_FRAME)
             same_source = frame.rid == last.rid and clock_rate == self._clock_rate
             if same_source and -_MAX_STEP_BACK <= step <= longest:
                 return self._time_of(frame)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import av
 import numpy
+from av.container import OutputContainer
 from av.stream import Stream
 
 from ..._model.media import Codec, EncodedFrame
@@ -33,6 +34,29 @@ MAX_HELD_PACKETS = 500
 _BLANK_SIZE = 640, 480
 _LAST_FRAME_TIME = _CLOCK_RATE // 30  # any other lasts until the next; MP4 would hide one of none
 _MIN_STEP = _CLOCK_RATE // 1000  # WebM counts in milliseconds
+
+
+def _add_video_stream(container: OutputContainer, keyframe: EncodedFrame, codec: Codec) -> Stream:
+    # The header needs the pixel format, profile and parameter sets. FFmpeg works them out when it
+    # opens a file, so it is shown one with just this frame.
+    sample = io.BytesIO()
+    IvfMuxer(sample).write(keyframe, codec)
+    sample.seek(0)
+    with av.open(sample, "r", format="ivf") as probed:
+        stream = container.add_stream_from_template(probed.streams.video[0], opaque=True)
+    stream.time_base = Fraction(1, _CLOCK_RATE)
+    return stream
+
+
+def _makes_a_header(container: str, keyframe: EncodedFrame, codec: Codec) -> bool:
+    """Try it on a scratch file, since a muxer that has refused a header can't be used again."""
+    try:
+        with av.open(io.BytesIO(), "w", format=container) as scratch:
+            _add_video_stream(scratch, keyframe, codec)
+            scratch.start_encoding()
+    except av.FFmpegError:
+        return False
+    return True
 
 
 class _Sound:
@@ -68,11 +92,12 @@ class _Sound:
 class _Pictures:
     """Any video codec in; one codec out, settled by the first keyframe."""
 
-    def __init__(self, allowed: list[Codec]) -> None:
+    def __init__(self, container: str) -> None:
         self.codec: Codec | None = None
         self.size = _BLANK_SIZE
         self.needs_keyframe = True
-        self._allowed = allowed
+        self._container = container
+        self._allowed = _VIDEO_CODECS[container]
         self._decoding = VideoDecoding()
         self._encoding: VideoEncoding | None = None
         self._keyframe_due = 0.0
@@ -106,10 +131,11 @@ class _Pictures:
         names = find_names(frame.codec)
         probe = VideoDecoding()  # the header must not describe junk
         pictures = probe.decode(frame, 0.0) or probe.drain()
-        if not pictures:
+        same = next((codec for codec in self._allowed if find_names(codec) == names), None)
+        if not pictures or (same is not None and not _makes_a_header(self._container, frame, same)):
             return False
         self.size = pictures[0].width, pictures[0].height
-        self.codec = next((c for c in self._allowed if find_names(c) == names), self._allowed[0])
+        self.codec = same or self._allowed[0]
         return True
 
     def _encode(self, picture: av.VideoFrame, time: float) -> list[EncodedFrame]:
@@ -129,7 +155,7 @@ class Recording:
         self._file = path.open("wb")
         self._container = av.open(self._file, "w", format=container)
         self._sound = _Sound()
-        self._pictures = _Pictures(_VIDEO_CODECS[container])
+        self._pictures = _Pictures(container)
         self._has_video = has_video
         self._audio: Stream | None = None
         self._video: Stream | None = None
@@ -178,23 +204,12 @@ class Recording:
     def _write_video(self, frames: list[EncodedFrame]) -> None:
         for frame in frames:
             if self._video is None:
-                self._video = self._add_video_stream(frame)
+                assert self._pictures.codec is not None
+                self._video = _add_video_stream(self._container, frame, self._pictures.codec)
             self._video_position = max(frame.timestamp, self._video_position + _MIN_STEP)
             packet = self._packet(frame.data, self._video, self._video_position, _CLOCK_RATE)
             packet.duration, packet.is_keyframe = _LAST_FRAME_TIME, frame.keyframe
             self._container.mux(packet)
-
-    def _add_video_stream(self, keyframe: EncodedFrame) -> Stream:
-        # The header needs the pixel format, profile and parameter sets. FFmpeg works them out when
-        # it opens a file, so it is shown one with just this frame.
-        assert self._pictures.codec is not None
-        sample = io.BytesIO()
-        IvfMuxer(sample).write(keyframe, self._pictures.codec)
-        sample.seek(0)
-        with av.open(sample, "r", format="ivf") as probed:
-            stream = self._container.add_stream_from_template(probed.streams.video[0], opaque=True)
-        stream.time_base = Fraction(1, _CLOCK_RATE)
-        return stream
 
     @staticmethod
     def _packet(

@@ -33,7 +33,12 @@ _H264_PROFILES = {
     "Main": "4d001f",
     "High": "64001f",
 }
+_TIMESTAMPS_MAY_JUMP = 0x0200  # AVFMT_TS_DISCONT
 _URL_SECRETS = re.compile(r"(?<=://)[^/]*@|\?.*")
+
+
+def _reason(error: av.FFmpegError) -> str | None:
+    return f"nothing came for {TIMEOUT:g} s" if isinstance(error, av.ExitError) else error.strerror
 
 
 def _find_codec(stream: Stream, accepted: Sequence[Codec]) -> Codec | None:
@@ -162,6 +167,7 @@ class Source:
 
     def __init__(self, location: str) -> None:
         self.streams: list[SourceStream] = []
+        self.may_jump = False
         self._location = location
         self._name = _URL_SECRETS.sub("", location) if "://" in location else location
         self._container: InputContainer | None = None
@@ -182,7 +188,7 @@ class Source:
             # FFmpeg's own error would show the URL's password.
             if isinstance(error, OSError):
                 raise OSError(error.errno, error.strerror, self._name) from None
-            raise MediaFileError(f"can't open {self._name!r}: {error.strerror}") from None
+            raise MediaFileError(f"can't open {self._name!r}: {_reason(error)}") from None
         finally:
             self._close_if_asked()
 
@@ -195,7 +201,7 @@ class Source:
                         return packet.stream.type, packet
                 return None
         except av.FFmpegError as error:
-            raise MediaFileError(f"can't read on in {self._name!r}: {error.strerror}") from None
+            raise MediaFileError(f"can't read on in {self._name!r}: {_reason(error)}") from None
         finally:
             self._close_if_asked()
 
@@ -223,4 +229,5 @@ class Source:
         if not chosen:
             raise MediaFileError(f"{self._name!r} has no {' or '.join(accepted)} to play")
         self.streams = [SourceStream(stream, accepted[kind]) for kind, stream in chosen.items()]
+        self.may_jump = bool(container.format.flags & _TIMESTAMPS_MAY_JUMP)
         self._packets = container.demux(*chosen.values())

@@ -1,0 +1,173 @@
+"""Files and decoded media against browsers and the system's FFmpeg."""
+
+import json
+from functools import partial
+
+import pytest
+import trio
+
+import trio_rtc
+from tests.lab.requirements import require_program
+from tests.lab.signalling import connect
+from tests.lab.waiting import eventually
+from tests.media import samples
+from trio_rtc import media
+
+from .sound import HEARD_PITCH
+
+ENCODERS = {
+    "VP8": "libvpx -deadline realtime",
+    "VP9": "libvpx-vp9 -deadline realtime -cpu-used 8",
+    "AV1": "libaom-av1 -usage realtime -cpu-used 8",
+}
+BROWSER_CODECS = [*[("chromium", name) for name in ENCODERS], ("firefox", "AV1")]
+
+SEND = """async pc => {
+  const wanted = {audio: true, video: {width: 320, height: 240}};
+  const stream = await navigator.mediaDevices.getUserMedia(wanted);
+  stream.getTracks().forEach(track => pc.addTrack(track, stream));
+}"""
+SHOW = """pc => pc.addEventListener("track", ({track}) => {
+  const element = document.body.appendChild(document.createElement(track.kind));
+  Object.assign(element, {srcObject: new MediaStream([track]), autoplay: true, muted: true});
+})"""
+
+
+def only(*names):
+    return [c for c in trio_rtc.DEFAULT_CODECS if c.mime_type.partition("/")[2] in names]
+
+
+async def ffmpeg(arguments, path):
+    await trio.run_process([require_program("ffmpeg"), "-v", "error", *arguments.split(), path])
+
+
+async def probe(path):
+    """Each stream as ffprobe decodes it, which must be without complaint."""
+    command = ["-v", "error", "-count_frames", "-show_streams", "-of", "json"]
+    result = await trio.run_process(
+        [require_program("ffprobe"), *command, path], capture_stdout=True, capture_stderr=True
+    )
+    assert result.stderr == b""
+    return json.loads(result.stdout)["streams"]
+
+
+async def accept_tracks(pc):
+    return sorted([await pc.accept_track() for _ in range(2)], key=lambda track: track.kind)
+
+
+async def frames_decoded(peer):
+    return sum(entry.get("framesDecoded", 0) for entry in await peer.stats("inbound-rtp"))
+
+
+@pytest.mark.parametrize(("browser", "name"), [*BROWSER_CODECS, ("chromium", "H264")])
+async def test_a_browsers_stream_decodes_whole_in_ffmpeg(open_peer, tmp_path, browser, name):
+    async def record(track, opener, path, count):
+        async with opener(path) as writer:
+            for _ in range(count):
+                await writer.send(await track.frames.receive())
+
+    peer = await open_peer(browser)
+    await peer.call(SEND)
+    async with trio_rtc.open_peer_connection(codecs=only("opus", name)) as pc:
+        await connect(pc, peer, we_offer=False)
+        audio, video = await accept_tracks(pc)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(record, audio, media.open_ogg_writer, tmp_path / "a.ogg", 55)
+            nursery.start_soon(record, video, media.open_ivf_writer, tmp_path / "v.ivf", 20)
+    (sound,), (pictures,) = await probe(tmp_path / "a.ogg"), await probe(tmp_path / "v.ivf")
+    assert (pictures["codec_name"], pictures["nb_read_frames"]) == (name.lower(), "20")
+    assert sound["codec_name"] == "opus"
+    assert int(sound["nb_read_frames"]) >= 55
+
+
+@pytest.mark.parametrize(("browser", "name"), BROWSER_CODECS)
+async def test_ffmpegs_files_play_in_a_browser(open_peer, tmp_path, browser, name):
+    async def play(opener, path, sender):
+        async with opener(path) as reader:
+            await media.play_frames(reader, sender)
+
+    ivf, ogg = tmp_path / "v.ivf", tmp_path / "a.ogg"
+    source = "-f lavfi -i testsrc2=size=320x240:rate=25:duration=1 -pix_fmt yuv420p"
+    await ffmpeg(f"{source} -b:v 600k -g 10 -c:v {ENCODERS[name]}", ivf)
+    await ffmpeg("-f lavfi -i sine=frequency=440:duration=30 -c:a libopus", ogg)
+    peer = await open_peer(browser)
+    await peer.call(SHOW)
+    async with trio_rtc.open_peer_connection() as pc, trio.open_nursery() as nursery:
+        audio, video = pc.add_track("audio"), pc.add_track("video")
+        await connect(pc, peer, we_offer=True)
+        nursery.start_soon(play, media.open_ogg_reader, ogg, audio)
+        await eventually(
+            partial(peer.stats, "inbound-rtp"), lambda all: any(s["packetsReceived"] for s in all)
+        )
+        await play(media.open_ivf_reader, ivf, video)
+        await eventually(partial(frames_decoded, peer), lambda count: count == 25)
+        if browser == "chromium":
+            await eventually(partial(peer.call, HEARD_PITCH), lambda pitch: abs(pitch - 440) < 15)
+        else:
+            await eventually(
+                partial(peer.stats, "inbound-rtp"),
+                lambda all: any(entry.get("totalAudioEnergy") for entry in all),
+            )
+        nursery.cancel_scope.cancel()
+
+
+@pytest.mark.parametrize(
+    "encoder",
+    [
+        f"{ENCODERS['VP9']} -pix_fmt yuv420p10le",
+        f"{ENCODERS['VP9']} -pix_fmt yuv444p12le",
+        f"{ENCODERS['AV1']} -aom-params timing-info=constant",
+        f"{ENCODERS['AV1']} -aom-params timing-info=model",
+    ],
+)
+async def test_a_copy_of_an_unusual_stream_states_its_size(tmp_path, encoder):
+    original, copy = tmp_path / "original.ivf", tmp_path / "copy.ivf"
+    await ffmpeg(f"-f lavfi -i testsrc2=size=202x76 -frames:v 2 -c:v {encoder}", original)
+    async with media.open_ivf_reader(original) as reader, media.open_ivf_writer(copy) as writer:
+        async for frame in reader:
+            await writer.send(frame)
+    assert writer.frames_skipped == 0
+    assert copy.read_bytes()[8:16] == original.read_bytes()[8:16]
+
+
+@pytest.mark.parametrize(
+    ("name", "audio_name"), [("VP8", "opus"), ("VP9", "G722"), ("H264", "PCMU"), ("AV1", "PCMA")]
+)
+async def test_chromium_plays_what_we_encode(open_peer, name, audio_name):
+    peer = await open_peer("chromium")
+    await peer.call(SHOW)
+    async with trio_rtc.open_peer_connection(codecs=only(name, audio_name)) as pc:
+        audio, video = pc.add_track("audio"), pc.add_track("video")
+        await connect(pc, peer, we_offer=True)
+        async with (
+            media.open_audio_encoder(audio) as voice,
+            media.open_video_encoder(video) as screen,
+        ):
+            await voice.send(samples.tone(700, 30, 22050))
+            for index in range(20):
+                await screen.send(samples.picture(index))
+                await eventually(partial(frames_decoded, peer), lambda count, n=index: count > n)
+            await eventually(partial(peer.call, HEARD_PITCH), lambda pitch: abs(pitch - 700) < 15)
+            voice.clear()
+
+
+@pytest.mark.parametrize(("name", "suffix"), [("H264", "mp4"), ("AV1", "webm")])
+async def test_chromium_is_recorded_to_a_container(open_peer, tmp_path, name, suffix):
+    peer = await open_peer("chromium")
+    await peer.call(SEND)
+    path = tmp_path / f"call.{suffix}"
+    async with trio_rtc.open_peer_connection(codecs=only("opus", name)) as pc:
+        await connect(pc, peer, we_offer=False)
+        audio, video = await accept_tracks(pc)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(partial(media.record_file, path, audio=audio, video=video))
+            await eventually(
+                partial(peer.stats, "outbound-rtp"),
+                lambda all: any(entry.get("framesSent", 0) > 30 for entry in all),
+            )
+            await peer.close()
+    sound, pictures = await probe(path)
+    assert (sound["codec_name"], pictures["codec_name"]) == ("opus", name.lower())
+    assert int(pictures["nb_read_frames"]) >= 30
+    ends = [samples.decode_file(path, kind)[-1].time for kind in ("audio", "video")]
+    assert ends[0] == pytest.approx(ends[1], abs=0.5)
