@@ -55,9 +55,17 @@ class Lifetime(Generic[_R]):
                 await self._resource.aclose()
         finally:
             self._resource.close()
-            # The nursery is never shown the user's exception, so it can't wrap it in a group. It
-            # raises only for a bug in the background work.
+            await self._join()
+
+    async def _join(self) -> None:
+        # The nursery is never shown the user's exception, so it can't wrap it in a group. It raises
+        # only for a bug in the background work, or for a Ctrl-C that comes while it waits.
+        try:
             await self._nursery.__aexit__(None, None, None)
+        except BaseExceptionGroup as group:
+            if [type(each) for each in group.exceptions] != [KeyboardInterrupt]:
+                raise
+            raise group.exceptions[0] from None
 
 
 @trio.lowlevel.enable_ki_protection
