@@ -291,6 +291,7 @@ class IceAgent(trio.abc.Channel[bytes], metaclass=NoPublicConstructor):
 
     # Background
 
+    @enable_ki_protection
     async def _run(self) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._recovery.run, self._on_change, name="ICE recovery timer")

@@ -5,6 +5,7 @@ needs no spare number in ``port_range``.
 """
 
 import errno
+import functools
 import itertools
 import logging
 from collections.abc import Collection, Iterable, Iterator
@@ -159,8 +160,15 @@ class Ports:
             self.close(port)
 
     async def release(self) -> None:
-        async with trio.open_nursery() as nursery:
-            for port in self.bases:
-                if port.relay_protocol is not None:
-                    nursery.start_soon(port.release)
-            await trio.lowlevel.checkpoint()
+        # All at once, but with no nursery here: it would wrap a Ctrl-C in an ExceptionGroup.
+        relays = [port for port in self.bases if port.relay_protocol is not None]
+        for port in relays:
+            self._tasks.start(functools.partial(_release, port), "TURN release")
+        await trio.lowlevel.checkpoint()
+        for port in relays:
+            await port.release()
+
+
+@trio.lowlevel.enable_ki_protection
+async def _release(port: Port) -> None:
+    await port.release()

@@ -20,6 +20,7 @@ class Tasks:
         else:
             self._nursery.start_soon(work, name=name)
 
+    @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
         """Run until cancelled."""
         async with trio.open_nursery() as self._nursery:

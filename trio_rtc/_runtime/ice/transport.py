@@ -324,7 +324,7 @@ class IceTransport:
         if deadline <= now:
             self._alarm.wake()
         else:
-            self._alarm.arm(deadline)
+            self._alarm.move(deadline)
 
     def _publish(self) -> None:
         agent, pair = self._agent, self._agent.selected
