@@ -20,8 +20,8 @@ from trio_rtc._proto.dtls.messages import (
 from trio_rtc._proto.dtls.reassembly import MAX_MESSAGE_SIZE, MAX_MESSAGES_AHEAD, Reassembler
 from trio_rtc._proto.dtls.record12 import PlainWriter
 from trio_rtc._proto.dtls.replay import WINDOW_SIZE, ReplayWindow
-from trio_rtc._proto.dtls.signatures import public_key_of
-from trio_rtc._proto.dtls.wire import HANDSHAKE, AlertError, Kind, vector
+from trio_rtc._proto.dtls.signatures import SCHEMES, choose_scheme, public_key_of, sign, verify
+from trio_rtc._proto.dtls.wire import DTLS_1_3, HANDSHAKE, AlertError, Kind, vector
 
 from .peers import certificate, endpoint
 from .rogue import make_path
@@ -92,10 +92,13 @@ def test_bad_bytes_raise_only_our_error(data, splice):
 def test_a_damaged_certificate_gives_a_key_or_our_error(kind):
     key, der = key_and_der(certificate("client", kind))
     assert public_key_of(der) == key.public_key()
+    signature = sign(key, choose_scheme(key, DTLS_1_3, SCHEMES), b"content")
     for position in range(len(der)):
         for value in (b"\0", b"\x80", b"\xff"):
             with contextlib.suppress(AlertError):
-                public_key_of(spliced(der, (position, 1, value)))
+                damaged = public_key_of(spliced(der, (position, 1, value)))
+                verify(damaged, DTLS_1_3, signature, b"content")
+                assert damaged == key.public_key()
 
 
 def test_the_key_is_found_in_a_certificate_that_is_not_valid_x509():

@@ -338,6 +338,8 @@ class DtlsEndpoint:
         # The handshake's time limit holds until a 1.3 client's last flight is acknowledged.
         if self._handshake is None and courier.flights.deadline == math.inf:
             self._expires = math.inf
+            if self._role == "client":  # A server can't tell whether it will have to ACK again.
+                self._inbound.forget_handshake_keys()
         if self._key_updates is not None:
             try:
                 self._send(self._key_updates.advance(now))

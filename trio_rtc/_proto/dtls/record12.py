@@ -1,7 +1,7 @@
 """Records with the 13-byte header: plaintext, and DTLS 1.2's AES-GCM (RFC 6347 4.1, RFC 5288).
 
-`seal_data` and `open_data` are the packet path. The latter repeats `open` for the common case alone,
-which makes it about three times as fast.
+`seal_data` and `open_data` are the packet path. The latter repeats `open` for the common case,
+so that in-order data skips the splitting, the dispatch and the replay window's arithmetic.
 """
 
 import struct

@@ -1,7 +1,7 @@
 """DTLS 1.3's protected records: the unified header and record number encryption (RFC 9147 4).
 
-`seal_data` and `open_data` are the packet path. The latter repeats `open` for the common case alone,
-which makes it about three times as fast.
+`seal_data` and `open_data` are the packet path. The latter repeats `open` for the common case,
+so that in-order data skips the splitting, the dispatch and the replay window's arithmetic.
 """
 
 import struct
@@ -28,7 +28,9 @@ FIRST_DATA_EPOCH = 3
 _IV_SIZE = 12
 _TAG_SIZE = 16
 _DATA_TYPE = APPLICATION_DATA.to_bytes()
-_unpack_mask = struct.Struct("!H14x").unpack
+_LARGE_BATCH = 12
+_MASK = struct.Struct("!H14x")
+_unpack_mask, _unpack_masks = _MASK.unpack, _MASK.iter_unpack
 # A datagram's last record may leave out its length, but OpenSSL 4.1 drops such a record.
 _USUAL_FLAGS = UNIFIED | LONG_SEQUENCE | HAS_LENGTH
 _HEADER = struct.Struct("!BHH")
@@ -65,6 +67,8 @@ class Writer13:
         return self.seal_data([content], content_type.to_bytes())[0]
 
     def seal_data(self, payloads: list[bytes], content_type: bytes = _DATA_TYPE) -> list[bytes]:
+        if len(payloads) >= _LARGE_BATCH:
+            return self._seal_large_batch(payloads, content_type)
         encrypt, iv, mask, flags = self._encrypt, self._iv, self._mask, self._flags
         sequence = self.sequence
         self.sequence += len(payloads)
@@ -78,6 +82,25 @@ class Writer13:
             datagrams.append(_pack_header(flags, low, size) + sealed)
             sequence += 1
         return datagrams
+
+    def _seal_large_batch(self, payloads: list[bytes], content_type: bytes) -> list[bytes]:
+        """One AES call for all the masks. It saves a tenth on 32 records, and loses on a few."""
+        encrypt, iv, flags = self._encrypt, self._iv, self._flags
+        sequences = range(self.sequence, self.sequence + len(payloads))
+        self.sequence = sequences.stop
+        records = [
+            encrypt(
+                (iv ^ sequence).to_bytes(12),
+                payload + content_type,
+                _pack_header(flags, sequence & 0xFFFF, len(payload) + 17),
+            )
+            for sequence, payload in enumerate(payloads, sequences.start)
+        ]
+        masks = _unpack_masks(self._mask(b"".join([sealed[:16] for sealed in records])))
+        return [
+            _pack_header(flags, sequence & 0xFFFF ^ mask, len(sealed)) + sealed
+            for sequence, sealed, (mask,) in zip(sequences, records, masks, strict=True)
+        ]
 
 
 class Reader13:

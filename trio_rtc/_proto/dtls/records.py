@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 from trio_rtc._proto.dtls.record12 import HEADER, SEQUENCE_BITS, PlainWriter, Reader12, Writer12
 from trio_rtc._proto.dtls.record13 import (
     EPOCH_BITS,
+    HANDSHAKE_EPOCH,
     HAS_LENGTH,
     LONG_SEQUENCE,
     UNIFIED,
@@ -54,8 +55,9 @@ class Inbound:
     def install(self, reader: Reader) -> None:
         self._previous, self.newest = self.newest, reader
 
-    def forget_previous(self) -> None:
-        self._previous = None
+    def forget_handshake_keys(self) -> None:
+        if self._previous is not None and self._previous.epoch == HANDSHAKE_EPOCH:
+            self._previous = None
 
     def forget_all(self) -> None:
         self.newest = self._previous = self._held = None
