@@ -22,7 +22,7 @@ logger = logging.getLogger("trio_rtc.ice")
 
 GATHERING_TIME = 4.9  # the documented bound is five seconds
 
-_CHECK_SERVER = "check its address and port, and that no firewall blocks the way"
+_SILENCE = "no answer from the server; check its address and port, and any firewall on the way"
 
 
 class Gatherer:
@@ -124,14 +124,12 @@ class Gatherer:
 
     def _explain_silence(self) -> None:
         for port, url in self._allocating.items():
-            detail = f" ({port.last_error})" if port.last_error else ""
-            self._fail(url, f"no answer from the server in time{detail}; {_CHECK_SERVER}")
+            self._fail(url, port.last_error or _SILENCE)
         for url in self._ranks:
             if url in self._lookups:
                 self._stun_failed(url, f"could not resolve {url.host!r} in time; check DNS")
             elif url.text not in self.queries.answered:
-                silence = f"no answer from the server in time; {_CHECK_SERVER}"
-                self._stun_failed(url, self.queries.refusals.get(url.text, silence))
+                self._stun_failed(url, self.queries.refusals.get(url.text, _SILENCE))
 
     def _stun_failed(self, url: ServerUrl, reason: str) -> None:
         if not url.relay:  # a TURN server is judged by its allocation

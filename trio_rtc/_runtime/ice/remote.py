@@ -98,7 +98,9 @@ class RemoteCandidates:
     async def _resolve(self, generation: Generation, text: str, name: _Name) -> None:
         with name.scope:
             try:
-                addresses = await self._host.resolve_local(text.removesuffix("."))
+                addresses = await self._host.resolve_local(
+                    text.removesuffix("."), self._options.local_address_filter
+                )
             except OSError as error:
                 _set_aside(
                     generation,
