@@ -1,5 +1,6 @@
 """`nox` runs every check; `nox -l` lists the other sessions. See docs/contributing.md."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -9,11 +10,18 @@ nox.needs_version = ">=2025.2.9"
 nox.options.sessions = ["lint", "types", "trio-typing", "tests"]
 
 PYPROJECT = nox.project.load_toml("pyproject.toml")
+SOURCES = ("trio_rtc", "examples")
 WITH_EXTRAS = ".[av,web]"
 
 
 def install(session: nox.Session, *groups: str) -> None:
     session.install("-e", WITH_EXTRAS, *nox.project.dependency_groups(PYPROJECT, *groups))
+
+
+def trio_code(*folders: str) -> list[str]:
+    """flake8-async is slow, and has nothing to say about the other files."""
+    paths = sorted(path for folder in folders for path in Path(folder).rglob("*.py"))
+    return [str(path) for path in paths if re.search(rb"\b(async|trio)\b", path.read_bytes())]
 
 
 @nox.session
@@ -22,8 +30,11 @@ def lint(session: nox.Session) -> None:
     session.install(*nox.project.dependency_groups(PYPROJECT, "lint"))
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
-    sources = (path for top in ("trio_rtc", "examples") for path in Path(top).rglob("*.py"))
-    session.run("flake8-async", *map(str, sorted(sources)), log=False)
+    session.log("flake8-async")
+    # ASYNC127 would have us replace httpx, which the `web` extra promises.
+    session.run("flake8-async", "--disable=ASYNC9,ASYNC127", *trio_code(*SOURCES), log=False)
+    # Only public calls promise to be checkpoints.
+    session.run("flake8-async", "--disable=ASYNC127", *trio_code("trio_rtc/_api"), log=False)
     session.run("lint-imports")
 
 
@@ -31,7 +42,7 @@ def lint(session: nox.Session) -> None:
 def types(session: nox.Session) -> None:
     """mypy --strict on the source and the examples."""
     install(session, "lint")
-    session.run("mypy", "--strict", "trio_rtc", "examples")
+    session.run("mypy", "--strict", *SOURCES)
 
 
 @nox.session(name="trio-typing")
