@@ -156,7 +156,7 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
         if channel.inbox or channel.read_ending:
             await checkpoint()
         if channel.inbox or channel.read_ending:
-            return self._receive()
+            return self._receive()  # only after the checkpoint above
         return await self._readers.park(self._receive)
 
     @enable_ki_protection
@@ -206,7 +206,7 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
         while self.state != "closed" and await self._makes_progress():
             pass
 
-    async def __aexit__(
+    async def __aexit__(  # a checkpoint could replace the exception
         self,
         error_type: type[BaseException] | None,
         error: BaseException | None,
