@@ -204,13 +204,17 @@ async def test_silence_mutes(net):
         assert flow.track.muted
 
 
-async def test_a_rolled_back_offer_ends_its_track(net):
+@pytest.mark.parametrize("reused", [False, True])
+async def test_a_rolled_back_offer_ends_its_track(net, reused):
     async with open_pair(net) as pair:
+        if reused:
+            pair.b.add_track("video")
         pair.a.add_track("video")
         pair.b.set_remote_description(pair.a.set_local_description())
         track = await pair.b.accept_track()
         pair.b.set_remote_description(trio_rtc.SessionDescription("rollback"))
         assert [item async for item in track.packets] == []
+        assert [t.remote_track for t in pair.b.transceivers] == [None] * reused
 
 
 async def test_closing_the_channel_wakes_its_reader_and_frees_the_queue(net, nursery):

@@ -100,6 +100,18 @@ async def test_a_keyframe_answers_the_request_that_was_waiting(net):
         assert not await returns(flow.sender.wait_keyframe_request)
 
 
+async def test_a_shorter_latency_releases_the_frames_that_are_waiting(net):
+    async with open_flow(net, "audio") as flow:
+        flow.track.set_latency(30)
+        for number in (0, 2):
+            flow.sender.send_rtp(packet(number))
+        assert len(await drain(flow.track.frames)) == 1
+        flow.track.set_latency(0)
+        flow.track.request_keyframe()
+        assert [frame.follows_gap for frame in await drain(flow.track.frames)] == [True]
+        assert flow.outbound.pli_count == 0
+
+
 async def test_reports_give_the_sender_loss_jitter_and_the_round_trip(net):
     async with open_flow(net, "audio") as flow:
         assert flow.outbound.packets_lost is flow.outbound.round_trip_time is None
