@@ -12,7 +12,14 @@ from trio_rtc import IceCandidate, Limits, NegotiationError, SessionDescription
 from trio_rtc._virtual import hooks
 from trio_rtc.testing import connect
 
-from .peers import assert_echoes, exchange, open_connected_pair, open_pair, start_blocked
+from .peers import (
+    assert_echoes,
+    exchange,
+    open_connected_pair,
+    open_pair,
+    start_blocked,
+    task_names,
+)
 
 
 async def test_async_calls_are_checkpoints_even_when_they_need_not_wait(net):
@@ -249,3 +256,63 @@ async def test_a_restart_that_is_due_does_not_hold_up_an_answer(net):
         await pair.a.wait_negotiation_needed()
         await connect(pair.a, pair.b)
         assert (await anext(pair.a.watch_state())).ice_generation == 1
+
+
+@pytest.mark.parametrize("generation", ["first", "restarted"])
+async def test_a_later_restart_does_not_hold_up_an_offer_that_is_gathering(
+    net, nursery, generation
+):
+    async def trickle():
+        return [candidate async for candidate in pair.a.local_candidates()]
+
+    async with open_pair(net, ice_servers=[net.add_ice_server()]) as pair:
+        pair.a.create_data_channel("test")
+        if generation == "restarted":
+            await connect(pair.a, pair.b)
+            pair.a.restart_ice()
+        whole = await start_blocked(nursery, pair.a.wait_gathering_complete)
+        trickled = await start_blocked(nursery, trickle)
+        pair.a.set_local_description()
+        pair.a.restart_ice()
+        with trio.fail_after(1):
+            assert await whole.result() == pair.a.local_description
+            assert (await trickled.result())[-1].candidate == ""
+
+
+async def test_an_offer_created_before_a_restart_can_still_be_completed(net):
+    async with open_connected_pair(net) as pair:
+        offer = pair.a.create_offer()
+        pair.a.restart_ice()
+        pair.a.set_local_description(offer)
+        with trio.fail_after(1):
+            pair.b.set_remote_description(await pair.a.wait_gathering_complete())
+            pair.a.set_remote_description(pair.b.set_local_description())
+            await pair.a.wait_negotiation_needed()
+
+
+async def test_a_provisional_answer_connects_and_the_final_one_keeps_the_session(net):
+    async with open_pair(net) as pair:
+        near = pair.a.create_data_channel("early")
+        pair.b.set_remote_description(pair.a.set_local_description())
+        pranswer = SessionDescription("pranswer", pair.b.create_answer().sdp)
+        pair.a.set_remote_description(pair.b.set_local_description(pranswer))
+        await pair.a.wait_connected()
+        far = await pair.b.accept_data_channel()
+        pair.a.set_remote_description(pair.b.set_local_description())
+        await near.send("still here")
+        assert await far.receive() == "still here"
+
+
+async def test_an_error_in_key_log_ends_the_block_and_leaves_nothing(net):
+    def key_log(line):
+        raise OSError("the disk is full")
+
+    await trio.testing.wait_all_tasks_blocked()
+    tasks = task_names()
+    with pytest.RaisesGroup(OSError, flatten_subgroups=True):
+        async with open_pair(net, key_log=key_log) as pair:
+            pair.a.create_data_channel("test")
+            await connect(pair.a, pair.b)
+    assert pair.a.connection_state == pair.b.connection_state == "closed"
+    assert hooks.count_sockets(pair.host_a) == hooks.count_sockets(pair.host_b) == 0
+    assert task_names() == tasks

@@ -224,7 +224,8 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
 
     async def wait_gathering_complete(self) -> SessionDescription:
         """The local description with all its candidates, for signalling that doesn't trickle."""
-        return await self._wait(progress.gathered)
+        restart_due = progress.awaited_restart(self._driver)
+        return await self._wait(lambda driver: progress.gathered(driver, restart_due))
 
     async def wait_negotiation_needed(self) -> None:
         """Return when signaling is stable and an offer is needed."""
@@ -261,7 +262,7 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
             self._driver.ice,
             self._driver.changes,
             follow=follow,
-            restart_due=lambda: self._connection.generations.restart_asked,
+            restart_due=progress.awaited_restart(self._driver),
             section=lambda: self._negotiator.bundle_mid,
         )
 

@@ -3,6 +3,8 @@
 Each is an attempt for a `WaitQueue`: it returns, raises, or raises ``trio.WouldBlock``.
 """
 
+from collections.abc import Callable
+
 import trio
 
 from .._model.signalling import SessionDescription
@@ -16,11 +18,21 @@ def check_open(driver: Driver) -> None:
         raise error_for(CONNECTION_CLOSED)
 
 
-def gathered(driver: Driver) -> SessionDescription:
+def awaited_restart(driver: Driver) -> Callable[[], bool]:
+    """For a call made now: whether the generation that it means has yet to begin.
+
+    A later ``restart_ice()`` must not hold the call up. The restart needs a new offer, which may
+    have to wait for the very exchange that the caller is trying to finish.
+    """
+    generations, ice = driver.connection.generations, driver.ice
+    asked, before = generations.restart_asked, ice.local_side
+    return lambda: asked and generations.restart_asked and ice.local_side is before
+
+
+def gathered(driver: Driver, restart_due: Callable[[], bool]) -> SessionDescription:
     check_open(driver)
-    connection = driver.connection
-    complete = driver.ice.gathering_state == "complete" and not connection.generations.restart_asked
-    if complete and (description := connection.negotiator.local_description) is not None:
+    complete = driver.ice.gathering_state == "complete" and not restart_due()
+    if complete and (description := driver.connection.negotiator.local_description) is not None:
         return description
     raise trio.WouldBlock
 
