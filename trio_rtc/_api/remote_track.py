@@ -1,7 +1,7 @@
 """The public face of media that the peer sends."""
 
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Self, final
+from typing import TYPE_CHECKING, final
 
 import trio
 from trio.lowlevel import enable_ki_protection
@@ -14,6 +14,7 @@ from .._runtime.construct import NoPublicConstructor
 from .._runtime.errors import error_for
 from .._runtime.waiting import Pump, WaitQueue
 from .media_channel import MediaChannel
+from .state_watch import StateWatch
 
 if TYPE_CHECKING:
     from .transceiver import RtpTransceiver
@@ -137,7 +138,7 @@ class RemoteTrack(metaclass=NoPublicConstructor):
 
     def watch_state(self) -> AsyncIterator[TrackState]:
         """The current state, then the latest after each change. It ends after ``ended``."""
-        return _TrackWatch(self._track, self._watchers)
+        return StateWatch(lambda: TrackState(muted=self.muted, ended=self.ended), self._watchers)
 
     @property
     def latency(self) -> float:
@@ -178,25 +179,3 @@ class RemoteTrack(metaclass=NoPublicConstructor):
     def transceiver(self) -> "RtpTransceiver":
         """The transceiver that receives it."""
         return self._transceiver
-
-
-class _TrackWatch:
-    def __init__(self, track: Track, changes: WaitQueue) -> None:
-        self._track = track
-        self._changes = changes
-        self._last: TrackState | None = None
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> TrackState:
-        return await self._changes.wait(self._take)
-
-    def _take(self) -> TrackState:
-        state = TrackState(muted=self._track.muted, ended=self._track.ending is not None)
-        if state != self._last:
-            self._last = state
-            return state
-        if state.ended:
-            raise StopAsyncIteration
-        raise trio.WouldBlock

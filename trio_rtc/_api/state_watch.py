@@ -5,14 +5,19 @@ from typing import Generic, Self, TypeVar
 
 import trio
 
+from .._model.media_events import TrackState
 from .._model.states import IceAgentState, PeerState
 from .._runtime.waiting import WaitQueue
 
-_S = TypeVar("_S", PeerState, IceAgentState)
+_S = TypeVar("_S", PeerState, IceAgentState, TrackState)
+
+
+def _is_last(state: PeerState | IceAgentState | TrackState) -> bool:
+    return state.ended if isinstance(state, TrackState) else state.ice_state == "closed"
 
 
 class StateWatch(Generic[_S]):
-    """Yields the current state, then the latest after each change, and ends after "closed".
+    """Yields the current state, then the latest after each change, and ends after the last.
 
     ``changes`` is an unordered queue that is notified whenever ``read()`` may differ.
     """
@@ -33,6 +38,6 @@ class StateWatch(Generic[_S]):
         if state != self._last:
             self._last = state
             return state
-        if state.ice_state == "closed":
+        if _is_last(state):
             raise StopAsyncIteration
         raise trio.WouldBlock
