@@ -3,6 +3,7 @@
 import itertools
 import signal
 import sys
+from functools import partial
 
 import attrs
 import pytest
@@ -30,24 +31,31 @@ class Run:
     over: bool = False
 
     async def life(self, hosts, server):
-        options = {"certificate": CERTIFICATE, "codecs": CODECS}
-        async with trio_rtc.open_peer_connection(
-            network=hosts[0], ice_servers=[server], **options
-        ) as ours:
+        """Each cut replays the life up to it, so the cost is the square of its length."""
+        open_connection = partial(
+            trio_rtc.open_peer_connection, certificate=CERTIFICATE, codecs=CODECS
+        )
+        async with open_connection(network=hosts[0], ice_servers=[server]) as ours:
             self.connections.append(ours)
             sender = ours.add_track("audio")
-            for host in hosts[1:]:
-                async with trio_rtc.open_peer_connection(network=host, **options) as theirs:
-                    self.connections.append(theirs)
-                    async with ours.create_data_channel("test") as channel:
-                        await connect(ours, theirs)
-                        await channel.send(bytes(3000))
-                        assert await (await theirs.accept_data_channel()).receive() == bytes(3000)
-                        await channel.wait_flushed()
-                    sender.send_frame(trio_rtc.EncodedFrame(data=bytes(160), timestamp=0))
-                    await (await theirs.accept_track()).frames.receive()
-                await ours.wait_ended()
-                ours.restart_ice()
+            async with open_connection(network=hosts[1]) as first:
+                self.connections.append(first)
+                async with ours.create_data_channel("test") as channel:
+                    await connect(ours, first)
+                    await channel.send(bytes(3000))
+                    assert await (await first.accept_data_channel()).receive() == bytes(3000)
+                    await channel.wait_flushed()
+                sender.send_frame(trio_rtc.EncodedFrame(data=bytes(160), timestamp=0))
+                await (await first.accept_track()).frames.receive()
+                first.close()
+            await ours.wait_ended()
+            ours.restart_ice()
+            async with open_connection(network=hosts[2]) as second:
+                self.connections.append(second)
+                channel = ours.create_data_channel("test")
+                await connect(ours, second)
+                await channel.send("goodbye")
+                await ours.aclose()  # with a message to deliver and a relay to release
 
     async def main(self):
         async with open_virtual_network() as net:

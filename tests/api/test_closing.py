@@ -272,3 +272,15 @@ async def test_watch_state_reports_each_stage_and_ends_after_closed(net):
         ("closed", 1),
     ]
     assert [state async for state in pair.a.watch_state()] == seen[-1:]
+
+
+async def test_aclose_does_not_linger_once_ice_has_failed(net, nursery):
+    async with open_connected_pair(net, limits=Limits(linger_time=100)) as pair:
+        net.set_link(pair.host_b, loss=1)
+        await pair.channel_a.send("undeliverable")
+        closing = await start_blocked(nursery, pair.a.aclose)
+        await wait_for_state(pair.b, ice_state="failed")
+        with trio.fail_after(6):  # the two sides' consent checks are not in step
+            await closing.result()
+        with trio.fail_after(0.001):
+            await pair.b.aclose()

@@ -192,7 +192,7 @@ class Driver:
             if session.ending is None:
                 session.channels.shutdown(self.now())
             self.flush()
-        while session.channels.ending is None and await self._makes_progress(session):
+        while self._can_deliver(session) and await self._makes_progress(session):
             pass
         if not self.closed:
             # close_notify must leave while the relay that carries it is still allocated.
@@ -201,11 +201,15 @@ class Driver:
             with trio.move_on_after(self._linger_time):
                 await self.ice.release()
 
+    def _can_deliver(self, session: Session) -> bool:
+        # Only a restart mends failed ICE, and a closing connection no longer negotiates.
+        return session.channels.ending is None and self.ice.state != "failed"
+
     async def _makes_progress(self, session: Session) -> bool:
         before = session.channels.progress
 
         def progressed() -> None:
-            if session.channels.ending is None and session.channels.progress == before:
+            if self._can_deliver(session) and session.channels.progress == before:
                 raise trio.WouldBlock
 
         with trio.move_on_after(self._linger_time) as scope:
