@@ -80,8 +80,9 @@ class Connection:
                 self._renew_recovery(now)
 
         applied = self.negotiator.set_local_description(description, begin_generation)
-        if applied.type in ("answer", "pranswer"):
-            self.generations.restart_asked = False  # this answer needs the present candidates
+        if applied.type != "rollback":
+            # Even if it is no restart, the peer is waiting for this description's candidates.
+            self.generations.restart_asked = False
         self._advance(now)
         return (
             applied if applied.type == "rollback" else self.negotiator.local_description or applied
@@ -105,7 +106,11 @@ class Connection:
         """Follow a change that can't bring a new peer, such as a candidate or a transceiver."""
         plan, session = self.negotiator.plan, self.session
         if plan.session == session.number:
-            self.generations.pair(plan)
+            if self.generations.pair(plan) and not session.negotiated:
+                # Someone else answered the same offer. The peer will send its records again.
+                self._path.count_drop(len(self._early_hellos) + len(session.inbox))
+                self._early_hellos.clear()
+                session.inbox.clear()
             if plan.dtls is not None:
                 if not session.negotiated:
                     self._show(session)
@@ -113,7 +118,7 @@ class Connection:
                 session.negotiate(plan, now)
             if not self.generations.unanswered:
                 self._early_hellos.clear()
-            self._media.apply(plan.media, now)
+        self._media.apply(plan.media, now)  # after a session's end, this only stops transceivers
         self.path_changed(now)
 
     def _advance(self, now: float) -> None:

@@ -80,13 +80,20 @@ class Generations:
             self._local = self._answered
             self.restart_asked = restart_due
 
-    def pair(self, plan: Plan) -> None:
-        """Hand over what is new of the remote credentials and candidates."""
+    def pair(self, plan: Plan) -> bool:
+        """Hand over what is new of the remote credentials and candidates.
+
+        Returns whether that disowned an address. Anyone who has seen an offer can pass its checks
+        until the answer says who the peer is.
+        """
         remote, known = plan.remote_ice, self._remote
         if remote is None or (remote == known and not self.unanswered):
-            return
+            return False
+        disowned = False
         if self.unanswered or known is None or remote.credentials != known.credentials:
+            pairs = len(self._path.stats().pairs)
             self._path.set_remote(remote.credentials, lite=remote.lite)
+            disowned = len(self._path.stats().pairs) < pairs
             known = None
         self._answered, self._remote = self._local, remote
         seen = set(known.candidates) if known else set()
@@ -95,3 +102,4 @@ class Generations:
                 self._path.add_remote_candidate(candidate)
         if remote.complete:
             self._path.add_remote_candidate(None)
+        return disowned
