@@ -1,5 +1,7 @@
 """WebRTC for Trio. Start with `open_peer_connection`."""
 
+import logging
+
 from ._api.data_channel import DataChannel
 from ._api.ice_agent import IceAgent, open_ice_agent
 from ._api.mux import open_udp_mux
@@ -113,3 +115,7 @@ __all__ = [
     "open_peer_connection",
     "open_udp_mux",
 ]
+
+# Quiet unless the application configures logging.
+logging.getLogger(__name__).addHandler(logging.NullHandler())
+del logging
