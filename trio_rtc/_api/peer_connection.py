@@ -212,7 +212,8 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
             self._driver.close()
         await trio.lowlevel.checkpoint()
 
-    async def __aexit__(self, exc_type: type[BaseException] | None, *_: object) -> None:
+    # With an exception this is no checkpoint, so that a cancellation can't replace it.
+    async def __aexit__(self, exc_type: type[BaseException] | None, *_: object) -> None:  # noqa: ASYNC910
         if exc_type is None:
             await self.aclose()
         self.close()

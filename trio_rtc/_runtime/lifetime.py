@@ -55,7 +55,7 @@ class Lifetime(Generic[_R]):
                 await self._resource.aclose()
         finally:
             self._resource.close()
-            await self._join()
+            await self._join()  # noqa: ASYNC102 (it only waits for cancelled tasks to end)
 
     async def _join(self) -> None:
         # The nursery is never shown the user's exception, so it can't wrap it in a group. It raises
@@ -65,7 +65,7 @@ class Lifetime(Generic[_R]):
         except BaseExceptionGroup as group:
             if [type(each) for each in group.exceptions] != [KeyboardInterrupt]:
                 raise
-            raise group.exceptions[0] from None
+            raise group.exceptions[0] from None  # noqa: ASYNC123 (the group is ours)
 
 
 @trio.lowlevel.enable_ki_protection
