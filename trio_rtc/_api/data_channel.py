@@ -155,8 +155,8 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
         channel = self._channel
         if channel.inbox or channel.read_ending:
             await checkpoint()
-        if channel.inbox or channel.read_ending:
-            return self._receive()  # only after the checkpoint above
+            if channel.inbox or channel.read_ending:  # unless another task was first
+                return self._receive()
         return await self._readers.park(self._receive)
 
     @enable_ki_protection
@@ -206,7 +206,7 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
         while self.state != "closed" and await self._makes_progress():
             pass
 
-    async def __aexit__(  # a checkpoint could replace the exception
+    async def __aexit__(  # noqa: ASYNC910  # a checkpoint could replace the exception
         self,
         error_type: type[BaseException] | None,
         error: BaseException | None,
@@ -215,8 +215,7 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
         """Leaving the block normally is `aclose`. Leaving by an exception is `close`."""
         if error_type is None:
             await self.aclose()
-        else:
-            self.close()
+        self.close()
 
     async def _makes_progress(self) -> bool:
         channel = self._channel

@@ -229,3 +229,15 @@ def test_our_abort_first_acknowledges_what_arrived():
     pipe.a.receive(pipe.b.end(CONNECTION_CLOSED, abort=True), pipe.now)
     assert (ours.ending.kind, ours.is_flushed(mark)) == ("peer-closed", True)
     assert pipe.b.stats()[1][0].bytes_received == len(b"last words")
+
+
+def test_a_reset_is_repeated_at_once_when_the_path_is_back():
+    pipe = Pipe()
+    ours, _ = pipe.open()
+    pipe.loss = 1
+    ours.close()
+    pipe.wait(60)
+    pipe.loss = 0
+    pipe.a.path_restored(pipe.now)
+    pipe.wait(0.06)
+    assert ours.state == "closed"

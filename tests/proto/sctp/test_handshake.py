@@ -88,3 +88,20 @@ def test_a_channel_beyond_the_peers_streams_fails_alone():
     channels = [peer.table.create("x") for _ in range(3)]
     assert [channel.state for channel in channels] == ["open", "open", "closed"]
     assert "only 3 SCTP streams" in channels[2].ending.reason
+
+
+@pytest.mark.parametrize("established", [False, True])
+def test_a_peer_that_changes_its_tag_midway_is_followed_until_the_association_is_up(established):
+    peer = ScriptedPeer(connect=False, initial_tsn=5)
+    peer.send(peer.init_ack)
+    peer.wait(0.002)
+    init = Init(tag=9, window=5000, outbound_streams=9, inbound_streams=9, initial_tsn=FIRST_TSN)
+    packet = wire.CommonHeader(PORT, PORT, 0).seal(wire.chunk(wire.INIT, init.serialize()))
+    peer.table.receive([packet], peer.now)
+    peer.wait(0)
+    cookie = Init.parse(peer.values(wire.INIT_ACK)[0]).cookie
+    if established:
+        peer.send(wire.chunk(wire.COOKIE_ACK))
+    peer.send(wire.chunk(wire.COOKIE_ECHO, cookie) + opening(0))
+    assert {packet[4:8] for packet in peer.packets} == (set() if established else {(9).to_bytes(4)})
+    assert (peer.table.accept() is None) is established

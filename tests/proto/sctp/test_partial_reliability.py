@@ -94,3 +94,10 @@ def test_a_skip_delivers_what_was_waiting_and_frees_half_messages():
     assert read_all(channel) == [b"waiting", b"later"]
     peer.send(forward_tsn(7, (1, 5)), data(8, ssn=5, flags=wire.END), forward_tsn(2, (1, 1)))
     assert peer.sack == Sack(FIRST_TSN + 8, Limits().receive_buffer_size)
+
+
+def test_empty_messages_pass_and_leave_nothing_buffered():
+    pipe = Pipe()
+    ours, theirs = pipe.open(max_retransmits=1)
+    pipe.send(ours, b"", b"x", b"")
+    assert (pipe.receive(theirs, 3), ours.stream.buffered) == ([b"", b"x", b""], 0)
