@@ -45,6 +45,9 @@ async def receiver(folder: trio.Path, max_size: int, request: Request) -> None:
             except ValueError as error:
                 result = {"error": str(error)}
             await channel.send(json.dumps(result))
+            # The page closes: Chromium can lose a message that a close follows at once.
+            async for _ in channel:
+                pass
 
 
 if __name__ == "__main__":

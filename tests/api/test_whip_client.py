@@ -66,6 +66,13 @@ async def test_publish_restart_and_delete(net, pc):
         assert site.connection.connection_state == "closed"
 
 
+async def test_a_restart_that_finds_no_path_raises(net, pc):
+    async with open_site(net) as site, open_session(pc, URL, client=site.client) as session:
+        net.set_link(site.host, loss=1)
+        with pytest.raises(trio_rtc.ConnectionFailedError):
+            await session.restart_ice()
+
+
 async def test_a_cancelled_player_still_deletes_its_session(net, pc):
     pc.add_transceiver("audio", direction="recvonly")
     async with open_site(net) as site:

@@ -56,9 +56,11 @@ async def serve(
     listeners: Sequence[trio.SocketListener],
     endpoint: Endpoint,
     *,
-    task_status: trio.TaskStatus[Any] = trio.TASK_STATUS_IGNORED,
+    task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
 ) -> None:
     config = hypercorn.Config()
     config.bind = [f"fd://{listener.socket.detach()}" for listener in listeners]
     config.loglevel = "WARNING"
-    await hypercorn.trio.serve(_application(endpoint), config, task_status=task_status)
+    async with trio.open_nursery() as nursery:
+        await nursery.start(hypercorn.trio.serve, _application(endpoint), config)
+        task_status.started()

@@ -4,7 +4,7 @@ import logging
 import math
 import re
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import TYPE_CHECKING, final
 
 import attrs
@@ -69,13 +69,12 @@ class Session(metaclass=NoPublicConstructor):
         """
         async with self._restarting:
             await self._restart(ice_servers)
-            try:
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._trickle)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._trickle)
+                with suppress(RtcError):
                     await self._connection.wait_connected()
-                    nursery.cancel_scope.cancel()
-            except* RtcError as group:
-                raise group.exceptions[0] from None
+                nursery.cancel_scope.cancel()
+            await self._connection.wait_connected()  # raises it again, outside the nursery
 
     async def _begin(self, reply: "Reply", offer: SessionDescription) -> None:
         connection = self._connection
