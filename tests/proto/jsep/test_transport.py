@@ -162,6 +162,9 @@ def test_a_late_offer_from_the_old_peer_does_not_settle_the_new_session():
     exchange(b, a)
     assert (a.plan.dtls, a.plan.remote_ice, a.plan.media) == (None, None, ())
     assert a.negotiation_needed
+    # It has now seen our new tls-id, which still means a new session once the restart comes.
+    exchange(a, b)
+    assert (a.plan.session, b.plan.session) == (1, 1)
 
 
 @pytest.mark.parametrize(

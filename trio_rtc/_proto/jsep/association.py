@@ -54,6 +54,6 @@ class Association:
             self,
             tls_id=ours.tls_id or self.tls_id,
             dtls=self.dtls or DtlsPlan(role=role, remote_fingerprints=peer.fingerprints),
-            remote_tls_id=peer.tls_id or self.remote_tls_id,
+            remote_tls_id=self.remote_tls_id or peer.tls_id,
             ice_role=self.ice_role or ice_role,
         )
