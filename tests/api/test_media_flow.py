@@ -127,6 +127,42 @@ async def test_what_cannot_go_is_dropped_counted_and_logged_once(net, caplog):
     assert "video/VP9" in warnings[0]
 
 
+async def test_what_peers_send_or_refuse_is_no_warning(net, caplog):
+    caplog.set_level(logging.INFO, "trio_rtc.media")
+    async with (
+        open_flow(net, codecs=[VP9]) as up,
+        open_flow(net, codecs=[VP8, Codec("video/AV1", 90000)]) as down,
+    ):
+        up.sender.send_rtp(packet(0))
+        forwarded = await up.track.packets.receive()
+        down.sender.send_rtp(forwarded)
+        down.sender.send_rtp(attrs.evolve(forwarded, codec=VP8, payload=bytes(1600)))
+        junk = EncodedFrame(data=b"\x32\xff\xff", timestamp=0, codec=down.sender.codecs[1])
+        down.sender.send_frame(attrs.evolve(junk, received_at=forwarded.received_at))
+        down.sender.send_frame(junk)
+        assert down.outbound.packets_dropped == 4
+    levels = [r.levelname for r in caplog.records if "dropping media" in r.getMessage()]
+    assert levels == ["INFO", "INFO", "INFO", "WARNING"]
+
+
+async def test_a_caller_who_does_not_number_its_packets_is_told_once(net, caplog):
+    async with open_flow(net) as flow:
+        for number in range(5):
+            flow.sender.send_rtp(attrs.evolve(packet(number), sequence_number=0))
+        assert len(await drain(flow.track.packets)) == 1
+    (warning,) = [r.getMessage() for r in caplog.records if r.levelno == logging.WARNING]
+    assert "sequence number" in warning
+
+
+async def test_forwarded_frames_stay_continuous_when_the_publisher_is_replaced(net):
+    async with open_flow(net) as flow:
+        for timestamp in (0, 3000, 90000 * 3600, 90000 * 3600 + 3000):
+            now = trio.current_time()
+            flow.sender.send_frame(attrs.evolve(vp8_frame(0), timestamp=timestamp, received_at=now))
+            await trio.sleep(1 / 30)
+        assert steps([f.timestamp for f in await drain(flow.track.frames)], 2**32) == [3000] * 3
+
+
 async def test_a_malformed_frame_is_dropped_and_the_next_goes(net):
     async with open_flow(net, codecs=[Codec("video/AV1", 90000), VP8]) as flow:
         flow.sender.send_frame(EncodedFrame(data=b"\x32\xff\xff", timestamp=0))

@@ -55,7 +55,7 @@ class Sender:
         self._interrupted = False  # the peer has missed video that later frames depend on
         self._tones: ToneSchedule | None = None
         self._tone_timestamp = 0
-        self._complaints: set[str] = set()
+        self._complaints: set[tuple[int, str]] = set()
 
     # Negotiation
 
@@ -113,7 +113,7 @@ class Sender:
 
     def send_packet(self, packet: RtpPacket, now: float) -> None:
         if packet.codec is not self._codec:
-            self._select(packet.codec)
+            self._select(packet)
         form, settings, srtp = self._format, self._settings, self._link.srtp
         if form is None or settings is None or srtp is None:
             return self._drop()
@@ -121,7 +121,7 @@ class Sender:
         if packet.extensions or packet.csrcs:
             writer = settings.writer_for(packet.extensions, packet.csrcs)
         if writer.size + len(packet.payload) + srtp.tag_size > MAX_PACKET_SIZE:
-            self._complain(f"a packet is over {MAX_PACKET_SIZE} bytes with its headers")
+            self._complain(packet, f"a packet is over {MAX_PACKET_SIZE} bytes with its headers")
             return self._drop()
         rewritten = self._rewriter.rewrite(packet, form.codec, now)
         if rewritten is None:
@@ -133,10 +133,12 @@ class Sender:
         )
         if datagram is not None:
             self._link.send([datagram])
+        else:
+            self._complain(packet, "its source has used or long passed that sequence number")
 
     def send_frame(self, frame: EncodedFrame, now: float) -> None:
         if frame.codec is not self._codec:
-            self._select(frame.codec)
+            self._select(frame)
         form, settings, srtp = self._format, self._settings, self._link.srtp
         if form is None or settings is None or srtp is None:
             return self._drop()
@@ -147,7 +149,7 @@ class Sender:
             first, timestamp, payloads = self._rewriter.packetize(frame, form.codec, room, now)
         except PayloadError as error:
             # It may be another peer's frame, and that peer must not end the forwarding loop.
-            self._complain(f"a {form.codec.mime_type!r} frame can't be sent", error)
+            self._complain(frame, f"a {form.codec.mime_type!r} frame can't be sent", error)
             return self._drop()
         self.clock_rate = form.codec.clock_rate
         last, seal = first + len(payloads) - 1 if video else -1, self.stream.seal
@@ -161,14 +163,15 @@ class Sender:
         if batch:
             self._link.send(batch)
 
-    def _select(self, codec: Codec | None) -> None:
+    def _select(self, media: RtpPacket | EncodedFrame) -> None:
+        codec = media.codec
         if not isinstance(codec, Codec | None):
             raise TypeError(f"codec must be a Codec or None, not {type(codec).__name__}")
         form = None
         if self._sending and self._settings is not None:
             form = self._default if codec is None else self._settings.format_for(codec)
             if form is None and codec is not None:
-                self._complain(f"{codec.mime_type!r} was not negotiated in that form", codec)
+                self._complain(media, f"{codec.mime_type!r} was not negotiated in that form", codec)
         self._codec, self._format = codec, form
 
     def _drop(self) -> None:
@@ -176,11 +179,15 @@ class Sender:
         if not self.ready:
             self._interrupted = True
 
-    def _complain(self, reason: str, detail: object = None) -> None:
-        if reason not in self._complaints and len(self._complaints) < MAX_COMPLAINTS:
-            self._complaints.add(reason)
+    def _complain(
+        self, media: RtpPacket | EncodedFrame, reason: str, detail: object = None
+    ) -> None:
+        # What was received is a peer's doing, and peers must not fill the application's log.
+        level = logging.WARNING if media.received_at is None else logging.INFO
+        if (level, reason) not in self._complaints and len(self._complaints) < MAX_COMPLAINTS:
+            self._complaints.add((level, reason))
             suffix = "" if detail is None else f": {detail!r}"
-            logger.warning("dropping media on mid %r because %s%s", self._mid, reason, suffix)
+            logger.log(level, "dropping media on mid %r because %s%s", self._mid, reason, suffix)
 
     # DTMF
 

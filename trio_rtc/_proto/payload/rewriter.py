@@ -15,6 +15,7 @@ from .jitter_buffer import MAX_DROPOUT
 
 _AUDIO_STEP = 0.02  # the usual packet time: a new source must not overlap the last packet
 _MAX_FRAME_REORDER = 1.0  # seconds; B-frames step back less, so more is a new timeline
+_MAX_FRAME_LEAD = 10.0  # seconds; a received frame that leaps further is another peer's
 _REPAIR_TIME = 1.0  # seconds after a switch in which the last source may still fill its holes
 _MAX_ELAPSED_TICKS = 1 << 30  # further would look like a step back
 
@@ -123,7 +124,11 @@ class StreamRewriter:
         source = frame.rid, codec.clock_rate
         step = frame.timestamp - self._frame_timestamp
         reorder = _MAX_FRAME_REORDER * codec.clock_rate if payload_format.is_video else 0
-        if source != self._frame_source or not -reorder <= step <= _MAX_ELAPSED_TICKS:
+        # A frame has no SSRC, so only its timestamp can show that the source has changed.
+        leaps = frame.received_at is not None and (
+            step > (now - self._time + _MAX_FRAME_LEAD) * codec.clock_rate
+        )
+        if leaps or source != self._frame_source or not -reorder <= step <= _MAX_ELAPSED_TICKS:
             self._frame_source = source
             self._frame_offset = self._offset_after_last(frame.timestamp, codec, now)
             if self._run is not None:
