@@ -7,6 +7,7 @@ import pytest
 import trio
 
 from trio_rtc import ClosedError, media
+from trio_rtc.media._ffmpeg import muxing
 from trio_rtc.media._ffmpeg.muxing import Recording
 from trio_rtc.media._recording import _Clock
 
@@ -185,3 +186,33 @@ async def test_mistakes_are_raised_before_any_media(open_link, tmp_path):
             await media.record_file(tmp_path / "call.mp4")
         with pytest.raises(FileNotFoundError):
             await media.record_file(tmp_path / "absent" / "call.mp4", audio=link.audio_track)
+
+
+@pytest.mark.parametrize(("name", "suffix"), [("VP8", "webm"), ("VP9", "webm"), ("VP9", "mp4")])
+def test_sound_is_not_kept_in_memory_while_the_camera_is_off(tmp_path, name, suffix):
+    path = tmp_path / f"call.{suffix}"
+    recording = Recording(path, suffix, True, True)
+    pictures, sound = samples.video_frames(name), samples.opus_frames()
+    for index in range(5):
+        recording.add_video(pictures[index], index / 25)
+    for index in range(3000):
+        recording.add_audio(sound[index % 100], index / 50)
+    written = path.stat().st_size
+    recording.add_video(pictures[5], 60.0)
+    recording.close()
+    assert written > 0.7 * path.stat().st_size
+    decoded = samples.decode_file(path, "video")
+    assert list(map(samples.index_of, decoded)) == list(range(6))
+    assert decoded[-1].time == pytest.approx(60, abs=0.02)
+
+
+def test_video_whose_clock_stands_still_is_not_kept_in_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(muxing, "MAX_BYTE_RATE", 10_000)
+    path = tmp_path / "call.webm"
+    recording = Recording(path, "webm", True, True)
+    keyframe = samples.video_frames("VP8")[0]
+    for _ in range(1_000_000 // len(keyframe.data)):
+        recording.add_video(keyframe, 0.0)
+    written = path.stat().st_size
+    recording.close()
+    assert written > 700_000

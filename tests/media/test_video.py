@@ -1,4 +1,6 @@
 import itertools
+import subprocess
+import sys
 from fractions import Fraction
 
 import attrs
@@ -188,3 +190,29 @@ async def test_closing_ends_both_directions(open_link):
         await decoder.aclose()
         with pytest.raises(ClosedError, match="decoder"):
             await decoder.receive()
+
+
+@pytest.mark.parametrize("name", samples.VIDEO)
+async def test_a_picture_of_any_size_is_encoded(open_link, name):
+    # A filter passes on whatever size the peer chose.
+    async with (
+        open_link(name, "opus") as link,
+        media.open_video_encoder(link.video) as encoder,
+        media.open_video_decoder(link.video_track) as decoder,
+    ):
+        for size in [(2, 2), (20000, 16), (16, 20000)]:
+            await encoder.send(samples.picture(7, size, noise=0))
+            assert samples.index_of(await decoder.receive()) == 7
+
+
+def test_the_av1_encoder_prints_nothing(monkeypatch):
+    monkeypatch.delenv("SVT_LOG", raising=False)
+    script = """
+import av, trio_rtc
+from trio_rtc.media._ffmpeg.video_encoding import VideoEncoding
+encoding, codec = VideoEncoding(), trio_rtc.Codec("video/AV1", 90000)
+print(len(encoding.encode(av.VideoFrame(64, 64), None, codec, 100_000, True, 0.0)))
+encoding.close()
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    assert (result.stdout.strip(), result.stderr) == (b"1", b"")

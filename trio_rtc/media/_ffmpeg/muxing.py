@@ -35,6 +35,13 @@ _BLANK_SIZE = 640, 480
 _LAST_FRAME_TIME = _CLOCK_RATE // 30  # any other lasts until the next; MP4 would hide one of none
 _MIN_STEP = _CLOCK_RATE // 1000  # WebM counts in milliseconds
 
+# To interleave, FFmpeg holds up to 10 s of one stream while it waits for the other. So video is
+# spread out to this rate, or a peer whose timestamps stand still could fill our memory.
+MAX_BYTE_RATE = 12_500_000
+# For these codecs it waits without end. An empty frame, which shows nothing, lets the sound go.
+_AWAITED_CODECS = ("video/VP8", "video/VP9")
+_MAX_VIDEO_PAUSE = 10 * _CLOCK_RATE
+
 
 def _add_video_stream(container: OutputContainer, keyframe: EncodedFrame, codec: Codec) -> Stream:
     # The header needs the pixel format, profile and parameter sets. FFmpeg works them out when it
@@ -153,7 +160,10 @@ class Recording:
     def __init__(self, path: Path, container: str, has_audio: bool, has_video: bool) -> None:
         self._path = path
         self._file = path.open("wb")
-        self._container = av.open(self._file, "w", format=container)
+        # FFmpeg's own filter for VP9 would refuse an empty frame.
+        self._container = av.open(
+            self._file, "w", format=container, container_options={"fflags": "-autobsf"}
+        )
         self._sound = _Sound()
         self._pictures = _Pictures(container)
         self._has_video = has_video
@@ -165,6 +175,7 @@ class Recording:
         self._held: list[bytes] = []
         self._audio_position = 0
         self._video_position = -_MIN_STEP
+        self._video_drained = 0  # when the video so far would have passed at MAX_BYTE_RATE
 
     @property
     def needs_keyframe(self) -> bool:
@@ -177,6 +188,7 @@ class Recording:
                 return
             self._write_video(self._pictures.blank())
         self._write_held()
+        self._stop_awaiting_video()
 
     def add_video(self, frame: EncodedFrame, time: float) -> None:
         self._write_video(self._pictures.convert(frame, time))
@@ -201,12 +213,26 @@ class Recording:
             self._audio_position += packet.duration
             self._container.mux(packet)
 
+    def _stop_awaiting_video(self) -> None:
+        codec = self._pictures.codec
+        if self._video is not None and codec is not None and codec.mime_type in _AWAITED_CODECS:
+            reached = self._audio_position * _CLOCK_RATE // OPUS_CLOCK_RATE
+            if reached - self._video_position > _MAX_VIDEO_PAUSE:
+                # It stays well behind, so that pictures which resume keep their times.
+                self._write_video(
+                    [EncodedFrame(data=b"", timestamp=reached - _MAX_VIDEO_PAUSE // 2)]
+                )
+
     def _write_video(self, frames: list[EncodedFrame]) -> None:
         for frame in frames:
             if self._video is None:
                 assert self._pictures.codec is not None
                 self._video = _add_video_stream(self._container, frame, self._pictures.codec)
-            self._video_position = max(frame.timestamp, self._video_position + _MIN_STEP)
+            self._video_position = max(
+                frame.timestamp, self._video_position + _MIN_STEP, self._video_drained - _CLOCK_RATE
+            )
+            self._video_drained = max(self._video_drained, self._video_position)
+            self._video_drained += len(frame.data) * _CLOCK_RATE // MAX_BYTE_RATE
             packet = self._packet(frame.data, self._video, self._video_position, _CLOCK_RATE)
             packet.duration, packet.is_keyframe = _LAST_FRAME_TIME, frame.keyframe
             self._container.mux(packet)

@@ -4,6 +4,7 @@ FFmpeg can't retune most encoders, so a change of rate opens a new one. That cos
 which is why small changes are ignored and rises are slower than falls.
 """
 
+import os
 from fractions import Fraction
 from typing import cast
 
@@ -18,7 +19,8 @@ from .codecs import Names, require_names
 MIN_BITRATE = 30_000
 _FALL, _FALL_INTERVAL = 0.85, 1.0  # follow a fall below this share, at most this often
 _RISE, _RISE_INTERVAL = 1.25, 3.0
-_MIN_SIDE = 16  # one macroblock
+_MIN_SIDE, _MIN_AV1_SIDE = 16, 64  # one macroblock; one superblock
+_MAX_SIDE = 8192  # every encoder takes this
 _BUFFER_TIME = 0.5  # seconds at the target rate that a burst may reach
 _KEYFRAME_INTERVAL = 3000  # frames; peers ask when they need one
 _FIRST_FRAME_RATE, _MAX_FRAME_RATE = 30, 120
@@ -50,6 +52,8 @@ class _Settings:
 
 def _open_encoder(settings: _Settings) -> av.VideoCodecContext:
     name = settings.names.encoder
+    if name == "libsvtav1":
+        os.environ.setdefault("SVT_LOG", "1")  # the only way to keep its banner off standard error
     context = cast(av.VideoCodecContext, av.CodecContext.create(name, "w"))
     context.width, context.height, context.pix_fmt = settings.width, settings.height, "yuv420p"
     context.framerate = Fraction(settings.frame_rate)
@@ -91,15 +95,12 @@ class VideoEncoding:
         now: float,
     ) -> list[EncodedFrame]:
         """``time`` is the picture's own, if it has one. Timestamps are on the clock of ``now``."""
-        picture = self._copy(frame)
+        names = require_names(codec)
+        picture = self._copy(frame, _MIN_AV1_SIDE if names.canonical == "av1" else _MIN_SIDE)
         timestamp = round(self._advance(time, now) * codec.clock_rate)
         frame_rate = max(1, round(1 / self._interval))
         wanted = _Settings(
-            require_names(codec),
-            picture.width,
-            picture.height,
-            max(bitrate, MIN_BITRATE),
-            frame_rate,
+            names, picture.width, picture.height, max(bitrate, MIN_BITRATE), frame_rate
         )
         if self._context is None or self._should_reopen(wanted, keyframe, now):
             self.close()
@@ -125,10 +126,11 @@ class VideoEncoding:
         if context is not None and context.is_open:
             context.encode(None)
 
-    def _copy(self, frame: av.VideoFrame) -> av.VideoFrame:
+    def _copy(self, frame: av.VideoFrame, min_side: int) -> av.VideoFrame:
         """The picture in 4:2:0 of even size, in a frame of our own: others may share the first."""
         size = self._size or (frame.width, frame.height)
-        width, height = (max(_MIN_SIDE, side & ~1) for side in size)
+        scale = _MAX_SIDE / max(_MAX_SIDE, *size)
+        width, height = (max(min_side, int(side * scale) & ~1) for side in size)
         converted = self._reformatter.reformat(frame, width, height, "yuv420p")
         return av.VideoFrame.from_ndarray(converted.to_ndarray(), "yuv420p")
 
