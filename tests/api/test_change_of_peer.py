@@ -21,6 +21,7 @@ from .peers import (
     assert_echoes,
     exchange,
     open_connected_pair,
+    open_pair,
     start_blocked,
 )
 
@@ -216,3 +217,54 @@ async def test_a_new_peers_offer_must_keep_mids_and_kinds(net):
         with pytest.raises(NegotiationError):
             await exchange(new, pair.a)
         await assert_echoes(pair.a, pair.b)
+
+
+async def test_a_transceiver_stops_while_the_connection_is_between_peers(net, nursery):
+    async with open_connected_pair(net) as pair:
+        sender = pair.a.add_track("audio")
+        await connect(pair.a, pair.b)
+        pair.a.restart_ice()
+        pair.b.close()
+        await pair.a.wait_ended()
+        ready = await start_blocked(nursery, sender.wait_ready)
+        sender.transceiver.stop()
+        with trio.fail_after(1), pytest.raises(ClosedError):
+            await ready.result()
+
+
+async def test_the_same_peer_comes_back_after_an_offer_that_crossed_our_goodbye(net):
+    async with open_connected_pair(net) as pair:
+        net.set_link(pair.host_a, loss=1)
+        pair.a.restart_ice(new_peer=True)
+        await trio.sleep(1)
+        net.set_link(pair.host_a, delay=DELAY)
+        await exchange(pair.b, pair.a)
+        await connect(pair.a, pair.b)
+        await assert_echoes(pair.a, pair.b)
+
+
+@pytest.mark.parametrize("takeover", [False, True])
+@pytest.mark.parametrize("rival_gives_up", [False, True])
+async def test_of_two_peers_that_answer_one_offer_the_chosen_one_connects(
+    net, takeover, rival_gives_up
+):
+    async with (
+        open_pair(net) as pair,
+        open_peer_connection(network=add_host(net)) as rival,
+        open_peer_connection(network=add_host(net)) as chosen,
+    ):
+        pair.a.create_data_channel("test", negotiated_id=100)
+        if takeover:
+            await connect(pair.a, pair.b)
+            pair.a.restart_ice(new_peer=True)
+        offer = pair.a.set_local_description()
+        for peer in (rival, chosen):
+            peer.set_remote_description(offer)
+            answer = peer.set_local_description()
+            await trio.sleep(1)
+        if rival_gives_up:
+            rival.close()
+            await trio.sleep(1)
+        pair.a.set_remote_description(answer)
+        with trio.fail_after(5):
+            await assert_echoes(pair.a, chosen)
