@@ -9,6 +9,7 @@ from pathlib import Path
 import attrs
 import pytest
 import trio
+import trio.testing
 
 from trio_rtc._proto.mdns import encode_name
 from trio_rtc._runtime.net import host_of, mdns
@@ -18,7 +19,7 @@ from ..lab.host import Host
 from ..lab.namespace import sysctl
 from ..lab.waiting import eventually
 from ..proto.mdns.test_message import CHROMIUM, record, response
-from .peers import assert_echoes, open_pair
+from .peers import assert_echoes, open_pair, start_blocked
 
 NAME = "33c3fcd6-b39c-4862-b94b-2da2da03e49e.local"
 PORT = 5353
@@ -71,6 +72,25 @@ async def test_a_query_is_repeated_and_then_given_up(namespace, autojump_clock):
     with pytest.raises(OSError, match="no answer"):
         await host_of(None).resolve_local(NAME)
     assert trio.current_time() == 13
+
+
+async def test_look_ups_share_a_socket_and_end_one_by_one(namespace, nursery):
+    def sockets():
+        return Path("/proc/thread-self/net/udp").read_text().count(f":{PORT:04X} ")
+
+    host, before = host_of(None), sockets()
+    first = await start_blocked(nursery, host.resolve_local, NAME)
+    async with trio.open_nursery() as unanswered:
+        for number in range(20):
+            unanswered.start_soon(host.resolve_local, f"nobody-{number}.local")
+        await trio.testing.wait_all_tasks_blocked()
+        assert sockets() == before + 1
+        async with responder([CHROMIUM[0]]):
+            assert await host.resolve_local(NAME) == await first.result() == ["10.77.0.2"]
+            # The task that was reading for all has gone, and another has taken over.
+            assert await host.resolve_local(NAME) == ["10.77.0.2"]
+        unanswered.cancel_scope.cancel()
+    assert sockets() == before
 
 
 async def test_with_no_multicast_the_error_says_so(namespace):

@@ -1,21 +1,29 @@
-"""Looks up one ``.local`` name on every link, with a socket of its own (RFC 6762 5.2).
+"""Looks up ``.local`` names on every link (RFC 6762 5.2).
 
 Browsers hide their host candidates behind such names. Queries go over IPv4 where the machine has
 it, and over IPv6 otherwise; either can return an address of either family.
+
+The look-ups under way share one socket. Each socket hears every query on the link, ours too, so a
+socket for each would cost time in the square of their number.
 """
 
 import errno
 import ipaddress
 import socket
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeAlias
 
+import attrs
+import ifaddr
 import trio
 
 from ..._proto.mdns import MdnsError, encode_name, parse_response, serialize_query
 from .seam import IpAddress, describe
-from .sockets import close_socket, new_socket, try_option, wait_readable
+from .sockets import MAX_BATCH, close_socket, new_socket, try_option, wait_readable
 
+MAX_ADDRESSES = 4  # of one name
 _PORT = 5353
 _GROUP_V4 = "224.0.0.251"
 _GROUP_V6 = "ff02::fb"
@@ -24,45 +32,82 @@ _HOP_LIMIT = 255  # RFC 6762 11
 # Seconds to listen after each query. Firefox ignores queries until it has applied our answer.
 _WAITS = (1.0, 2.0, 4.0, 3.0)
 
+# A multicast group, and the interfaces on which to ask it, as the socket options name them.
+_Links: TypeAlias = tuple[str, tuple[bytes, ...]]
+_queriers = trio.lowlevel.RunVar[dict[_Links, "_Querier"]]("mDNS queriers")
+
+
+@attrs.define(eq=False)
+class _Lookup:
+    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)  # cancelled by the answer
+    addresses: list[str] = attrs.Factory(list)
+
 
 async def resolve(name: str, interfaces: Sequence[IpAddress]) -> list[str]:
     try:
         encoded = encode_name(name)
     except MdnsError as error:
         raise OSError(errno.EINVAL, str(error)) from None
-    links = [ip for ip in interfaces if not ip.is_loopback]
-    if not links:
+    addresses = [ip for ip in interfaces if not ip.is_loopback]
+    if not addresses:
         raise OSError(errno.ENETUNREACH, "multicast is unavailable: we have only loopback")
-    querier = _Querier([ip.packed for ip in links if ip.version == 4])
-    try:
+    lookup = _Lookup()
+    with _joined(_links(addresses), encoded, lookup) as querier, lookup.scope:
         for wait in _WAITS:
             querier.ask(encoded)
             with trio.move_on_after(wait):
-                return await querier.wait_for(encoded)
-    finally:
-        querier.close()
+                await querier.listen()
+    if lookup.addresses:
+        return lookup.addresses
     raise OSError(errno.ETIMEDOUT, "no answer to multicast DNS; the peer may be on another network")
 
 
+def _links(addresses: list[IpAddress]) -> _Links:
+    if ipv4 := tuple(ip.packed for ip in addresses if ip.version == 4):
+        return _GROUP_V4, ipv4
+    return _GROUP_V6, tuple(
+        adapter.index.to_bytes(4, sys.byteorder)
+        for adapter in ifaddr.get_adapters()
+        if adapter.index
+        and any(e.is_IPv6 and ipaddress.ip_address(e.ip[0]) in addresses for e in adapter.ips)
+    )
+
+
+@contextmanager
+def _joined(links: _Links, name: bytes, lookup: _Lookup) -> Iterator["_Querier"]:
+    queriers = _queriers.get({})
+    _queriers.set(queriers)
+    querier = queriers[links] = queriers.get(links) or _Querier(*links)
+    querier.lookups.setdefault(name, set()).add(lookup)
+    try:
+        yield querier
+    finally:
+        querier.lookups[name].remove(lookup)
+        if not querier.lookups[name]:
+            del querier.lookups[name]
+        if not querier.lookups:
+            queriers.pop(links).close()
+
+
 class _Querier:
-    def __init__(self, ipv4_interfaces: list[bytes]) -> None:
-        self._group = _GROUP_V4 if ipv4_interfaces else _GROUP_V6
+    def __init__(self, group: str, interfaces: Sequence[bytes]) -> None:
+        self.lookups: dict[bytes, set[_Lookup]] = {}
+        self._reading = trio.Lock()
+        self._group = group
         with new_socket(self._group, socket.SOCK_DGRAM) as self._sock:
             self._bind()
-            if ipv4_interfaces:
+            if group == _GROUP_V4:
                 self._level, self._choose = socket.IPPROTO_IP, socket.IP_MULTICAST_IF
                 join, hops = socket.IP_ADD_MEMBERSHIP, socket.IP_MULTICAST_TTL
-                interfaces = ipv4_interfaces
             else:
                 self._level, self._choose = socket.IPPROTO_IPV6, socket.IPV6_MULTICAST_IF
                 join, hops = socket.IPV6_JOIN_GROUP, socket.IPV6_MULTICAST_HOPS
-                interfaces = [_index(number) for number, _ in socket.if_nameindex()]
             try_option(self._sock, self._level, hops, _HOP_LIMIT)
-            group = ipaddress.ip_address(self._group).packed
+            packed = ipaddress.ip_address(group).packed
             self._interfaces = [
                 interface
                 for interface in interfaces
-                if try_option(self._sock, self._level, join, group + interface)
+                if try_option(self._sock, self._level, join, packed + interface)
             ]
 
     def _bind(self) -> None:
@@ -82,6 +127,8 @@ class _Querier:
                 self._sock.setsockopt(self._level, self._choose, interface)
                 for ipv6 in False, True:
                     self._sock.sendto(serialize_query(name, ipv6=ipv6), (self._group, _PORT))
+            except BlockingIOError:
+                trouble = None  # a lost query, which will be repeated
             except OSError as error:
                 trouble = trouble and describe(error)
             else:
@@ -89,22 +136,32 @@ class _Querier:
         if trouble:
             raise OSError(errno.ENETUNREACH, f"multicast is unavailable: {trouble}")
 
-    async def wait_for(self, name: bytes) -> list[str]:
-        while True:
-            await wait_readable(self._sock)
+    async def listen(self) -> None:
+        """Until cancelled. The tasks of the look-ups take turns to read for all of them."""
+        async with self._reading:
+            while True:
+                await wait_readable(self._sock)
+                self._drain()
+
+    def _drain(self) -> None:
+        for _ in range(MAX_BATCH):
             try:
                 data, source = self._sock.recvfrom(_MAX_MESSAGE_SIZE)
                 records = parse_response(data) if source[1] == _PORT else []  # RFC 6762 6
-            except (OSError, MdnsError):
+            except MdnsError:
                 continue
-            addresses = [record.address for record in records if record.name == name]
-            # Chromium answers with the unspecified address for a family that it lacks.
-            if usable := [ip for ip in addresses if not ipaddress.ip_address(ip).is_unspecified]:
-                return usable
+            except OSError:
+                return
+            for record in records:
+                # Chromium answers with the unspecified address for a family that it lacks.
+                if record.name in self.lookups and record.address not in ("0.0.0.0", "::"):
+                    self._answer(record.name, record.address)
+
+    def _answer(self, name: bytes, address: str) -> None:
+        for lookup in self.lookups[name]:
+            if address not in lookup.addresses and len(lookup.addresses) < MAX_ADDRESSES:
+                lookup.addresses.append(address)
+            lookup.scope.cancel()
 
     def close(self) -> None:
         close_socket(self._sock)
-
-
-def _index(number: int) -> bytes:
-    return number.to_bytes(4, sys.byteorder)
