@@ -1,14 +1,12 @@
 """The machine's own network."""
 
-import errno
 import ipaddress
 import socket
 
 import attrs
 import ifaddr
-import trio
 
-from . import mdns, sockets
+from . import dns, mdns, sockets
 from .seam import Address, AddressFilter, DatagramSocket, Host, IpAddress, Listener, Network, Stream
 
 _ANY_PORT = 9  # connecting a UDP socket only looks up the route; nothing is sent
@@ -41,11 +39,7 @@ class RealHost:
         return await sockets.connect_tcp(local_ip, remote)
 
     async def resolve(self, name: str) -> list[str]:
-        try:
-            results = await trio.socket.getaddrinfo(name, None, type=socket.SOCK_DGRAM)
-        except UnicodeError:
-            raise OSError(errno.EINVAL, "not a valid host name") from None
-        return list(dict.fromkeys(str(result[4][0]) for result in results))
+        return await dns.resolve(name)
 
     async def resolve_local(
         self, name: str, local_filter: AddressFilter | None = None
