@@ -134,3 +134,18 @@ async def test_each_bad_server_gets_its_own_reason_within_five_seconds(net, tmp_
     assert errors.keys() == expected.keys()
     for url, words in expected.items():
         assert words in errors[url]
+
+
+async def test_junk_from_the_server_is_counted(net):
+    servers = [net.add_ice_server(relay=True)]
+    async with open_pair(net, ice_servers=servers, ice_options=RELAY_ONLY) as pair:
+        pair.a.create_data_channel("first", negotiated_id=1000)
+        with hooks.capture(net) as packets:
+            await connect(pair.a, pair.b)
+        await trio.sleep(1)
+        before = pair.a.get_stats().ice.packets_dropped
+        request = next(p for p in packets if p.source[0] in hooks.addresses(pair.host_a))
+        for junk in b"\x00junk", b"\x4f\xff\x00\x04data":  # the second is on an unbound channel
+            hooks.inject(net, request.destination, request.source, junk)
+        await assert_echoes(pair.a, pair.b)
+        assert pair.a.get_stats().ice.packets_dropped == before + 2

@@ -58,3 +58,19 @@ async def test_tcp_takes_over_when_udp_dies(net):
         await pair.channel_a.send("across the gap")
         assert await pair.channel_b.receive() == "across the gap"
         assert protocol(pair.a) == "tcp"
+
+
+async def test_strangers_on_a_connections_own_port_are_counted(net):
+    async with open_connected_pair(net, ice_options=BOTH) as pair:
+        ice = pair.a.get_stats().ice
+        (passive,) = (c for c in ice.local_candidates if c.protocol == "tcp" and c.port != 9)
+        await trio.sleep(60)
+        before = pair.a.get_stats().ice.packets_dropped
+        stranger = hooks.machine(net.add_host())
+        for opening in b"", b"GET / HTTP/1.1\r\n\r\n", b"\x00\x04junk":
+            stream = await stranger.connect_tcp(*stranger.ips, (passive.address, passive.port))
+            stream.send_nowait(opening)
+            assert await stream.receive_some() == b""
+        await assert_echoes(pair.a, pair.b)
+        assert pair.a.get_stats().ice.packets_dropped == before + 3
+    assert pair.a.get_stats().ice.packets_dropped >= before + 3

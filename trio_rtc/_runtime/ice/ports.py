@@ -57,7 +57,7 @@ def choose_addresses(host: Host, options: IceOptions) -> list[str]:
 class Ports:
     """``bases`` has None for a relay that is not yet allocated."""
 
-    __slots__ = ("_host", "_options", "_owner", "_tasks", "bases", "of")
+    __slots__ = ("_dropped_earlier", "_host", "_options", "_owner", "_tasks", "bases", "of")
 
     def __init__(self, host: Host, options: IceOptions, owner: PortOwner, tasks: Tasks) -> None:
         self._host = host
@@ -66,6 +66,11 @@ class Ports:
         self._tasks = tasks
         self.bases: dict[Port, Base | None] = {}
         self.of: dict[Base, Port] = {}
+        self._dropped_earlier = 0  # by ports that have closed
+
+    @property
+    def dropped(self) -> int:
+        return self._dropped_earlier + sum(port.dropped for port in self.bases)
 
     def open_hosts(self) -> list[Base]:
         """The host bases for a new generation. If this raises, it has opened nothing."""
@@ -150,6 +155,8 @@ class Ports:
         outbox.datagrams.clear()
 
     def close(self, port: Port) -> None:
+        if port in self.bases:
+            self._dropped_earlier += port.dropped
         base = self.bases.pop(port, None)
         if base is not None:
             del self.of[base]

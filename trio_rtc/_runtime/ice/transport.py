@@ -7,6 +7,7 @@ owner made, and may call back in.
 import math
 from collections.abc import Callable, Sequence
 
+import attrs
 import trio
 
 from ..._model.candidate import Candidate
@@ -108,7 +109,9 @@ class IceTransport:
 
     def _snapshot(self, selected: Pair | None) -> IceStats:
         shown = self._agent.carrier, self._agent.newest
-        return snapshot(self.state, self.role, self._counters, self._current, shown, selected)
+        dropped = self._counters.packets_dropped + self._ports.dropped
+        counters = attrs.evolve(self._counters, packets_dropped=dropped)
+        return snapshot(self.state, self.role, counters, self._current, shown, selected)
 
     # What the owner does
 

@@ -69,6 +69,11 @@ class Port(ABC):
         """Why the system last refused to send, such as "Network is unreachable"."""
         return None
 
+    @property
+    def dropped(self) -> int:
+        """What arrived and never reached the owner. A TCP connection turned away counts once."""
+        return 0
+
     @abstractmethod
     def send(self, datagrams: list[bytes], to: Address) -> int:
         """Never blocks or raises. Returns how many were dropped.

@@ -43,6 +43,7 @@ class RelayPort(Port):
         self._client: TurnClient | None = None
         self._mapped_address: Address | None = None
         self._ready = False
+        self._dropped_earlier = 0  # on links that have ended
         self._closed = trio.Event()
 
     @property
@@ -60,6 +61,10 @@ class RelayPort(Port):
         if self._ready:
             return refusal
         return f"can't send to the server: {refusal}" if refusal else self._dialer.progress
+
+    @property
+    def dropped(self) -> int:
+        return self._dropped_earlier + (self._client.dropped if self._client else 0)
 
     def send(self, datagrams: list[bytes], to: Address) -> int:
         client, link = self._client, self._link
@@ -106,6 +111,7 @@ class RelayPort(Port):
     def _hang_up(self) -> None:
         if self._link is not None:
             self._link.close()
+        self._dropped_earlier = self.dropped
         self._link = self._client = None
 
     @trio.lowlevel.enable_ki_protection

@@ -37,6 +37,10 @@ class TcpPort(Port):
     def last_error(self) -> str | None:
         return self._paths.last_error
 
+    @property
+    def dropped(self) -> int:
+        return self._paths.turned_away if self._tcp_type == "passive" else 0
+
     def send(self, datagrams: list[bytes], to: Address) -> int:
         return self._paths.send(datagrams, to)
 
