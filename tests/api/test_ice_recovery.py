@@ -126,6 +126,26 @@ async def test_data_moves_to_another_pair_when_an_interface_goes(net, side, lite
         assert pair.local.address != lost and pair.nominated
 
 
+@pytest.mark.parametrize("old_path_dies", [True, False])
+@pytest.mark.parametrize("start", [20, 22, 24])
+async def test_a_controlled_agent_tests_its_path_when_the_peer_leaves_it(net, start, old_path_dies):
+    host = add_host(net)
+    hooks.add_address(host)
+    async with open_connected(host, add_host(net)) as (a, b):
+        await trio.sleep(start)
+        old = a.get_stats().selected_pair.local.address
+        # Only the controlling side sees trouble at first, so it is the first to move.
+        with hooks.tap(net, lambda packet: packet.source[0] == old and requests([packet])):
+            await wait_state(a, "disconnected")
+            await wait_state(a, *WORKING)
+        if old_path_dies:
+            hooks.remove_address(host, old)
+        await trio.sleep(2)
+        await assert_talk(a, b)
+        assert (b.get_stats().selected_pair.remote.address != old) == old_path_dies
+        assert b.ice_state in WORKING
+
+
 async def test_data_moves_to_the_relay_when_the_direct_path_dies(net):
     hosts = add_host(net, "port-restricted"), add_host(net)
     ips = {*hooks.addresses(hosts[0]), hooks.machine(hosts[0]).nat.ip, *hooks.addresses(hosts[1])}
@@ -298,7 +318,9 @@ async def test_a_name_that_will_not_resolve_is_named(net):
     async with open_agents(add_host(net), add_host(net), servers) as (a, b):
         a.set_remote_credentials(b.local_credentials)
         a.add_remote_candidate(host_candidate("gone.local", 9))
+        a.add_remote_candidate(host_candidate("fe80::1%eth0", 9))
         reason = await failure_of(a)
+        assert "fe80::1 is link-local" in reason
         assert "could not resolve 'gone.local'" in reason
         assert "stun:typo.example: could not resolve 'typo.example'" in reason
         assert "UDP only" in reason and "no local address can reach 2001:db8::1" in reason

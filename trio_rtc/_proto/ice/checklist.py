@@ -3,6 +3,7 @@
 No pair is ever frozen: with one component and one checklist, freezing could only delay.
 """
 
+import heapq
 from collections.abc import Callable, Iterable
 
 from ..._model.candidate import Candidate
@@ -94,26 +95,29 @@ class Checklist:
     def _form(self, couples: Iterable[tuple[Base, Candidate]]) -> list[Pair]:
         if self._identity.lite:
             return []
-        pairs = []
-        for base, remote in couples:
-            if _can_reach(base, remote) and (base, (remote.address, remote.port)) not in self.pairs:
-                pair = self._new_pair(base, remote)
-                if self._make_room(pair):
-                    self.pairs[base, pair.address] = pair
-                    pairs.append(pair)
-        pairs = [pair for pair in pairs if (pair.base, pair.address) in self.pairs]
+        pairs = self._make_room(
+            [
+                self._new_pair(base, remote)
+                for base, remote in couples
+                if _can_reach(base, remote)
+                and (base, (remote.address, remote.port)) not in self.pairs
+            ]
+        )
+        self.pairs.update(((pair.base, pair.address), pair) for pair in pairs)
         self._outbox.expected += [(p.base, p.address) for p in pairs if p.base.relay_protocol]
         return pairs
 
-    def _make_room(self, newcomer: Pair) -> bool:
-        """Give up a failed pair, or else a worse one that has shown no sign of life."""
-        if len(self.pairs) < MAX_PAIRS:
-            return True
-        silent = (pair for pair in self.pairs.values() if pair.address not in pair.base.peers)
-        victim = min((newcomer, *silent), key=_worth)
-        if victim is not newcomer:
-            self.remove(victim)
-        return victim is not newcomer
+    def _make_room(self, newcomers: list[Pair]) -> list[Pair]:
+        """Give up failed pairs, then the worst with no sign of life. Returns who may come in."""
+        excess = len(self.pairs) + len(newcomers) - MAX_PAIRS
+        if excess <= 0:
+            return newcomers
+        silent = [pair for pair in self.pairs.values() if pair.address not in pair.base.peers]
+        victims = set(heapq.nsmallest(excess, newcomers + silent, key=_worth))
+        for pair in silent:
+            if pair in victims:
+                self.remove(pair)
+        return [pair for pair in newcomers if pair not in victims]
 
     def _new_pair(self, base: Base, remote: Candidate) -> Pair:
         address = remote.address, remote.port

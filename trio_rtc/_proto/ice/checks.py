@@ -65,7 +65,9 @@ class Checks:
             self._update_deadline()
 
     def forget(self, pair: Pair) -> None:
-        self.finish(pair, succeeded=False)
+        # The deadline may now be early. That costs one idle turn, not a scan for each pair.
+        pair.state = "failed"
+        self.pending.pop(pair, None)
         self.sent = {key: check for key, check in self.sent.items() if check.pair is not pair}
 
     def handle_timeout(self, now: float, working_cost: float) -> None:

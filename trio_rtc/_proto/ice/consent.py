@@ -6,7 +6,7 @@ checked again when it falls silent.
 
 import math
 
-from .pair import SILENCE_TIME, Pair
+from .pair import Pair
 
 CONSENT_TIME = 30.0
 _SHORTEST_INTERVAL = 4.0
@@ -15,6 +15,7 @@ _INTERVAL_SPREAD = 2.0
 _QUICKEST_RETRY = 0.2
 _SLOWEST_RETRY = 0.5
 _SEARCH_INTERVAL = 8.0
+_DOUBT_TIME = 1.5  # beyond a round trip: the least that retries get after an ordinary check
 _GOLDEN_RATIO = 0.6180339887498949
 
 
@@ -34,7 +35,7 @@ class Consent:
         return min(self.next_check, self.next_search, self.expiry)
 
     def renew(self, pair: Pair) -> None:
-        self.next_search = pair.last_answer + SILENCE_TIME
+        self.next_search = pair.silent_from
         self.expiry = pair.last_answer + CONSENT_TIME
 
     def rest(self, pair: Pair) -> None:
@@ -50,6 +51,13 @@ class Consent:
         self.next_check = now + (
             min(wait, _SLOWEST_RETRY) if pair.responsive(now) else _SLOWEST_RETRY
         )
+
+    def doubt(self, pair: Pair, now: float) -> None:
+        """Check the pair now, and don't wait out the usual silence for its answer."""
+        if pair.answer_by == math.inf and pair.responsive(now):
+            pair.answer_by = now + _DOUBT_TIME + (pair.round_trip_time or 0.0)
+            self.next_check = now
+            self.renew(pair)
 
     def searched(self, now: float) -> None:
         self.next_search = now + _SEARCH_INTERVAL

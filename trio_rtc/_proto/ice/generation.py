@@ -159,6 +159,7 @@ class Generation:
     def _succeeded(self, check: SentCheck, mapped: Address, now: float) -> None:
         pair = check.pair
         pair.last_answer, pair.round_trip_time = now, now - check.time
+        pair.answer_by = math.inf
         pair.admit()
         if mapped != (pair.local.address, pair.local.port):
             pair.local = self.local.seen_as(pair.base, mapped)
@@ -195,6 +196,8 @@ class Generation:
                 previous.state = "failed"
             if not self.identity.lite:
                 self.consent.rest(pair)
+        elif previous and previous is not pair and pair.nominated and not self._controlling:
+            self.consent.doubt(previous, now)  # the peer may have left it because it died
         if pair is self.nomination.selected:
             self.consent.renew(pair)
 

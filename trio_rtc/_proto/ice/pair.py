@@ -44,6 +44,7 @@ class Pair:
     round_trip_time: float | None = None
     last_answer: float = -math.inf  # to one of our checks; for a lite agent, any sign of life
     last_request: float = -math.inf
+    answer_by: float = math.inf  # while we have reason to doubt it
     early_ufrag: bytes | None = None  # what the peer called itself before signalling told us
     # The present round of checks.
     sends: int = 0
@@ -57,8 +58,12 @@ class Pair:
         stream = self.remote.protocol == "tcp" or self.base.relay_protocol in ("tcp", "tls")
         return 2 * relays + stream
 
+    @property
+    def silent_from(self) -> float:
+        return min(self.last_answer + SILENCE_TIME, self.answer_by)
+
     def responsive(self, now: float) -> bool:
-        return now < self.last_answer + SILENCE_TIME
+        return now < self.silent_from
 
     def prioritize(self, controlling: bool) -> None:
         """RFC 8445 6.1.2.3."""

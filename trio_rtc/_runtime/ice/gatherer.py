@@ -8,6 +8,7 @@ import functools
 import logging
 import math
 from collections.abc import Callable, Iterable
+from ipaddress import ip_address
 
 import trio
 
@@ -23,6 +24,14 @@ logger = logging.getLogger("trio_rtc.ice")
 GATHERING_TIME = 4.9  # the documented bound is five seconds
 
 _SILENCE = "no answer from the server; check its address and port, and any firewall on the way"
+
+
+def _unreachable(ip: str) -> str:
+    if ip_address(ip).is_loopback:
+        advice = "name the server by another of this machine's addresses"
+    else:
+        advice = f"check that IPv{ip_address(ip).version} works and local_address_filter allows it"
+    return f"no local address can reach {ip}; {advice}"
 
 
 class Gatherer:
@@ -77,10 +86,7 @@ class Gatherer:
                 if scope.cancel_called:
                     return
                 if not self.queries.ask(url.text, ips, url.port, trio.current_time()):
-                    self._stun_failed(
-                        url,
-                        f"no local address can reach {ips[0]}; check local_address_filter and IPv6",
-                    )
+                    self._stun_failed(url, _unreachable(ips[0]))
             self._lookups.pop(url, None)
             self._wake()
 

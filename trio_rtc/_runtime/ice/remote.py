@@ -74,6 +74,9 @@ class RemoteCandidates:
         address = ip_address(candidate.address)
         if address.is_multicast or address.is_unspecified or candidate.address == _BROADCAST:
             _set_aside(generation, f"{address} is not the address of one machine")
+        elif address.version == 6 and address.is_link_local:
+            # RFC 8445 6.1.2.2 pairs it only with another, and we gather none.
+            _set_aside(generation, f"{address} is link-local")
         elif not self.allows(candidate.address):
             _set_aside(generation, f"remote_address_filter refused {address}")
         else:
