@@ -1,17 +1,24 @@
 """Whole connections that share one port."""
 
+import gc
+import sys
+import tracemalloc
 from contextlib import AsyncExitStack
 
 import pytest
 import trio
 
-from trio_rtc import Certificate, IceOptions, open_peer_connection, open_udp_mux
+from trio_rtc import Certificate, IceOptions, Limits, open_peer_connection, open_udp_mux
 from trio_rtc._virtual import hooks
 from trio_rtc.testing import connect
 
 from .peers import assert_echoes, wait_for_state
 
 CERTIFICATE = Certificate.generate()
+LOOPBACK = {
+    "local_address_filter": lambda ip: str(ip) == "127.0.0.1",
+    "remote_address_filter": lambda ip: ip.is_loopback,
+}
 
 
 async def join(stack, server_host, options, client_host, client_options=None, **server_options):
@@ -27,49 +34,65 @@ async def join(stack, server_host, options, client_host, client_options=None, **
     return client, server
 
 
-async def test_500_connections_share_one_port(net):
-    host, ends = net.add_host(), {}
+@pytest.fixture
+def descriptors():
+    """Room for a socket for each client. Some systems allow only 256 unless asked."""
+    if sys.platform == "win32":
+        yield
+        return
+    import resource
+
+    before = soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < 1024:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, hard))
+    yield
+    resource.setrlimit(resource.RLIMIT_NOFILE, before)
+
+
+async def test_500_connections_share_one_real_port(descriptors):
+    ends, all_joined = {}, trio.Event()
+    joining = trio.CapacityLimiter(10)  # so that a slow machine times no handshake out
 
     async def live(number, options):
         async with (
-            open_peer_connection(network=net.add_host(), certificate=CERTIFICATE) as client,
-            open_peer_connection(
-                network=host, ice_options=options, certificate=CERTIFICATE
-            ) as server,
+            open_peer_connection(ice_options=IceOptions(**LOOPBACK), certificate=CERTIFICATE) as a,
+            open_peer_connection(ice_options=options, certificate=CERTIFICATE) as server,
         ):
-            near = client.create_data_channel("echo")
-            await connect(client, server)
-            ends[number] = server, near, await server.accept_data_channel()
+            near, far = (end.create_data_channel("echo", negotiated_id=0) for end in (a, server))
+            async with joining:
+                await connect(a, server)
+            ends[number] = server, near, far
+            if len(ends) == 500:
+                all_joined.set()
             await trio.sleep_forever()
 
-    async def echo_all():
-        for number, (_, near, _) in ends.items():
-            await near.send(f"from {number}")
-        for _, _, far in ends.values():
-            await far.send(await far.receive())
-        for number, (_, near, _) in ends.items():
-            assert await near.receive() == f"from {number}"
+    async def echo(number, near, far):
+        await near.send(f"from {number}")
+        await far.send(await far.receive())
+        assert await near.receive() == f"from {number}"
 
-    async with open_udp_mux(5000, network=host) as mux, trio.open_nursery() as nursery:
+    async def echo_all():
+        async with trio.open_nursery() as echoes:
+            for number, (_, near, far) in ends.items():
+                echoes.start_soon(echo, number, near, far)
+
+    async with open_udp_mux(0, host="127.0.0.1") as mux, trio.open_nursery() as nursery:
         for number in range(500):
-            nursery.start_soon(live, number, IceOptions(mux=mux))
-        await trio.sleep(1)
-        assert (len(ends), hooks.count_sockets(host)) == (500, 1)
+            nursery.start_soon(live, number, IceOptions(mux=mux, **LOOPBACK))
+        await all_joined.wait()
         await echo_all()
+        used = [server.get_stats().ice.selected_pair.local for server, _, _ in ends.values()]
+        assert {(local.address, local.port) for local in used} == set(mux.addresses)
         ends.pop(250)[0].close()
         await echo_all()
         nursery.cancel_scope.cancel()
 
 
-async def test_connections_share_a_real_port():
-    loopback = {
-        "local_address_filter": lambda ip: str(ip) == "127.0.0.1",
-        "remote_address_filter": lambda ip: ip.is_loopback,
-    }
+async def test_udp_and_tcp_clients_share_a_real_port():
     async with open_udp_mux(0, host="127.0.0.1", tcp=True) as mux, AsyncExitStack() as stack:
-        options = IceOptions(mux=mux, protocols=("udp", "tcp"), **loopback)
+        options = IceOptions(mux=mux, protocols=("udp", "tcp"), **LOOPBACK)
         pairs = [
-            await join(stack, None, options, None, IceOptions(protocols=[protocol], **loopback))
+            await join(stack, None, options, None, IceOptions(protocols=[protocol], **LOOPBACK))
             for protocol in ("udp", "tcp", "udp", "tcp")
         ]
         for client, server in pairs:
@@ -105,33 +128,56 @@ async def test_a_mux_behind_a_nat_learns_its_address_by_stun(net):
             await assert_echoes(*pair)
 
 
-async def test_junk_and_a_stuck_reader_disturb_no_other_connection(net):
-    host = net.add_host()
+def memory_in_use():
+    gc.collect()
+    return tracemalloc.get_traced_memory()[0]
+
+
+def junk(round_number):
+    """One datagram with each first byte, shaped like STUN."""
+    return [
+        bytes([first_byte, round_number, 0, 80]) + b"\x21\x12\xa4\x42" + bytes(92)
+        for first_byte in range(256)
+    ]
+
+
+async def test_junk_and_a_stuck_reader_disturb_no_other_connection_and_grow_no_memory(net):
+    host, message = net.add_host(), 200_000
+    limits = Limits(receive_buffer_size=1 << 20)
     async with open_udp_mux(5000, network=host) as mux, AsyncExitStack() as stack:
         flooded, stuck, healthy = [
-            await join(stack, host, IceOptions(mux=mux), net.add_host()) for _ in range(3)
+            await join(stack, host, IceOptions(mux=mux), net.add_host(), limits=limits)
+            for _ in range(3)
         ]
+        near, far = (end.create_data_channel("echo", negotiated_id=0) for end in healthy)
         unread = stuck[0].create_data_channel("never read")
+        peer = flooded[1].get_stats().ice.selected_pair.remote
+
+        async def flood(rounds):
+            for number in rounds:
+                for port, datagram in enumerate(junk(number), 1 + 256 * number):
+                    for source in (peer.address, peer.port), (peer.address, port):
+                        hooks.inject(net, source, mux.addresses[0], datagram)
+                await near.send("ping")
+                await far.send(await far.receive())
+                assert await near.receive() == "ping"
+
+        tracemalloc.start()
+        stack.callback(tracemalloc.stop)
         with trio.move_on_after(5) as blocked:
             for _ in range(100):
-                await unread.send(bytes(200_000))
+                await unread.send(bytes(message))
         assert blocked.cancelled_caught
-
-        peer = flooded[1].get_stats().ice.selected_pair.remote
-        for round_number in range(20):
-            for first_byte in range(256):
-                junk = bytes([first_byte, round_number, 0, 80]) + b"\x21\x12\xa4\x42" + bytes(92)
-                for port in peer.port, 1 + first_byte:
-                    hooks.inject(net, (peer.address, port), mux.addresses[0], junk)
-            await assert_echoes(*healthy)
+        await flood(range(2))
+        # Both ends of the stuck connection are in this process, and each buffer may end in the
+        # middle of a message.
+        before = memory_in_use()
+        assert before < limits.receive_buffer_size + limits.send_buffer_size + 2 * message
+        await flood(range(2, 20))
+        assert memory_in_use() - before < 18 * 512  # under a byte for each datagram
 
         assert mux.packets_dropped >= 20 * 256
         assert flooded[1].get_stats().ice.packets_dropped >= 20 * 250
-        (router,) = mux._sockets.routers
-        assert len(router.by_address) == len(router.by_ufrag) == 3
-        assert (
-            sum(c.bytes_unread for c in stuck[1].get_stats().data_channels) <= 4_194_304 + 200_000
-        )
         await assert_echoes(*flooded)
 
 
