@@ -17,6 +17,7 @@ _AUDIO_STEP = 0.02  # the usual packet time: a new source must not overlap the l
 _MAX_FRAME_REORDER = 1.0  # seconds; B-frames step back less, so more is a new timeline
 _MAX_FRAME_LEAD = 10.0  # seconds; a received frame that leaps further is another peer's
 _REPAIR_TIME = 1.0  # seconds after a switch in which the last source may still fill its holes
+_MAX_LATENESS = 3.0  # seconds; after a longer pause, a step back is a wrap and not a late packet
 _MAX_ELAPSED_TICKS = 1 << 30  # further would look like a step back
 
 
@@ -83,7 +84,9 @@ class StreamRewriter:
         if run is None or packet.ssrc != run.ssrc or packet.rid != run.rid:
             run = self._run_for(packet, codec, now)
         step = (packet.sequence_number - run.highest + 0x8000 & 0xFFFF) - 0x8000
-        if not -MAX_DROPOUT <= step <= MAX_DROPOUT:
+        if not 0 < step <= MAX_DROPOUT and (
+            abs(step) > MAX_DROPOUT or now - self._time > _MAX_LATENESS
+        ):
             run, step = self._begin_run(packet, codec, now), 1
         number = run.highest + step
         if number < run.lowest:
