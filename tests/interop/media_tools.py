@@ -5,6 +5,10 @@ from contextlib import asynccontextmanager, suppress
 import trio
 
 import trio_rtc
+from tests.lab.waiting import eventually
+
+UNITS = ("packets", "frames")
+_POLL_SECONDS = 0.05  # a browser's getStats() costs more than the small media that it counts
 
 _CAPTURE = """async (pc, video) => {
   const stream = await navigator.mediaDevices.getUserMedia({audio: true, video});
@@ -30,6 +34,35 @@ def only(video_codec):
 
 async def stream_stats(peer, stats_type, kind):
     return next((entry for entry in await peer.stats(stats_type) if entry["kind"] == kind), {})
+
+
+async def poll(probe, accept=bool):
+    """`eventually`, for a probe that makes a browser work."""
+
+    async def probe_later():
+        await trio.sleep(_POLL_SECONDS)
+        return await probe()
+
+    return await eventually(probe_later, accept)
+
+
+async def wait_for_stats(peer, stats_type, kind, accept=bool):
+    return await poll(lambda: stream_stats(peer, stats_type, kind), accept)
+
+
+async def side_by_side(check, cases):
+    """Run ``check(*case)`` for all cases at once, as each mostly waits for real-time media."""
+
+    async def run(case):
+        try:
+            await check(*case)
+        except BaseException as error:
+            error.add_note(f"in the case {case}")
+            raise
+
+    async with trio.open_nursery() as nursery:
+        for case in cases:
+            nursery.start_soon(run, case)
 
 
 @asynccontextmanager

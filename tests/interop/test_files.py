@@ -13,6 +13,7 @@ from tests.lab.waiting import eventually
 from tests.media import samples
 from trio_rtc import media
 
+from .media_tools import poll, side_by_side
 from .sound import HEARD_PITCH
 
 ENCODERS = {
@@ -20,7 +21,6 @@ ENCODERS = {
     "VP9": "libvpx-vp9 -deadline realtime -cpu-used 8",
     "AV1": "libaom-av1 -usage realtime -cpu-used 8",
 }
-BROWSER_CODECS = [*[("chromium", name) for name in ENCODERS], ("firefox", "AV1")]
 
 SEND = """async pc => {
   const wanted = {audio: true, video: {width: 320, height: 240}};
@@ -59,56 +59,79 @@ async def frames_decoded(peer):
     return sum(entry.get("framesDecoded", 0) for entry in await peer.stats("inbound-rtp"))
 
 
-@pytest.mark.parametrize(("browser", "name"), [*BROWSER_CODECS, ("chromium", "H264")])
-async def test_a_browsers_stream_decodes_whole_in_ffmpeg(open_peer, tmp_path, browser, name):
+async def check_recording(peer, name, ogg, ivf):
     async def record(track, opener, path, count):
         async with opener(path) as writer:
             for _ in range(count):
                 await writer.send(await track.frames.receive())
 
-    peer = await open_peer(browser)
     await peer.call(SEND)
     async with trio_rtc.open_peer_connection(codecs=only("opus", name)) as pc:
         await connect(pc, peer, we_offer=False)
         audio, video = await accept_tracks(pc)
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(record, audio, media.open_ogg_writer, tmp_path / "a.ogg", 55)
-            nursery.start_soon(record, video, media.open_ivf_writer, tmp_path / "v.ivf", 20)
-    (sound,), (pictures,) = await probe(tmp_path / "a.ogg"), await probe(tmp_path / "v.ivf")
+            nursery.start_soon(record, audio, media.open_ogg_writer, ogg, 55)
+            nursery.start_soon(record, video, media.open_ivf_writer, ivf, 20)
+    await peer.close()
+    (sound,), (pictures,) = await probe(ogg), await probe(ivf)
     assert (pictures["codec_name"], pictures["nb_read_frames"]) == (name.lower(), "20")
     assert sound["codec_name"] == "opus"
     assert int(sound["nb_read_frames"]) >= 55
 
 
-@pytest.mark.parametrize(("browser", "name"), BROWSER_CODECS)
-async def test_ffmpegs_files_play_in_a_browser(open_peer, tmp_path, browser, name):
+@pytest.mark.parametrize(
+    ("browser", "names"), [("chromium", "VP8 VP9 AV1 H264"), ("firefox", "VP8 VP9 AV1")]
+)
+async def test_a_browsers_stream_decodes_whole_in_ffmpeg(open_peer, tmp_path, browser, names):
+    cases = [
+        (await open_peer(browser), name, tmp_path / f"{name}.ogg", tmp_path / f"{name}.ivf")
+        for name in names.split()
+    ]
+    await side_by_side(check_recording, cases)
+
+
+async def check_playing(peer, ogg, ivf):
     async def play(opener, path, sender):
         async with opener(path) as reader:
             await media.play_frames(reader, sender)
 
-    ivf, ogg = tmp_path / "v.ivf", tmp_path / "a.ogg"
-    source = "-f lavfi -i testsrc2=size=320x240:rate=25:duration=1 -pix_fmt yuv420p"
-    await ffmpeg(f"{source} -b:v 600k -g 10 -c:v {ENCODERS[name]}", ivf)
-    await ffmpeg("-f lavfi -i sine=frequency=440:duration=30 -c:a libopus", ogg)
-    peer = await open_peer(browser)
     await peer.call(SHOW)
     async with trio_rtc.open_peer_connection() as pc, trio.open_nursery() as nursery:
         audio, video = pc.add_track("audio"), pc.add_track("video")
         await connect(pc, peer, we_offer=True)
         nursery.start_soon(play, media.open_ogg_reader, ogg, audio)
-        await eventually(
+        await poll(
             partial(peer.stats, "inbound-rtp"), lambda all: any(s["packetsReceived"] for s in all)
         )
         await play(media.open_ivf_reader, ivf, video)
-        await eventually(partial(frames_decoded, peer), lambda count: count == 25)
-        if browser == "chromium":
+        await poll(partial(frames_decoded, peer), lambda count: count == 25)
+        if peer.kind == "chromium":
             await eventually(partial(peer.call, HEARD_PITCH), lambda pitch: abs(pitch - 440) < 15)
         else:
-            await eventually(
+            await poll(
                 partial(peer.stats, "inbound-rtp"),
                 lambda all: any(entry.get("totalAudioEnergy") for entry in all),
             )
         nursery.cancel_scope.cancel()
+
+
+@pytest.fixture(scope="module")
+def ffmpegs_files(tmp_path_factory):
+    """An Ogg file, and an IVF file in each codec."""
+    folder = tmp_path_factory.mktemp("ffmpeg")
+    ogg, ivfs = folder / "sine.ogg", [folder / f"{name}.ivf" for name in ENCODERS]
+    sine = "-f lavfi -i sine=frequency=440:duration=30"
+    trio.run(ffmpeg, f"{sine} -c:a libopus -compression_level 0", ogg)
+    source = "-f lavfi -i testsrc2=size=320x240:rate=25:duration=1 -pix_fmt yuv420p"
+    for ivf in ivfs:
+        trio.run(ffmpeg, f"{source} -b:v 600k -g 10 -c:v {ENCODERS[ivf.stem]}", ivf)
+    return ogg, ivfs
+
+
+@pytest.mark.parametrize("browser", ["chromium", "firefox"])
+async def test_ffmpegs_files_play_in_a_browser(open_peer, ffmpegs_files, browser):
+    ogg, ivfs = ffmpegs_files
+    await side_by_side(check_playing, [(await open_peer(browser), ogg, ivf) for ivf in ivfs])
 
 
 @pytest.mark.parametrize(
@@ -130,11 +153,7 @@ async def test_a_copy_of_an_unusual_stream_states_its_size(tmp_path, encoder):
     assert copy.read_bytes()[8:16] == original.read_bytes()[8:16]
 
 
-@pytest.mark.parametrize(
-    ("name", "audio_name"), [("VP8", "opus"), ("VP9", "G722"), ("H264", "PCMU"), ("AV1", "PCMA")]
-)
-async def test_chromium_plays_what_we_encode(open_peer, name, audio_name):
-    peer = await open_peer("chromium")
+async def check_encoding(peer, name, audio_name):
     await peer.call(SHOW)
     async with trio_rtc.open_peer_connection(codecs=only(name, audio_name)) as pc:
         audio, video = pc.add_track("audio"), pc.add_track("video")
@@ -151,17 +170,19 @@ async def test_chromium_plays_what_we_encode(open_peer, name, audio_name):
             voice.clear()
 
 
-@pytest.mark.parametrize(("name", "suffix"), [("H264", "mp4"), ("AV1", "webm")])
-async def test_chromium_is_recorded_to_a_container(open_peer, tmp_path, name, suffix):
-    peer = await open_peer("chromium")
+async def test_chromium_plays_what_we_encode(open_peer):
+    cases = [("VP8", "opus"), ("VP9", "G722"), ("H264", "PCMU"), ("AV1", "PCMA")]
+    await side_by_side(check_encoding, [(await open_peer("chromium"), *case) for case in cases])
+
+
+async def check_container(peer, name, path):
     await peer.call(SEND)
-    path = tmp_path / f"call.{suffix}"
     async with trio_rtc.open_peer_connection(codecs=only("opus", name)) as pc:
         await connect(pc, peer, we_offer=False)
         audio, video = await accept_tracks(pc)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(partial(media.record_file, path, audio=audio, video=video))
-            await eventually(
+            await poll(
                 partial(peer.stats, "outbound-rtp"),
                 lambda all: any(entry.get("framesSent", 0) > 30 for entry in all),
             )
@@ -171,3 +192,8 @@ async def test_chromium_is_recorded_to_a_container(open_peer, tmp_path, name, su
     assert int(pictures["nb_read_frames"]) >= 30
     ends = [samples.decode_file(path, kind)[-1].time for kind in ("audio", "video")]
     assert ends[0] == pytest.approx(ends[1], abs=0.5)
+
+
+async def test_chromium_is_recorded_to_a_container(open_peer, tmp_path):
+    cases = [("H264", tmp_path / "call.mp4"), ("AV1", tmp_path / "call.webm")]
+    await side_by_side(check_container, [(await open_peer("chromium"), *case) for case in cases])

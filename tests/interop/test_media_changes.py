@@ -4,9 +4,8 @@ import pytest
 
 import trio_rtc
 from tests.lab.signalling import connect
-from tests.lab.waiting import eventually
 
-from .media_tools import add_capture, echo, stream_stats
+from .media_tools import add_capture, echo, poll, stream_stats
 
 SWITCH_CODEC = """(pc, mimeType) => {
   const sender = pc.getSenders()[1], parameters = sender.getParameters();
@@ -21,7 +20,7 @@ async def decodes_more(peer, mid):
         return sum(stream.get("framesDecoded", 0) for stream in streams if stream["mid"] == mid)
 
     before = await count()
-    return await eventually(count, lambda frames: frames >= before + 5)
+    return await poll(count, lambda frames: frames >= before + 5)
 
 
 async def test_chromium_changes_codec_and_its_echo_follows(open_peer):
@@ -35,7 +34,7 @@ async def test_chromium_changes_codec_and_its_echo_follows(open_peer):
         await connect(pc, peer, we_offer=False)
         for name in ("video/VP8", "video/H264", "video/VP9"):
             await peer.call(SWITCH_CODEC, name)
-            await eventually(received_codec, [name].__eq__)
+            await poll(received_codec, [name].__eq__)
             assert await decodes_more(peer, "1")
 
 

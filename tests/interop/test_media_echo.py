@@ -9,7 +9,7 @@ import trio_rtc
 from tests.lab.signalling import connect
 from tests.lab.waiting import eventually
 
-from .media_tools import add_capture, echo, only, stream_stats
+from .media_tools import UNITS, add_capture, echo, only, side_by_side, wait_for_stats
 
 CASES = [
     *(("chromium", codec) for codec in ("VP8", "VP9", "AV1", "H264")),
@@ -17,29 +17,34 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("unit", ["packets", "frames"])
-@pytest.mark.parametrize(("kind", "codec"), CASES)
-async def test_a_browser_decodes_its_echo(open_peer, kind, codec, unit, we_offer):
-    peer = await open_peer(kind)
+async def check_echo(peer, codec, unit, we_offer):
     await add_capture(peer)
     async with trio_rtc.open_peer_connection(codecs=only(codec)) as pc, echo(pc, unit):
         await connect(pc, peer, we_offer=we_offer)
-        video = await eventually(
-            lambda: stream_stats(peer, "inbound-rtp", "video"),
-            lambda stats: stats.get("framesDecoded", 0) >= 10,
+        video = await wait_for_stats(
+            peer, "inbound-rtp", "video", lambda stats: stats.get("framesDecoded", 0) >= 10
         )
-        audio = await eventually(
-            lambda: stream_stats(peer, "inbound-rtp", "audio"),
+        audio = await wait_for_stats(
+            peer,
+            "inbound-rtp",
+            "audio",
             lambda s: s.get("totalSamplesReceived", 0) - s.get("concealedSamples", 0) >= 9600,
         )
         codecs = {entry["id"]: entry["mimeType"] for entry in await peer.stats("codec")}
-        assert (codecs[video["codecId"]], codecs[audio["codecId"]]) == (
-            f"video/{codec}",
-            "audio/opus",
-        )
+        assert codecs[video["codecId"]] == f"video/{codec}"
+        assert codecs[audio["codecId"]] == "audio/opus"
+    await peer.close()
 
 
-@pytest.mark.parametrize("unit", ["packets", "frames"])
+@pytest.mark.parametrize(("kind", "codec"), CASES)
+async def test_a_browser_decodes_its_echo_by_packets_and_frames_whoever_offers(
+    open_peer, kind, codec
+):
+    cases = [(unit, we_offer) for unit in UNITS for we_offer in (True, False)]
+    await side_by_side(check_echo, [(await open_peer(kind), codec, *case) for case in cases])
+
+
+@pytest.mark.parametrize("unit", UNITS)
 @pytest.mark.parametrize("codec", ["VP8", "H264"])
 async def test_aiortc_decodes_its_echo(open_peer, codec, unit, we_offer):
     async def decode(_):
@@ -63,10 +68,9 @@ async def test_reports_and_transport_feedback_are_understood_both_ways(open_peer
         await connect(pc, peer, we_offer=False)
         await eventually(lambda: video.estimated_bitrate)
         await eventually(lambda: [s for s in pc.get_stats().outbound_rtp if s.round_trip_time])
-        await eventually(lambda: stream_stats(peer, "remote-outbound-rtp", "audio"))
-        theirs = await eventually(
-            lambda: stream_stats(peer, "remote-inbound-rtp", "video"),
-            lambda stats: "roundTripTime" in stats,
+        await wait_for_stats(peer, "remote-outbound-rtp", "audio")
+        theirs = await wait_for_stats(
+            peer, "remote-inbound-rtp", "video", lambda stats: "roundTripTime" in stats
         )
         assert (theirs["packetsLost"], theirs["roundTripTime"] < 5) == (0, True)
         while not isinstance(

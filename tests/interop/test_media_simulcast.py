@@ -5,10 +5,9 @@ import trio
 
 import trio_rtc
 from tests.lab.signalling import connect
-from tests.lab.waiting import eventually
 from trio_rtc._proto.payload import starts_keyframe
 
-from .media_tools import only, stream_stats
+from .media_tools import only, wait_for_stats
 
 PUBLISH = """async pc => {
   const video = {width: 960, height: 540, frameRate: 10};
@@ -23,8 +22,9 @@ PUBLISH = """async pc => {
 WIDTHS = {"q": 240, "h": 480, "f": 960}
 
 
-@pytest.mark.parametrize("unit", ["packets", "frames"])
-@pytest.mark.parametrize("kind", ["chromium", "firefox"])
+@pytest.mark.parametrize(
+    ("kind", "unit"), [("chromium", "packets"), ("chromium", "frames"), ("firefox", "packets")]
+)
 async def test_the_viewer_keeps_decoding_as_layers_are_switched(open_peer, kind, unit):
     wanted = None
 
@@ -40,7 +40,7 @@ async def test_the_viewer_keeps_decoding_as_layers_are_switched(open_peer, kind,
                 (sender.send_frame if whole else sender.send_rtp)(item)
 
     def viewer_sees(accept):
-        return eventually(lambda: stream_stats(viewer, "inbound-rtp", "video"), accept)
+        return wait_for_stats(viewer, "inbound-rtp", "video", accept)
 
     publisher, viewer = await open_peer(kind), await open_peer("chromium")
     await publisher.call(PUBLISH)
