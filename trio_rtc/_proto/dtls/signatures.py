@@ -20,6 +20,8 @@ PublicKey: TypeAlias = ec.EllipticCurvePublicKey | rsa.RSAPublicKey
 _VERSION_TAG = b"\xa0"
 _FIELDS_BEFORE_KEY = 5
 _LONG_LENGTH = 0x80
+# The DER of id-ecPublicKey (RFC 5480 2.1.1) and of rsaEncryption (RFC 3279 2.3.1).
+_KEY_ALGORITHMS = (bytes.fromhex("06072a8648ce3d0201"), bytes.fromhex("06092a864886f70d010101"))
 
 
 @attrs.frozen
@@ -106,17 +108,32 @@ def public_key_of(der: bytes) -> PublicKey:
     has_version = _read_field(fields)[0].startswith(_VERSION_TAG)
     for _ in range(_FIELDS_BEFORE_KEY - 1 + has_version):
         _read_field(fields)
+    return _load_key(*_read_field(fields))
+
+
+def _load_key(header: bytes, key_info: bytes) -> PublicKey:
+    # The algorithm is checked before loading, because loading a Diffie-Hellman key tests the
+    # peer's number for primality, which takes seconds.
+    if not _read_field(Parser(key_info, "certificate"))[1].startswith(_KEY_ALGORITHMS):
+        raise _unsupported("a key that is neither ECDSA nor RSA")
     try:
-        key = load_der_public_key(b"".join(_read_field(fields)))
+        key = load_der_public_key(header + key_info)
     except (ValueError, UnsupportedAlgorithm):
         key = None
-    if isinstance(key, ec.EllipticCurvePublicKey) and key.curve.name in CURVE_NAMES:
-        return key
-    if isinstance(key, rsa.RSAPublicKey) and key.key_size in RSA_KEY_SIZES:
-        return key
-    raise AlertError(
+    if isinstance(key, ec.EllipticCurvePublicKey):
+        if key.curve.name not in CURVE_NAMES:
+            raise _unsupported(f"a key on the curve {key.curve.name}")
+    elif not isinstance(key, rsa.RSAPublicKey):
+        raise _unsupported("a key that can't be read")
+    elif key.key_size not in RSA_KEY_SIZES:
+        raise _unsupported(f"a {key.key_size}-bit RSA key")
+    return key
+
+
+def _unsupported(key: str) -> AlertError:
+    return AlertError(
         Alert.UNSUPPORTED_CERTIFICATE,
-        "the peer's certificate has a key that is not ECDSA P-256 or P-384,"
+        f"the peer's certificate has {key}; it needs one with ECDSA P-256 or P-384,"
         f" or RSA of {RSA_KEY_SIZES[0]} to {RSA_KEY_SIZES[-1]} bits",
     )
 
