@@ -4,6 +4,8 @@ Its changes are made before a message enters its transcript and its flight. So i
 its Finished cover what it really sent, and every retransmission repeats the change.
 """
 
+import attrs
+
 from trio_rtc._proto.dtls import profile
 from trio_rtc._proto.dtls.wire import Kind
 
@@ -14,6 +16,10 @@ COOKIE = b"a cookie of sixteen bytes or so"
 
 def exchange_of(end):
     return end._handshake.exchange
+
+
+def reconfigure(end, **changes):
+    exchange_of(end).config = attrs.evolve(exchange_of(end).config, **changes)
 
 
 def rewrite(end, change):
@@ -69,9 +75,11 @@ def attack(flow, victim, change, kind="p256"):
     return path.start()
 
 
-def assert_refused(path, victim, reason=""):
+def assert_refused(path, victim, reason="", *, proved=False):
+    """`proved` is for a peer that misbehaves only after a correct Finished."""
     end = path.ends[victim]
     assert victim not in path.connected_at
     assert (end.state, end.srtp_keys, path.received[victim]) == ("failed", None, [])
+    assert (end.stats().remote_fingerprint is not None) == proved
     assert end.protect([b"secret"]) == []
     assert reason in end.failure_reason

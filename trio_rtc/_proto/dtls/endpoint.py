@@ -254,7 +254,9 @@ class DtlsEndpoint:
         if len(record.content) != 2:
             return False
         level, alert = record.content
-        if alert == Alert.CLOSE_NOTIFY and record.epoch:
+        # 1.3's handshake keys are shared with nobody in particular until the handshake is over.
+        proven = self._handshake is None or record.epoch not in (0, HANDSHAKE_EPOCH)
+        if alert == Alert.CLOSE_NOTIFY and proven:
             self.close()
         elif alert == Alert.CLOSE_NOTIFY:
             self._end("failed", "the peer hung up during the DTLS handshake")

@@ -41,7 +41,7 @@ class Agreement:
     cipher_suite: str | None = None
     key_exchange: str | None = None
     srtp_profile: SrtpProfile | None = None
-    remote_fingerprint: str | None = None
+    remote_fingerprint: str | None = None  # Only once the peer has proved that it has the key.
 
 
 class Exchange:
@@ -59,6 +59,7 @@ class Exchange:
         self.transcript: list[Message] = []
         self.client_random = b""
         self.peer_key: signatures.PublicKey | None = None
+        self._peer_fingerprint: str | None = None
         self.srtp_keys: SrtpKeys | None = None
 
     def send(self, kind: int, body: bytes) -> None:
@@ -84,7 +85,7 @@ class Exchange:
                 " does not match the fingerprint in the remote description",
             )
         self.peer_key = signatures.public_key_of(chain[0])
-        self.agreement.remote_fingerprint = fingerprint
+        self._peer_fingerprint = fingerprint
 
     def check_signature(self, version: int, signature: bytes, content: bytes) -> None:
         assert self.peer_key is not None, "the table puts the certificate first"
@@ -95,6 +96,7 @@ class Exchange:
             raise AlertError(
                 Alert.DECRYPT_ERROR, "the peer's Finished is wrong: the handshake was altered"
             )
+        self.agreement.remote_fingerprint = self._peer_fingerprint
 
     # DTLS-SRTP (RFC 5764 4.1). Data channels need none, so it is no error to agree on none.
 
