@@ -40,6 +40,15 @@ def pem_of(key, filler=b""):
     return secret + self_signed(key, filler).public_bytes(pem)
 
 
+def rsa_4096_key():
+    """From the first primes after two round numbers, since a search takes up to seconds."""
+    p, q, e = (3 << 2046) + 439, (7 << 2045) + 263, 65537
+    d = pow(e, -1, (p - 1) * (q - 1))
+    public = rsa.RSAPublicNumbers(e, p * q)
+    numbers = rsa.RSAPrivateNumbers(p, q, d, d % (p - 1), d % (q - 1), pow(q, -1, p), public)
+    return numbers.private_key(unsafe_skip_rsa_key_validation=True)
+
+
 @functools.cache
 def certificate(owner, kind="p256"):
     """One certificate for each owner and kind: "p256", "p384", "rsa2048", "rsa4096" or "large"."""
@@ -51,7 +60,8 @@ def certificate(owner, kind="p256"):
         return Certificate.from_pem(pem_of(ec.generate_private_key(ec.SECP384R1())))
     if owner != "client":  # RSA keys are slow to make, so both sides use one.
         return certificate("client", kind)
-    return Certificate.from_pem(pem_of(rsa.generate_private_key(65537, int(kind[3:]))))
+    key = rsa_4096_key() if kind == "rsa4096" else rsa.generate_private_key(65537, 2048)
+    return Certificate._create(key, self_signed(key))
 
 
 def endpoint(role, version="1.3", kind="p256", *, narrow=None, **arguments):

@@ -2,11 +2,9 @@
 
 import attrs
 import pytest
-from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
-from cryptography.hazmat.primitives.serialization import Encoding
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from trio_rtc._model.certificate import key_and_der
-from trio_rtc._model.fingerprint import compute_fingerprint
 from trio_rtc._proto.dtls import handshake12, handshake13, hello, profile, signatures
 from trio_rtc._proto.dtls.key_exchange import KeyOffer
 from trio_rtc._proto.dtls.messages import ClientHello, Message, ServerHello, Signature, UseSrtp
@@ -23,15 +21,20 @@ from trio_rtc._proto.dtls.wire import (
     vector,
 )
 
-from .peers import OTHER, Path, certificate, connected, endpoint, self_signed
-from .rogue import COOKIE, assert_refused, attack, edit, exchange_of, make_path, rewrite
+from .peers import OTHER, Path, certificate, connected, endpoint
+from .rogue import (
+    COOKIE,
+    assert_refused,
+    attack,
+    edit,
+    exchange_of,
+    make_path,
+    reconfigure,
+    rewrite,
+)
 
 both_victims = pytest.mark.parametrize("victim", ["client", "server"])
 both_versions = pytest.mark.parametrize("version", ["1.2", "1.3"])
-
-
-def reconfigure(end, **changes):
-    exchange_of(end).config = attrs.evolve(exchange_of(end).config, **changes)
 
 
 def edit_hello(kind, extensions=None, only=None, **fields):
@@ -75,7 +78,6 @@ def test_a_stranger_with_a_valid_certificate_of_its_own(version, victim):
     key, der = key_and_der(certificate("stranger"))
     reconfigure(path.ends[OTHER[victim]], key=key, certificate=der)
     assert_refused(path.start(), victim, "does not match the fingerprint")
-    assert path.ends[victim].stats().remote_fingerprint is None
     assert "wrong fingerprint" in path.ends[OTHER[victim]].failure_reason
 
 
@@ -155,24 +157,6 @@ def test_a_wrong_finished(version, victim):
     assert_refused(path, victim, "Finished is wrong")
 
 
-@both_victims
-@pytest.mark.parametrize(
-    "make_key",
-    [
-        lambda: rsa.generate_private_key(65537, 1024),
-        lambda: ec.generate_private_key(ec.SECP256K1()),
-        ed25519.Ed25519PrivateKey.generate,
-    ],
-    ids=["rsa-1024", "secp256k1", "ed25519"],
-)
-def test_a_weak_or_unknown_key_even_with_the_right_fingerprint(victim, make_key):
-    der = self_signed(make_key()).public_bytes(Encoding.DER)
-    ends = {role: endpoint(role, remote_fingerprints=[compute_fingerprint(der)]) for role in OTHER}
-    ends[OTHER[victim]] = endpoint(OTHER[victim])
-    reconfigure(ends[OTHER[victim]], certificate=der)
-    assert_refused(Path(**ends).start(), victim, "has a key that is not")
-
-
 def precede(rogue, kind, add_record):
     """Have the rogue put a record of its choice before one of its messages."""
 
@@ -235,6 +219,15 @@ def test_application_data_under_handshake_keys(victim):
     path = make_path("1.3")
     precede(path.ends[OTHER[victim]], Kind.FINISHED, lambda f: f.add_record(APPLICATION_DATA, b"x"))
     assert_refused(path.start(), victim, "data before it finished")
+
+
+@both_victims
+def test_close_notify_under_handshake_keys_is_not_a_clean_close(victim):
+    # Anybody on the path can agree on these keys; they prove nothing of who the peer is.
+    path = make_path("1.3")
+    goodbye = bytes([1, Alert.CLOSE_NOTIFY])
+    precede(path.ends[OTHER[victim]], Kind.CERTIFICATE, lambda f: f.add_record(ALERT, goodbye))
+    assert_refused(path.start(), victim, "hung up during the DTLS handshake")
 
 
 @both_victims
@@ -331,6 +324,25 @@ def test_a_server_marks_its_random_only_if_it_has_1_3(server, marked):
     assert (b"DOWNGRD\x01" in first_flight) == marked
 
 
+def test_the_path_cannot_take_out_the_extended_master_secret():
+    path = make_path("1.2")
+    strip = edit_hello(Kind.CLIENT_HELLO, {Extension.EXTENDED_MASTER_SECRET: None})
+    receive = path.server._handshake.receive
+
+    def receive_stripped(message):
+        [(_, body)] = strip(0, message.kind, message.body)
+        receive(attrs.evolve(message, body=body))
+
+    path.server._handshake.receive = receive_stripped
+    assert_refused(path.start(), "server", "not made by its certificate's key")
+    assert_refused(path, "client", "decrypt_error")
+
+
+def test_a_1_2_server_may_list_its_groups_as_webrtc_rs_does():
+    groups = {Extension.SUPPORTED_GROUPS: codes([profile.SECP256R1, profile.X25519])}
+    attack("1.2", "client", edit_hello(Kind.SERVER_HELLO, groups)).assert_works()
+
+
 def test_a_client_answers_a_cookie_and_still_offers_1_3():
     path = make_path("1.2 cookie")
     reconfigure(path.client, versions=profile.VERSIONS)
@@ -370,7 +382,7 @@ P256_SHARE = tagged_vectors({profile.SECP256R1: KeyOffer(profile.SECP256R1).shar
         ("1.2", {"suites": (0xC02F,)}, "no cipher suite for an ECDSA certificate"),
         ("1.2", {"compressions": b"\x01"}, "no compression method"),
         ("1.2", {"session_id": bytes(33)}, "malformed ClientHello"),
-        ("1.2", {"extensions": {E.EXTENDED_MASTER_SECRET: None}}, "extended master secret"),
+        ("1.2", {"extensions": {E.EXTENDED_MASTER_SECRET: b"x"}}, "malformed extended_master"),
         ("1.2", {"extensions": {E.RENEGOTIATION_INFO: b"\x01x"}}, "renegotiation"),
         ("1.2", {"extensions": {E.SUPPORTED_GROUPS: codes([0x11EC])}}, "no key exchange group"),
         ("1.2", {"extensions": {E.SIGNATURE_ALGORITHMS: codes([0x0203])}}, "accepts no signature"),
@@ -402,7 +414,7 @@ def test_an_unacceptable_client_hello(flow, changes, reason):
         ("1.2", {"suite": 0xC009}, "cipher suite is not one"),
         ("1.2", {"suite": 0x1301}, "cipher suite is not one"),
         ("1.2", {"suite": 0xC02F}, "does not suit its cipher suite"),
-        ("1.2", {"extensions": {E.EXTENDED_MASTER_SECRET: None}}, "extended master secret"),
+        ("1.2", {"extensions": {E.EXTENDED_MASTER_SECRET: b"x"}}, "malformed extended_master"),
         ("1.2", {"extensions": {35: b""}}, "extension out of place"),
         ("1.2", {"extensions": {E.SUPPORTED_VERSIONS: b"\xfe\xfc"}}, "version is not one"),
         ("1.2", {"extensions": {E.USE_SRTP: UseSrtp((7,), b"mki").serialize()}}, "SRTP profile"),

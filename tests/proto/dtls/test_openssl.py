@@ -3,8 +3,14 @@
 import pytest
 
 from trio_rtc._proto.dtls import key_update, profile
+from trio_rtc._proto.dtls.messages import Fragment, ServerHello
+from trio_rtc._proto.dtls.record12 import HEADER
+from trio_rtc._proto.dtls.records import Inbound
+from trio_rtc._proto.dtls.wire import Extension
 
 from .peers import OTHER, OpenSsl, against_openssl, certificate, endpoint
+
+OP_NO_EXTENDED_MASTER_SECRET = 1  # From ssl.h; pyOpenSSL has no name for it.
 
 both_roles = pytest.mark.parametrize("role", ["client", "server"])
 both_versions = pytest.mark.parametrize("version", ["1.2", "1.3"])
@@ -54,6 +60,22 @@ def test_srtp_keys_are_the_exporters(role, version, their_name, name, key_size, 
     else:
         material = keys.receive_key + keys.send_key + keys.receive_salt + keys.send_salt
     assert material == theirs.ssl.export_keying_material(b"EXTRACTOR-dtls_srtp", len(material))
+
+
+@both_roles
+@pytest.mark.parametrize("extended", [True, False])
+def test_1_2_uses_the_extended_master_secret_if_the_peer_has_it(role, extended):
+    key_log = []
+    ours = endpoint(role, key_log=key_log.append)
+    options = 0 if extended else OP_NO_EXTENDED_MASTER_SECRET
+    theirs = OpenSsl(OTHER[role], "1.2", configure=lambda context: context.set_options(options))
+    path = against_openssl(role, ours, theirs).assert_works()
+
+    server_flight = next(datagram for sender, datagram in path.sent if sender == "server")
+    [fragment] = Fragment.parse_all(Inbound().split(server_flight)[0][HEADER.size :])
+    agreed = ServerHello.parse(fragment.data).extensions
+    assert (Extension.EXTENDED_MASTER_SECRET in agreed) == extended
+    assert key_log == theirs.key_log
 
 
 def test_as_server_we_prefer_gcm_for_srtp():

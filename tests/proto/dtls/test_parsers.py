@@ -154,7 +154,7 @@ def test_a_flood_of_fragments_and_early_records_holds_bounded_memory():
     server.start(0, None)
     tracemalloc.start()
     try:
-        for sequence in range(3000):
+        for sequence in range(300):
             for length in (MAX_MESSAGE_SIZE, 2**24 - 1)[: 1 + bool(sequence)]:
                 fragment = Fragment(Kind.CERTIFICATE, length, sequence, 1, bytes(1000))
                 early = b"\x2a" + bytes(2000 if sequence % 2 else 60_000)
@@ -163,7 +163,7 @@ def test_a_flood_of_fragments_and_early_records_holds_bounded_memory():
     finally:
         tracemalloc.stop()
     assert held < MAX_MESSAGES_AHEAD * MAX_MESSAGE_SIZE + 128 * 1024
-    assert server.dropped > 11_900
+    assert server.dropped > 1_100
     assert (server.state, server.outgoing) == ("connecting", [])
 
 

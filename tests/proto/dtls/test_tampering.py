@@ -2,6 +2,7 @@
 
 import pytest
 
+from trio_rtc._proto.dtls import endpoint
 from trio_rtc._proto.dtls.wire import Extension, Kind
 
 from .peers import OTHER
@@ -32,6 +33,12 @@ CASES = [
 each_message = pytest.mark.parametrize(("flow", "victim", "index", "kind"), CASES)
 
 
+@pytest.fixture(autouse=True)
+def short_handshake_timeout(monkeypatch):
+    """Time for four retransmissions. Fifty more of the same would show nothing new."""
+    monkeypatch.setattr(endpoint, "HANDSHAKE_TIMEOUT", 2.5)
+
+
 def at(index, replace):
     return lambda this, kind, body: replace(kind, body) if this == index else [(kind, body)]
 
@@ -55,7 +62,7 @@ def test_omitted(flow, victim, index, kind):
 @each_message
 def test_repeated(flow, victim, index, kind):
     path = attack(flow, victim, at(index, lambda *message: [message, message]))
-    assert_refused(path, victim)
+    assert_refused(path, victim, proved=kind == Kind.FINISHED)
 
 
 @each_message
@@ -113,7 +120,11 @@ def client_hello_choices(body, version):
                 free += range(end - 32, end)  # The X25519 share, which goes unused.
             case _ if version == "1.3":  # The rest mean nothing in 1.3.
                 free += [*tag_bytes, *range(start + 4, end)]
-            case Extension.RENEGOTIATION_INFO | Extension.EC_POINT_FORMATS:
+            case (
+                Extension.RENEGOTIATION_INFO
+                | Extension.EC_POINT_FORMATS
+                | Extension.EXTENDED_MASTER_SECRET
+            ):
                 free += tag_bytes
         start = end
     return free
@@ -124,6 +135,9 @@ def free_bytes(version, kind, body):
     match kind, version:
         case Kind.CLIENT_HELLO, _:
             return client_hello_choices(body, version)
+        case Kind.SERVER_HELLO, "1.2":
+            # The random; and the last extension's tag, which becomes the ignored supported_groups.
+            return [*range(2, 34), len(body) - 5]
         case Kind.SERVER_HELLO, _:
             return range(2, 34)  # The random.
         case Kind.HELLO_VERIFY_REQUEST, _:

@@ -1,7 +1,9 @@
 """The DTLS 1.2 handshake from the ServerHello on, in both roles (RFC 5246 7.4, RFC 8422).
 
-The order of the messages is ``table``'s business; here is what each one does. The extended master
-secret (RFC 7627) is required, which ties the keys to both certificates.
+The order of the messages is ``table``'s business; here is what each one does.
+
+The extended master secret (RFC 7627) is used whenever the peer has it. Some media servers don't.
+The attack that it stops needs resumption or renegotiation, and we have neither.
 """
 
 import hashlib
@@ -53,23 +55,28 @@ _SERVER_EXTENSIONS = (
     Extension.RENEGOTIATION_INFO,
     Extension.EC_POINT_FORMATS,
     Extension.USE_SRTP,
+    Extension.SUPPORTED_GROUPS,  # It has no meaning here, but webrtc-rs sends it.
 )
 
 
 class _Keys:
     """The master secret, and the steps that use it in the same way for both roles."""
 
-    def __init__(self, exchange: Exchange, suite: Suite, random: bytes, premaster: bytes) -> None:
+    def __init__(
+        self, exchange: Exchange, suite: Suite, hello: ServerHello, premaster: bytes
+    ) -> None:
         """Made when the ClientKeyExchange is the last message in the transcript."""
         self._exchange = exchange
         self._hash_name = suite.hash_name
-        self._server_random = random
-        self._master = prf(
-            suite.hash_name, premaster, b"extended master secret", self._hash(), _MASTER_SECRET_SIZE
-        )
+        self._randoms = exchange.client_random + hello.random
+        if Extension.EXTENDED_MASTER_SECRET in hello.extensions:
+            label, seed = b"extended master secret", self._hash()
+        else:
+            label, seed = b"master secret", self._randoms
+        self._master = prf(suite.hash_name, premaster, label, seed, _MASTER_SECRET_SIZE)
         exchange.log_secret("CLIENT_RANDOM", self._master)
         size = 2 * (suite.key_size + SALT_SIZE)
-        block = self._prf(b"key expansion", random + exchange.client_random, size)
+        block = self._prf(b"key expansion", hello.random + exchange.client_random, size)
         self._ours, self._theirs = split_key_block(block, suite.key_size, exchange.config.role)
 
     def reader(self) -> Reader12:
@@ -83,8 +90,7 @@ class _Keys:
     def check_finished(self, label: bytes, body: bytes) -> None:
         exchange = self._exchange
         exchange.check_finished(body, self._prf(label, self._hash(end=-1), _FINISHED_SIZE))
-        randoms = exchange.client_random + self._server_random
-        exchange.export_srtp_keys(lambda label, size: self._prf(label, randoms, size))
+        exchange.export_srtp_keys(lambda label, size: self._prf(label, self._randoms, size))
 
     def _prf(self, label: bytes, seed: bytes, size: int) -> bytes:
         return prf(self._hash_name, self._master, label, seed, size)
@@ -104,7 +110,7 @@ class Client12:
         exchange.accept_srtp(hello.extensions)
         self._exchange = exchange
         self._suite = SUITES_1_2[hello.suite]
-        self._random = hello.random
+        self._hello = hello
         self._reply = self._premaster = b""
         self._scheme = 0
         self.keys: _Keys | None = None
@@ -139,7 +145,7 @@ class Client12:
         curve_type, group, share = parser.take(1), parser.number(2), parser.vector(1)
         if curve_type != _NAMED_CURVE or group not in _groups(exchange):
             raise not_offered("key exchange group")
-        signed = exchange.client_random + self._random + body[: len(body) - parser.remaining]
+        signed = exchange.client_random + self._hello.random + body[: len(body) - parser.remaining]
         exchange.check_signature(DTLS_1_2, parser.take(parser.remaining), signed)
         self._reply, self._premaster = answer_offer(group, share)
         exchange.agreement.key_exchange = GROUP_NAMES[group]
@@ -157,7 +163,7 @@ class Client12:
         exchange = self._exchange
         _send_certificate(exchange)
         exchange.send(Kind.CLIENT_KEY_EXCHANGE, vector(1, self._reply))
-        self.keys = _Keys(exchange, self._suite, self._random, self._premaster)
+        self.keys = _Keys(exchange, self._suite, self._hello, self._premaster)
         signature = signatures.sign(exchange.config.key, self._scheme, _transcript_bytes(exchange))
         exchange.send(Kind.CERTIFICATE_VERIFY, signature.serialize())
         self.keys.send_finished(b"client finished")
@@ -178,30 +184,22 @@ class Server12:
         self._exchange = exchange
         self._suite = SUITES_1_2[code]
         self._offer = KeyOffer(group)
-        marker = DOWNGRADE_MARKERS[0] if DTLS_1_3 in config.versions else b""
-        self._random = os.urandom(RANDOM_SIZE - len(marker)) + marker
+        self._answer = _answer_hello(exchange, hello, code)
         self.keys: _Keys | None = None
         exchange.agreement.version = "1.2"
         exchange.agreement.cipher_suite = self._suite.name
         exchange.agreement.key_exchange = GROUP_NAMES[group]
-        self._send_flight(hello, code, group)
+        self._send_flight(hello, group)
 
-    def _send_flight(self, hello: ClientHello, suite: int, group: int) -> None:
+    def _send_flight(self, hello: ClientHello, group: int) -> None:
         exchange = self._exchange
         offered = required_codes(hello.extensions, Extension.SIGNATURE_ALGORITHMS)
         scheme = signatures.choose_scheme(exchange.config.key, DTLS_1_2, offered)
-        extensions = exchange.answer_srtp(hello.extensions)
-        extensions[Extension.EXTENDED_MASTER_SECRET] = b""
-        if Extension.RENEGOTIATION_INFO in hello.extensions or _RENEGOTIATION_SCSV in hello.suites:
-            extensions[Extension.RENEGOTIATION_INFO] = FIRST_HANDSHAKE
-        if Extension.EC_POINT_FORMATS in hello.extensions:
-            extensions[Extension.EC_POINT_FORMATS] = UNCOMPRESSED_POINTS
-        answer = ServerHello(random=self._random, suite=suite, extensions=extensions)
-        exchange.send(Kind.SERVER_HELLO, answer.serialize())
+        exchange.send(Kind.SERVER_HELLO, self._answer.serialize())
         _send_certificate(exchange)
 
         parameters = _NAMED_CURVE + group.to_bytes(2) + vector(1, self._offer.share)
-        signed = hello.random + self._random + parameters
+        signed = hello.random + self._answer.random + parameters
         signature = signatures.sign(exchange.config.key, scheme, signed)
         exchange.send(Kind.SERVER_KEY_EXCHANGE, parameters + signature.serialize())
         types = vector(1, bytes(_CERTIFICATE_TYPES.values()))
@@ -216,7 +214,7 @@ class Server12:
             case Kind.CLIENT_KEY_EXCHANGE:
                 with Parser(body, "ClientKeyExchange") as parser:
                     premaster = self._offer.finish(parser.vector(1))
-                self.keys = _Keys(exchange, self._suite, self._random, premaster)
+                self.keys = _Keys(exchange, self._suite, self._answer, premaster)
             case Kind.CERTIFICATE_VERIFY:
                 exchange.check_signature(DTLS_1_2, body, _transcript_bytes(exchange, end=-1))
             case _:
@@ -225,16 +223,27 @@ class Server12:
                 self.keys.send_finished(b"server finished")
 
 
+def _answer_hello(exchange: Exchange, hello: ClientHello, suite: int) -> ServerHello:
+    extensions = exchange.answer_srtp(hello.extensions)
+    if Extension.EXTENDED_MASTER_SECRET in hello.extensions:
+        extensions[Extension.EXTENDED_MASTER_SECRET] = b""
+    if Extension.RENEGOTIATION_INFO in hello.extensions or _RENEGOTIATION_SCSV in hello.suites:
+        extensions[Extension.RENEGOTIATION_INFO] = FIRST_HANDSHAKE
+    if Extension.EC_POINT_FORMATS in hello.extensions:
+        extensions[Extension.EC_POINT_FORMATS] = UNCOMPRESSED_POINTS
+    marker = DOWNGRADE_MARKERS[0] if DTLS_1_3 in exchange.config.versions else b""
+    random = os.urandom(RANDOM_SIZE - len(marker)) + marker
+    return ServerHello(random=random, suite=suite, extensions=extensions)
+
+
 def _transcript_bytes(exchange: Exchange, end: int | None = None) -> bytes:
     """Each message as if it had been sent in one fragment (RFC 6347 4.2.6)."""
     return b"".join([message.fragment() for message in exchange.transcript[:end]])
 
 
 def _check_extensions(extensions: dict[int, bytes]) -> None:
-    if extensions.get(Extension.EXTENDED_MASTER_SECRET) != b"":
-        raise AlertError(
-            Alert.HANDSHAKE_FAILURE, "the peer lacks the extended master secret (RFC 7627)"
-        )
+    if extensions.get(Extension.EXTENDED_MASTER_SECRET):
+        raise Parser(b"", "extended_master_secret extension").malformed()
     if extensions.get(Extension.RENEGOTIATION_INFO, FIRST_HANDSHAKE) != FIRST_HANDSHAKE:
         raise AlertError(Alert.HANDSHAKE_FAILURE, "the peer takes this for a renegotiation")
     formats = extensions.get(Extension.EC_POINT_FORMATS, UNCOMPRESSED_POINTS)
