@@ -1,5 +1,6 @@
 """Asks STUN servers for server-reflexive addresses, and keeps them open (RFC 8445 5.1.1)."""
 
+import ipaddress
 import math
 
 import attrs
@@ -125,4 +126,6 @@ def _mapped_address(response: Message) -> Address:
     mapped = mapped or response.get_address(Attribute.MAPPED_ADDRESS)
     if mapped is None or response.message_class != MessageClass.SUCCESS:
         raise StunError("the server's answer holds no address")
-    return mapped
+    # A dual-stack server may give IPv4 in IPv6's form, which is no candidate (RFC 8445 5.1.1.1).
+    ipv4 = ipaddress.IPv6Address(mapped[0]).ipv4_mapped if ":" in mapped[0] else None
+    return (str(ipv4), mapped[1]) if ipv4 else mapped
