@@ -5,7 +5,6 @@ and libFuzzer's output as build/fuzz/TARGET.log.
 """
 
 import argparse
-import multiprocessing
 import os
 import random
 import re
@@ -45,19 +44,18 @@ def fuzz_here(name, target, seconds):
 
 def fuzz(name, target, seconds):
     """libFuzzer ends the process that it runs in. A fork keeps the slow instrumentation."""
-    child = multiprocessing.get_context("fork").Process(
-        target=fuzz_here, args=(name, target, seconds)
-    )
-    child.start()
-    child.join()
+    # Not multiprocessing, whose children skip the exit handler that saves a failing input.
+    if not (child := os.fork()):
+        sys.exit(fuzz_here(name, target, seconds))
+    status = os.waitpid(child, 0)[1]
     lines = (OUTPUT / f"{name}.log").read_text(errors="replace").splitlines()
     progress = [match for line in lines if (match := re.match(r"#(\d+)\s.*cov: (\d+)", line))]
     if progress:
         print(f"{name}: {int(progress[-1][1]):,} inputs, {progress[-1][2]} edges", flush=True)
-    if child.exitcode:
-        report = (line for line in lines if not re.match(r"#\d|INFO|Base64|0x|MS:", line))
+    if status:
+        report = (line for line in lines if not re.match(r"#\d|INFO|WARNING|Base64|0x|MS:", line))
         print(f"{name} FAILED", *(line[:200] for line in report), sep="\n    ", flush=True)
-    return not child.exitcode
+    return not status
 
 
 def main():

@@ -1,9 +1,13 @@
 """A DTLS endpoint, facing strangers and a peer that holds the keys but breaks the rules."""
 
+import itertools
+
+from trio_rtc._model.limits import MAX_DATAGRAM_SIZE
 from trio_rtc._proto.dtls.messages import Message
+from trio_rtc._proto.dtls.record12 import PlainWriter
 from trio_rtc._proto.dtls.wire import ACK, ALERT, APPLICATION_DATA, HANDSHAKE, Kind
 
-from ..proto.dtls.peers import OTHER, ROUND_TRIP, certificate
+from ..proto.dtls.peers import OTHER, ROUND_TRIP, certificate, endpoint
 from ..proto.dtls.rogue import make_path, rewrite
 from .target import Machine, captured, seconds, xor
 
@@ -100,4 +104,41 @@ class Dtls(Machine):
             yield cls.script(0, *(("datagram", 0, datagram) for datagram in captured(name)))
 
 
-TARGETS = {"dtls": Dtls.target()}
+class Hellos(Machine):
+    """Only the plaintext messages, correctly framed. Having no peer to run, it is faster."""
+
+    STEPS = ("message",)
+
+    def __init__(self, set_up):
+        self.victim = endpoint("client" if set_up & 1 else "server", "1.2" if set_up & 2 else "1.3")
+        self.victim.start(0.0, ROUND_TRIP)
+        self.writer, self.count = PlainWriter(), 0
+
+    def message(self, n, payload):
+        fragment = Message(n, self.count, payload[: MAX_RECORD_SIZE // 2]).fragment()
+        self.victim.receive([self.writer.seal(HANDSHAKE, fragment)], 0.0)
+        self.count += 1
+
+    def settle(self):
+        assert self.victim.state != "connected"
+        assert all(len(datagram) <= MAX_DATAGRAM_SIZE for datagram in self.victim.take_datagrams())
+        assert (self.victim.failure_reason or "").isprintable()
+
+    def finish(self):
+        return self.victim.stats().version is not None
+
+    @classmethod
+    def seeds(cls):
+        for flow, role in itertools.product(FLOWS, OTHER):
+            path, steps = make_path(flow), []
+
+            def note(index, kind, body, steps=steps):
+                steps.append(("message", kind, body))
+                return [(kind, body)]
+
+            rewrite(path.ends[OTHER[role]], note)
+            path.start()
+            yield cls.script((role == "client") + 2 * flow.startswith("1.2"), *steps)
+
+
+TARGETS = {"dtls": Dtls.target(), "dtls-hellos": Hellos.target()}

@@ -1,10 +1,10 @@
-"""The ICE agent and the TURN client, facing a peer that knows the password but not the rules."""
+"""ICE, and the STUN and TURN clients, facing a peer that knows the password but not the rules."""
 
 import contextlib
 
 from trio_rtc import IceCredentials
 from trio_rtc._model.candidate import Candidate
-from trio_rtc._proto.ice import Agent, LocalSide, host_base
+from trio_rtc._proto.ice import Agent, LocalSide, Outbox, ReflexiveQueries, host_base
 from trio_rtc._proto.ice.checklist import MAX_PAIRS
 from trio_rtc._proto.stun import (
     Attribute,
@@ -20,7 +20,7 @@ from trio_rtc._proto.stun import (
 )
 from trio_rtc._proto.turn import TurnClient
 
-from .target import Machine, run_timers, seconds
+from .target import Machine, Target, run_timers, seconds
 
 HERE = ("192.0.2.1", 1000)
 PASSWORD = "p" * 22
@@ -220,4 +220,27 @@ class Turn(Machine):
         yield cls.script(0, ("respond", 0, pack(error(300), (Attribute.ALTERNATE_SERVER, b"\0\1"))))
 
 
-TARGETS = {"ice": Ice.target(), "turn": Turn.target()}
+def stun_server(data):
+    """Whatever a STUN server answers, our candidates stay fit for a description."""
+    local, outbox = LocalSide(0, IceCredentials("ours", PASSWORD)), Outbox()
+    local.add_base(host_base(HERE[0], HERE, None, 0))
+    queries = ReflexiveQueries(local, outbox)
+    queries.ask("stun:server", ["192.0.2.9"], 3478, 0.0)
+    base, server, request = outbox.datagrams[0]
+    queries.receive(base, server, response_to(Message.parse(request), data), 0.1)
+    run_timers(lambda: queries.deadline, queries.handle_timeout, 0.1, 60)
+    assert all(Candidate.parse(each.serialize()) == each for each in local.candidates)
+    assert all(reason.isprintable() for reason in queries.refusals.values())
+    return len(local.candidates) > 1
+
+
+def _stun_answers():
+    plain = (Attribute.MAPPED_ADDRESS, b"\0\2\0\x09\x20\x01\x0d\xb8" + bytes(12))
+    return map(pack, (address(Attribute.XOR_MAPPED_ADDRESS, remote_address(0)), plain, error(400)))
+
+
+TARGETS = {
+    "ice": Ice.target(),
+    "stun-server": Target(stun_server, _stun_answers),
+    "turn": Turn.target(),
+}

@@ -8,11 +8,13 @@ import attrs
 
 from trio_rtc import EncodedFrame, Limits, SessionDescription
 from trio_rtc._engine.media import MediaRouter
+from trio_rtc._engine.media.sender import MAX_PACKET_SIZE
 from trio_rtc._model.keys import SrtpKeys
-from trio_rtc._model.limits import MAX_DATAGRAM_SIZE
 from trio_rtc._model.states import CONNECTION_CLOSED
+from trio_rtc._proto.rtcp import TransportFeedback
 from trio_rtc._proto.rtp.header import HeaderWriter, RtpError, parse_header
 from trio_rtc._proto.srtp import SrtpSender
+from trio_rtc._proto.srtp.ciphers import COUNTER_MODE_PROFILE
 from trio_rtc.media import _ivf, _ogg
 
 from ..proto.jsep import sides
@@ -20,14 +22,12 @@ from . import samples
 from .target import DATA, Machine, repeatable, run_timers, seconds
 
 OFFERS = ("chromium-offer-av-data", "chromium-offer-simulcast", "firefox-offer-av-data")
-KEY, SALT = bytes(16), bytes(12)
-KEYS = SrtpKeys(
-    profile="SRTP_AEAD_AES_128_GCM",
-    send_key=KEY,
-    send_salt=SALT,
-    receive_key=KEY,
-    receive_salt=SALT,
-)
+KEYS = [
+    SrtpKeys(
+        profile=name, send_key=bytes(16), send_salt=salt, receive_key=bytes(16), receive_salt=salt
+    )
+    for name, salt in (("SRTP_AEAD_AES_128_GCM", bytes(12)), (COUNTER_MODE_PROFILE, bytes(14)))
+]
 LIMITS = Limits(track_buffer_packets=16)
 MID = "urn:ietf:params:rtp-hdrext:sdes:mid"
 RID = "urn:ietf:params:rtp-hdrext:sdes:rtp-stream-id"
@@ -58,7 +58,8 @@ class Media(Machine):
     def __init__(self, set_up):
         self.plans, self.now = PLANS[set_up % len(PLANS)], 100.0
         self.mode = "frames" if set_up & 4 else "packets"
-        self.peer, self.sent, self.items_read = SrtpSender(KEYS), [], 0
+        keys = KEYS[set_up & 1]
+        self.peer, self.sent, self.items_read = SrtpSender(keys), [], 0
         self.router = MediaRouter(
             limits=LIMITS,
             cname="us",
@@ -67,15 +68,18 @@ class Media(Machine):
             on_change=lambda: None,
         )
         self.router.apply(self.plans, self.now)
-        self.router.start_session(KEYS, self.now)
+        self.router.start_session(keys, self.now)
         self.router.set_writable(True)
         self.lines = [self.router.line(plan.transceiver) for plan in self.plans]
         self.muxers = {"audio": _ogg.OggMuxer(io.BytesIO()), "video": _ivf.IvfMuxer(io.BytesIO())}
 
     def rtp(self, n, payload):
+        """The packet, and up to 31 more like it with the sequence numbers that follow."""
         with contextlib.suppress(RtpError):
-            _, _, sequence, _, ssrc, size = parse_header(payload)
-            self.datagram(0, self.peer.protect(payload[:size], payload[size:], ssrc, sequence))
+            _, _, first, _, ssrc, size = parse_header(payload)
+            for sequence in (number & 0xFFFF for number in range(first, first + 1 + n % 32)):
+                header = payload[:2] + sequence.to_bytes(2) + payload[4:size]
+                self.datagram(0, self.peer.protect(header, payload[size:], ssrc, sequence))
 
     def rtcp(self, n, payload):
         self.datagram(0, self.peer.protect_rtcp(payload.ljust(RTCP_HEADER_SIZE, b"\0")))
@@ -103,7 +107,7 @@ class Media(Machine):
     def send(self, n, payload):
         sender = self.lines[n % len(self.lines)].sender
         if sender.codec:
-            data = samples.frame_of(sender.codec)
+            data = samples.frame_of(sender.codec) * (1 + 2 * (n & ~1))
             sender.send_frame(EncodedFrame(data=data, timestamp=int(self.now * 90000)), self.now)
 
     def request_keyframe(self, n, payload):
@@ -119,7 +123,7 @@ class Media(Machine):
         self.now = run_timers(lambda: router.deadline, router.handle_timeout, self.now, end)
 
     def settle(self):
-        assert all(len(datagram) <= MAX_DATAGRAM_SIZE for datagram in self.sent)
+        assert all(len(datagram) <= MAX_PACKET_SIZE for datagram in self.sent)
         self.sent.clear()
 
     def finish(self):
@@ -151,7 +155,7 @@ class Media(Machine):
         elements = {plan.extensions[uri]: text.encode() for uri, text in named.items()}
         write = HeaderWriter(elements, plan.extensions.get(TWCC)).write
         parts = samples.payloads_of(form.codec)
-        yield "send", index
+        yield from (("send", index), ("send", index + 60))
         for number, part in enumerate(parts * 3):
             frame, place = divmod(number, len(parts))
             marker, stamp = 128 * (place == len(parts) - 1), 3000 * frame
@@ -163,6 +167,10 @@ class Media(Machine):
         yield from [("read", index), ("wait", 40), *([late] if form.rtx_payload_type else [])]
         for packet in samples.rtcp_packets(ssrc, plan.transceiver.ssrc, sequence):
             yield "rtcp", 0, packet
+        for number, late_by in enumerate((0.1, 0.5)):
+            arrivals = [(0, 2 + late_by), (3, 3 + late_by)]
+            feedback = TransportFeedback(ssrc, plan.transceiver.ssrc, 1, 7, number, arrivals)
+            yield from (("wait", 70), ("rtcp", 0, feedback.serialize()))
         yield from (("request_keyframe", index), ("wait", 130), ("read", index))
 
 

@@ -49,7 +49,7 @@ def rtcp_packets(theirs, ours, sequence=0):
         rtcp.PictureLoss(theirs, ours),
         rtcp.FullIntraRequest(theirs, ((ours, 1),)),
         rtcp.MaximumBitrate(theirs, 500_000, (ours,)),
-        rtcp.TransportFeedback(theirs, ours, 0, 4, 0, arrivals),
+        rtcp.TransportFeedback(theirs, ours, 1, 4, 0, arrivals),
         rtcp.Bye((theirs,)),
     )
     return [report + rtcp.source_description(theirs, "name"), *(p.serialize() for p in others)]
