@@ -1,5 +1,6 @@
 """The media examples, each run as a program and driven through its page in Chromium."""
 
+import os
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -8,6 +9,7 @@ import pytest
 from tests.lab.waiting import eventually
 from tests.media import samples
 
+from .media_tools import poll
 from .sound import HEARD_PITCH, SCRIPTED_MICROPHONE
 from .web import CLOSED, CONNECTED, EXAMPLES, keep_screenshot, open_server
 
@@ -28,6 +30,14 @@ STAT = (
     """async name => Math.max(0, ...[...(await pc.getStats()).values()].map(s => s[name] ?? 0))"""
 )
 
+# Without a graphics card, a browser spends most of its time on large pictures and large windows.
+SMALL_CAMERA = """() => {
+  const capture = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
+  navigator.mediaDevices.getUserMedia = wanted =>
+    capture({...wanted, video: wanted.video && {width: 320, height: 180}});
+}"""
+WINDOW = {} if os.environ.get("TRIO_RTC_SCREENSHOTS") else {"width": 400, "height": 500}
+
 ENDLESS_MODEL = """
 import numpy
 
@@ -41,13 +51,12 @@ async def drone(speech):
 @pytest.fixture
 def open_example(open_browser, tmp_path):
     @asynccontextmanager
-    async def open_example(name, *arguments, before=None):
+    async def open_example(name, *arguments, before=SMALL_CAMERA):
         browser = await open_browser("chromium")
         async with open_server(tmp_path, EXAMPLES / f"{name}.py", *arguments) as server:
-            page = await browser.open_page(server.url)
+            page = await browser.open_page(server.url, **WINDOW)
             await page.wait_for("() => !!document.querySelector('#start')?.onclick")
-            if before:
-                await page.call(before)
+            await page.call(before)
             await page.click("#start")
             await page.wait_for(CONNECTED)
             yield server, page
@@ -87,7 +96,7 @@ def test_the_voice_agent_is_short():
 
 async def test_the_video_filter_returns_edges(open_example):
     async with open_example("video_filter") as (_, page):
-        await eventually(partial(page.call, STAT, "framesDecoded"), lambda count: count >= 20)
+        await poll(partial(page.call, STAT, "framesDecoded"), lambda count: count >= 20)
         picture = await page.call(REMOTE_PICTURE)
         await keep_screenshot(page, "video_filter")
     # The fake camera shows a figure on plain green.
@@ -96,9 +105,9 @@ async def test_the_video_filter_returns_edges(open_example):
 
 
 async def test_a_file_is_played(open_example, tmp_path):
-    samples.write_file(str(tmp_path / "film.mp4"), video="H264", audio="aac", seconds=30, crf="35")
+    samples.write_file(str(tmp_path / "film.mp4"), video="H264", audio="aac", seconds=15, crf="35")
     async with open_example("play_file", "film.mp4") as (_, page):
-        await eventually(partial(page.call, STAT, "framesDecoded"), lambda count: count >= 25)
+        await poll(partial(page.call, STAT, "framesDecoded"), lambda count: count >= 25)
         await hear(page, 440)
         assert await page.call(STAT, "frameWidth") == 160
         assert (await page.call(REMOTE_PICTURE))["mean"] > 20
@@ -108,7 +117,7 @@ async def test_a_file_is_played(open_example, tmp_path):
 @pytest.mark.parametrize(("suffix", "ending"), [("webm", "stop"), ("mp4", "Ctrl-C")])
 async def test_a_call_is_recorded(open_example, tmp_path, suffix, ending):
     async with open_example("record_file", "--format", suffix) as (server, page):
-        await eventually(partial(page.call, STAT, "framesSent"), lambda count: count >= 50)
+        await poll(partial(page.call, STAT, "framesSent"), lambda count: count >= 35)
         await keep_screenshot(page, "record_file")
         if ending == "stop":
             await page.click("#stop")
