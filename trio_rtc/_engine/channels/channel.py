@@ -68,6 +68,7 @@ class Channel:
         self.on_window: Callable[[], None] = _nothing
         self.reset_requested = self.outgoing_reset = self.incoming_reset = False
         self._on_done = on_done
+        self._known = False  # to the peer
         self._messages_sent = self._bytes_sent = 0
         self._messages_received = self._bytes_received = self._bytes_unread = 0
         self._charge_read = 0  # and not yet given back
@@ -107,9 +108,14 @@ class Channel:
         self.on_change()
 
     def peer_knows(self) -> None:
-        """Until the peer has the channel, no message may overtake its opening (RFC 8832 6)."""
-        if self.stream is not None:
+        """Until the peer has the channel, no message may overtake its opening (RFC 8832 6).
+
+        Nor does an acknowledgement prove anything: the peer may be about to refuse the channel.
+        """
+        if self.stream is not None and not self._known:
+            self._known = True
             self.stream.ordered = self.options.ordered
+            self.on_change()
 
     # Sending
 
@@ -150,15 +156,16 @@ class Channel:
         """Whether the first ``mark`` messages got through or expired; None if too soon to say."""
         if self.undelivered is not None or self.stream is None:
             return mark <= self._confirmed
-        return True if not mark or self.stream.preamble + mark <= self.stream.confirmed else None
+        confirmed = self.stream.confirmed - self.stream.preamble if self._known else 0
+        return True if mark <= max(confirmed, 0) else None
 
     def stop_delivering(self, ending: Ending) -> None:
         """The peer will read no more, so drop the queue and believe no later acknowledgement."""
         stream = self.stream
         if self.undelivered is None and stream is not None and self.association is not None:
             self.association.sender.confirm(stream)
-            self._confirmed = max(stream.confirmed - stream.preamble, 0)
-            stream.discard()
+            self._confirmed = max(stream.confirmed - stream.preamble, 0) if self._known else 0
+            stream.discard(keep_preamble=True)
         self.undelivered = self.undelivered or ending
 
     def _on_progress(self) -> None:
@@ -174,7 +181,7 @@ class Channel:
         if deliveries[0][1] < PPID_STRING_EMPTY:
             for _, _, data in deliveries:
                 size += len(data)
-        if not self._messages_received:
+        if not self._known:
             self.peer_knows()
         self.inbox += deliveries
         self._messages_received += len(deliveries)
@@ -233,6 +240,10 @@ class Channel:
         else:
             self._begin_closing()
 
+    def on_incomplete(self) -> None:
+        """The peer is resetting the stream with something missing."""
+        self.stop(PEER_CLOSED_CHANNEL, cleanly=True, incomplete=True)
+
     def on_incoming_reset(self) -> None:
         self.incoming_reset = True
         self.stop(PEER_CLOSED_CHANNEL, cleanly=True)
@@ -248,7 +259,7 @@ class Channel:
         """End sending and receiving. The first cause sticks, until we close it ourselves."""
         if self.ending is None:
             self.ending = self.read_ending = ending
-            self.closed_cleanly = cleanly
+            self.closed_cleanly = cleanly and self._known
             if incomplete and self.reliable and ending.kind == "peer-closed":
                 reason = f"{ending.reason} before all of its messages had arrived"
                 self.read_ending, self.closed_cleanly = Ending("failed", reason), False
@@ -279,6 +290,8 @@ class Channel:
         """Become ``"closed"``, and let go of the stream."""
         self.stop_delivering(self.ending or CHANNEL_CLOSED)
         self.state = "closed"
+        if self.stream is not None:
+            self.stream.discard(keep_preamble=False)
         self.stream = None
         self._on_done(self)
         self.on_change()

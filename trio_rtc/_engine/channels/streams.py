@@ -18,11 +18,12 @@ class StreamIds:
     with no channel to do it for them are in ``awaiting_ours`` or ``awaiting_theirs``.
     """
 
-    def __init__(self, owned: Container[int]) -> None:
+    def __init__(self, owned: Container[int], spoken_for: Container[int]) -> None:
         self.parity: int | None = None
         self.awaiting_ours: set[int] = set()
         self.awaiting_theirs: set[int] = set()
         self._owned = owned
+        self._spoken_for = spoken_for  # free only for a negotiated channel
         self._issued = 0  # how many ids of our parity have ever been considered
         self._released: list[int] = []  # a heap
         self._in_heap: set[int] = set()
@@ -39,12 +40,12 @@ class StreamIds:
         while self._released:
             stream_id = heappop(self._released)
             self._in_heap.remove(stream_id)
-            if not self.is_taken(stream_id):
+            if not (self.is_taken(stream_id) or stream_id in self._spoken_for):
                 return stream_id
         while self.parity is not None and 2 * self._issued + self.parity <= MAX_STREAM_ID:
             stream_id = 2 * self._issued + self.parity
             self._issued += 1
-            if not self.is_taken(stream_id):
+            if not (self.is_taken(stream_id) or stream_id in self._spoken_for):
                 return stream_id
         return None
 
@@ -63,28 +64,40 @@ class EarlyMessages:
         self._room = receive_buffer_size // _EARLY_SHARE
         self._held: dict[int, list[Delivery]] = {}
         self._overflowed: set[int] = set()
+        self._reset: set[int] = set()
+
+    def __contains__(self, stream_id: object) -> bool:
+        return stream_id in self._held or stream_id in self._overflowed
 
     def hold(self, delivery: Delivery) -> bool:
         """False if it was dropped. Later ones on that stream are too: what is held is a prefix."""
         stream_id, charge = delivery[0], len(delivery[2]) + MESSAGE_CHARGE
-        if charge > self._room or delivery[1] < 0 or stream_id in self._overflowed:
+        if charge > self._room or stream_id in self._overflowed:
             self._overflowed.add(stream_id)
             return False
         self._room -= charge
         self._held.setdefault(stream_id, []).append(delivery)
         return True
 
-    def take(self, stream_id: int) -> tuple[list[Delivery], bool]:
-        """What was held for the stream, and whether that is all that came."""
+    def hold_reset(self, stream_id: int) -> bool:
+        """Keep the peer's reset behind the stream's messages. False if there were none."""
+        if stream_id in self:
+            self._reset.add(stream_id)
+        return stream_id in self
+
+    def take(self, stream_id: int) -> tuple[list[Delivery], bool, bool]:
+        """What was held for the stream, whether that is all, and whether a reset followed."""
         held = self._held.pop(stream_id, [])
         self._room += charge_for(held)
-        whole = stream_id not in self._overflowed
+        whole, reset = stream_id not in self._overflowed, stream_id in self._reset
         self._overflowed.discard(stream_id)
-        return held, whole
+        self._reset.discard(stream_id)
+        return held, whole, reset
 
     def clear(self) -> None:
         self._held.clear()
         self._overflowed.clear()
+        self._reset.clear()
 
 
 def charge_for(deliveries: Iterable[Delivery]) -> int:

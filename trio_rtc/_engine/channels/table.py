@@ -45,8 +45,8 @@ class ChannelTable:
         self._live: set[Channel] = set()  # not closed, or not accepted: what the limit counts
         self._unaccepted: dict[Channel, int] = {}  # with the size of each one's label and protocol
         self._unaccepted_text = 0
-        self._ids = StreamIds(self._by_id)
         self._early = EarlyMessages(limits.receive_buffer_size)
+        self._ids = StreamIds(self._by_id, self._early)
         self._closed_stats: deque[DataChannelStats] = deque(maxlen=MAX_CLOSED_STATS)
         self._final_stats: SctpStats | None = None
         self._shutting_down = False
@@ -121,10 +121,12 @@ class ChannelTable:
         self._deliver_early(sctp, channel, channel.id)
 
     def _deliver_early(self, sctp: Association, channel: Channel, stream_id: int) -> None:
-        held, whole = self._early.take(stream_id)
+        held, whole, reset = self._early.take(stream_id)
         self._dispatch(sctp, held)
         if not whole:
             channel.fail("messages came before the channel was created, and some were dropped")
+        if reset:
+            channel.on_incoming_reset()
 
     def negotiate(self, plan: SctpPlan, dtls_role: DtlsRole) -> None:
         if plan == self._plan or self.ending is not None:
@@ -208,25 +210,25 @@ class ChannelTable:
             for message in messages:
                 if ppid < 0 and ppid != StreamEvent.MESSAGE_TOO_LARGE:
                     self._on_reset(sctp, stream_id, ppid)
-                elif not self._on_other(sctp, message) and ppid >= 0:
+                elif not self._on_other(sctp, message):
                     sctp.receiver.release(len(message[2]) + MESSAGE_CHARGE, True)
 
     def _on_other(self, sctp: Association, message: Delivery) -> bool:
         """Anything but a reset or a message for a reader. True if it has been kept."""
         stream_id, ppid, data = message
         channel = self._by_id.get(stream_id)
-        if self._shutting_down or self.ending is not None:
+        too_large = ppid == StreamEvent.MESSAGE_TOO_LARGE
+        if channel is not None and not channel.incoming_reset:
+            channel.peer_knows()
+        if self._shutting_down or self.ending is not None or (ppid == PPID_DCEP and is_ack(data)):
             pass
-        elif ppid == PPID_DCEP and not is_ack(data):
-            self._on_open(sctp, stream_id, data)
-        elif ppid == PPID_DCEP:
-            if channel is not None:
-                channel.peer_knows()
+        elif ppid == PPID_DCEP or (too_large and int.from_bytes(data) == PPID_DCEP):
+            self._on_open(sctp, stream_id, b"" if too_large else data)
         elif channel is None or channel.incoming_reset:
             if stream_id not in self._ids.awaiting_theirs and self._early.hold(message):
                 return True
             self._dropped += 1
-        elif ppid == StreamEvent.MESSAGE_TOO_LARGE:
+        elif too_large:
             size = self._limits.max_message_size
             channel.fail(f"the peer sent a message of more than max_message_size ({size} bytes)")
         elif ppid not in USER_PPIDS:
@@ -277,6 +279,9 @@ class ChannelTable:
         if event == StreamEvent.ALL_INCOMING_RESET:
             for channel in [c for c in self._by_id.values() if not c.incoming_reset]:
                 channel.on_incoming_reset()
+        elif event == StreamEvent.INCOMPLETE:
+            if channel is not None:
+                channel.on_incomplete()
         elif event == StreamEvent.RESET_REFUSED:
             if channel is not None and channel.reset_requested:
                 ids.awaiting_ours.add(stream_id)  # for ever: its SSNs can't start again
@@ -289,7 +294,7 @@ class ChannelTable:
             channel.on_incoming_reset()
         elif stream_id in ids.awaiting_theirs:
             ids.awaiting_theirs.remove(stream_id)
-        elif stream_id not in ids.awaiting_ours:
+        elif stream_id not in ids.awaiting_ours and not self._early.hold_reset(stream_id):
             self._reset_unowned(sctp, stream_id)
         ids.release(stream_id)
 

@@ -94,7 +94,7 @@ class Association:
     @property
     def peer_shut_down(self) -> bool:
         """Whether the peer has said, with SHUTDOWN, that we have all that it meant to send."""
-        return self._shutdown.heard
+        return self._shutdown.heard and not self.receiver.has_gaps
 
     def receive(self, packets: list[bytes], now: float) -> None:
         unchecked, receiver = self._inbound.unchecked, self.receiver

@@ -180,6 +180,13 @@ class Flight:
             self.size -= len(segment.data)
             self.lost.append(segment)
 
+    def mark_refused(self, segment: Segment) -> None:
+        """It met a shut window. A slow reader must not use up a message's retransmissions."""
+        if segment.state == IN_FLIGHT and segment.message is not None:
+            refusals = segment.message.refusals
+            refusals[segment.first] = refusals.get(segment.first, 0) + 1
+        self.mark_lost(segment)
+
     def mark_all_lost(self) -> None:
         """After a timeout. If the peer has gone back on a gap block, that is sent again too."""
         if any(

@@ -4,6 +4,7 @@ The fragments of a message have consecutive TSNs. So neighbours are joined into 
 TSN at either end, and a run that has both a beginning and an end is a message.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from heapq import heappop, heappush
 from typing import Final, TypeAlias
@@ -14,6 +15,7 @@ from .packet import BEGIN, END, SSN_MASK, UNORDERED, WHOLE
 MESSAGE_CHARGE: Final = 128
 
 _HALF_SSN_SPACE: Final = 1 << 15
+_TOO_LARGE: Final = 0x100  # a flag of runs, beyond those of the wire
 
 # A stream, a payload protocol identifier or a `StreamEvent`, and the message.
 Delivery: TypeAlias = tuple[int, int, bytes]
@@ -26,7 +28,10 @@ class StreamEvent:
     ALL_INCOMING_RESET: Final = -2
     OUTGOING_RESET: Final = -3
     RESET_REFUSED: Final = -4
+    # Takes the message's place in its stream's order, and is charged like one. It holds the PPID.
     MESSAGE_TOO_LARGE: Final = -5
+    # Comes just before the reset of a stream that ended with a hole or half a message.
+    INCOMPLETE: Final = -6
 
 
 class _Run:
@@ -51,6 +56,8 @@ class Reassembly:
         self._larger_sizes = larger_sizes  # for some PPIDs
         self._by_last: dict[int, _Run] = {}
         self.headless: dict[int, _Run] = {}  # those that lack their beginning, by first TSN
+        self._by_stream: defaultdict[int, set[_Run]] = defaultdict(set)
+        self._swept_tsn = -1  # no run ends before this
         self._next_ssn: dict[int, int] = {}  # unbounded
         self._early: dict[int, list[tuple[int, Delivery]]] = {}  # a heap by SSN for each stream
         self._last_unordered: dict[int, int] = {}  # TSN
@@ -58,9 +65,9 @@ class Reassembly:
     def add_message(self, tsn: int, flags: int, ssn: int, delivery: Delivery) -> None:
         stream, ppid, payload = delivery
         size = len(payload)
-        if size > self._max_size and size > self._larger_sizes.get(ppid, 0):
-            self.deliveries.append((stream, StreamEvent.MESSAGE_TOO_LARGE, b""))
-            return
+        if size > self._max_size and size > self._larger_sizes.get(ppid, 0) and ppid >= 0:
+            delivery = _too_large(stream, ppid)
+            size = len(delivery[2])
         self.used += size + MESSAGE_CHARGE
         if flags & UNORDERED:
             self.deliveries.append(delivery)
@@ -85,6 +92,7 @@ class Reassembly:
             if run is not None:
                 self._by_last[tsn - 1] = run
             run = _Run(tsn, stream)
+            self._by_stream[stream].add(run)
             if not flags & BEGIN:
                 self.headless[tsn] = run
         size = len(payload)
@@ -96,12 +104,17 @@ class Reassembly:
         self.used += size + MESSAGE_CHARGE
         if self.headless and not flags & END:
             self._join_next(run)
-        if run.size > self._max_size and run.size > self._larger_sizes.get(ppid, 0):
+        if run.size > self._max_size and (
+            run.flags & _TOO_LARGE or run.size > self._larger_sizes.get(ppid, 0)
+        ):
             self._refuse(run)
         if run.flags & WHOLE != WHOLE:
             self._by_last[run.last] = run
-        elif run.parts:
-            self.used -= run.charge
+            return
+        self._forget(run)
+        if run.flags & _TOO_LARGE:
+            self.add_message(tsn, run.flags, ssn, _too_large(stream, ppid))
+        else:
             self.add_message(tsn, run.flags, ssn, (stream, ppid, b"".join(run.parts)))
 
     def _join_next(self, run: _Run) -> None:
@@ -109,6 +122,7 @@ class Reassembly:
         if following is None or following.stream != run.stream:
             return
         del self.headless[following.first], self._by_last[following.last]
+        self._by_stream[run.stream].remove(following)
         if len(run.parts) >= len(following.parts):  # copy the shorter
             run.parts.extend(following.parts)
         else:
@@ -120,11 +134,17 @@ class Reassembly:
         run.charge += following.charge
 
     def _refuse(self, run: _Run) -> None:
-        self.deliveries.append((run.stream, StreamEvent.MESSAGE_TOO_LARGE, b""))
+        run.flags |= _TOO_LARGE
         run.parts.clear()
-        kept = 0 if run.flags & WHOLE == WHOLE else MESSAGE_CHARGE
-        self.used -= run.charge - kept
-        run.charge = kept
+        self.used -= run.charge - MESSAGE_CHARGE
+        run.charge = MESSAGE_CHARGE
+
+    def _forget(self, run: _Run) -> None:
+        self.used -= run.charge
+        runs = self._by_stream[run.stream]
+        runs.remove(run)
+        if not runs:
+            del self._by_stream[run.stream]
 
     def _deliver_early(self, stream: int) -> None:
         early, expected = self._early[stream], self._next_ssn[stream]
@@ -145,11 +165,12 @@ class Reassembly:
             if stream in self._early:
                 self._deliver_early(stream)
 
-    def skip_fragments(self, old_tsn: int, new_tsn: int) -> None:
-        """Drop the runs that needed a TSN after ``old_tsn`` and up to ``new_tsn``."""
-        for last in _keys_within(self._by_last, range(old_tsn, new_tsn)):
+    def skip_fragments(self, tsn: int) -> None:
+        """Drop the runs that need a TSN up to this one. No TSN is looked at twice."""
+        swept, self._swept_tsn = self._swept_tsn, tsn
+        for last in _keys_within(self._by_last, range(swept, tsn)):
             self._drop(self._by_last[last])
-        for first in _keys_within(self.headless, range(old_tsn + 1, new_tsn + 2)):
+        for first in _keys_within(self.headless, range(swept + 1, tsn + 2)):
             self._drop(self.headless[first])
 
     def drop_orphan(self, tsn: int) -> None:
@@ -160,29 +181,38 @@ class Reassembly:
     def _drop(self, run: _Run) -> None:
         del self._by_last[run.last]
         self.headless.pop(run.first, None)
-        self.used -= run.charge
+        self._forget(run)
 
     def reset(self, streams: Iterable[int]) -> None:
         """Start these streams again from SSN 0, or all streams if none is named."""
         events = [(stream, StreamEvent.INCOMING_RESET, b"") for stream in streams]
-        for stream in [event[0] for event in events] or [*self._next_ssn, *self._early]:
+        known = [*self._next_ssn, *self._early, *self._by_stream] if not events else []
+        for stream in [event[0] for event in events] or known:
             self._next_ssn.pop(stream, None)
             self._last_unordered.pop(stream, None)
-            for _, delivery in sorted(self._early.pop(stream, ())):
+            if stream in self._early or stream in self._by_stream:
+                self.deliveries.append((stream, StreamEvent.INCOMPLETE, b""))
+            for _, delivery in self._early.pop(stream, ()):
                 self.used -= len(delivery[2]) + MESSAGE_CHARGE
+            for run in list(self._by_stream.get(stream, ())):
+                self._drop(run)
         self.deliveries += events or [(0, StreamEvent.ALL_INCOMING_RESET, b"")]
 
     def incomplete_streams(self, cumulative_tsn: int) -> set[int]:
         """The streams that hold half a message, or have received one from beyond a hole."""
         return {
             *self._early,
-            *(run.stream for run in self._by_last.values()),
+            *self._by_stream,
             *(stream for stream, tsn in self._last_unordered.items() if tsn > cumulative_tsn),
         }
 
 
+def _too_large(stream: int, ppid: int) -> Delivery:
+    return stream, StreamEvent.MESSAGE_TOO_LARGE, ppid.to_bytes(4)
+
+
 def _keys_within(runs: dict[int, _Run], span: range) -> list[int]:
     """Costs the lesser of the two sizes, as the peer chooses both."""
-    if len(runs) < len(span):
+    if len(runs) < span.stop - span.start:
         return [tsn for tsn in runs if tsn in span]
     return [tsn for tsn in span if tsn in runs]

@@ -52,6 +52,10 @@ class Receiver:
         self._lasts: list[int] = []
         self._duplicates: list[int] = []
 
+    @property
+    def has_gaps(self) -> bool:
+        return bool(self._firsts)
+
     def on_data(self, packet: bytes, offset: int) -> int:
         """Take the DATA chunks that start at ``offset``, and return the offset after them."""
         reassembly, size = self._reassembly, len(packet)
@@ -139,7 +143,7 @@ class Receiver:
         self.sack_deadline = -math.inf
         tsn = unwrap_tsn(forward.cumulative_tsn, self.cumulative_tsn)
         if tsn > self.cumulative_tsn:
-            self._reassembly.skip_fragments(self.cumulative_tsn, tsn)
+            self._reassembly.skip_fragments(tsn)
             self._advance(tsn)
             for stream, ssn in forward.skipped:
                 self._reassembly.skip_messages(stream, ssn)

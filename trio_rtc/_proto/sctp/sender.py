@@ -133,7 +133,7 @@ class Sender:
         if reopened:
             self.timer.stop()
             for segment in self.flight.unacknowledged[:_MAX_RESENT_ON_REOPENING]:
-                self.flight.mark_lost(segment)  # it met the shut window
+                self.flight.mark_refused(segment)
 
     def _find_losses(self, now: float) -> None:
         losses = self.flight.find_losses(now)
@@ -161,7 +161,7 @@ class Sender:
         self._owed_packet = True
         segments = self.flight.unacknowledged
         if not self.peer_window and segments:
-            self.flight.mark_lost(segments[0])
+            self.flight.mark_refused(segments[0])
         elif self.timer.expiries > _PROBES:
             self.flight.mark_all_lost()
             if self.flight.unacknowledged:

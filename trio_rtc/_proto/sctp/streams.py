@@ -95,18 +95,18 @@ class OutboundStream:
                 self.buffered -= len(self.queue.popleft()[0])
                 self.taken += 1
 
-    def discard(self) -> None:
+    def discard(self, *, keep_preamble: bool) -> None:
         """Forget the queue, as though it had never been handed in."""
-        self.queued -= len(self.queue)
-        self.buffered -= sum(len(message[0]) for message in self.queue)
-        self.queue.clear()
+        while self.queue and not (keep_preamble and self.queued <= self.preamble):
+            self.buffered -= len(self.queue.pop()[0])
+            self.queued -= 1
         self.marks.clear()
 
 
 class PerishableMessage:
     """A message that may be abandoned, whole, instead of being sent again (RFC 3758, RFC 7496)."""
 
-    __slots__ = ("expires", "max_sends", "segments", "ssn", "stream_id")
+    __slots__ = ("expires", "max_sends", "refusals", "segments", "ssn", "stream_id")
 
     def __init__(self, stream: OutboundStream, ssn: int | None, queued_at: float) -> None:
         self.stream_id = stream.id
@@ -114,6 +114,7 @@ class PerishableMessage:
         self.expires = math.inf if stream.lifetime is None else queued_at + stream.lifetime
         self.max_sends = math.inf if stream.max_retransmits is None else stream.max_retransmits + 1
         self.segments: list[Segment] = []
+        self.refusals: dict[int, int] = {}  # by TSN: sends that met a shut window, and are free
 
 
 class Segment:
@@ -139,4 +140,7 @@ class Segment:
     def is_spent(self, now: float) -> bool:
         """Whether it must be abandoned rather than sent again."""
         message = self.message
-        return message is not None and (self.sends >= message.max_sends or now >= message.expires)
+        if message is None:
+            return False
+        sends = self.sends - message.refusals.get(self.first, 0)
+        return sends >= message.max_sends or now >= message.expires
