@@ -94,6 +94,31 @@ def test_a_refusal_does_not_quote_the_password():
     assert "m3Xc9Lw2" not in str(caught.value)
 
 
+@pytest.mark.parametrize("name", ["rtpmap", "mid", "tls-id", "setup", "fingerprint", "ice-pwd"])
+def test_an_attribute_with_no_value_is_absent(name):
+    clean = sample("chromium-offer-av-data")
+    padded = clean.replace("c=IN", f"a={name}:\r\na=max-message-size:\r\nc=IN")
+    assert parse(padded) == parse(clean)
+
+
+@pytest.mark.parametrize("bad", ["red", "red/0", "red/48000/2;"])
+def test_a_bad_rtpmap_costs_only_its_codec(bad):
+    clean = sample("chromium-offer-av-data")
+    without = parse(clean.replace("a=rtpmap:63 red/48000/2", ""))
+    assert parse(clean.replace("red/48000/2", bad)) == without != parse(clean)
+
+
+def test_candidates_at_session_level_are_inherited():
+    candidate = "a=candidate:1 1 udp 1 192.0.2.1 7 typ host\r\n"
+    (audio,) = parse(sample("empty-fmtp").replace("m=audio", candidate + "m=audio")).sections
+    assert [each.port for each in audio.candidates] == [7]
+
+
+def test_a_description_on_one_line_is_quoted_from_its_start():
+    with pytest.raises(NegotiationError, match=r"line 1 \('v=0 o=.*line ends were lost"):
+        parse(" ".join(sample("empty-fmtp").split()))
+
+
 def test_a_bad_hint_is_skipped_and_cannot_forge_a_log_line(caplog):
     caplog.set_level(logging.INFO, "trio_rtc.sdp")
     junk = "a=candidate:x\x0b\x85\u2028FORGED\r\na=extmap:one\r\na=ssrc:x\r\na=fmtp:\r\n"

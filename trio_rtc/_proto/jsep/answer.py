@@ -95,11 +95,14 @@ class RemoteOffer:
         """What a section would be if we answered now. Kept, since each call asks for them all."""
         transceiver = self.transceivers[mid]
         key = (transceiver.direction, transceiver.codec_preferences)
-        if mid not in self._early_plans or self._early_plans[mid][0] != key:
+        old_key, old = self._early_plans.get(mid, (None, None))
+        if key != old_key:
             theirs = self.remote.sections[mid]
             ours = self._media_section(theirs, Transport())
             plan = None if ours.rejected else media_plan(transceiver, ours, theirs, "ours")
-            self._early_plans[mid] = key, plan and attrs.evolve(plan, sending=False)
+            plan = plan and attrs.evolve(plan, sending=False)
+            # An equal plan stays the same object, so that comparing it again is quick.
+            self._early_plans[mid] = key, old if plan == old else plan
         return self._early_plans[mid][1]
 
     def answer(

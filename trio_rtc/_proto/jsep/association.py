@@ -14,7 +14,7 @@ from ..._model.states import DtlsRole, IceRole
 from ..sdp import Setup, Transport
 from .local import random_token
 
-_TLS_ID_LENGTH = 24  # RFC 8842 4: at least 120 bits
+_TLS_ID_LENGTH = 24  # RFC 8842: at least 120 bits
 
 
 @attrs.frozen(kw_only=True)

@@ -15,7 +15,7 @@ from .directions import agreed, receives, sends
 from .local import SCTP_PORT, LocalDescription
 from .remote import RemoteDescription, section_error
 
-_DEFAULT_MAX_MESSAGE_SIZE = 65536  # RFC 8841 6.1
+_DEFAULT_MAX_MESSAGE_SIZE = 65536  # RFC 8841
 _LARGEST_MESSAGE = 2**30  # what we take "no limit" to be
 
 

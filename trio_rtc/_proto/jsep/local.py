@@ -20,13 +20,18 @@ SCTP_PORT = 5000  # the one that every browser uses
 # RFC 8445 5.3 asks for 24 and 128 bits. A longer fragment keeps those on a shared port apart.
 _UFRAG_LENGTH = 8
 _PASSWORD_LENGTH = 24
+_ALPHABET = string.ascii_letters + string.digits
 
-# RFC 8445 5.1.4: the default candidate is the one most likely to work.
+# RFC 5245 4.1.4: the default candidate is the one most likely to work.
 _DEFAULT_ORDER = ("relay", "srflx", "host")
 
 
 def random_token(length: int) -> str:
-    return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(length))
+    number, characters = secrets.randbelow(len(_ALPHABET) ** length), []  # one system call
+    for _ in range(length):
+        number, index = divmod(number, len(_ALPHABET))
+        characters.append(_ALPHABET[index])
+    return "".join(characters)
 
 
 def new_credentials() -> IceCredentials:

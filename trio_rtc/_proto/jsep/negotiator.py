@@ -1,4 +1,4 @@
-"""The negotiation calls of a peer connection (RFC 9429 4.1, W3C WebRTC 4.4.1.5).
+"""The negotiation calls of a peer connection (RFC 9429 4.1, W3C WebRTC).
 
 Each call works out a new `State`, which may raise, and only then commits it. So a call that
 raises has changed nothing.

@@ -1,6 +1,6 @@
 """The payload types and extension ids of our offers.
 
-In a BUNDLE group a number means one thing in every section (RFC 9143 9.1.1), and it keeps that
+In a BUNDLE group a number means one thing in every section (RFC 9143), and it keeps that
 meaning (RFC 3264 8.3.2). So numbers belong to the connection, and when the peer offers, its
 numbers replace ours.
 """

@@ -1,4 +1,4 @@
-"""Our offers (RFC 9429 5.2), and when one is needed (W3C WebRTC 4.7.3).
+"""Our offers (RFC 9429 5.2), and when one is needed (W3C WebRTC).
 
 Any offer can be a new peer's first: it has every codec, and the transport in every section.
 """
@@ -58,7 +58,7 @@ class OfferWriter:
             self._before = {each.mid: each for each in before if each.mid in self.agreed.media}
         sections = self._sections(transceivers, wants_data)
         live = [section.mid for section in sections if not section.rejected]
-        # The tag stays the tag, also when a recycled section comes before it (RFC 9143 7.5).
+        # The tag stays the tag, also when a recycled section comes before it (RFC 9143).
         tag = self.agreed.local.tag if self.agreed else None
         sdp = Sdp(
             sections=tuple(sections),

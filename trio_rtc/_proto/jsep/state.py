@@ -134,7 +134,7 @@ class State:
     # Descriptions
 
     def local_transport(self, credentials: IceCredentials, fingerprint: str) -> Transport:
-        """For our next description. An answer has a tls-id if the offer has (RFC 8842 5.3)."""
+        """For our next description. An answer has a tls-id if the offer has (RFC 8842)."""
         association, offer = self.association, self.remote_offer
         ours = Transport(
             credentials=credentials,

@@ -15,7 +15,7 @@ from ..sdp.parse_rtp import MAX_STREAM_IDS
 from .directions import direction_of, receives, sends
 from .exchange import Exchange
 
-# RFC 8830 2 allows less, but ids that came from one peer must be fit to pass on to another.
+# RFC 8830 allows less, but ids that came from one peer must be fit to pass on to another.
 _STREAM_ID = re.compile(r"[!-~]{1,256}")
 
 

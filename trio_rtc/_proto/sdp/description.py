@@ -12,7 +12,7 @@ from ..._model.states import Direction
 
 Setup: TypeAlias = Literal["actpass", "active", "passive"]
 
-DATA_FORMAT = "webrtc-datachannel"  # RFC 8841 4.4.2
+DATA_FORMAT = "webrtc-datachannel"  # RFC 8841
 DISCARD_PORT = 9  # stands in for a candidate's port (RFC 8840 4.1.1)
 
 RTCP_FEEDBACK: dict[Feedback, str] = {

@@ -14,6 +14,7 @@ from ..._model.errors import NegotiationError
 logger = logging.getLogger("trio_rtc.sdp")
 
 _QUOTED_LENGTH = 80
+_PASSWORD = re.compile("(?<=ice-pwd).*", re.IGNORECASE)
 
 
 class Line(NamedTuple):
@@ -28,8 +29,7 @@ class Line(NamedTuple):
         logger.info("skipping SDP line %d (%s): %s", self.number, self._quoted(), cause)
 
     def _quoted(self) -> str:
-        secret = self.text.lower().find("ice-pwd")
-        return repr(self.text[:_QUOTED_LENGTH] if secret < 0 else "a=ice-pwd")
+        return repr(_PASSWORD.sub("", self.text[:_QUOTED_LENGTH]))
 
 
 class Attributes:
@@ -50,16 +50,20 @@ class Attributes:
     def all(self, name: str) -> list[Line]:
         return self._lines.get(name, [])
 
+    def stated(self, name: str) -> list[Line]:
+        """Those that have a value. A device fills in its template even with nothing to say."""
+        return [line for line in self.all(name) if line.value]
+
     def required(self, name: str, pattern: re.Pattern[str], expected: str) -> str | None:
         """The value of the first such line, if there is one. It has to match."""
-        for line in self.all(name):
+        for line in self.stated(name):
             if not pattern.fullmatch(line.value):
                 raise line.error(f"expected {expected}")
             return line.value
         return None
 
     def number(self, name: str, allowed: range) -> int | None:
-        for line in self.all(name):
+        for line in self.stated(name):
             return parse_number(line, line.value, name, allowed)
         return None
 

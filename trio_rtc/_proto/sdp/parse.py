@@ -52,6 +52,7 @@ def parse(text: str) -> Sdp:
         protocol="",
         format_names=(),
         transport=_read_transport(attributes, Transport()),
+        candidates=_read_candidates(attributes),
         end_of_candidates="end-of-candidates" in attributes,
         direction=read_direction(attributes, "sendrecv"),
         extensions=read_extensions(attributes, ()),
@@ -118,7 +119,7 @@ def _read_section(line: Line, attributes: Attributes, session: Section) -> Secti
     section = attrs.evolve(
         section,
         transport=_read_transport(attributes, session.transport),
-        candidates=_read_candidates(attributes),
+        candidates=_read_candidates(attributes) or session.candidates,
         end_of_candidates=session.end_of_candidates or "end-of-candidates" in attributes,
     )
     if section.media in ("audio", "video") and "RTP/" in protocol.upper():
@@ -147,7 +148,7 @@ def _read_transport(attributes: Attributes, inherited: Transport) -> Transport:
 
 def _read_fingerprints(attributes: Attributes) -> tuple[str, ...]:
     found: dict[str, None] = {}
-    lines = attributes.all("fingerprint")
+    lines = attributes.stated("fingerprint")
     for line in lines:
         match = _FINGERPRINT.fullmatch(line.value)
         if match is None:

@@ -1,6 +1,6 @@
 """The attributes of an audio or video section.
 
-Formats (RFC 8866 6.6, RFC 4585, RFC 4588), header extensions (RFC 8285), sources (RFC 5576),
+Formats (RFC 8866, RFC 4585, RFC 4588), header extensions (RFC 8285), sources (RFC 5576),
 streams (RFC 8830) and simulcast (RFC 8851, 8853).
 """
 
@@ -11,6 +11,7 @@ from typing import get_args
 
 import attrs
 
+from ..._model.codecs import is_dtmf
 from ..._model.media import Codec, Feedback
 from ..._model.plan import Format, RemoteSource
 from ..._model.states import Direction
@@ -26,6 +27,8 @@ MAX_PARAMETERS = 64  # per format
 _MAX_PAYLOAD_TYPE = 127
 _MAX_EXTENSION_ID = 255
 _MAX_SSRC = 2**32 - 1
+
+_BAD_RTPMAP = "expected a payload type up to 127 and a codec such as VP8/90000"
 
 # RFC 3551 6: these need no rtpmap.
 STATIC_AUDIO = {
@@ -86,9 +89,7 @@ def read_extensions(
 
 
 def _read_formats(section: Section, attributes: Attributes) -> tuple[Format, ...]:
-    known = _read_codecs(section.media, attributes)
-    numbers = (int(name) for name in section.format_names if name.isdigit())
-    codecs = {number: known[number] for number in numbers if number in known}
+    codecs = _read_codecs(section, attributes)
     rtx = {number: codec for number, codec in codecs.items() if _is_rtx(codec)}
     repairs = {codec.parameters.get("apt"): number for number, codec in reversed(rtx.items())}
     feedback = _read_feedback(attributes)
@@ -107,20 +108,29 @@ def _is_rtx(codec: Codec) -> bool:
     return codec.mime_type.lower().endswith("/rtx")
 
 
-def _read_codecs(kind: str, attributes: Attributes) -> dict[int, Codec]:
+def _read_codecs(section: Section, attributes: Attributes) -> dict[int, Codec]:
+    """In the ``m=`` line's order. A bad ``rtpmap`` is refused only if no codec is left."""
+    kind = section.media
     codecs = dict(STATIC_AUDIO) if kind == "audio" else {}
-    for line in attributes.all("rtpmap"):
+    malformed = []
+    for line in attributes.stated("rtpmap"):
         match = _RTPMAP.fullmatch(line.value)
         if match is None or int(match[1]) > _MAX_PAYLOAD_TYPE or not int(match[3]):
-            raise line.error("expected a payload type up to 127 and a codec such as VP8/90000")
-        channels = int(match[4]) if match[4] else None
-        codecs[int(match[1])] = Codec(f"{kind}/{match[2]}", int(match[3]), channels=channels)
+            line.skip(_BAD_RTPMAP)
+            malformed.append(line)
+        else:
+            channels = int(match[4]) if match[4] else None
+            codecs[int(match[1])] = Codec(f"{kind}/{match[2]}", int(match[3]), channels=channels)
     for match in attributes.hints("fmtp", _FMTP):
         if codec := codecs.get(number := int(match[1])):
             parameters = {**codec.parameters, **_split_parameters(match[2] or "")}
             kept = dict(islice(parameters.items(), MAX_PARAMETERS))
             codecs[number] = attrs.evolve(codec, parameters=kept)
-    return codecs
+    numbers = (int(name) for name in section.format_names if name.isdigit())
+    listed = {number: codecs[number] for number in numbers if number in codecs}
+    if malformed and all(_is_rtx(codec) or is_dtmf(codec) for codec in listed.values()):
+        raise malformed[0].error(_BAD_RTPMAP)
+    return listed
 
 
 def _split_parameters(text: str) -> dict[str, str]:
