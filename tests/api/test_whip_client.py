@@ -66,6 +66,16 @@ async def test_publish_restart_and_delete(net, pc):
         assert site.connection.connection_state == "closed"
 
 
+@pytest.mark.parametrize("named", [[], ["camera"]])
+async def test_the_tracks_are_published_as_one_stream(net, pc, named):
+    pc.add_transceiver("audio", direction="sendonly")
+    pc.add_transceiver("video", direction="sendonly", stream_ids=named)
+    async with open_site(net) as site, open_session(pc, URL, client=site.client):
+        audio, video = (each.remote_track for each in site.connection.transceivers)
+        assert len(audio.stream_ids) == 1
+        assert audio.stream_ids == video.stream_ids == (tuple(named) or audio.stream_ids)
+
+
 async def test_a_restart_that_finds_no_path_raises(net, pc):
     async with open_site(net) as site, open_session(pc, URL, client=site.client) as session:
         net.set_link(site.host, loss=1)

@@ -3,8 +3,8 @@
 import socket
 import sys
 
+import aiortc
 import httpx
-import pytest
 import trio
 
 from tests.lab.waiting import eventually
@@ -48,16 +48,29 @@ async def test_the_page_echoes_camera_microphone_and_chat(open_browser, tmp_path
     assert page.errors == []
 
 
-@pytest.mark.parametrize("kind", ["firefox", "aiortc"])
-async def test_any_client_can_post_a_json_offer(open_peer, tmp_path, kind):
-    peer = await open_peer(kind)
-    await peer.create_channel("test")
-    async with open_server(tmp_path, *ECHO) as server, httpx.AsyncClient(trust_env=False) as client:
+async def post_offer(server, peer):
+    async with httpx.AsyncClient(trust_env=False) as client:
         response = await client.post(server.url + "offer", json=(await peer.offer()).to_dict())
-        await peer.accept(SessionDescription.from_dict(response.json()))
-        await peer.channel("test")
-        await peer.send("test", b"\x00ping")
-        assert await peer.receive("test") == b"\x00ping"
+    assert response.headers["content-type"] == "application/json"
+    await peer.accept(SessionDescription.from_dict(response.json()))
+
+
+async def test_other_clients_post_json_offers_and_hear_themselves(open_peer, tmp_path):
+    """The two tests of webrtc-interop: a handshake for audio alone, and a string's echo."""
+    async with open_server(tmp_path, *ECHO) as server:
+        peer = await open_peer("aiortc")
+        await peer.call(lambda pc: pc.addTrack(aiortc.AudioStreamTrack()))
+        await post_offer(server, peer)
+        assert (await peer.call(lambda _: peer.tracks[0].recv())).samples == 960
+        assert (await peer.states())["connection"] == "connected"
+        for kind in ("aiortc", "firefox"):
+            peer = await open_peer(kind)
+            await peer.create_channel("test")
+            await post_offer(server, peer)
+            for message in ("x7Qk2", b"\x00ping"):
+                await peer.send("test", message)
+                assert await peer.receive("test") == message
+        await server.interrupt()
 
 
 async def test_a_bad_offer_is_refused_with_its_cause(tmp_path):

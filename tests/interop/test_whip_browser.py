@@ -1,10 +1,12 @@
-"""A browser's own offer, candidates and ICE restart, carried to our endpoint as WHIP."""
+"""WHIP with other stacks: a browser's offers to our endpoint, and their answers to our client."""
 
 import httpx
 import pytest
 import trio
 
-from trio_rtc.whip import open_endpoint
+import trio_rtc
+from tests.lab.waiting import eventually
+from trio_rtc.whip import open_endpoint, open_session
 
 START = """async pc => {
     const stream = await navigator.mediaDevices.getUserMedia({audio: true});
@@ -63,3 +65,27 @@ async def test_a_browser_publishes_trickles_and_restarts(open_peer, kind):
             pass
         state = await anext(pc.watch_state())
         assert (state.ice_generation, state.session) == (1, 1)
+
+
+@pytest.mark.parametrize("kind", ["chromium", "firefox", "aiortc"])
+async def test_our_client_publishes_to_another_stack(open_peer, kind):
+    peer, methods = await open_peer(kind), []
+
+    async def serve(request):
+        methods.append(request.method)
+        if request.method != "POST":
+            return httpx.Response(200)
+        answer = await peer.answer(trio_rtc.SessionDescription("offer", request.content.decode()))
+        return httpx.Response(201, headers={"Location": "/session"}, text=answer.sdp)
+
+    async def packets_received():
+        timestamp = int(trio.current_time() * 48000)
+        sender.send_frame(trio_rtc.EncodedFrame(data=b"\xf8\xff\xfe", timestamp=timestamp))
+        return sum(stream.get("packetsReceived", 0) for stream in await peer.stats("inbound-rtp"))
+
+    client = httpx.AsyncClient(transport=httpx.MockTransport(serve))
+    async with client, trio_rtc.open_peer_connection() as pc:
+        sender = pc.add_transceiver("audio", direction="sendonly").sender
+        async with open_session(pc, "http://x.test/whip", client=client):
+            await eventually(packets_received)
+    assert methods == ["POST", "DELETE"]

@@ -22,7 +22,14 @@ from .. import (
 )
 from .._runtime.construct import NoPublicConstructor
 from .errors import HttpError
-from .fragments import FRAGMENT_TYPE, SDP_TYPE, Fragment, live_sections, with_mux_only
+from .fragments import (
+    FRAGMENT_TYPE,
+    SDP_TYPE,
+    Fragment,
+    in_one_stream,
+    live_sections,
+    with_mux_only,
+)
 from .headers import check_token, media_type, read_links
 
 if TYPE_CHECKING:
@@ -186,7 +193,8 @@ async def _post(
     connection: PeerConnection, http: "Http", url: "httpx.URL"
 ) -> tuple[Session, "Reply", SessionDescription]:
     offer = await _describe(connection)
-    reply = await http.request("POST", url, {"Content-Type": SDP_TYPE}, with_mux_only(offer.sdp))
+    body = with_mux_only(in_one_stream(offer.sdp))
+    reply = await http.request("POST", url, {"Content-Type": SDP_TYPE}, body)
     is_sdp = media_type(reply.headers.get("content-type", "")) == SDP_TYPE
     if reply.status // 100 != 2 and not (reply.status == 406 and is_sdp):
         raise reply.error()

@@ -1,6 +1,7 @@
-"""SDP fragments (RFC 8840 9), which carry trickled candidates and ICE restarts in a PATCH."""
+"""SDP fragments (RFC 8840), which carry trickled candidates and ICE restarts in a PATCH."""
 
 import re
+import uuid
 from collections.abc import Sequence
 from typing import Self
 
@@ -57,6 +58,12 @@ def live_sections(sdp: str) -> list[bool]:
 def with_mux_only(sdp: str) -> str:
     """One of our descriptions, with the attribute that RFC 9725 4.4.1 asks for."""
     return sdp.replace("a=rtcp-mux\r\n", "a=rtcp-mux\r\na=rtcp-mux-only\r\n")
+
+
+def in_one_stream(sdp: str) -> str:
+    """One of our offers, with each track that has no stream put in the others' (RFC 9725 4.4.2)."""
+    named = re.search(r"^a=msid:(?!- )(\S+)", sdp, re.MULTILINE)
+    return sdp.replace("\na=msid:- ", f"\na=msid:{named[1] if named else uuid.uuid4()} ")
 
 
 @attrs.frozen

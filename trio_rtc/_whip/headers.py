@@ -42,6 +42,7 @@ def write_links(servers: Iterable[IceServer]) -> list[str]:
             link = f'<{url.strip()}>; rel="ice-server"'
             if server.username is not None and server.credential is not None:
                 link += f"; username={_quoted(server.username)}"
+                # credential-type is from the drafts, and is kept for clients written to them.
                 link += f'; credential={_quoted(server.credential)}; credential-type="password"'
             if not _PRINTABLE.fullmatch(link):
                 raise ValueError(f"{url!r} and its credentials must be ASCII to go in a header")
