@@ -13,6 +13,12 @@ from trio_rtc import RemoteTrack, RtpSender
 from trio_rtc.whip import HttpError, Request
 
 
+def check_one_of_each_kind(request: Request) -> None:
+    kinds = [transceiver.kind for transceiver in request.connection.transceivers]
+    if len(kinds) > len(set(kinds)):
+        raise HttpError(422, "offer at most one audio and one video section")
+
+
 class Relay:
     def __init__(self, token: str | None) -> None:
         self.token = token
@@ -24,9 +30,7 @@ class Relay:
         given = (request.token or "").encode()
         if self.token and not hmac.compare_digest(given, self.token.encode()):
             raise HttpError(401, "publishing needs the right token")
-        kinds = [transceiver.kind for transceiver in request.connection.transceivers]
-        if len(kinds) > len(set(kinds)):
-            raise HttpError(422, "send at most one audio and one video track")
+        check_one_of_each_kind(request)
         await request.accept()
         await request.connection.wait_connected()
         self.publisher.cancel()
@@ -45,6 +49,7 @@ class Relay:
                     sender.send_rtp(packet)
 
     async def view(self, request: Request) -> None:
+        check_one_of_each_kind(request)  # or one viewer could ask for hundreds of copies
         for transceiver in request.connection.transceivers:
             transceiver.set_direction("sendonly")
         await request.accept()

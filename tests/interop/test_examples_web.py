@@ -7,11 +7,20 @@ import httpx
 import pytest
 
 from tests.lab.waiting import eventually
+from tests.proto.sdp.samples import sample
 
 from .web import CLOSED, CONNECTED, EXAMPLES, keep_screenshot, open_server
 
 LOG = "() => [...document.querySelectorAll('#log li')].map(line => line.textContent)"
 MARKUP = "<img src=x onerror=boom()> & <b>hello</b>"
+
+REFUSED = "() => /right token/.test(document.querySelector('#status').innerText)"
+
+# Encoding and decoding a large picture would be most of the relay test's time.
+SMALL_CAMERA = """() => {
+    const devices = navigator.mediaDevices, capture = devices.getUserMedia.bind(devices);
+    devices.getUserMedia = wanted => capture({...wanted, video: {width: 320, height: 240}});
+}"""
 
 INBOUND = """async () => {
     const report = await pc.getStats(), found = {};
@@ -74,6 +83,7 @@ async def test_a_file_is_saved_whole_and_never_overwritten(open_browser, tmp_pat
 async def open_as(browser, server, button, *, codec="H264", token="secret"):
     page = await browser.open_page(server.url)
     await page.call("codec => document.querySelector('#codec').value = codec", codec)
+    await page.call(SMALL_CAMERA)
     await page.type("#token", token)
     await page.click(button)
     return page
@@ -92,14 +102,36 @@ async def wait_until_playing(page, video_codec):
     await page.wait_for("() => document.querySelector('video').videoWidth > 0")
 
 
+async def assert_strangers_are_refused(server):
+    async with httpx.AsyncClient(trust_env=False) as client:
+        preflight = {"Origin": "http://other.test", "Access-Control-Request-Method": "POST"}
+        response = await client.options(server.url + "whip", headers=preflight)
+        assert "access-control-allow-origin" not in response.headers
+        headers = {"Content-Type": "application/sdp"}
+        response = await client.post(server.url + "whep", content=two_videos(), headers=headers)
+        assert response.status_code == 422
+        assert "at most one" in response.json()["detail"]
+
+
+def two_videos():
+    """An offer with no candidates."""
+    offer = sample("h264-main-only")
+    second = offer[offer.index("m=video") :].replace("a=mid:0", "a=mid:1")
+    return offer.replace("BUNDLE 0", "BUNDLE 0 1") + second
+
+
 async def test_the_relay_serves_early_and_late_viewers_and_outlives_a_publisher(
     open_browser, tmp_path
 ):
     browser = await open_browser("chromium")
     async with open_server(tmp_path, EXAMPLES / "broadcast.py", "--token", "secret") as server:
+        await assert_strangers_are_refused(server)
         early = await open_as(browser, server, "#watch")
         await early.wait_for(CONNECTED)
-        publisher = await open_as(browser, server, "#publish")
+        publisher = await open_as(browser, server, "#publish", token="guess")
+        await publisher.wait_for(REFUSED)
+        await publisher.call("() => document.querySelector('#token').value = 'secret'")
+        await publisher.click("#publish")
         await wait_until_playing(early, "video/H264")
         late = await open_as(browser, server, "#watch")
         await wait_until_playing(late, "video/H264")
@@ -111,18 +143,8 @@ async def test_the_relay_serves_early_and_late_viewers_and_outlives_a_publisher(
             await wait_until_playing(viewer, "video/VP8")
         await server.interrupt()
         await late.wait_for(CLOSED)
-    assert early.errors == late.errors == publisher.errors == []
-
-
-async def test_the_relay_refuses_a_publisher_with_the_wrong_token(open_browser, tmp_path):
-    browser = await open_browser("chromium")
-    async with open_server(tmp_path, EXAMPLES / "broadcast.py", "--token", "secret") as server:
-        page = await open_as(browser, server, "#publish", token="guess")
-        await page.wait_for("() => /right token/.test(document.querySelector('#status').innerText)")
-        async with httpx.AsyncClient(trust_env=False) as client:
-            preflight = {"Origin": "http://other.test", "Access-Control-Request-Method": "POST"}
-            response = await client.options(server.url + "whip", headers=preflight)
-        assert "access-control-allow-origin" not in response.headers
+    assert early.errors == late.errors == []
+    assert [error for error in publisher.errors if "401" not in str(error)] == []
 
 
 @pytest.mark.parametrize("name", ["broadcast.py", "chat.py", "file_transfer.py"])
