@@ -1,9 +1,9 @@
 """Runs one connection's engine under Trio.
 
 The connectivity scope holds the ICE transport's nursery and one nursery per session, which owns the
-DTLS record loop and the media timers. Socket readers handle SRTP inline and leave DTLS for the
-record loop. Each entry into the engine ends in a flush, which transmits, serves the waiting tasks
-and re-arms the timers.
+DTLS record loop and the media timers. Socket readers handle SRTP and a few DTLS records
+inline, and leave handshakes and larger batches for the record loop. Each entry into the engine ends
+in a flush, which transmits, serves the waiting tasks and re-arms the timers.
 """
 
 import math
@@ -27,10 +27,15 @@ from .waiting import WaitQueue, Wakeups
 
 # A burst of small messages is bundled until two of the record loop's turns see no new one; Trio
 # runs each pass in random order, so one quiet turn proves nothing. Watching costs a turn per
-# message, so after some turns a timer takes over.
+# message, so after some turns a timer takes over, and at once if the last bundle was large and
+# has only just gone.
 _QUIET_TURNS = 2
 _WATCHED_TURNS = 12
 _BUNDLE_TIME = 0.001
+_FLOOD_GAP = 3 * _BUNDLE_TIME
+# Waking the record loop costs a scheduler pass, which is an eighth of an echo. So a socket reader
+# handles this many records itself.
+_INLINE_RECORDS = 4
 
 
 class Driver:
@@ -76,6 +81,8 @@ class Driver:
         self._record_alarm = Alarm()
         self._media_alarm = Alarm()
         self._bundle_deadline = math.inf
+        self._bundle_began = -math.inf
+        self._bundled = 0  # messages since then
         self._bundle_turns = 0
         self._quiet_turns = 0
 
@@ -139,9 +146,14 @@ class Driver:
     # From ICE
 
     def _on_datagrams(self, datagrams: list[bytes], generation: int) -> None:
-        if self.connection.receive(datagrams, generation, self.now()):
+        now = self.now()
+        if self.connection.receive(datagrams, generation, now):
             self.flush_media()
-        if self.connection.session.inbox:
+        session = self.connection.session
+        if session.connected and 0 < len(session.inbox) <= _INLINE_RECORDS:
+            self.connection.process(now)
+            self._flush(now)
+        elif session.inbox:
             self._record_alarm.wake()
 
     def _on_path_change(self) -> None:
@@ -172,10 +184,17 @@ class Driver:
 
     def flush_soon(self) -> None:
         self._quiet_turns = 0
+        self._bundled += 1
         if self._bundle_deadline == math.inf and not self.closed:
-            self._bundle_deadline = self.now() + _BUNDLE_TIME
-            self._bundle_turns = 0
-            self._record_alarm.wake()
+            now = self.now()
+            in_a_flood = self._bundled > _WATCHED_TURNS and now < self._bundle_began + _FLOOD_GAP
+            self._bundle_began, self._bundle_deadline = now, now + _BUNDLE_TIME
+            self._bundled = self._bundle_turns = 0
+            if in_a_flood:
+                self._bundle_turns = _WATCHED_TURNS
+                self._record_alarm.arm(self._bundle_deadline)
+            else:
+                self._record_alarm.wake()
 
     def flush_media(self) -> None:
         self._media_alarm.arm(self.media.deadline)

@@ -25,6 +25,8 @@ _MAX_SLOW_START_BETA: Final = 0.7
 # Growth is one packet a round trip for this long, then this many more for each further second.
 _RENO_TIME: Final = 1.0
 _ACCELERATION: Final = 4.0
+# A round trip counts for no more than this, or on a slow link growth would feed on its own queue.
+_MAX_PROBING_STEP: Final = 0.1
 _MAX_GROWTH: Final = 0.5  # of the window, in a round trip
 _CAUTIOUS_GROWTH: Final = 1 / 2  # of slow start, once a queue shows
 
@@ -62,7 +64,7 @@ class Congestion:
             self.window = min(self.window + growth, self._threshold, MAX_WINDOW)
             return
         share = min(acknowledged / self.window, 1.0)
-        self._probing_time += share * self._round_trip.smoothed
+        self._probing_time += share * min(self._round_trip.least, _MAX_PROBING_STEP)
         packets = 1 + _ACCELERATION * max(self._probing_time - _RENO_TIME, 0.0)
         growth = min(packets * self._packet, max(_MAX_GROWTH * self.window, self._packet))
         self.window = min(self.window + growth * share, MAX_WINDOW)
