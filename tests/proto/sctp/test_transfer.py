@@ -84,6 +84,18 @@ def test_bulk_packets_are_full_and_a_batch_gets_one_sack():
     assert sum(end is pipe.b for _, end, _ in pipe.log) < len(sizes) / 20
 
 
+def test_a_burst_that_is_read_in_pieces_gets_one_sack_at_its_end():
+    pipe = Pipe(delay=0)
+    ours, _ = pipe.open()
+    pipe.send(ours, bytes(100_000))
+    burst = pipe.a.transmit(pipe.now)
+    answers = []
+    for start in range(0, len(burst), 2):
+        pipe.b.receive(burst[start : start + 2], pipe.now)
+        answers.append(len(pipe.b.transmit(pipe.now)))
+    assert answers == [0, 0, 0, 0, 1]
+
+
 def test_other_stacks_get_a_sack_for_every_second_packet():
     peer = ScriptedPeer()
     peer.open()
@@ -104,7 +116,7 @@ def test_a_reply_carries_the_sack_for_a_lone_message():
 
 @pytest.mark.parametrize(
     ("lost", "round_trips"),
-    [((2,), 1.7), ((5,), 3.3), ((0, 1, 2, 3, 4, 5), 4.5), ((2, 6), 5)],
+    [((2,), 1.7), ((5,), 3.5), ((0, 1, 2, 3, 4, 5), 4.5), ((2, 6), 5)],
     ids=["in the middle", "at the tail", "all", "and its retransmission"],
 )
 def test_a_loss_costs_round_trips_rather_than_a_timeout(lost, round_trips):

@@ -30,9 +30,9 @@ from .timing import RetryTimer, RoundTrip
 logger = logging.getLogger("trio_rtc.sctp")
 
 # Other stacks send only a few packets for each SACK, so they get one for every second packet
-# (RFC 9260 6.2). Our own sender needs just one for a batch.
+# (RFC 9260 6.2). Our own sender needs just one for a burst, whose end it flags.
 _PACKETS_PER_SACK: Final = 2
-_PACKETS_PER_SACK_BETWEEN_OURS: Final = 128
+_PACKETS_PER_SACK_BETWEEN_OURS: Final = 64
 _MAX_REPLIES: Final = 16  # HEARTBEAT ACKs and ERRORs waiting to be sent
 # The top bits of an unknown chunk type (RFC 9260 3.2).
 _SKIP_UNKNOWN: Final = 0x80

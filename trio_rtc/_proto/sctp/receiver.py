@@ -10,6 +10,7 @@ from .packet import (
     DATA,
     DATA_HEADER,
     DATA_HEADER_SIZE,
+    IMMEDIATE,
     SACK,
     TSN_MASK,
     WHOLE,
@@ -48,6 +49,7 @@ class Receiver:
         self._reassembly = reassembly
         self._capacity = capacity
         self._advertised = capacity
+        self._burst_ended = False
         self._firsts: list[int] = []  # the blocks received beyond the cumulative TSN
         self._lasts: list[int] = []
         self._duplicates: list[int] = []
@@ -82,6 +84,8 @@ class Receiver:
                 if reassembly.headless:
                     reassembly.drop_orphan(tsn)
             offset = (end + 3) & ~3
+            if flags & IMMEDIATE:
+                self._burst_ended = True
             if offset >= size or packet[offset] != DATA:
                 return offset
 
@@ -149,9 +153,11 @@ class Receiver:
                 self._reassembly.skip_messages(stream, ssn)
 
     def end_batch(self, now: float) -> None:
+        """A SACK waits while more of a burst is on its way, and for a reply to a lone packet."""
         if not self.packets_unacknowledged:
             return
-        if self.packets_unacknowledged > 1 or self._reassembly.used >= self._capacity:
+        whole_burst = self._burst_ended and self.packets_unacknowledged > 1
+        if whole_burst or self._reassembly.used >= self._capacity:
             self.sack_deadline = -math.inf
         elif self.sack_deadline == math.inf:
             self.sack_deadline = now + SACK_DELAY
@@ -174,6 +180,7 @@ class Receiver:
         self._advertised = window = window if window > 0 else 0
         self.sack_deadline = math.inf
         self.packets_unacknowledged = 0
+        self._burst_ended = False
         if not (self._firsts or self._duplicates):
             self.gap_reports_owed = 0
             return PLAIN_SACK.pack(PLAIN_SACK_HEADER, base & TSN_MASK, window, b"")

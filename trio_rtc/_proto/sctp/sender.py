@@ -30,6 +30,13 @@ _MAX_RESENT_ON_REOPENING: Final = 32
 _MAX_BURST_PACKETS: Final = 110
 
 
+def _ask_for_sack(chunks: bytes, offset: int) -> bytes:
+    """Set the I flag of the DATA chunk at ``offset``."""
+    flagged = bytearray(chunks)
+    flagged[offset + 1] |= IMMEDIATE
+    return bytes(flagged)
+
+
 class Sender:
     """Packets here are their chunks, without the common header."""
 
@@ -246,9 +253,8 @@ class Sender:
                 continue
             self.flight.mark_resent(segment, now)
             self.retransmissions += segment.last - segment.first + 1
-            data = segment.data
-            self._append(packets, bytes((data[0], data[1] | IMMEDIATE)) + data[2:])
-            size += len(data)
+            self._append(packets, _ask_for_sack(segment.data, 0))
+            size += len(segment.data)
         return size
 
     def _append(self, packets: list[bytes], chunks: bytes) -> None:
@@ -280,9 +286,11 @@ class Sender:
             room -= length
             size += length
             window -= length + CHUNK_CHARGE * (segment.last - segment.first + 1)
-        packets.append(packet)
         if scheduler.pending:
             scheduler.end_burst(now)
+            if size and packet:  # the scheduler flags only the end of the queue
+                packet = _ask_for_sack(packet, -len(self.flight.unacknowledged[-1].data))
+        packets.append(packet)
         self.flight.size += size
         self.flight.charge += window_before - window
         return size
