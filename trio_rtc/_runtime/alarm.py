@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 import trio
 
+_MAX_MOVES = 3  # in a row; a needless turn costs about ten
+
 
 class Alarm:
     """Cheaper than an event and a timeout per turn, which cost more than a packet does.
@@ -13,13 +15,14 @@ class Alarm:
     So a step may run with nothing due; it must check, and `arm` what is due next.
     """
 
-    __slots__ = ("_armed", "_scope", "_sleeper", "_woken")
+    __slots__ = ("_armed", "_moves", "_scope", "_sleeper", "_woken")
 
     def __init__(self) -> None:
         self._armed = math.inf
         self._scope: trio.CancelScope | None = None
         self._sleeper: trio.lowlevel.Task | None = None
         self._woken = False
+        self._moves = 0
 
     def wake(self) -> None:
         """Run the step in the scheduler's next pass."""
@@ -39,13 +42,21 @@ class Alarm:
         if deadline != self._armed and self._scope is not None:
             self._armed = self._scope.deadline = deadline
 
+    def follow(self, deadline: float) -> None:
+        """`move` for a quiet owner, and `arm` for a busy one, to whom a turn is cheaper."""
+        if deadline < self._armed:
+            self.arm(deadline)
+        elif deadline > self._armed and self._moves < _MAX_MOVES:
+            self._moves = 0 if deadline == math.inf else self._moves + 1
+            self.move(deadline)
+
     # Ctrl-C goes to the user's task, never into the middle of a state machine.
     @trio.lowlevel.enable_ki_protection
     async def run(self, step: Callable[[], None]) -> None:
         try:
             while True:
                 await trio.lowlevel.checkpoint_if_cancelled()
-                self._armed = math.inf
+                self._armed, self._moves = math.inf, 0
                 with trio.CancelScope() as self._scope:
                     while True:
                         self._woken = False

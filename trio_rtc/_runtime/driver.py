@@ -36,6 +36,11 @@ _FLOOD_GAP = 3 * _BUNDLE_TIME
 # Waking the record loop costs a scheduler pass, which is an eighth of an echo. So a socket reader
 # handles this many records itself.
 _INLINE_RECORDS = 4
+# Other stacks send a long message one datagram at a time, and a turn for each costs more than the
+# datagram. So full ones are gathered for a moment. A short one, such as the last, ends the wait.
+_FULL_RECORD = 1100
+_GATHERED = 24
+_GATHER_TIME = 0.002
 
 
 class Driver:
@@ -150,10 +155,15 @@ class Driver:
         if self.connection.receive(datagrams, generation, now):
             self.flush_media()
         session = self.connection.session
-        if session.connected and 0 < len(session.inbox) <= _INLINE_RECORDS:
+        inbox = session.inbox
+        if not inbox:
+            return
+        if len(inbox[-1]) >= _FULL_RECORD and len(inbox) < _GATHERED and session.channels.trickling:
+            self._record_alarm.arm(now + _GATHER_TIME)
+        elif session.connected and len(inbox) <= _INLINE_RECORDS:
             self.connection.process(now)
             self._flush(now)
-        elif session.inbox:
+        else:
             self._record_alarm.wake()
 
     def _on_path_change(self) -> None:
@@ -175,8 +185,12 @@ class Driver:
 
     def _flush(self, now: float) -> None:
         self._bundle_deadline = math.inf
-        self.connection.session.transmit(now)
-        self._record_alarm.arm(self.connection.deadline)
+        session = self.connection.session
+        session.transmit(now)
+        if session.inbox:  # and the alarm is set for it
+            self._record_alarm.arm(self.connection.deadline)
+        else:
+            self._record_alarm.follow(self.connection.deadline)
         if self.closing:
             self.changes.notify()  # `linger` is watching for progress
         if self.wakeups.pending:

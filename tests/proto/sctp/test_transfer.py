@@ -246,3 +246,19 @@ def test_a_silent_peer_fails_the_association_after_recovery_time_and_more():
     pipe.run(lambda: pipe.a.ending)
     assert 200 < pipe.now < 240
     assert ours.ending.kind == "failed"
+
+
+def test_only_another_stack_in_the_middle_of_a_message_is_trickling():
+    peer = ScriptedPeer()
+    peer.open()
+    seen = []
+    for tsn, flags in [(1, wire.BEGIN), (3, 0), (2, 0), (4, wire.END)]:
+        peer.send(data(tsn, ssn=1, flags=flags))
+        seen.append(peer.table.trickling)
+    assert seen == [True, False, True, False]
+
+    pipe = Pipe()
+    ours, _ = pipe.open()
+    pipe.send(ours, bytes(100_000))
+    pipe.wait(0.03)
+    assert not pipe.b.trickling

@@ -64,6 +64,11 @@ class ChannelTable:
         """Packets, chunks and messages that were malformed or had no room."""
         return self._dropped + (self._association.dropped if self._association else 0)
 
+    @property
+    def trickling(self) -> bool:
+        """Whether a peer that doesn't send in batches is in the middle of a message."""
+        return self._association is not None and self._association.trickling
+
     # Opening
 
     def create(

@@ -92,6 +92,12 @@ class Association:
         return self._dropped + self.receiver.dropped
 
     @property
+    def trickling(self) -> bool:
+        """Whether another stack is in the middle of a message, and has lost nothing."""
+        other_stack = self._packets_per_sack == _PACKETS_PER_SACK
+        return other_stack and self._reassembly.has_fragments and not self.receiver.has_gaps
+
+    @property
     def peer_shut_down(self) -> bool:
         """Whether the peer has said, with SHUTDOWN, that we have all that it meant to send."""
         return self._shutdown.heard and not self.receiver.has_gaps

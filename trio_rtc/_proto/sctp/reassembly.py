@@ -62,6 +62,10 @@ class Reassembly:
         self._early: dict[int, list[tuple[int, Delivery]]] = {}  # a heap by SSN for each stream
         self._last_unordered: dict[int, int] = {}  # TSN
 
+    @property
+    def has_fragments(self) -> bool:
+        return bool(self._by_last)
+
     def add_message(self, tsn: int, flags: int, ssn: int, delivery: Delivery) -> None:
         stream, ppid, payload = delivery
         size = len(payload)
