@@ -121,8 +121,8 @@ async def test_no_keystream_is_used_twice_in_a_connections_life(net, monkeypatch
         return spy
 
     monkeypatch.setattr("trio_rtc._proto.srtp.context.make_transform", make_spy)
-    # Every sender gets the same SSRC and the same first sequence number.
-    monkeypatch.setattr("secrets.randbelow", lambda _: 7)
+    # Every sender gets the same SSRC and the same first sequence number. Credentials stay random.
+    monkeypatch.setattr("secrets.randbelow", lambda n: 7 if n <= 2**32 else chance.randrange(n))
     async with open_flow(net, "audio") as flow, open_pair(net) as others:
         pc, peer, sender, spare = flow.a, flow.b, flow.sender, [others.a, others.b]
         for change in chance.sample(["recycle", "rollback", "new peer"] * 2, 6):
