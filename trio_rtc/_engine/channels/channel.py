@@ -5,7 +5,6 @@ theirs may come before or after it. The channel is ``"closing"`` from the first 
 ``"closed"`` after both, or when the association ends.
 """
 
-import math
 from collections import deque
 from collections.abc import Callable
 from typing import Final, Literal, TypeAlias
@@ -102,7 +101,7 @@ class Channel:
             self.peer_knows()
         else:
             stream.preamble = 1
-            stream.offer((greeting, PPID_DCEP, 0.0), len(greeting), math.inf)
+            stream.put(greeting, PPID_DCEP, 0.0)
             association.sender.scheduler.schedule(stream)
         self.state = "open"
         self.on_change()
@@ -129,8 +128,12 @@ class Channel:
             raise self._too_large(size)
         if stream is None or association is None:
             return None
-        if not stream.offer((data, ppid, now), size, buffer_size):
-            return None
+        buffered, waiting = stream.buffered + size, stream.queued - stream.taken
+        if buffered + waiting * MESSAGE_CHARGE > buffer_size and waiting and self._messages_sent:
+            return None  # an empty buffer takes any message
+        stream.queue.append((data, ppid, now))  # `OutboundStream.put`, less the call
+        stream.queued += 1
+        stream.buffered = buffered
         self._messages_sent += 1
         self._bytes_sent += size
         sender = association.sender

@@ -239,7 +239,8 @@ class Association:
             return self._transmit_anything(now)
         if sender.scheduler.pending or sender.due:
             sack = receiver.take_sack() if receiver.sack_deadline < math.inf else b""
-            packets = self._seal(sender.transmit(now, sack))
+            lone = sender.transmit_lone(now, sack)
+            packets = self._seal([lone] if lone else sender.transmit(now, sack))
         elif now >= receiver.sack_deadline:
             packets = self._seal([receiver.take_sack()])
         else:

@@ -195,6 +195,23 @@ class Sender:
         spare_tsns = self.flight.cumulative_tsn + _MAX_TSNS_OUTSTANDING - self.scheduler.next_tsn
         return min(self.peer_window - self.flight.charge, spare_tsns * CHUNK_CHARGE)
 
+    def transmit_lone(self, now: float, lead: bytes) -> bytes | None:
+        """The short way for one small message with nothing else outstanding: one packet."""
+        flight, scheduler = self.flight, self.scheduler
+        if self.due or not self.peer_window or flight.cumulative_tsn + 1 != scheduler.next_tsn:
+            return None
+        segment = scheduler.take_lone(self._room - len(lead), now)
+        if segment is None:
+            return None
+        flight.unacknowledged.append(segment)
+        flight.size = len(segment.data)
+        flight.charge = flight.size + CHUNK_CHARGE
+        self.blocked = False
+        self.timer.start(now, self._round_trip.timeout)
+        self.deadline = self.timer.deadline
+        self._report_progress()
+        return lead + segment.data
+
     def transmit(self, now: float, lead: bytes, *, only_one: bool = False) -> list[bytes]:
         """The packets that may go now. The first begins with the control chunks in ``lead``."""
         packets, scheduler, timer = [lead], self.scheduler, self.timer

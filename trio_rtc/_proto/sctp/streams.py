@@ -5,8 +5,6 @@ from collections import deque
 from collections.abc import Callable
 from typing import Final, TypeAlias
 
-from .reassembly import MESSAGE_CHARGE
-
 # The bytes, the payload protocol identifier, and when it was queued.
 QueuedMessage: TypeAlias = tuple[bytes, int, float]
 
@@ -74,18 +72,11 @@ class OutboundStream:
         self.scheduled = False
         self.service = 0  # bytes sent, on the scheduler's common scale
 
-    def offer(self, message: QueuedMessage, size: int, limit: float) -> bool:
-        """Queue a message of ``size`` bytes if it fits under ``limit``. An empty buffer takes any.
-
-        The caller sees to it that the stream is ``scheduled``.
-        """
-        buffered, waiting = self.buffered + size, self.queued - self.taken
-        if buffered + waiting * MESSAGE_CHARGE > limit and waiting and self.queued > self.preamble:
-            return False
-        self.queue.append(message)
+    def put(self, data: bytes, ppid: int, now: float) -> None:
+        """Queue a message. The caller sees to it that the stream is ``scheduled``."""
+        self.queue.append((data, ppid, now))
         self.queued += 1
-        self.buffered = buffered
-        return True
+        self.buffered += len(data)
 
     def expire(self, now: float) -> None:
         """Drop the messages whose lifetime ended in the queue. None may be half sent."""
