@@ -1,8 +1,6 @@
 """Serve blank.html on loopback, and pass it functions to run."""
 
-import contextlib
 import json
-import queue
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -17,18 +15,31 @@ class PageServer(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/"
-        self.commands = queue.Queue()
+        self._commands = {}  # by id, until the page says that it has them
+        self._changed = threading.Condition()
         self.replies = Replies()
         threading.Thread(target=self.serve_forever, args=(0.2,), daemon=True).start()
 
     async def call(self, source, args):
         def send(call_id):
-            self.commands.put(json.dumps({"id": call_id, "source": source, "args": args}).encode())
+            command = json.dumps({"id": call_id, "source": source, "args": args})
+            with self._changed:
+                self._commands[call_id] = command.encode()
+                self._changed.notify_all()
 
         return await self.replies.ask(send)
 
+    def command_after(self, last_id):
+        """A poll takes nothing away, because Firefox aborts it when the network changes."""
+        with self._changed:
+            self._commands = {key: each for key, each in self._commands.items() if key > last_id}
+            if not self._commands:
+                self._changed.wait(_LONG_POLL_SECONDS)
+            return next(iter(self._commands.values()), b"")
+
     def close(self):
-        self.commands.put(b"")
+        with self._changed:
+            self._changed.notify_all()
         self.shutdown()
         self.server_close()
 
@@ -46,8 +57,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path == "/result":
             self.server.replies.deliver(json.loads(body))
         else:
-            with contextlib.suppress(queue.Empty):
-                command = self.server.commands.get(timeout=_LONG_POLL_SECONDS)
+            command = self.server.command_after(int(body))
         self._reply(200 if command else 204, command)
 
     def _reply(self, status, body):
