@@ -1,5 +1,7 @@
 """What every test gets: a private network where one can be made, a watchdog, seeded Hypothesis."""
 
+import signal
+
 import hypothesis
 import pytest
 
@@ -29,6 +31,8 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "watchdog(seconds): wall-clock time before the test fails")
+    # A shell's background job inherits an ignored SIGINT, and would pass that on to its programs.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # Now, before any test module starts a thread: threads stay in the namespace they began in.
     reason = config.stash[NO_NAMESPACE_REASON] = network_namespace.why_unavailable()
     if reason is None:

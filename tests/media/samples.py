@@ -76,7 +76,8 @@ def write_file(
         if video:
             name, defaults = ENCODERS[video]
             pictures = container.add_stream(name, RATE, {**defaults, "g": "10", **options})
-            pictures.width, pictures.height, pictures.pix_fmt = *size, pix_fmt
+            context = pictures.codec_context
+            context.width, context.height, context.pix_fmt = *size, pix_fmt
         if audio:
             sound = container.add_stream(audio, rate, layout=layout, bit_rate=audio_bitrate)
             frame = tone(440, seconds, rate, layout)

@@ -121,7 +121,11 @@ class _Pictures:
             return [] if self.needs_keyframe else [stored]
         pictures = self._decoding.decode(frame, time)
         self.needs_keyframe = self._decoding.needs_keyframe
-        return [encoded for picture in pictures for encoded in self._encode(picture, picture.time)]
+        return [
+            encoded
+            for picture in pictures
+            for encoded in self._encode(picture, time if picture.time is None else picture.time)
+        ]
 
     def blank(self) -> list[EncodedFrame]:
         """Give up waiting: a black picture stands in, and whatever follows is transcoded."""

@@ -41,9 +41,15 @@ def _reason(error: av.FFmpegError) -> str | None:
     return f"nothing came for {TIMEOUT:g} s" if isinstance(error, av.ExitError) else error.strerror
 
 
+def _context_of(stream: Stream) -> av.CodecContext:
+    context = stream.codec_context
+    assert context is not None  # a stream that FFmpeg can't decode is never chosen
+    return context
+
+
 def _find_codec(stream: Stream, accepted: Sequence[Codec]) -> Codec | None:
     """The negotiated codec under which this stream can be sent as it is."""
-    context = stream.codec_context
+    context = _context_of(stream)
     matches = [
         (codec, names)
         for codec in accepted
@@ -75,7 +81,7 @@ class SourceStream:
     """One stream's packets as encoded frames if it has a ``codec``, or else decoded."""
 
     def __init__(self, stream: Stream, accepted: Sequence[Codec]) -> None:
-        original = stream.codec_context
+        original = _context_of(stream)
         self.kind: str = stream.type
         self.codec = _find_codec(stream, accepted)
         self.channels: Literal[1, 2] = 1
@@ -186,7 +192,7 @@ class Source:
                 self._choose_streams(self._container, accepted)
         except av.FFmpegError as error:
             # FFmpeg's own error would show the URL's password.
-            if isinstance(error, OSError):
+            if isinstance(error, OSError) and not isinstance(error, av.ExitError):
                 raise OSError(error.errno, error.strerror, self._name) from None
             raise MediaFileError(f"can't open {self._name!r}: {_reason(error)}") from None
         finally:
@@ -197,7 +203,7 @@ class Source:
         try:
             with self._in_use:
                 for packet in self._packets:
-                    if packet.size:
+                    if packet.size and packet.stream is not None:
                         return packet.stream.type, packet
                 return None
         except av.FFmpegError as error:

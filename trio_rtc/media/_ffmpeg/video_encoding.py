@@ -63,7 +63,7 @@ def _open_encoder(settings: _Settings) -> av.VideoCodecContext:
     if name != "libsvtav1":
         options["minrate"] = options["maxrate"] = str(settings.bitrate)
         options["bufsize"] = str(round(settings.bitrate * _BUFFER_TIME))
-    context.options = options
+    context.options = {**options}
     return context
 
 
