@@ -15,6 +15,7 @@ from av.video.reformatter import VideoReformatter
 
 from ..._model.media import Codec, EncodedFrame
 from .codecs import Names, require_names
+from .scheduling import keep_priority
 
 MIN_BITRATE = 30_000
 _FALL, _FALL_INTERVAL = 0.85, 1.0  # follow a fall below this share, at most this often
@@ -64,6 +65,8 @@ def _open_encoder(settings: _Settings) -> av.VideoCodecContext:
         options["minrate"] = options["maxrate"] = str(settings.bitrate)
         options["bufsize"] = str(round(settings.bitrate * _BUFFER_TIME))
     context.options = {**options}
+    with keep_priority():
+        context.open()
     return context
 
 
