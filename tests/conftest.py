@@ -15,6 +15,7 @@ from .lab.fixtures import (  # noqa: F401
     open_peer,
     packet_loss,
 )
+from .lab.priority import give_up_real_time
 from .lab.watchdog import watchdog
 
 WATCHDOG_SECONDS = 150
@@ -37,6 +38,7 @@ def pytest_configure(config):
     reason = config.stash[NO_NAMESPACE_REASON] = network_namespace.why_unavailable()
     if reason is None:
         network_namespace.isolate()
+    give_up_real_time()
 
 
 @pytest.hookimpl(wrapper=True)

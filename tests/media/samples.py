@@ -8,7 +8,6 @@ import av
 import numpy
 
 from trio_rtc._model.media import Codec, EncodedFrame
-from trio_rtc.media._ffmpeg.scheduling import keep_priority
 
 OPUS = Codec("audio/opus", 48000, channels=2)
 VIDEO = {
@@ -73,7 +72,7 @@ def write_file(
     size = options.pop("size", (160, 120))
     pix_fmt = options.pop("pix_fmt", "yuv420p")
     audio_bitrate = options.pop("audio_bitrate", 0)
-    with keep_priority(), av.open(target, "w", format=format) as container:
+    with av.open(target, "w", format=format) as container:
         if video:
             name, defaults = ENCODERS[video]
             pictures = container.add_stream(name, RATE, {**defaults, "g": "10", **options})
