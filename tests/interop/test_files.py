@@ -90,21 +90,37 @@ async def test_a_browsers_stream_decodes_whole_in_ffmpeg(open_peer, tmp_path, br
     await side_by_side(check_recording, cases)
 
 
+class OneAtATime:
+    """Each picture once the last is decoded: after a stall, Firefox skips part of a burst."""
+
+    def __init__(self, reader, peer):
+        self.reader, self.peer, self.given = reader, peer, 0
+
+    def __aiter__(self):
+        return self
+
+    async def __anext__(self):
+        await eventually(partial(frames_decoded, self.peer), lambda count: count == self.given)
+        self.given += 1
+        return await anext(self.reader)
+
+
 async def check_playing(peer, ogg, ivf):
-    async def play(opener, path, sender):
-        async with opener(path) as reader:
+    async def play_sound(sender):
+        async with media.open_ogg_reader(ogg) as reader:
             await media.play_frames(reader, sender)
 
     await peer.call(SHOW)
     async with trio_rtc.open_peer_connection() as pc, trio.open_nursery() as nursery:
         audio, video = pc.add_track("audio"), pc.add_track("video")
         await connect(pc, peer, we_offer=True)
-        nursery.start_soon(play, media.open_ogg_reader, ogg, audio)
+        nursery.start_soon(play_sound, audio)
         await poll(
             partial(peer.stats, "inbound-rtp"), lambda all: any(s["packetsReceived"] for s in all)
         )
-        await play(media.open_ivf_reader, ivf, video)
-        await poll(partial(frames_decoded, peer), lambda count: count == 25)
+        async with media.open_ivf_reader(ivf) as reader:
+            await media.play_frames(OneAtATime(reader, peer), video)
+        assert await frames_decoded(peer) == 25
         if peer.kind == "chromium":
             await eventually(partial(peer.call, HEARD_PITCH), lambda pitch: abs(pitch - 440) < 15)
         else:
