@@ -52,6 +52,9 @@ async def test_the_peer_skips_what_it_lost_on_the_way_to_us(open_peer, packet_lo
     async with trio_rtc.open_peer_connection() as pc:
         lossy, sure = pc.create_data_channel("lossy", max_retransmits=0), pc.create_data_channel("")
         await connect(pc, peer, we_offer=True)
+        # Firefox stops skipping for good if a channel's ACK is lost along with its first message.
+        await peer.send("lossy", b"first")
+        assert await lossy.receive() == b"first"
         with packet_loss(0.05):
             for message in sent:
                 await peer.send("lossy", message)

@@ -72,6 +72,24 @@ def test_the_checksum_is_left_out_only_for_a_peer_that_offers_that(offered):
     assert {packet[8:12] == bytes(4) for packet in peer.packets} == {offered}
 
 
+@pytest.mark.parametrize("sack_first", [False, True])
+def test_data_or_a_sack_stands_in_for_a_lost_cookie_ack(sack_first):
+    peer = ScriptedPeer(connect=False)
+    peer.send(peer.init_ack)
+    peer.wait(0.002)
+    peer.send((peer.acknowledgement(0) if sack_first else b"") + opening(0), data(1, ssn=1))
+    assert peer.table.accept().options.label == "theirs"
+    assert (peer.sack.cumulative_tsn, peer.table.dropped) == ((FIRST_TSN + 1) & wire.TSN_MASK, 0)
+    peer.wait(1)
+    assert not peer.values(wire.COOKIE_ECHO)
+
+
+def test_data_before_any_cookie_is_dropped():
+    peer = ScriptedPeer(connect=False)
+    peer.send(opening(0))
+    assert (peer.table.accept(), peer.table.dropped) == (None, 1)
+
+
 def test_an_unanswered_init_fails_in_the_end_with_a_reason():
     peer = ScriptedPeer(connect=False)
     channel = peer.table.create("never")

@@ -158,7 +158,11 @@ class Association:
             self._die(ending_of_abort(value))
             return len(packet)
         elif not self._established:
-            raise SctpParseError(f"chunk {kind} came before the association was up")
+            if kind in (DATA, wire.SACK):
+                self._on_handshake(wire.COOKIE_ACK, b"", now)
+            if not self._established:
+                raise SctpParseError(f"chunk {kind} came before the association was up")
+            return offset  # to be read again
         elif kind == wire.FORWARD_TSN:
             self.receiver.on_forward_tsn(ForwardTsn.parse(value))
         elif kind == wire.RE_CONFIG:

@@ -3,6 +3,9 @@
 We always send INIT, and answer every INIT with the same tag. The association is up at COOKIE ACK,
 or at a COOKIE ECHO of our cookie, whichever comes first. DTLS has authenticated the peer, so the
 cookie needs no signature and no lifetime: it is a random prefix and the INIT that it answers.
+
+DATA or a SACK after our COOKIE ECHO counts as the COOKIE ACK, which must have been lost. RFC 9260 6
+would discard them, but that loses unreliable messages, and Firefox then stops skipping lost ones.
 """
 
 import secrets
