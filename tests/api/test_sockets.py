@@ -55,6 +55,28 @@ async def test_a_flood_is_read_in_bounded_batches():
     assert max(b.batches) <= sockets.MAX_BATCH
 
 
+@pytest.mark.parametrize("offload", [False, True])
+@pytest.mark.parametrize(("senders", "batches"), [(1, 1), (20, 3)])
+async def test_a_shared_socket_reads_on_for_a_crowd_alone(monkeypatch, offload, senders, batches):
+    monkeypatch.setattr(sockets, "MAX_BATCH", 20)
+    monkeypatch.setattr(sockets, "MAX_SHARED_BATCHES", 3)
+    shared = sockets.UdpSocket(LOOPBACK, 0, shared=True, offload=offload)
+    others = [sockets.UdpSocket(LOOPBACK, 0, shared=False, offload=False) for _ in range(senders)]
+    for index in range(100):
+        others[index % senders].send([b"x"], shared.address)
+    received = []
+
+    def deliver(datagrams, _source):
+        received.extend(datagrams)
+        one_turn.cancel()
+
+    with trio.CancelScope() as one_turn:
+        await shared.run(deliver)
+    for sock in shared, *others:
+        sock.close()
+    assert len(received) == 20 * batches
+
+
 async def test_refused_gso_falls_back_for_good():
     async with udp(None, LOOPBACK) as a, udp(None, LOOPBACK) as b:
         device = Troubled(a, "sendmsg", OSError(errno.EIO, "no checksum offload"))

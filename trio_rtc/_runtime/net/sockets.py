@@ -22,6 +22,10 @@ from .seam import Address, Deliver, describe
 _log = logging.getLogger("trio_rtc.net")
 
 MAX_BATCH = 128  # datagrams read before other tasks get a turn
+# With one batch a turn for all its connections, a shared socket would fall behind their own tasks
+# and timers. So it reads on while batches come from a crowd, which one flooding sender is not.
+MAX_SHARED_BATCHES = 16
+_CROWD = 8
 _MAX_UDP_SIZE = 65_535
 _BUFFER_SIZE = 2 << 20  # asked of the kernel, which uses it only while datagrams wait
 _SHARED_BUFFER_SIZE = 16 << 20
@@ -108,7 +112,7 @@ def _enlarge(sock: socket.socket, option: int, size: int) -> None:
 
 
 class UdpSocket:
-    __slots__ = ("_closed", "_gro", "_gso", "_sock", "address", "last_error")
+    __slots__ = ("_closed", "_gro", "_gso", "_shared", "_sock", "address", "last_error")
 
     def __init__(self, ip: str, port: int, *, shared: bool, offload: bool) -> None:
         with new_socket(ip, socket.SOCK_DGRAM) as sock:
@@ -120,6 +124,7 @@ class UdpSocket:
             self._gro = offload and try_option(sock, socket.IPPROTO_UDP, _UDP_GRO, 1)
             self.address: Address = (ip, sock.getsockname()[1])
         self._sock = sock
+        self._shared = shared
         self._closed = False
         self.last_error: str | None = None
 
@@ -186,10 +191,14 @@ class UdpSocket:
                 await trio.lowlevel.wait_readable(sock)
             except trio.ClosedResourceError:
                 return
-            self._drain(deliver)
+            if self._drain(deliver) and self._shared:
+                for _ in range(MAX_SHARED_BATCHES - 1):
+                    if not self._drain(deliver):
+                        break
         await trio.lowlevel.cancel_shielded_checkpoint()
 
-    def _drain(self, deliver: Deliver) -> None:
+    def _drain(self, deliver: Deliver) -> bool:
+        """Deliver one batch. True if it came from a crowd."""
         # A function of its own, so that no datagram stays alive while the reader waits.
         batches: dict[Any, list[bytes]] = {}
         try:
@@ -204,8 +213,9 @@ class UdpSocket:
                 self._refused(error)  # Windows reports an ICMP error for an earlier send here
         for source, datagrams in batches.items():
             if self._closed:
-                return
+                return False
             deliver(datagrams, source[:2])
+        return len(batches) >= _CROWD
 
     def _read_each(self, batches: dict[Any, list[bytes]]) -> None:
         receive = self._sock.recvfrom
