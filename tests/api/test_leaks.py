@@ -35,6 +35,8 @@ async def cycle(index):
 
 
 def usage():
+    # Trio keeps up to a thousand finished cancel scopes in its heap of deadlines.
+    trio._core._run.GLOBAL_RUN_CONTEXT.runner.deadlines._prune()
     gc.collect()
     descriptors = len(os.listdir("/dev/fd")) if os.path.isdir("/dev/fd") else None
     return descriptors, len(task_names()), sys.getallocatedblocks()
