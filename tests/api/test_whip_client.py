@@ -263,6 +263,12 @@ def test_any_credentials_survive_a_link_header(username, credential):
     assert read_links(write_links([server])) == (server,)
 
 
+def test_a_server_that_no_header_can_name_is_refused():
+    server = IceServer("turn:türn.test", username="user", credential="pass")
+    with pytest.raises(ValueError, match="must be ASCII"):
+        write_links([server])
+
+
 @given(st.text() | damaged(TRICKLE.replace("\n", "\r\n")))
 def test_any_fragment_gives_a_value_or_our_error(text):
     assert all(isinstance(server, IceServer) for server in read_links([text]))

@@ -64,7 +64,12 @@ def server_url(data):
     except ValueError as error:
         assert type(error) is ValueError  # and not a UnicodeError from deep inside
         return False
-    assert not any("\n" in link for link in headers.write_links([server]))
+    try:
+        links = headers.write_links([server])
+    except ValueError:
+        assert not (text_of(data).isascii() and text_of(data).strip().isprintable())
+    else:
+        assert not any("\n" in link for link in links)
     return True
 
 
