@@ -1,6 +1,7 @@
-"""The public surface is a promise, so ``data/surface.txt`` pins each name and signature.
+"""The public API is a promise. ``data/surface.txt`` pins it, and it contains every release's.
 
-After a deliberate addition, write it again with ``python -m tests.test_surface``.
+After a deliberate addition, write the pin again with ``python -m tests.surface``. The files in
+``data/released/`` never change.
 """
 
 import importlib
@@ -8,56 +9,69 @@ import inspect
 import re
 import subprocess
 import sys
+import traceback
+import typing
 from pathlib import Path
 
 import attrs
 import pytest
 
-MODULES = ("trio_rtc", "trio_rtc.media", "trio_rtc.testing", "trio_rtc.whip")
+import trio_rtc
+
+from .surface import MODULES, PINNED, breaks, exports, facts, surface
+
 ROOT = Path(__file__).parent.parent
-PINNED = ROOT / "tests" / "data" / "surface.txt"
+RELEASES = sorted((PINNED.parent / "released").glob("*.txt"))
 
 
-def exports():
-    for module in map(importlib.import_module, MODULES):
-        for name in sorted(module.__all__):
-            yield f"{module.__name__}.{name}", getattr(module, name)
+def test_names_signatures_defaults_and_types_are_the_pinned_ones():
+    assert facts() == PINNED.read_text().splitlines()
 
 
-def members(cls):
-    """The public methods and properties that the library itself defines."""
-    ours = [base for base in cls.__mro__ if base.__module__.startswith("trio_rtc")]
-    found = {name: value for base in reversed(ours) for name, value in vars(base).items()}
-    for name, value in sorted(found.items()):
-        if not name.startswith("_") and not inspect.ismemberdescriptor(value):
-            yield name, getattr(cls, name)
+@pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.stem)
+def test_all_that_was_released_is_still_there(release):
+    assert breaks(release.read_text().splitlines(), facts()) == []
 
 
-def surface():
+def create(self, label: str, *, ordered: bool = True) -> int: ...
+def with_an_option(self, label: str, *, ordered: bool = True, priority: str = "low") -> int: ...
+def other_default(self, label: str, *, ordered: bool = False) -> int: ...
+def other_type(self, label: bytes, *, ordered: bool = True) -> int: ...
+def other_result(self, label: str, *, ordered: bool = True) -> str: ...
+def other_name(self, name: str, *, ordered: bool = True) -> int: ...
+def keyword_only(self, *, label: str, ordered: bool = True) -> int: ...
+def more_required(self, label: str, *, ordered: bool = True, priority: str) -> int: ...
+async def awaited(self, label: str, *, ordered: bool = True) -> int: ...
+
+
+BREAKING = (
+    other_default,
+    other_type,
+    other_result,
+    other_name,
+    keyword_only,
+    more_required,
+    awaited,
+)
+
+
+@pytest.mark.parametrize("changed", [with_an_option, *BREAKING])
+def test_the_comparison_tells_a_break_from_an_addition(monkeypatch, changed):
+    monkeypatch.setattr(trio_rtc.PeerConnection, "create_data_channel", create)
+    released = facts()
+    monkeypatch.setattr(trio_rtc.PeerConnection, "create_data_channel", changed)
+    assert facts() != released
+    assert bool(breaks(released, facts())) == (changed in BREAKING)
+
+
+def test_classes_and_functions_name_their_public_module():
     for path, value in exports():
-        yield path, value
-        if inspect.isclass(value):
-            yield from ((f"{path}.{name}", member) for name, member in members(value))
-
-
-def describe(path, value):
-    if not (inspect.isroutine(value) or (inspect.isclass(value) and attrs.has(value))):
-        return path
-    parameters = [
-        each.replace(annotation=each.empty, default=each.empty if each.default is each.empty else 0)
-        for each in inspect.signature(value).parameters.values()
-        if each.name != "self"
-    ]
-    signature = str(inspect.Signature(parameters)).replace("=0", "=")
-    return f"{path}{signature}{' async' * inspect.iscoroutinefunction(value)}"
-
-
-def listing():
-    return [describe(*each) for each in surface()]
-
-
-def test_names_and_signatures_are_the_pinned_ones():
-    assert listing() == PINNED.read_text().splitlines()
+        if inspect.isclass(value) or inspect.isfunction(value):
+            assert f"{value.__module__}.{value.__qualname__}" == path
+        if inspect.isclass(value) and attrs.has(value):
+            assert set(typing.get_type_hints(value)) >= set(attrs.fields_dict(value))
+    error = trio_rtc.NegotiationError("why")
+    assert traceback.format_exception_only(error) == ["trio_rtc.NegotiationError: why\n"]
 
 
 def test_every_public_name_has_a_docstring():
@@ -95,7 +109,3 @@ sys.exit(main(["demo", "--megabytes", "1"]))
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-
-
-if __name__ == "__main__":
-    PINNED.write_text("\n".join(listing()) + "\n")

@@ -54,6 +54,7 @@ from ._model.stats import (
 from ._runtime.errors import ClosedError, ConnectionFailedError, PeerClosedError
 from ._runtime.ice import IceOptions
 from ._runtime.net import Network, UdpMux
+from ._util import publish as _publish
 
 __all__ = [
     "DEFAULT_CODECS",
@@ -115,6 +116,8 @@ __all__ = [
     "open_peer_connection",
     "open_udp_mux",
 ]
+
+_publish(globals())
 
 # Quiet unless the application configures logging.
 logging.getLogger(__name__).addHandler(logging.NullHandler())

@@ -115,4 +115,4 @@ def task_names():
         task = tasks.pop()
         names.append(task.name)
         tasks += [child for nursery in task.child_nurseries for child in nursery.child_tasks]
-    return sorted(name for name in names if not name.startswith("trio_rtc._virtual"))
+    return sorted(name for name in names if not name.startswith("trio_rtc.testing"))

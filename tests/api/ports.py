@@ -14,7 +14,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from trio_rtc._model.ice_server import server_urls
 from trio_rtc._proto.stun import Attribute, Message, MessageClass, Method
 from trio_rtc._runtime.net import host_of, open_relay_port, open_udp_port
-from trio_rtc._virtual import hooks
+
+from ..lab import hooks
 
 
 class Owner:

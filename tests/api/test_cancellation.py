@@ -11,9 +11,9 @@ import trio
 import trio.testing
 
 import trio_rtc
-from trio_rtc._virtual import hooks
 from trio_rtc.testing import connect, open_virtual_network
 
+from ..lab import hooks
 from .peers import add_host, task_names
 
 CERTIFICATE = trio_rtc.Certificate.generate()

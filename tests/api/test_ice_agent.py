@@ -17,8 +17,8 @@ from trio_rtc import (
 )
 from trio_rtc._api.ice_agent import MAX_UNREAD
 from trio_rtc._proto.stun import Message, MessageClass, Method
-from trio_rtc._virtual import hooks
 
+from ..lab import hooks
 from .ice_agents import (
     ROUND_TRIP,
     add_host,

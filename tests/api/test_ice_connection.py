@@ -9,9 +9,9 @@ from trio_rtc import (
     SessionDescription,
     open_peer_connection,
 )
-from trio_rtc._virtual import hooks
 from trio_rtc.testing import connect
 
+from ..lab import hooks
 from .ice_agents import add_host
 from .peers import assert_echoes, exchange, open_connected_pair, open_pair, wait_for_state
 

@@ -11,8 +11,8 @@ from trio_rtc._proto.ice.checklist import MAX_PAIRS, MAX_REMOTE_CANDIDATES
 from trio_rtc._proto.ice.checks import PACING
 from trio_rtc._proto.stun import Attribute
 from trio_rtc._runtime.ice.remote import MAX_NAMES
-from trio_rtc._virtual import hooks
 
+from ..lab import hooks
 from .ice_agents import (
     ROUND_TRIP,
     add_host,

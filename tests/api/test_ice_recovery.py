@@ -7,9 +7,9 @@ import pytest
 import trio
 
 from trio_rtc import ConnectionFailedError, IceCredentials, IceServer
-from trio_rtc._virtual import hooks
 from trio_rtc.testing import open_virtual_network
 
+from ..lab import hooks
 from .ice_agents import (
     WORKING,
     add_host,

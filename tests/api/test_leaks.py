@@ -61,7 +61,7 @@ def reachable_from(root):
     while stack:
         item = stack.pop()
         module = type(item).__module__
-        if id(item) in found or module.startswith(("trio.", "trio_rtc._virtual", "logging")):
+        if id(item) in found or module.startswith(("trio.", "trio_rtc.testing", "logging")):
             continue
         if isinstance(item, types.FunctionType):
             stack += item.__closure__ or ()

@@ -9,9 +9,9 @@ import trio.testing
 
 import trio_rtc
 from trio_rtc import IceCandidate, Limits, NegotiationError, SessionDescription
-from trio_rtc._virtual import hooks
 from trio_rtc.testing import connect
 
+from ..lab import hooks
 from .peers import (
     assert_echoes,
     exchange,

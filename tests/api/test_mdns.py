@@ -13,8 +13,8 @@ import trio.testing
 
 from trio_rtc._proto.mdns import encode_name
 from trio_rtc._runtime.net import host_of, mdns
-from trio_rtc._virtual import hooks
 
+from ..lab import hooks
 from ..lab.host import Host
 from ..lab.namespace import sysctl
 from ..lab.waiting import eventually

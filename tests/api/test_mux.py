@@ -9,9 +9,9 @@ import pytest
 import trio
 
 from trio_rtc import Certificate, IceOptions, Limits, open_peer_connection, open_udp_mux
-from trio_rtc._virtual import hooks
 from trio_rtc.testing import connect
 
+from ..lab import hooks
 from .peers import assert_echoes, wait_for_state
 
 CERTIFICATE = Certificate.generate()

@@ -7,8 +7,8 @@ import trio
 
 from trio_rtc._api.mux import open_udp_mux
 from trio_rtc._runtime.net import mux_router, open_mux_ports
-from trio_rtc._virtual import hooks
 
+from ..lab import hooks
 from .ports import Owner, check, response_to, udp
 
 

@@ -5,9 +5,9 @@ import pytest
 import trio
 
 from trio_rtc import IceOptions, IceServer, open_peer_connection
-from trio_rtc._virtual import hooks
 from trio_rtc.testing import connect
 
+from ..lab import hooks
 from .peers import assert_echoes, open_pair
 from .ports import tls_contexts
 

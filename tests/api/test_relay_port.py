@@ -6,8 +6,8 @@ import trio
 
 from trio_rtc._model.limits import MAX_DATAGRAM_SIZE
 from trio_rtc._proto.stun import Attribute, ErrorCode, Message, Method, is_stun
-from trio_rtc._virtual import hooks
 
+from ..lab import hooks
 from .ports import relay, tls_contexts, udp
 
 

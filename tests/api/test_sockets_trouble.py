@@ -11,8 +11,8 @@ import trio
 
 from trio_rtc import IceOptions, open_ice_agent, open_peer_connection, open_udp_mux
 from trio_rtc._runtime.net import host_of, real
-from trio_rtc._virtual import hooks
 
+from ..lab import hooks
 from .peers import open_connected_pair, wait_for_state
 from .ports import check
 from .test_tcp_port import framed, tcp

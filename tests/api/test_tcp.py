@@ -4,9 +4,9 @@ import pytest
 import trio
 
 from trio_rtc import IceOptions, open_peer_connection
-from trio_rtc._virtual import hooks
 from trio_rtc.testing import connect
 
+from ..lab import hooks
 from .peers import assert_echoes, open_connected_pair
 
 TCP, BOTH = IceOptions(protocols=["tcp"]), IceOptions(protocols=["udp", "tcp"])

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trio_rtc._runtime.net import conduit, host_of, open_tcp_port, tcp_paths, tcp_port
-from trio_rtc._virtual import hooks
 
+from ..lab import hooks
 from .ports import check, running
 
 LOOPBACK = "127.0.0.1"

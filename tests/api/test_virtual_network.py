@@ -4,9 +4,10 @@ import pytest
 import trio
 
 from trio_rtc._runtime.errors import ClosedError
-from trio_rtc._virtual import hooks, nat
 from trio_rtc.testing import VirtualNetwork, open_virtual_network
+from trio_rtc.testing import _nat as nat
 
+from ..lab import hooks
 from .ports import udp
 
 NUMBERED = [number.to_bytes(2) for number in range(1000)]

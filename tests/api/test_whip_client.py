@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 import trio_rtc
 from tests.proto.sdp.samples import damaged
 from trio_rtc import EncodedFrame, IceServer, SessionDescription
-from trio_rtc._whip.fragments import Fragment
-from trio_rtc._whip.headers import read_links, write_links
 from trio_rtc.whip import HttpError, open_session
+from trio_rtc.whip._fragments import Fragment
+from trio_rtc.whip._headers import read_links, write_links
 
 from .peers import add_host
 from .test_whip import OFFER, SDP, TRICKLE, open_site

@@ -16,9 +16,9 @@ from .._engine.channels import Channel
 from .._model.limits import Limits
 from .._model.states import CONNECTION_CLOSED, DataChannelState, Ending
 from .._proto.dcep import PPID_BINARY, PPID_BINARY_EMPTY, PPID_STRING, PPID_STRING_EMPTY
-from .._runtime.construct import NoPublicConstructor
 from .._runtime.errors import error_for
 from .._runtime.waiting import Pump, WaitQueue
+from .._util import NoPublicConstructor
 
 
 def _encode(value: object) -> tuple[bytes, int]:

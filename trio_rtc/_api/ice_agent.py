@@ -18,12 +18,12 @@ from .._model.stats import IceStats
 from .._proto.ice import check_credentials, new_credentials
 from .._proto.stun import is_stun
 from .._runtime.alarm import Alarm
-from .._runtime.construct import NoPublicConstructor
 from .._runtime.errors import ClosedError, ConnectionFailedError
 from .._runtime.ice import IceOptions, IceTransport
 from .._runtime.lifetime import Background, Lifetime
 from .._runtime.net import Network
 from .._runtime.waiting import WaitQueue, Wakeups
+from .._util import NoPublicConstructor
 from .arguments import check_type, sequence_of
 from .local_candidates import LocalCandidates
 from .state_watch import StateWatch

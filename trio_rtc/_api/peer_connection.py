@@ -21,9 +21,9 @@ from .._model.states import (
     SignalingState,
 )
 from .._model.stats import PeerStats
-from .._runtime.construct import NoPublicConstructor
 from .._runtime.driver import Driver
 from .._runtime.errors import error_for
+from .._util import NoPublicConstructor
 from . import progress
 from .arguments import check_type, sequence_of
 from .data_channel import DataChannel

@@ -10,9 +10,9 @@ from .._engine.media.track import Track
 from .._model.media import EncodedFrame, RtpPacket
 from .._model.media_events import DtmfEvent, TrackState
 from .._model.states import CONNECTION_CLOSED, Ending, Kind
-from .._runtime.construct import NoPublicConstructor
 from .._runtime.errors import error_for
 from .._runtime.waiting import Pump, WaitQueue
+from .._util import NoPublicConstructor
 from .media_channel import MediaChannel
 from .state_watch import StateWatch
 

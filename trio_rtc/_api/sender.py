@@ -9,9 +9,9 @@ from .._engine.media.dtmf import check_tones
 from .._engine.media.sender import Sender
 from .._model.media import Codec, EncodedFrame, RtpPacket
 from .._model.states import CONNECTION_CLOSED
-from .._runtime.construct import NoPublicConstructor
 from .._runtime.errors import ClosedError
 from .._runtime.waiting import Pump, WaitQueue
+from .._util import NoPublicConstructor
 
 if TYPE_CHECKING:
     from .transceiver import RtpTransceiver

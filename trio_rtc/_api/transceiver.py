@@ -13,9 +13,9 @@ from .._model.media_events import RtcpMessage
 from .._model.plan import TransceiverState
 from .._model.states import CONNECTION_CLOSED, Direction, Ending, Kind
 from .._proto.jsep import Negotiator
-from .._runtime.construct import NoPublicConstructor
 from .._runtime.errors import ClosedError
 from .._runtime.waiting import Pump, WaitQueue
+from .._util import NoPublicConstructor
 from .media_channel import MediaChannel
 from .remote_track import RemoteTrack
 from .sender import STOPPED, RtpSender

@@ -4,6 +4,7 @@ Importing this module needs no extra. The calls that need PyAV say so, and raise
 `ModuleNotFoundError` without it.
 """
 
+from .._util import publish as _publish
 from ._decoders import AudioDecoder, VideoDecoder, open_audio_decoder, open_video_decoder
 from ._encoders import AudioEncoder, VideoEncoder, open_audio_encoder, open_video_encoder
 from ._errors import MediaFileError
@@ -44,3 +45,5 @@ __all__ = [
     "record_file",
     "starts_keyframe",
 ]
+
+_publish(globals())

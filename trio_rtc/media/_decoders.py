@@ -10,9 +10,9 @@ import trio
 
 from .._model.errors import RtcError
 from .._model.media import EncodedFrame
-from .._runtime.construct import NoPublicConstructor
 from .._runtime.errors import ClosedError
 from .._runtime.lifetime import Background, Lifetime
+from .._util import NoPublicConstructor
 from ._support import Worker, check_kind, choose_rid, require_av
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Literal, final
 import trio
 
 from .._model.media import EncodedFrame
-from .._runtime.construct import NoPublicConstructor
 from .._runtime.errors import ClosedError
 from .._runtime.lifetime import Background, Lifetime
+from .._util import NoPublicConstructor
 from ._support import Worker, check_kind, require_av
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from typing import BinaryIO, TypeAlias, final
 import trio
 
 from .._model.media import Codec, EncodedFrame
-from .._runtime.construct import NoPublicConstructor
 from .._runtime.errors import ClosedError
+from .._util import NoPublicConstructor
 from ._errors import MediaFileError
 from ._ivf import IvfMuxer, read_ivf
 from ._ogg import OggMuxer, read_ogg

@@ -9,7 +9,7 @@ import attrs
 from .._model.media import Codec, EncodedFrame, RtpPacket
 from .._proto import payload
 from .._proto.payload.base import MIN_PAYLOAD_SIZE
-from .._runtime.construct import NoPublicConstructor
+from .._util import NoPublicConstructor
 
 
 def _codec_of(item: RtpPacket | EncodedFrame) -> Codec:

@@ -9,6 +9,6 @@ From the wire upward:
 - ``endpoint`` joins them. ``profile`` lists all that can be negotiated.
 """
 
-from trio_rtc._proto.dtls.endpoint import DtlsEndpoint
+from .endpoint import DtlsEndpoint
 
 __all__ = ["DtlsEndpoint"]

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from trio_rtc._proto.dtls.wire import Parser, vector
+from .wire import Parser, vector
 
 RecordNumber: TypeAlias = tuple[int, int]  # Epoch and sequence number.
 

@@ -3,13 +3,13 @@
 It joins reassembly, flights and ACKs, and knows nothing of what the messages say.
 """
 
-from trio_rtc._proto.dtls.acks import PendingAck, parse_ack
-from trio_rtc._proto.dtls.flights import Flights
-from trio_rtc._proto.dtls.messages import Fragment
-from trio_rtc._proto.dtls.reassembly import Reassembler
-from trio_rtc._proto.dtls.record13 import HANDSHAKE_EPOCH, Writer13
-from trio_rtc._proto.dtls.records import Outbound, Record
-from trio_rtc._proto.dtls.wire import ACK, Alert, AlertError
+from .acks import PendingAck, parse_ack
+from .flights import Flights
+from .messages import Fragment
+from .reassembly import Reassembler
+from .record13 import HANDSHAKE_EPOCH, Writer13
+from .records import Outbound, Record
+from .wire import ACK, Alert, AlertError
 
 # RFC 9147 7.1: how much of the retransmission timeout to wait for the rest of a flight.
 _ACK_DELAY = 0.25

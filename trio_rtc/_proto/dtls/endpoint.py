@@ -9,22 +9,22 @@ import math
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from trio_rtc._model.certificate import Certificate, key_and_der
-from trio_rtc._model.keys import SrtpKeys
-from trio_rtc._model.limits import MAX_DATAGRAM_SIZE
-from trio_rtc._model.states import DtlsRole, DtlsState
-from trio_rtc._model.stats import DtlsStats
-from trio_rtc._proto.dtls import key_update
-from trio_rtc._proto.dtls.courier import Courier
-from trio_rtc._proto.dtls.exchange import Config, Exchange
-from trio_rtc._proto.dtls.handshake import Handshake
-from trio_rtc._proto.dtls.key_update import KeyUpdates, unexpected_after_handshake
-from trio_rtc._proto.dtls.messages import Fragment, Message
-from trio_rtc._proto.dtls.record12 import PlainWriter, Writer12
-from trio_rtc._proto.dtls.record13 import HANDSHAKE_EPOCH
-from trio_rtc._proto.dtls.records import Inbound, Outbound, Reader, Record, Writer
-from trio_rtc._proto.dtls.table import State
-from trio_rtc._proto.dtls.wire import (
+from ..._model.certificate import Certificate, key_and_der
+from ..._model.keys import SrtpKeys
+from ..._model.limits import MAX_DATAGRAM_SIZE
+from ..._model.states import DtlsRole, DtlsState
+from ..._model.stats import DtlsStats
+from . import key_update
+from .courier import Courier
+from .exchange import Config, Exchange
+from .handshake import Handshake
+from .key_update import KeyUpdates, unexpected_after_handshake
+from .messages import Fragment, Message
+from .record12 import PlainWriter, Writer12
+from .record13 import HANDSHAKE_EPOCH
+from .records import Inbound, Outbound, Reader, Record, Writer
+from .table import State
+from .wire import (
     ACK,
     ALERT,
     APPLICATION_DATA,

@@ -6,16 +6,16 @@ from typing import Literal
 
 import attrs
 
-from trio_rtc._model.certificate import PrivateKey
-from trio_rtc._model.fingerprint import compute_fingerprint, matching_fingerprint
-from trio_rtc._model.keys import SrtpKeys
-from trio_rtc._model.states import DtlsRole
-from trio_rtc._proto.dtls import profile, signatures
-from trio_rtc._proto.dtls.flights import Flights
-from trio_rtc._proto.dtls.messages import Message, Signature, UseSrtp
-from trio_rtc._proto.dtls.profile import SRTP_PROFILES, SrtpProfile, first_common
-from trio_rtc._proto.dtls.records import Inbound, Outbound
-from trio_rtc._proto.dtls.wire import Alert, AlertError, Extension
+from ..._model.certificate import PrivateKey
+from ..._model.fingerprint import compute_fingerprint, matching_fingerprint
+from ..._model.keys import SrtpKeys
+from ..._model.states import DtlsRole
+from . import profile, signatures
+from .flights import Flights
+from .messages import Message, Signature, UseSrtp
+from .profile import SRTP_PROFILES, SrtpProfile, first_common
+from .records import Inbound, Outbound
+from .wire import Alert, AlertError, Extension
 
 # RFC 5764 4.2.
 _SRTP_LABEL = b"EXTRACTOR-dtls_srtp"

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 
 import attrs
 
-from trio_rtc._model.limits import MAX_DATAGRAM_SIZE
-from trio_rtc._proto.dtls.acks import RecordNumber
-from trio_rtc._proto.dtls.messages import FRAGMENT_HEADER_SIZE, Message
-from trio_rtc._proto.dtls.record12 import PlainWriter
-from trio_rtc._proto.dtls.records import Outbound, Writer
-from trio_rtc._proto.dtls.wire import CHANGE_CIPHER_SPEC, HANDSHAKE, Alert, AlertError
+from ..._model.limits import MAX_DATAGRAM_SIZE
+from .acks import RecordNumber
+from .messages import FRAGMENT_HEADER_SIZE, Message
+from .record12 import PlainWriter
+from .records import Outbound, Writer
+from .wire import CHANGE_CIPHER_SPEC, HANDSHAKE, Alert, AlertError
 
 # RFC 9147 5.8.2: 1.5 round trips, or 400 ms for DTLS-SRTP when nothing is known of the path.
 ROUND_TRIPS_PER_TIMEOUT = 1.5

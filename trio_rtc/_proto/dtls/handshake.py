@@ -1,12 +1,12 @@
 """Walks the handshake table, and hands each message that it allows to the code for it."""
 
-from trio_rtc._proto.dtls.exchange import Exchange
-from trio_rtc._proto.dtls.handshake12 import Client12, Server12
-from trio_rtc._proto.dtls.handshake13 import Handshake13
-from trio_rtc._proto.dtls.hello import ClientOpening, ServerOpening
-from trio_rtc._proto.dtls.messages import Message
-from trio_rtc._proto.dtls.table import TABLE, State
-from trio_rtc._proto.dtls.wire import Alert, AlertError, Kind, name_of
+from .exchange import Exchange
+from .handshake12 import Client12, Server12
+from .handshake13 import Handshake13
+from .hello import ClientOpening, ServerOpening
+from .messages import Message
+from .table import TABLE, State
+from .wire import Alert, AlertError, Kind, name_of
 
 _WAITING_FOR_CHANGE = (State.C12_FINISHED, State.S12_FINISHED)
 

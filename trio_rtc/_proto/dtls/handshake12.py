@@ -9,11 +9,11 @@ The attack that it stops needs resumption or renegotiation, and we have neither.
 import hashlib
 import os
 
-from trio_rtc._proto.dtls import signatures
-from trio_rtc._proto.dtls.exchange import Exchange, not_offered, nothing_in_common, split_key_block
-from trio_rtc._proto.dtls.key_exchange import KeyOffer, answer_offer
-from trio_rtc._proto.dtls.key_schedule import prf
-from trio_rtc._proto.dtls.messages import (
+from . import signatures
+from .exchange import Exchange, not_offered, nothing_in_common, split_key_block
+from .key_exchange import KeyOffer, answer_offer
+from .key_schedule import prf
+from .messages import (
     DOWNGRADE_MARKERS,
     FIRST_HANDSHAKE,
     RANDOM_SIZE,
@@ -23,7 +23,7 @@ from trio_rtc._proto.dtls.messages import (
     refuse_other_extensions,
     required_codes,
 )
-from trio_rtc._proto.dtls.profile import (
+from .profile import (
     GROUP_NAMES,
     SECP256R1,
     SUITES_1_2,
@@ -31,8 +31,8 @@ from trio_rtc._proto.dtls.profile import (
     Suite,
     first_common,
 )
-from trio_rtc._proto.dtls.record12 import SALT_SIZE, Reader12, Writer12
-from trio_rtc._proto.dtls.wire import (
+from .record12 import SALT_SIZE, Reader12, Writer12
+from .wire import (
     DTLS_1_2,
     DTLS_1_3,
     Alert,

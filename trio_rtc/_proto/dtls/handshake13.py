@@ -5,11 +5,11 @@ The order of the messages is ``table``'s business; here is what each one does.
 
 import os
 
-from trio_rtc._proto.dtls import signatures
-from trio_rtc._proto.dtls.exchange import Exchange
-from trio_rtc._proto.dtls.key_exchange import answer_offer
-from trio_rtc._proto.dtls.key_schedule import Secret
-from trio_rtc._proto.dtls.messages import (
+from . import signatures
+from .exchange import Exchange
+from .key_exchange import answer_offer
+from .key_schedule import Secret
+from .messages import (
     RANDOM_SIZE,
     ClientHello,
     Message,
@@ -17,9 +17,9 @@ from trio_rtc._proto.dtls.messages import (
     refuse_other_extensions,
     required_codes,
 )
-from trio_rtc._proto.dtls.profile import GROUP_NAMES, SUITES_1_3, Suite
-from trio_rtc._proto.dtls.record13 import FIRST_DATA_EPOCH, HANDSHAKE_EPOCH, Reader13, Writer13
-from trio_rtc._proto.dtls.wire import (
+from .profile import GROUP_NAMES, SUITES_1_3, Suite
+from .record13 import FIRST_DATA_EPOCH, HANDSHAKE_EPOCH, Reader13, Writer13
+from .wire import (
     DTLS_1_3,
     Extension,
     Kind,

@@ -9,11 +9,11 @@ import os
 
 import attrs
 
-from trio_rtc._proto.dtls.exchange import Exchange, not_offered, nothing_in_common
-from trio_rtc._proto.dtls.handshake12 import Client12, Server12
-from trio_rtc._proto.dtls.handshake13 import Handshake13, transcript_bytes
-from trio_rtc._proto.dtls.key_exchange import KeyOffer
-from trio_rtc._proto.dtls.messages import (
+from .exchange import Exchange, not_offered, nothing_in_common
+from .handshake12 import Client12, Server12
+from .handshake13 import Handshake13, transcript_bytes
+from .key_exchange import KeyOffer
+from .messages import (
     DOWNGRADE_MARKERS,
     FIRST_HANDSHAKE,
     NULL_COMPRESSION,
@@ -28,10 +28,10 @@ from trio_rtc._proto.dtls.messages import (
     required_codes,
     required_extension,
 )
-from trio_rtc._proto.dtls.profile import SRTP_PROFILES, SUITES_1_2, SUITES_1_3, first_common
-from trio_rtc._proto.dtls.signatures import SCHEMES
-from trio_rtc._proto.dtls.table import Hello
-from trio_rtc._proto.dtls.wire import (
+from .profile import SRTP_PROFILES, SUITES_1_2, SUITES_1_3, first_common
+from .signatures import SCHEMES
+from .table import Hello
+from .wire import (
     DTLS_1_2,
     DTLS_1_3,
     Alert,

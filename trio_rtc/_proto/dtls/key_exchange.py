@@ -7,8 +7,8 @@ part comes first and the X25519 part second.
 from cryptography.hazmat.primitives.asymmetric import ec, mlkem, x25519
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from trio_rtc._proto.dtls.profile import GROUP_NAMES, SECP256R1, SECP384R1, X25519, X25519MLKEM768
-from trio_rtc._proto.dtls.wire import Alert, AlertError
+from .profile import GROUP_NAMES, SECP256R1, SECP384R1, X25519, X25519MLKEM768
+from .wire import Alert, AlertError
 
 _CURVES = {SECP256R1: ec.SECP256R1(), SECP384R1: ec.SECP384R1()}
 _X25519_SIZE = 32

@@ -3,7 +3,7 @@
 import hashlib
 import hmac
 
-from trio_rtc._proto.dtls.wire import vector
+from .wire import vector
 
 # RFC 9147 5.9. Unlike that of TLS, it has no trailing space.
 LABEL_PREFIX = b"dtls13"

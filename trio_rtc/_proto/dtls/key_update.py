@@ -1,10 +1,10 @@
 """After a DTLS 1.3 handshake: key updates in both directions, and tickets (RFC 9147 8)."""
 
-from trio_rtc._proto.dtls.flights import Flights
-from trio_rtc._proto.dtls.messages import Message
-from trio_rtc._proto.dtls.record13 import Reader13, Writer13
-from trio_rtc._proto.dtls.records import Inbound, Outbound
-from trio_rtc._proto.dtls.wire import Alert, AlertError, Kind, name_of
+from .flights import Flights
+from .messages import Message
+from .record13 import Reader13, Writer13
+from .records import Inbound, Outbound
+from .wire import Alert, AlertError, Kind, name_of
 
 # Under half of what RFC 8446 5.5 allows one AES-GCM key.
 RECORDS_PER_KEY = 2**23

@@ -9,7 +9,7 @@ from typing import Self
 
 import attrs
 
-from trio_rtc._proto.dtls.wire import (
+from .wire import (
     DTLS_1_2,
     Alert,
     AlertError,

@@ -5,7 +5,7 @@ from typing import Literal
 
 import attrs
 
-from trio_rtc._proto.dtls.wire import DTLS_1_2, DTLS_1_3
+from .wire import DTLS_1_2, DTLS_1_3
 
 X25519MLKEM768 = 0x11EC
 X25519 = 0x001D

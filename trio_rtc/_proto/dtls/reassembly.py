@@ -1,7 +1,7 @@
 """Handshake messages put together from fragments, in order (RFC 9147 5.2 and 5.5)."""
 
-from trio_rtc._proto.dtls.messages import Fragment, Message
-from trio_rtc._proto.dtls.wire import Alert, AlertError
+from .messages import Fragment, Message
+from .wire import Alert, AlertError
 
 # The largest message is a certificate chain; WebRTC's are under 3 KiB. The longest flight has five
 # messages. Together these bound reassembly at 256 KiB.

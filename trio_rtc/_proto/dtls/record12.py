@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from trio_rtc._proto.dtls.replay import ReplayWindow
-from trio_rtc._proto.dtls.wire import APPLICATION_DATA, DTLS_1_2
+from .replay import ReplayWindow
+from .wire import APPLICATION_DATA, DTLS_1_2
 
 # Content type, version, epoch and sequence number as one, length.
 HEADER = struct.Struct("!BHQH")

@@ -11,9 +11,9 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from trio_rtc._proto.dtls.key_schedule import Secret
-from trio_rtc._proto.dtls.replay import ReplayWindow
-from trio_rtc._proto.dtls.wire import APPLICATION_DATA
+from .key_schedule import Secret
+from .replay import ReplayWindow
+from .wire import APPLICATION_DATA
 
 # The first byte is 001CSLEE. We never negotiate a connection ID, so C must be clear.
 UNIFIED_MASK = 0xF0

@@ -6,8 +6,8 @@ A record that is malformed, forged, replayed or of a forgotten epoch is a counte
 from collections import deque
 from typing import NamedTuple, TypeAlias
 
-from trio_rtc._proto.dtls.record12 import HEADER, SEQUENCE_BITS, PlainWriter, Reader12, Writer12
-from trio_rtc._proto.dtls.record13 import (
+from .record12 import HEADER, SEQUENCE_BITS, PlainWriter, Reader12, Writer12
+from .record13 import (
     EPOCH_BITS,
     HANDSHAKE_EPOCH,
     HAS_LENGTH,
@@ -17,7 +17,7 @@ from trio_rtc._proto.dtls.record13 import (
     Reader13,
     Writer13,
 )
-from trio_rtc._proto.dtls.wire import ACK, APPLICATION_DATA, CHANGE_CIPHER_SPEC, Alert, AlertError
+from .wire import ACK, APPLICATION_DATA, CHANGE_CIPHER_SPEC, Alert, AlertError
 
 Reader: TypeAlias = Reader12 | Reader13
 Writer: TypeAlias = Writer12 | Writer13

@@ -9,10 +9,10 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 from cryptography.hazmat.primitives.serialization import load_der_public_key
 
-from trio_rtc._model.certificate import CURVE_NAMES, RSA_KEY_SIZES, PrivateKey
-from trio_rtc._proto.dtls.messages import Signature
-from trio_rtc._proto.dtls.profile import first_common
-from trio_rtc._proto.dtls.wire import DTLS_1_2, Alert, AlertError, Parser
+from ..._model.certificate import CURVE_NAMES, RSA_KEY_SIZES, PrivateKey
+from .messages import Signature
+from .profile import first_common
+from .wire import DTLS_1_2, Alert, AlertError, Parser
 
 PublicKey: TypeAlias = ec.EllipticCurvePublicKey | rsa.RSAPublicKey
 

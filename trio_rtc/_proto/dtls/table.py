@@ -10,7 +10,7 @@ The flows are those of RFC 9147 5.7 and RFC 6347 4.2.4.
 from enum import Enum, auto
 from typing import NamedTuple
 
-from trio_rtc._proto.dtls.wire import Kind
+from .wire import Kind
 
 
 class Hello(Enum):

@@ -9,7 +9,7 @@ from typing import final
 
 import trio
 
-from ..construct import NoPublicConstructor
+from ..._util import NoPublicConstructor
 from .mux_router import MuxRouter, MuxShare
 from .port import Port, PortOwner
 from .seam import Host, IpAddress, describe

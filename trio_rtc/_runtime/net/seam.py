@@ -9,7 +9,7 @@ from collections.abc import Callable
 from ipaddress import IPv4Address, IPv6Address
 from typing import Protocol, TypeAlias, final
 
-from ..construct import NoPublicConstructor
+from ..._util import NoPublicConstructor
 
 Address: TypeAlias = tuple[str, int]
 IpAddress: TypeAlias = IPv4Address | IPv6Address

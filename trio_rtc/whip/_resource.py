@@ -19,9 +19,9 @@ from .. import (
     RtcError,
     SessionDescription,
 )
-from .._runtime.construct import NoPublicConstructor
-from .errors import HttpError
-from .fragments import Fragment, live_sections
+from .._util import NoPublicConstructor
+from ._errors import HttpError
+from ._fragments import Fragment, live_sections
 
 logger = logging.getLogger("trio_rtc.whip")
 

@@ -15,7 +15,7 @@ from .._proto.stun import (
     pack_xor_address,
 )
 from .._proto.turn import pack_channel_data
-from .host import VirtualHost
+from ._host import VirtualHost
 
 LIFETIME = 600
 _PERMISSION_LIFETIME = 300.0

@@ -10,12 +10,12 @@ import attrs
 import trio
 
 from .. import IceServer, SessionDescription, open_peer_connection
-from .._runtime.construct import NoPublicConstructor
-from .asgi import Incoming, Receive, Response, Scope, Send, serve_other
-from .errors import HttpError
-from .fragments import FRAGMENT_TYPE, SDP_TYPE, with_mux_only
-from .headers import check_token, read_token, same_token, write_links
-from .resource import Handler, OpenConnection, Resource
+from .._util import NoPublicConstructor
+from ._asgi import Incoming, Receive, Response, Scope, Send, serve_other
+from ._errors import HttpError
+from ._fragments import FRAGMENT_TYPE, SDP_TYPE, with_mux_only
+from ._headers import check_token, read_token, same_token, write_links
+from ._resource import Handler, OpenConnection, Resource
 
 _ID_BYTES = 16  # RFC 9725 5: a session's URL must not be guessable
 _SESSION_PATH = re.compile(r"/session/([0-9a-f]{32})$")

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .._runtime.net.seam import Address, Network
-from .fabric import Packet, Tap
-from .host import VirtualHost
-from .ice_server import VirtualIceServer
-from .network import VirtualNetwork
+from trio_rtc._runtime.net.seam import Address, Network
+from trio_rtc.testing._fabric import Packet, Tap
+from trio_rtc.testing._host import VirtualHost
+from trio_rtc.testing._ice_server import VirtualIceServer
+from trio_rtc.testing._network import VirtualNetwork
 
 
 def machine(host: Network) -> VirtualHost:

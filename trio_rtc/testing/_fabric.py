@@ -14,7 +14,7 @@ from .._runtime.lifetime import Background
 from .._runtime.net.seam import Address
 
 if TYPE_CHECKING:
-    from .host import VirtualHost
+    from ._host import VirtualHost
 
 # None of these is routed on the internet (RFC 2544, RFC 1918, RFC 3849).
 _PUBLIC = ipaddress.ip_network("198.18.0.0/15")

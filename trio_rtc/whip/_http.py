@@ -6,7 +6,7 @@ import attrs
 import httpx
 
 from .. import ConnectionFailedError
-from .errors import HttpError
+from ._errors import HttpError
 
 MAX_REDIRECTS = 5
 MAX_RESPONSE_SIZE = 1_048_576

@@ -27,9 +27,9 @@ from .._proto.turn import unpack_channel_data
 from .._proto.turn.framing import CHANNEL_NUMBERS
 from .._runtime.net.conduit import Conduit, Tls
 from .._runtime.net.server_link import StreamLink
-from .allocation import LIFETIME, Allocation, Reply
-from .host import VirtualHost
-from .tcp import VirtualListener, VirtualStream
+from ._allocation import LIFETIME, Allocation, Reply
+from ._host import VirtualHost
+from ._tcp import VirtualListener, VirtualStream
 
 _PORT, _TLS_PORT = 3478, 5349
 _USERNAME, _PASSWORD, _REALM = "user", "virtual", b"virtual"

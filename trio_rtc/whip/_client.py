@@ -20,9 +20,9 @@ from .. import (
     RtcError,
     SessionDescription,
 )
-from .._runtime.construct import NoPublicConstructor
-from .errors import HttpError
-from .fragments import (
+from .._util import NoPublicConstructor
+from ._errors import HttpError
+from ._fragments import (
     FRAGMENT_TYPE,
     SDP_TYPE,
     Fragment,
@@ -30,12 +30,12 @@ from .fragments import (
     live_sections,
     with_mux_only,
 )
-from .headers import check_token, media_type, read_links
+from ._headers import check_token, media_type, read_links
 
 if TYPE_CHECKING:
     import httpx
 
-    from .http import Http, Reply
+    from ._http import Http, Reply
 
 logger = logging.getLogger("trio_rtc.whip")
 
@@ -229,7 +229,7 @@ async def open_session(
         NegotiationError: Its answer is unusable.
     """
     try:
-        from .http import Http, new_client, parse_url
+        from ._http import Http, new_client, parse_url
     except ModuleNotFoundError as error:
         raise ImportError("the WHIP client needs httpx: pip install 'trio-rtc[web]'") from error
     check_token(token)

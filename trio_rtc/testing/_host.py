@@ -11,11 +11,11 @@ from functools import partial
 import trio
 
 from .._runtime.net.seam import Address, AddressFilter, Deliver, IpAddress
-from .fabric import Fabric, Packet
-from .link import Link
-from .nat import Nat, NatKind
-from .signal import Signal
-from .tcp import GIVE_UP_TIME, RETRANSMISSION_TIME, VirtualListener, VirtualStream
+from ._fabric import Fabric, Packet
+from ._link import Link
+from ._nat import Nat, NatKind
+from ._signal import Signal
+from ._tcp import GIVE_UP_TIME, RETRANSMISSION_TIME, VirtualListener, VirtualStream
 
 _EPHEMERAL_PORTS = range(49152, 65536)
 _HEADERS_V4, _HEADERS_V6 = 28, 48  # IP and UDP

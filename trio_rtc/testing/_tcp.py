@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from .._runtime.net.seam import Address
-from .fabric import Fabric
-from .signal import Signal
+from ._fabric import Fabric
+from ._signal import Signal
 
 RETRANSMISSION_TIME = 0.2
 GIVE_UP_TIME = 120.0

@@ -8,8 +8,8 @@ from urllib.parse import quote
 import attrs
 import trio
 
-from .errors import HttpError
-from .headers import media_type
+from ._errors import HttpError
+from ._headers import media_type
 
 Scope: TypeAlias = MutableMapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[MutableMapping[str, Any]]]

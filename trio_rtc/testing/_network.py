@@ -6,16 +6,17 @@ from typing import Literal, final, get_args
 
 import trio
 
+from .. import PeerConnection
 from .._model.ice_server import IceServer
-from .._runtime.construct import NoPublicConstructor
 from .._runtime.errors import ClosedError
 from .._runtime.lifetime import Background, Lifetime
 from .._runtime.net.seam import Network
-from .fabric import Fabric
-from .host import VirtualHost
-from .ice_server import VirtualIceServer
-from .link import LinkSettings
-from .nat import NatKind
+from .._util import NoPublicConstructor
+from ._fabric import Fabric
+from ._host import VirtualHost
+from ._ice_server import VirtualIceServer
+from ._link import LinkSettings
+from ._nat import NatKind
 
 
 @final
@@ -100,3 +101,17 @@ async def _open(seed: int) -> AsyncIterator[VirtualNetwork]:
 
     async with Lifetime(build) as fabric:
         yield VirtualNetwork._create(fabric)
+
+
+async def connect(offerer: PeerConnection, answerer: PeerConnection, /) -> None:
+    """Do one round of offer and answer, first or later, and wait until both sides are connected.
+
+    Each description is passed on with all its candidates. The network may also be the real one.
+    """
+    await trio.lowlevel.checkpoint_if_cancelled()
+    offerer.set_local_description(offerer.create_offer())
+    answerer.set_remote_description(await offerer.wait_gathering_complete())
+    answerer.set_local_description()
+    offerer.set_remote_description(await answerer.wait_gathering_complete())
+    await offerer.wait_connected()
+    await answerer.wait_connected()

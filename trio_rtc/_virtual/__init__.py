@@ -1,1 +1,0 @@
-"""The simulated network behind `trio_rtc.testing`. It uses no sockets, threads or DNS."""

@@ -1,1 +1,0 @@
-"""The implementation of `trio_rtc.whip`. It drives connections through the public API."""
