@@ -47,7 +47,7 @@ class Owner:
         self.failure = reason
         self._changed.set()
 
-    def path_failed(self, port, remote, reason):
+    def remote_failed(self, port, remote, reason):
         self.failed_paths[remote] = reason
         self._changed.set()
 

@@ -14,8 +14,12 @@ from hypothesis import strategies as st
 
 from tests.proto.dtls.peers import certificate, pem_of
 from trio_rtc import Certificate
-from trio_rtc._model.certificate import key_and_der
-from trio_rtc._model.fingerprint import HASH_NAMES, compute_fingerprint, matching_fingerprint
+from trio_rtc._model.certificate import (
+    HASH_NAMES,
+    compute_fingerprint,
+    key_and_der,
+    matching_fingerprint,
+)
 
 OURS, OTHER = Certificate.generate(), Certificate.generate()
 PEM = OURS.to_pem()

@@ -10,8 +10,7 @@ import trio.testing
 
 import trio_rtc
 from tests.proto.dtls.peers import VERSIONS, certificate
-from trio_rtc._model.certificate import key_and_der
-from trio_rtc._model.fingerprint import compute_fingerprint
+from trio_rtc._model.certificate import compute_fingerprint, key_and_der
 from trio_rtc._proto.dtls import key_update, profile
 from trio_rtc.testing import connect, open_virtual_network
 

@@ -5,7 +5,7 @@ import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trio_rtc._runtime.net import conduit, host_of, open_tcp_port, tcp_paths, tcp_port
+from trio_rtc._runtime.net import connection, host_of, open_tcp_port, tcp_paths, tcp_port
 
 from ..lab import hooks
 from .ports import check, running
@@ -51,7 +51,7 @@ async def test_real_sockets_carry_a_burst_and_drop_whole_datagrams_past_the_back
             source = await join(active, passive)
             datagrams = [number.to_bytes(4) * 250 for number in range(20_000)]
             taken = [data for data in datagrams if not passive.port.send([data], source)]
-            assert conduit.MAX_BACKLOG < 1002 * len(taken) < 1002 * len(datagrams)
+            assert connection.MAX_BACKLOG < 1002 * len(taken) < 1002 * len(datagrams)
             request = check()
             assert passive.port.send([request], source) == 0
             await active.until(lambda: active.received and active.received[-1][0] == request)

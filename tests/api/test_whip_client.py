@@ -14,7 +14,7 @@ import trio_rtc
 from tests.proto.sdp.samples import damaged
 from trio_rtc import EncodedFrame, IceServer, SessionDescription
 from trio_rtc.whip import HttpError, open_session
-from trio_rtc.whip._fragments import Fragment
+from trio_rtc.whip._fragments import SdpFragment
 from trio_rtc.whip._headers import read_links, write_links
 
 from .peers import add_host
@@ -273,8 +273,8 @@ def test_a_server_that_no_header_can_name_is_refused():
 def test_any_fragment_gives_a_value_or_our_error(text):
     assert all(isinstance(server, IceServer) for server in read_links([text]))
     try:
-        fragment = Fragment.parse(text)
+        fragment = SdpFragment.parse(text)
         restarted = fragment.put_into(OFFER)
     except trio_rtc.NegotiationError:
         return
-    assert Fragment.parse(restarted) == Fragment.parse(fragment.serialize(OFFER)) == fragment
+    assert SdpFragment.parse(restarted) == SdpFragment.parse(fragment.serialize(OFFER)) == fragment

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trio_rtc._engine.media import MediaRouter
+from trio_rtc._engine.media.demuxer import MAX_SPARE_SOURCES
 from trio_rtc._engine.media.dtmf import ToneDetector
-from trio_rtc._engine.media.inbound import MAX_UNROUTED
-from trio_rtc._engine.media.mailbox import MAILBOX_SIZE
+from trio_rtc._engine.media.events import MAX_EVENTS
+from trio_rtc._engine.media.ingress import MAX_UNROUTED
 from trio_rtc._engine.media.router import MAX_EARLIER_STREAMS
-from trio_rtc._engine.media.routes import MAX_SPARE_SOURCES
 from trio_rtc._model import plan as plans
 from trio_rtc._model.keys import SrtpKeys
 from trio_rtc._model.limits import Limits
@@ -80,7 +80,7 @@ class Peer:
         self.router.apply(sections, 0.0)
         self.router.set_writable(True)
         self.router.start_session(KEYS, 0.0)
-        self.lines = [self.router.line(plan.transceiver) for plan in sections]
+        self.transceivers = [self.router.transceiver(plan.transceiver) for plan in sections]
         self.sender, self._receiver = SrtpSender(KEYS), SrtpReceiver(KEYS)
 
     def rtp(self, ssrc, sequence, elements=(), payload_type=96, payload=KEYFRAME, timestamp=0):
@@ -107,13 +107,13 @@ class Peer:
         return [packet for packet in packets if isinstance(packet, packet_type)]
 
     def read(self, number=0):
-        packets = iter(self.lines[number].track.queue.take_packet, None)
+        packets = iter(self.transceivers[number].track.queue.take_packet, None)
         return [(packet.ssrc, packet.sequence_number, packet.rid) for packet in packets]
 
     def send(self, numbers, size=1000):
         for number in numbers:
             packet = RtpPacket(payload=bytes(size), sequence_number=number, timestamp=0)
-            self.lines[0].sender.send_packet(packet, self.now)
+            self.transceivers[0].sender.send_packet(packet, self.now)
 
 
 def test_routing_is_by_mid_then_ssrc_then_a_payload_type_that_one_section_has():
@@ -137,7 +137,7 @@ def test_routing_is_by_mid_then_ssrc_then_a_payload_type_that_one_section_has():
 def test_simulcast_layers_keep_their_rids_and_repairs_through_renegotiation():
     plan = section(0, rids=("l", "h"))
     peer = Peer(plan)
-    peer.lines[0].track.request_keyframe("l", 0.0)
+    peer.transceivers[0].track.request_keyframe("l", 0.0)
     peer.rtp(10, 1, {MID: b"0", RID: b"l"}, payload=b"\x10\x11")
     peer.rtp(20, 1, {MID: b"0", RID: b"h"})
     peer.rtp(30, 1, {MID: b"0", RID: b"unknown"})
@@ -150,7 +150,7 @@ def test_simulcast_layers_keep_their_rids_and_repairs_through_renegotiation():
     peer.rtp(21, 8, {}, 97, b"\0\3" + KEYFRAME)
     peer.rtp(21, 9, {}, 97, b"\0\3" + KEYFRAME)
     assert peer.read() == [(10, 1, "l"), *((20, n, "h") for n in (1, 4, 2, 3))]
-    peer.lines[0].track.request_keyframe("h", 0.0)
+    peer.transceivers[0].track.request_keyframe("h", 0.0)
     assert [pli.ssrc for pli in peer.heard(rtcp.PictureLoss)] == [20]
 
 
@@ -168,7 +168,7 @@ def test_probes_count_in_transport_feedback_and_are_dropped_quietly():
 
 def test_frames_follow_the_newest_source_until_it_falls_silent():
     peer = Peer(section(0))
-    track = peer.lines[0].track
+    track = peer.transceivers[0].track
     track.choose("frames", 0.0)
     for sequence, ssrc in enumerate([10, 20, 10, 20]):
         peer.rtp(ssrc, sequence // 2, payload=KEYFRAME + bytes([ssrc]), timestamp=sequence)
@@ -199,10 +199,10 @@ def test_remb_reaches_the_estimate_and_a_bounded_channel():
     peer = Peer(section(0))
     for kilobits in range(1, 201):
         peer.rtcp(rtcp.MaximumBitrate(5, kilobits * 1000, (OUR_SSRC, 9)).serialize())
-    messages = list(iter(peer.lines[0].rtcp.take, None))
-    assert len(messages) == MAILBOX_SIZE
+    messages = list(iter(peer.transceivers[0].rtcp.take, None))
+    assert len(messages) == MAX_EVENTS
     assert messages[-1] == Remb(ssrcs=(OUR_SSRC, 9), bitrate=200_000)
-    assert peer.lines[0].sender.estimated_bitrate == 200_000
+    assert peer.transceivers[0].sender.estimated_bitrate == 200_000
 
 
 def test_a_repeated_fir_is_one_request():
@@ -235,7 +235,7 @@ def test_a_stream_of_new_sources_is_bounded():
 def test_a_track_that_nobody_reads_holds_bounded_memory(mode):
     peer = Peer(section(0))
     if mode:
-        peer.lines[0].track.choose(mode, 0.0)
+        peer.transceivers[0].track.choose(mode, 0.0)
     tracemalloc.start()
     try:
         for number in range(4000):
@@ -284,8 +284,8 @@ def check_survives(events, as_frames):
     peer = Peer(
         section(0, (VP8, VP9, TONES), remote_sources=announced), section(1, rids=("l", "h"))
     )
-    for line in peer.lines if as_frames else ():
-        line.track.choose("frames", 0.0)
+    for transceiver in peer.transceivers if as_frames else ():
+        transceiver.track.choose("frames", 0.0)
     peer.send(range(5))
     for event in events:
         if isinstance(event, tuple):

@@ -3,7 +3,7 @@
 import itertools
 
 from trio_rtc._model.limits import MAX_DATAGRAM_SIZE
-from trio_rtc._proto.dtls.messages import Message
+from trio_rtc._proto.dtls.messages import HandshakeMessage
 from trio_rtc._proto.dtls.record12 import PlainWriter
 from trio_rtc._proto.dtls.wire import ACK, ALERT, APPLICATION_DATA, HANDSHAKE, Kind
 
@@ -89,7 +89,7 @@ class Dtls(Machine):
             yield cls.script(set_up, ("alter", 0, bytes(36)), ("lose", 3), half, ("replay",), done)
             for index, size in enumerate((120, 12, 60, 40, 12)):
                 yield cls.script(set_up, ("alter", index, bytes(size)), ("insert", 7, b"\4"))
-            updates = (Message(Kind.KEY_UPDATE, number, b"\1") for number in range(4, 8))
+            updates = (HandshakeMessage(Kind.KEY_UPDATE, number, b"\1") for number in range(4, 8))
             yield cls.script(
                 set_up,
                 *(
@@ -115,7 +115,7 @@ class Hellos(Machine):
         self.writer, self.count = PlainWriter(), 0
 
     def message(self, n, payload):
-        fragment = Message(n, self.count, payload[: MAX_RECORD_SIZE // 2]).fragment()
+        fragment = HandshakeMessage(n, self.count, payload[: MAX_RECORD_SIZE // 2]).fragment()
         self.victim.receive([self.writer.seal(HANDSHAKE, fragment)], 0.0)
         self.count += 1
 

@@ -100,7 +100,7 @@ class Ice(Machine):
 
     def trouble(self, n, payload):
         if n < 200:
-            self.agent.path_failed(self.bases[n & 1], remote_address(n >> 1), "refused")
+            self.agent.remote_failed(self.bases[n & 1], remote_address(n >> 1), "refused")
         else:
             self.agent.remove_base(self.bases[n & 1], "gone")
 

@@ -120,7 +120,7 @@ class WrittenPeer(Tables):
         skip = ForwardTsn(scripted.FIRST_TSN + 2, ((1, 1),)).serialize()
         done = scripted.reconfig(16, first.to_bytes(4) + (1).to_bytes(4))
         fragments = data(3, ssn=1, flags=wire.END), data(1, ssn=1, flags=wire.BEGIN)
-        sacks = peer.acknowledgement(1, ((2, 3), (5, 6))), peer.acknowledgement(4, window=0)
+        sacks = peer.acknowledgement(1, ((2, 3), (5, 6))), peer.acknowledgement(4, a_rwnd=0)
         shutdown = wire.chunk(wire.SHUTDOWN, first.to_bytes(4))
         scripts = (
             chunks(*fragments, data(2, ssn=1, flags=0), data(4, flags=wire.WHOLE | wire.UNORDERED)),

@@ -93,7 +93,7 @@ def sdp_fragment(data):
     text = text_of(data)
     try:
         fragments.live_sections(text)
-        fragments.Fragment.parse(text).put_into(text)
+        fragments.SdpFragment.parse(text).put_into(text)
     except NegotiationError:
         return False
     return True

@@ -10,7 +10,7 @@ from trio_rtc._proto.dtls.wire import AlertError
 from trio_rtc._proto.payload.formats import picture_size
 from trio_rtc._proto.rtp import header as rtp
 from trio_rtc._proto.sctp import chunks, packet
-from trio_rtc._runtime.net.tcp_paths import Deframer
+from trio_rtc._runtime.net.tcp_peers import Deframer
 
 from . import samples
 from .target import Target, captured

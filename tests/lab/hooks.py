@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from trio_rtc._runtime.net.seam import Address, Network
+from trio_rtc._runtime.net.abc import Address, Network
 from trio_rtc.testing._fabric import Packet, Tap
 from trio_rtc.testing._host import VirtualHost
 from trio_rtc.testing._ice_server import VirtualIceServer

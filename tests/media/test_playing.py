@@ -8,7 +8,7 @@ import trio
 
 from trio_rtc import ClosedError, media
 from trio_rtc.media._ffmpeg import source
-from trio_rtc.media._ffmpeg.source import Source
+from trio_rtc.media._ffmpeg.source import MediaInput
 from trio_rtc.testing import connect, open_virtual_network
 
 from ..api.peers import open_pair
@@ -184,14 +184,14 @@ def test_errors_do_not_show_a_urls_password(namespace):
         refusing.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{refusing.getsockname()[1]}/film"
         with pytest.raises(ConnectionRefusedError) as caught:
-            Source(f"http://user:secret@{address}?token=secret").open(None, {}, {"video": ()})
+            MediaInput(f"http://user:secret@{address}?token=secret").open(None, {}, {"video": ()})
     assert caught.value.filename == f"http://{address}"
 
 
 def test_a_server_that_says_nothing_is_given_up(namespace, monkeypatch):
     monkeypatch.setattr(source, "TIMEOUT", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        opened = Source(f"tcp://127.0.0.1:{silent.getsockname()[1]}")
+        opened = MediaInput(f"tcp://127.0.0.1:{silent.getsockname()[1]}")
         with pytest.raises(media.MediaFileError, match=r"nothing came for 0\.1 s"):
             opened.open(None, {}, {"video": ()})
 

@@ -25,8 +25,7 @@ from .._runtime.net import Network
 from .._runtime.waiting import WaitQueue, Wakeups
 from .._util import NoPublicConstructor
 from .arguments import check_type, sequence_of
-from .local_candidates import LocalCandidates
-from .state_watch import StateWatch
+from .iterators import LocalCandidates, StateWatch
 
 RECOVERY_TIME = 30.0  # from "failed" until send and receive raise
 LINGER_TIME = 5.0  # for TURN servers to confirm a release

@@ -8,8 +8,8 @@ import trio
 
 from .._runtime.lifetime import Background, Lifetime
 from .._runtime.net import Host, Network, UdpMux, host_of
+from .._runtime.net.abc import IpAddress
 from .._runtime.net.mux import MuxSockets
-from .._runtime.net.seam import IpAddress
 
 
 def open_udp_mux(

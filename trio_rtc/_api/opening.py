@@ -15,7 +15,7 @@ from .._proto.jsep import Negotiator
 from .._runtime.driver import Driver
 from .._runtime.ice import IceOptions
 from .._runtime.lifetime import Background, Lifetime
-from .._runtime.net.seam import Network
+from .._runtime.net.abc import Network
 from .arguments import check_type, sequence_of
 from .peer_connection import PeerConnection
 

@@ -27,12 +27,10 @@ from .._util import NoPublicConstructor
 from . import progress
 from .arguments import check_type, sequence_of
 from .data_channel import DataChannel
-from .local_candidates import LocalCandidates
-from .media_set import MediaSet
+from .iterators import LocalCandidates, StateWatch
 from .remote_track import RemoteTrack
 from .sender import RtpSender
-from .state_watch import StateWatch
-from .transceiver import RtpTransceiver
+from .transceiver import RtpTransceiver, TransceiverSet
 
 _T = TypeVar("_T")
 
@@ -50,7 +48,7 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         self._limits = limits
         self._connection = driver.connection
         self._negotiator = driver.connection.negotiator
-        self._media = MediaSet(self._negotiator, driver.media, driver, self._apply_plan)
+        self._media = TransceiverSet(self._negotiator, driver.media, driver, self._apply_plan)
 
     def __repr__(self) -> str:
         return f"<PeerConnection {self.connection_state}, signaling {self.signaling_state}>"

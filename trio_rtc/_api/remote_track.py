@@ -13,8 +13,7 @@ from .._model.states import CONNECTION_CLOSED, Ending, Kind
 from .._runtime.errors import error_for
 from .._runtime.waiting import Pump, WaitQueue
 from .._util import NoPublicConstructor
-from .media_channel import MediaChannel
-from .state_watch import StateWatch
+from .iterators import MediaChannel, StateWatch
 
 if TYPE_CHECKING:
     from .transceiver import RtpTransceiver

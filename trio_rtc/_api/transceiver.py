@@ -1,4 +1,4 @@
-"""The public face of one audio or video section."""
+"""The public face of the audio and video sections."""
 
 from collections.abc import Callable, Sequence
 from typing import Literal, final
@@ -6,8 +6,9 @@ from typing import Literal, final
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from .._engine.media.line import Line
+from .._engine.media import MediaRouter
 from .._engine.media.track import Track
+from .._engine.media.transceiver import Transceiver
 from .._model.media import Codec
 from .._model.media_events import RtcpMessage
 from .._model.plan import TransceiverState
@@ -16,7 +17,7 @@ from .._proto.jsep import Negotiator
 from .._runtime.errors import ClosedError
 from .._runtime.waiting import Pump, WaitQueue
 from .._util import NoPublicConstructor
-from .media_channel import MediaChannel
+from .iterators import MediaChannel
 from .remote_track import RemoteTrack
 from .sender import STOPPED, RtpSender
 
@@ -30,30 +31,32 @@ class RtpTransceiver(metaclass=NoPublicConstructor):
     def __init__(
         self,
         state: TransceiverState,
-        line: Line,
+        transceiver: Transceiver,
         negotiator: Negotiator,
         pump: Pump,
         renegotiate: Callable[[], None],
     ) -> None:
         self._state = state
-        self._line = line
+        self._transceiver = transceiver
         self._negotiator = negotiator
         self._pump = pump
         self._renegotiate = renegotiate
-        self._sender: RtpSender = RtpSender._create(line.sender, pump, self)
+        self._sender: RtpSender = RtpSender._create(transceiver.sender, pump, self)
         self._track: tuple[Track, RemoteTrack] | None = None
         readers = WaitQueue(pump.wakeups)
-        line.rtcp.on_change = readers.notify
-        self._rtcp = MediaChannel(pump, readers, line.rtcp.take, self._ending, line.rtcp.clear)
+        transceiver.rtcp.on_change = readers.notify
+        self._rtcp = MediaChannel(
+            pump, readers, transceiver.rtcp.take, self._ending, transceiver.rtcp.clear
+        )
 
     def __repr__(self) -> str:
         return f"<RtpTransceiver {self.kind} {self.direction}, mid {self.mid!r}>"
 
     def _ending(self) -> Ending | None:
-        return _STOPPED if self._line.sender.stopped else None
+        return _STOPPED if self._transceiver.sender.stopped else None
 
     def _check_open(self) -> None:
-        if self._line.sender.stopped:
+        if self._transceiver.sender.stopped:
             raise ClosedError(CONNECTION_CLOSED.reason if self._pump.closed else STOPPED)
 
     @enable_ki_protection
@@ -73,7 +76,7 @@ class RtpTransceiver(metaclass=NoPublicConstructor):
     @enable_ki_protection
     def stop(self) -> None:
         """End the sender and the track for good. The next offer frees the section for reuse."""
-        if not self._line.sender.stopped:
+        if not self._transceiver.sender.stopped:
             self._negotiator.stop_transceiver(self._state)
             self._renegotiate()
 
@@ -105,7 +108,7 @@ class RtpTransceiver(metaclass=NoPublicConstructor):
     @property
     def remote_track(self) -> RemoteTrack | None:
         """What this session's peer sends here: the same object that ``accept_track`` gives."""
-        track = self._line.track
+        track = self._transceiver.track
         if track is None:
             self._track = None
             return None
@@ -121,3 +124,54 @@ class RtpTransceiver(metaclass=NoPublicConstructor):
         carries on to a new peer, and raises `ClosedError` once the transceiver is stopped.
         """
         return self._rtcp
+
+
+class TransceiverSet:
+    """Keeps one `RtpTransceiver` for each of a connection's transceivers."""
+
+    def __init__(
+        self,
+        negotiator: Negotiator,
+        router: MediaRouter,
+        pump: Pump,
+        renegotiate: Callable[[], None],
+    ) -> None:
+        self._negotiator = negotiator
+        self._router = router
+        self._pump = pump
+        self._renegotiate = renegotiate
+        self._wrappers: dict[TransceiverState, RtpTransceiver] = {}
+
+    def add_transceiver(
+        self, kind: Kind, *, direction: Direction, stream_ids: Sequence[str]
+    ) -> RtpTransceiver:
+        transceiver = self._wrap(self._negotiator.add_transceiver(kind, direction, stream_ids))
+        self._renegotiate()
+        return transceiver
+
+    def add_track(self, kind: Kind, *, stream_ids: Sequence[str]) -> RtpSender:
+        transceiver = self._wrap(self._negotiator.add_track(kind, stream_ids))
+        self._renegotiate()
+        return transceiver.sender
+
+    @property
+    def transceivers(self) -> tuple[RtpTransceiver, ...]:
+        return tuple(map(self._wrap, self._negotiator.transceivers))
+
+    def accept_track(self) -> RemoteTrack | None:
+        track = self._router.accept()
+        return None if track is None else self._wrap(track.plan.transceiver).remote_track
+
+    def _wrap(self, state: TransceiverState) -> RtpTransceiver:
+        if state not in self._wrappers:
+            listed = self._negotiator.transceivers
+            if len(self._wrappers) >= len(listed):  # so some have been stopped and recycled
+                self._wrappers = {s: self._wrappers[s] for s in listed if s in self._wrappers}
+            self._wrappers[state] = RtpTransceiver._create(
+                state,
+                self._router.transceiver(state),
+                self._negotiator,
+                self._pump,
+                self._renegotiate,
+            )
+        return self._wrappers[state]

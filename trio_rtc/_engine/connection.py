@@ -21,8 +21,8 @@ from .._model.states import (
 )
 from .._model.stats import DataChannelStats, PeerStats
 from .._proto.jsep import Negotiator
-from .path import Generations
-from .session import MAX_EARLY_RECORDS, Session, SessionSetup
+from .ice import Generations
+from .session import MAX_EARLY_RECORDS, PeerSession, SessionSetup
 
 # Channels of earlier sessions that stay in the stats.
 MAX_EARLIER_CHANNELS = 256
@@ -54,7 +54,7 @@ class Connection:
     def __init__(self, negotiator: Negotiator, setup: SessionSetup) -> None:
         self.negotiator = negotiator
         self.generations = Generations(setup.path)
-        self.session = Session(negotiator.plan.session, setup)
+        self.session = PeerSession(negotiator.plan.session, setup)
         self._setup = setup
         self._path = setup.path
         self._media = setup.media
@@ -138,7 +138,7 @@ class Connection:
         self._path_usable = False
         self._recovery_deadline = math.inf
 
-    def _show(self, session: Session) -> None:
+    def _show(self, session: PeerSession) -> None:
         earlier, self._shown = self._shown, session
         if earlier is not session:
             self._earlier_sessions += earlier.started

@@ -18,8 +18,8 @@ from .._model.states import DtlsState, Ending
 from .._model.stats import DtlsStats
 from .._proto.dtls import DtlsEndpoint
 from .channels import ChannelTable
+from .ice import Path
 from .media import MediaRouter
-from .path import Path
 
 logger = logging.getLogger("trio_rtc.session")
 
@@ -54,7 +54,7 @@ class SessionSetup:
     on_change: Callable[[], None]
 
 
-class Session:
+class PeerSession:
     def __init__(self, number: int, setup: SessionSetup) -> None:
         self.number = number
         self.channels = ChannelTable(setup.limits, setup.on_change)
@@ -200,9 +200,9 @@ class Session:
         self.inbox, self._early_media = [], []
         self._setup.on_change()
 
-    def give_way(self, number: int, ending: Ending, now: float) -> "Session":
+    def give_way(self, number: int, ending: Ending, now: float) -> "PeerSession":
         """End this session, and return the next."""
-        successor = Session(number, self._setup)
+        successor = PeerSession(number, self._setup)
         # Browsers drop their transport with its last section, so the offer that adds one again
         # starts a new session. The channels that the offer was made for belong to that one.
         if self._emptied and self.channels.ending is None:

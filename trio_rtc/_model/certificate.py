@@ -1,9 +1,16 @@
-"""A connection's identity: a private key and a certificate for it (RFC 8827 6.5, RFC 7468)."""
+"""A connection's identity: a private key and a certificate for it (RFC 8827 6.5, RFC 7468).
+
+A peer knows a certificate by its fingerprint, which SDP carries as ``sha-256 AB:CD:...``
+(RFC 8122 5).
+"""
 
 import base64
 import binascii
+import hashlib
+import hmac
 import re
 import secrets
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Self, TypeAlias, final
 
@@ -12,7 +19,8 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from .fingerprint import compute_fingerprint
+# Strongest first. RFC 8122 5 forbids MD2 and MD5.
+HASH_NAMES = ("sha-512", "sha-384", "sha-256", "sha-224", "sha-1")
 
 PrivateKey: TypeAlias = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
 
@@ -28,6 +36,37 @@ _BOUNDARY = re.compile(rb"-----\s*(BEGIN|END)\b([A-Z0-9\s]{1,40})-----", re.IGNO
 _KEY_LABELS = ("PRIVATE KEY", "EC PRIVATE KEY", "RSA PRIVATE KEY")
 # What a line end becomes when a PEM file is stored in JSON or in an environment variable.
 _ESCAPED_LINE_END = re.compile(rb"\\[rn]")
+
+
+def compute_fingerprint(der: bytes, hash_name: str = "sha-256") -> str:
+    """The fingerprint of a DER certificate, under one of `HASH_NAMES`."""
+    digest = hashlib.new(hash_name.replace("-", ""), der).digest()
+    return f"{hash_name} {digest.hex(':').upper()}"
+
+
+def strongest_fingerprints(fingerprints: Iterable[str]) -> tuple[str, ...]:
+    """Those under the strongest hash offered (RFC 8122 5.1), in canonical letter case.
+
+    The result is empty if none uses a hash that we accept.
+    """
+    by_hash: dict[str, list[str]] = {}
+    for fingerprint in fingerprints:
+        match fingerprint.split():
+            case [name, digest]:
+                by_hash.setdefault(name.lower(), []).append(f"{name.lower()} {digest.upper()}")
+    return next((tuple(by_hash[name]) for name in HASH_NAMES if name in by_hash), ())
+
+
+def matching_fingerprint(der: bytes, fingerprints: Iterable[str]) -> str | None:
+    """The one of the strongest fingerprints that the certificate has, if any."""
+    candidates = strongest_fingerprints(fingerprints)
+    if not candidates:
+        return None
+    actual = compute_fingerprint(der, candidates[0].split()[0])
+    for expected in candidates:
+        if hmac.compare_digest(actual.encode(), expected.encode(errors="replace")):
+            return actual
+    return None
 
 
 @final

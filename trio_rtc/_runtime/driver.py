@@ -14,7 +14,7 @@ import trio
 
 from .._engine.connection import Connection
 from .._engine.media import MediaRouter
-from .._engine.session import Session, SessionSetup
+from .._engine.session import PeerSession, SessionSetup
 from .._model.certificate import Certificate
 from .._model.ice_server import IceServer
 from .._model.limits import Limits
@@ -22,7 +22,7 @@ from .._model.states import CONNECTION_CLOSED
 from .._proto.jsep import Negotiator
 from .alarm import Alarm
 from .ice import IceOptions, IceTransport
-from .net.seam import Network
+from .net.abc import Network
 from .waiting import WaitQueue, Wakeups
 
 # A burst of small messages is bundled until two of the record loop's turns see no new one; Trio
@@ -100,12 +100,12 @@ class Driver:
                 session = await self.changes.wait(self._live_session)
                 await self._run_session(session)
 
-    def _live_session(self) -> Session:
+    def _live_session(self) -> PeerSession:
         if self.connection.session.ending is not None:
             raise trio.WouldBlock
         return self.connection.session
 
-    async def _run_session(self, session: Session) -> None:
+    async def _run_session(self, session: PeerSession) -> None:
         def ended() -> None:
             if session.ending is None:
                 raise trio.WouldBlock
@@ -234,11 +234,11 @@ class Driver:
             with trio.move_on_after(self._linger_time):
                 await self.ice.release()
 
-    def _can_deliver(self, session: Session) -> bool:
+    def _can_deliver(self, session: PeerSession) -> bool:
         # Only a restart mends failed ICE, and a closing connection no longer negotiates.
         return session.channels.ending is None and self.ice.state != "failed"
 
-    async def _makes_progress(self, session: Session) -> bool:
+    async def _makes_progress(self, session: PeerSession) -> bool:
         before = session.channels.progress
 
         def progressed() -> None:

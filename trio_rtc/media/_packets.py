@@ -57,7 +57,7 @@ class Packetizer(metaclass=NoPublicConstructor):
     def __init__(self, max_payload_size: int) -> None:
         self._max_payload_size = max_payload_size
         self._ssrc = secrets.randbits(32)
-        self._rewriter = payload.StreamRewriter(sequence_number=secrets.randbits(15))
+        self._rewriter = payload.RtpRewriter(sequence_number=secrets.randbits(15))
 
     @classmethod
     def create(cls, *, max_payload_size: int = 1100) -> Self:
@@ -92,7 +92,7 @@ class JitterBuffer(metaclass=NoPublicConstructor):
     Nothing is delayed while nothing is missing. ``now`` is in seconds, on any steady clock.
     """
 
-    def __init__(self, buffer: payload.JitterBuffer) -> None:
+    def __init__(self, buffer: payload.ReorderBuffer) -> None:
         self._buffer = buffer
 
     @classmethod
@@ -102,7 +102,7 @@ class JitterBuffer(metaclass=NoPublicConstructor):
             raise ValueError(f"latency must be 0 or more seconds, not {latency}")
         if max_packets < 1:
             raise ValueError(f"max_packets must be at least 1, not {max_packets}")
-        return cls._create(payload.JitterBuffer(latency=latency, capacity=max_packets))
+        return cls._create(payload.ReorderBuffer(latency=latency, capacity=max_packets))
 
     def push(self, packet: RtpPacket, /, *, now: float) -> list[EncodedFrame]:
         """Add a packet, and return the frames that are ready."""
@@ -137,7 +137,7 @@ class StreamRewriter(metaclass=NoPublicConstructor):
 
     def __init__(self) -> None:
         self._ssrc: int | None = None
-        self._rewriter = payload.StreamRewriter()
+        self._rewriter = payload.RtpRewriter()
 
     @classmethod
     def create(cls) -> Self:

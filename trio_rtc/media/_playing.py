@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import av
 
     from .._api.sender import RtpSender
-    from ._ffmpeg.source import Source, SourceStream
+    from ._ffmpeg.source import MediaInput, SourceStream
 
 _MAX_LATENESS = 1.0  # seconds; after a longer stall, playing resumes rather than catches up
 _MAX_JUMP = 10.0  # seconds; in formats such as MPEG-TS, a longer step is a splice, not a pause
@@ -151,7 +151,9 @@ class _StreamPlayer:
                     return
 
 
-async def _read(source: "Source", players: Mapping[str, _StreamPlayer]) -> MediaFileError | None:
+async def _read(
+    source: "MediaInput", players: Mapping[str, _StreamPlayer]
+) -> MediaFileError | None:
     """Hand out packets until the source ends. An error waits until what was good has played."""
     limiter = trio.CapacityLimiter(1)
     try:
@@ -203,12 +205,12 @@ async def play_file(
     for kind, sender in senders.items():
         check_kind("sender", sender.transceiver.kind, kind)
     await require_av()
-    from ._ffmpeg.source import Source
+    from ._ffmpeg.source import MediaInput
 
     for sender in senders.values():
         await sender.wait_ready()
     accepted = {kind: () if transcode else sender.codecs for kind, sender in senders.items()}
-    opened = Source(os.fspath(source))
+    opened = MediaInput(os.fspath(source))
     async with Worker().cleaning_up(opened.close):
         await trio.to_thread.run_sync(
             opened.open, format, dict(options or {}), accepted, abandon_on_cancel=True
@@ -216,7 +218,9 @@ async def play_file(
         await _play(opened, senders, None if live else _Pace(may_jump=opened.may_jump))
 
 
-async def _play(source: "Source", senders: Mapping[str, "RtpSender"], pace: _Pace | None) -> None:
+async def _play(
+    source: "MediaInput", senders: Mapping[str, "RtpSender"], pace: _Pace | None
+) -> None:
     players = {s.kind: _StreamPlayer(s, senders[s.kind], pace) for s in source.streams}
     error: MediaFileError | None = None
 

@@ -11,15 +11,40 @@ import trio
 
 from .._runtime.alarm import Alarm
 from .._runtime.lifetime import Background
-from .._runtime.net.seam import Address
-
-if TYPE_CHECKING:
-    from ._host import VirtualHost
+from .._runtime.net.abc import Address
 
 # None of these is routed on the internet (RFC 2544, RFC 1918, RFC 3849).
 _PUBLIC = ipaddress.ip_network("198.18.0.0/15")
 _PRIVATE = ipaddress.ip_network("10.0.0.0/8")
 _PUBLIC_V6 = ipaddress.ip_network("2001:db8::/32")
+
+
+class Signal:
+    __slots__ = ("_task",)
+
+    def __init__(self) -> None:
+        self._task: trio.lowlevel.Task | None = None
+
+    def wake(self) -> None:
+        if self._task is not None:
+            task, self._task = self._task, None
+            trio.lowlevel.reschedule(task)
+
+    async def wait(self, *, unless: object) -> None:
+        """Wait for `wake`, or only pass a checkpoint if there is something to do already."""
+        if unless:
+            await trio.lowlevel.checkpoint()
+        else:
+            self._task = trio.lowlevel.current_task()
+            await trio.lowlevel.wait_task_rescheduled(self._abort)
+
+    def _abort(self, _: object) -> trio.lowlevel.Abort:
+        self._task = None
+        return trio.lowlevel.Abort.SUCCEEDED
+
+
+if TYPE_CHECKING:
+    from ._host import VirtualHost
 
 
 @attrs.frozen

@@ -10,11 +10,10 @@ from functools import partial
 
 import trio
 
-from .._runtime.net.seam import Address, AddressFilter, Deliver, IpAddress
-from ._fabric import Fabric, Packet
+from .._runtime.net.abc import Address, AddressFilter, Deliver, IpAddress
+from ._fabric import Fabric, Packet, Signal
 from ._link import Link
 from ._nat import Nat, NatKind
-from ._signal import Signal
 from ._tcp import GIVE_UP_TIME, RETRANSMISSION_TIME, VirtualListener, VirtualStream
 
 _EPHEMERAL_PORTS = range(49152, 65536)

@@ -19,17 +19,23 @@ from .._proto.stun import (
     StunError,
     is_stun,
     long_term_key,
+    new_transaction_id,
     pack_error,
     pack_uint32,
     pack_xor_address,
 )
-from .._proto.turn import unpack_channel_data
+from .._proto.turn import pack_channel_data, unpack_channel_data
 from .._proto.turn.framing import CHANNEL_NUMBERS
-from .._runtime.net.conduit import Conduit, Tls
-from .._runtime.net.server_link import StreamLink
-from ._allocation import LIFETIME, Allocation, Reply
+from .._runtime.net.tcp_connection import TcpConnection, Tls
+from .._runtime.net.turn_transport import TurnOverTcp
 from ._host import VirtualHost
 from ._tcp import VirtualListener, VirtualStream
+
+LIFETIME = 600
+_PERMISSION_LIFETIME = 300.0
+_CHANNEL_LIFETIME = 600.0
+
+Reply: TypeAlias = Callable[[list[bytes]], object]
 
 _PORT, _TLS_PORT = 3478, 5349
 _USERNAME, _PASSWORD, _REALM = "user", "virtual", b"virtual"
@@ -37,6 +43,71 @@ _KEY = long_term_key(_USERNAME, _REALM, _PASSWORD)
 
 Attributes: TypeAlias = Sequence[tuple[int, bytes]]
 Refusal: TypeAlias = tuple[ErrorCode, Attributes]
+
+
+class Allocation:
+    def __init__(self, host: VirtualHost, request_id: bytes, reply: Reply, *, padded: bool) -> None:
+        self.request_id = request_id
+        self.socket = host.bind_udp(host.ips[0], 0)
+        self.expires = host.fabric.now() + LIFETIME
+        self._now = host.fabric.now
+        self._reply = reply
+        self._padded = padded
+        self._permissions: dict[str, float] = {}  # until when
+        self._channels: dict[Address, tuple[int, float]] = {}
+        self._peers: dict[int, Address] = {}
+        host.fabric.start_soon(self._run)
+
+    @trio.lowlevel.enable_ki_protection
+    async def _run(self) -> None:
+        await self.socket.run(self._to_client)
+
+    def permit(self, ip: str) -> None:
+        self._permissions[ip] = self._now() + _PERMISSION_LIFETIME
+
+    def bind(self, number: int, peer: Address) -> bool:
+        holder = self._peers.get(number, peer)
+        taken = holder != peer and self._channel(holder) == number
+        if taken or self._channel(peer) not in (None, number):
+            return False
+        self._channels[peer] = number, self._now() + _CHANNEL_LIFETIME
+        self._peers[number] = peer
+        self.permit(peer[0])
+        return True
+
+    def to_peer(self, data: bytes, peer: Address) -> None:
+        if self._is_permitted(peer):
+            self.socket.send([data], peer)
+
+    def to_channel(self, number: int, data: bytes) -> None:
+        peer = self._peers.get(number)
+        if peer is not None and self._channel(peer) == number:
+            self.to_peer(data, peer)
+
+    def _to_client(self, datagrams: list[bytes], peer: Address) -> None:
+        if not self._is_permitted(peer):
+            return
+        if number := self._channel(peer):
+            self._reply(pack_channel_data(number, datagrams, padded=self._padded))
+        else:
+            self._reply([_data_indication(data, peer) for data in datagrams])
+
+    def _is_permitted(self, peer: Address) -> bool:
+        return peer[0] in self._permissions and self._now() < self._permissions[peer[0]]
+
+    def _channel(self, peer: Address) -> int | None:
+        number, expires = self._channels.get(peer, (None, 0.0))
+        return number if self._now() < expires else None
+
+
+def _data_indication(data: bytes, peer: Address) -> bytes:
+    transaction_id = new_transaction_id()
+    attributes = (
+        (Attribute.XOR_PEER_ADDRESS, pack_xor_address(peer, transaction_id)),
+        (Attribute.DATA, data),
+    )
+    message = Message(Method.DATA, MessageClass.INDICATION, transaction_id, attributes)
+    return message.serialize(fingerprint=False)
 
 
 @attrs.frozen
@@ -88,12 +159,12 @@ class VirtualIceServer:
             self.host.fabric.start_soon(partial(self._serve_stream, stream, context))
 
     async def _serve_stream(self, stream: VirtualStream, context: ssl.SSLContext | None) -> None:
-        conduit = Conduit(stream, Tls(context, None) if context else None)
-        link = StreamLink(conduit)
+        connection = TcpConnection(stream, Tls(context, None) if context else None)
+        link = TurnOverTcp(connection)
         reply = partial(link.send, urgent=False)
         client = _Client("tls" if context else "tcp", stream.remote_address, reply)
         try:
-            await conduit.handshake()
+            await connection.handshake()
             await link.run(partial(self._receive, client))
         except OSError:
             pass  # the client gave up on the handshake

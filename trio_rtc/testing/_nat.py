@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 
 import attrs
 
-from .._runtime.net.seam import Address
+from .._runtime.net.abc import Address
 
 NatKind: TypeAlias = Literal["full-cone", "port-restricted", "symmetric"]
 

@@ -10,7 +10,7 @@ from .. import PeerConnection
 from .._model.ice_server import IceServer
 from .._runtime.errors import ClosedError
 from .._runtime.lifetime import Background, Lifetime
-from .._runtime.net.seam import Network
+from .._runtime.net.abc import Network
 from .._util import NoPublicConstructor
 from ._fabric import Fabric
 from ._host import VirtualHost

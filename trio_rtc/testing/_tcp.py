@@ -5,9 +5,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import TypeAlias
 
-from .._runtime.net.seam import Address
-from ._fabric import Fabric
-from ._signal import Signal
+from .._runtime.net.abc import Address
+from ._fabric import Fabric, Signal
 
 RETRANSMISSION_TIME = 0.2
 GIVE_UP_TIME = 120.0

@@ -25,7 +25,7 @@ from ._errors import HttpError
 from ._fragments import (
     FRAGMENT_TYPE,
     SDP_TYPE,
-    Fragment,
+    SdpFragment,
     in_one_stream,
     live_sections,
     with_mux_only,
@@ -85,7 +85,7 @@ class Session(metaclass=NoPublicConstructor):
 
     async def _begin(self, reply: "Reply", offer: SessionDescription) -> None:
         connection = self._connection
-        self._note_sent(Fragment.parse(offer.sdp))
+        self._note_sent(SdpFragment.parse(offer.sdp))
         if reply.status == 406:
             connection.set_remote_description(SessionDescription("offer", reply.text))
             answer = await _describe(connection)
@@ -96,7 +96,7 @@ class Session(metaclass=NoPublicConstructor):
         if not any(live_sections(answer.sdp)):
             raise NegotiationError("the answer rejects every section: is there a common codec?")
         if reply.status == 406:
-            self._note_sent(Fragment.parse(answer.sdp))
+            self._note_sent(SdpFragment.parse(answer.sdp))
         await self._connect()
 
     async def _connect(self) -> None:
@@ -134,7 +134,7 @@ class Session(metaclass=NoPublicConstructor):
                 local = self._connection.local_description
                 if local is None or candidate.candidate in self._sent:
                     continue
-                known = Fragment.parse(local.sdp)
+                known = SdpFragment.parse(local.sdp)
                 new = tuple(text for text in known.candidates if text not in self._sent)
                 headers = {"Content-Type": FRAGMENT_TYPE, "If-Match": self._etag or "*"}
                 await self._patch(headers, attrs.evolve(known, candidates=new).serialize(local.sdp))
@@ -143,7 +143,7 @@ class Session(metaclass=NoPublicConstructor):
             # Trickle is optional, and the server learns our addresses from our checks.
             logger.info("candidates are no longer trickled: %s", error)
 
-    def _note_sent(self, fragment: Fragment) -> None:
+    def _note_sent(self, fragment: SdpFragment) -> None:
         self._sent = {*fragment.candidates, *([""] if fragment.complete else [])}
 
     async def _restart(self, ice_servers: Sequence[IceServer] | None) -> None:
@@ -153,14 +153,14 @@ class Session(metaclass=NoPublicConstructor):
         connection.restart_ice(ice_servers=ice_servers)
         try:
             offer = await _describe(connection)
-            ours = Fragment.parse(offer.sdp)
+            ours = SdpFragment.parse(offer.sdp)
             headers = {"Content-Type": FRAGMENT_TYPE, "If-Match": "*"}
             reply = await self._patch(headers, ours.serialize(offer.sdp))
             if not reply.text.strip():
                 raise HttpError(reply.status, "the server did not restart ICE")
             # After a counter-offer, what the server last said was an offer, and we were active.
             sdp = re.sub("(?i)a=setup:actpass", "a=setup:passive", remote.sdp)
-            answer = SessionDescription("answer", Fragment.parse(reply.text).put_into(sdp))
+            answer = SessionDescription("answer", SdpFragment.parse(reply.text).put_into(sdp))
             connection.set_remote_description(answer)
         finally:
             if connection.signaling_state not in ("stable", "closed"):

@@ -27,7 +27,7 @@ _EXPOSED_HEADERS = "Location, ETag, Link, Accept-Post, Accept-Patch, Retry-After
 
 
 @attrs.frozen(kw_only=True)
-class _Settings:
+class _EndpointSettings:
     handler: Handler
     open_connection: OpenConnection
     token: str | None
@@ -44,7 +44,7 @@ class Endpoint(metaclass=NoPublicConstructor):
     Every path that reaches it takes offers, and each session gets a path below its offer's.
     """
 
-    def __init__(self, nursery: trio.Nursery, settings: _Settings) -> None:
+    def __init__(self, nursery: trio.Nursery, settings: _EndpointSettings) -> None:
         self._nursery = nursery
         self._settings = settings
         self._resources: dict[str, Resource] = {}
@@ -211,7 +211,7 @@ async def open_endpoint(
         raise TypeError("origins must be a collection of strings, such as ['https://example.org']")
     if max_connections < 1 or max_body_size < 1:
         raise ValueError("max_connections and max_body_size must be at least 1")
-    settings = _Settings(
+    settings = _EndpointSettings(
         handler=handler,
         open_connection=open_connection,
         token=token,

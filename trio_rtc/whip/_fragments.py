@@ -67,7 +67,7 @@ def in_one_stream(sdp: str) -> str:
 
 
 @attrs.frozen
-class Fragment:
+class SdpFragment:
     """The ICE attributes of one transport."""
 
     ufrag: str | None

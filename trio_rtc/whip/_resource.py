@@ -21,7 +21,7 @@ from .. import (
 )
 from .._util import NoPublicConstructor
 from ._errors import HttpError
-from ._fragments import Fragment, live_sections
+from ._fragments import SdpFragment, live_sections
 
 logger = logging.getLogger("trio_rtc.whip")
 
@@ -164,16 +164,16 @@ class Resource:
             if connection is None or remote is None:
                 raise HttpError(404, "the session has ended")
             try:
-                return await self._apply(connection, remote.sdp, Fragment.parse(text))
+                return await self._apply(connection, remote.sdp, SdpFragment.parse(text))
             except NegotiationError as error:
                 raise HttpError(400, str(error)) from None
             except ClosedError:
                 raise HttpError(404, "the session has ended") from None
 
     async def _apply(
-        self, connection: PeerConnection, remote_sdp: str, fragment: Fragment
+        self, connection: PeerConnection, remote_sdp: str, fragment: SdpFragment
     ) -> tuple[str, str] | None:
-        if fragment.ufrag in (None, Fragment.parse(remote_sdp).ufrag):
+        if fragment.ufrag in (None, SdpFragment.parse(remote_sdp).ufrag):
             _trickle(connection, fragment)
             return None
         connection.set_remote_description(
@@ -185,7 +185,7 @@ class Resource:
             connection.set_remote_description(SessionDescription("rollback"))
             raise
         self.etag = _new_etag()
-        return Fragment.parse(answer.sdp).serialize(answer.sdp), self.etag
+        return SdpFragment.parse(answer.sdp).serialize(answer.sdp), self.etag
 
 
 def leaves(error: BaseException) -> list[BaseException]:
@@ -212,7 +212,7 @@ async def _answer(
     return connection.local_description or applied
 
 
-def _trickle(connection: PeerConnection, fragment: Fragment) -> None:
+def _trickle(connection: PeerConnection, fragment: SdpFragment) -> None:
     for text in (*fragment.candidates, *([""] if fragment.complete else [])):
         try:
             connection.add_ice_candidate(IceCandidate(text, username_fragment=fragment.ufrag))

@@ -14,24 +14,24 @@ from .peers import OTHER, Path, endpoint
 COOKIE = b"a cookie of sixteen bytes or so"
 
 
-def exchange_of(end):
-    return end._handshake.exchange
+def context_of(end):
+    return end._handshake.context
 
 
 def reconfigure(end, **changes):
-    exchange_of(end).config = attrs.evolve(exchange_of(end).config, **changes)
+    context_of(end).config = attrs.evolve(context_of(end).config, **changes)
 
 
 def rewrite(end, change):
     """`change(index, kind, body)` gives the messages to send in place of each of `end`'s."""
-    exchange = exchange_of(end)
-    send, count = exchange.send, iter(range(100))
+    context = context_of(end)
+    send, count = context.send, iter(range(100))
 
     def changed_send(kind, body):
         for message in change(next(count), kind, body):
             send(*message)
 
-    exchange.send = changed_send
+    context.send = changed_send
 
 
 def edit(kind, new_body):
@@ -52,8 +52,8 @@ def demand_cookie(server):
 
     def first_receive(message):
         handshake.receive = receive
-        handshake.exchange.send(Kind.HELLO_VERIFY_REQUEST, b"\xfe\xff%c%b" % (len(COOKIE), COOKIE))
-        handshake.exchange.transcript.clear()
+        handshake.context.send(Kind.HELLO_VERIFY_REQUEST, b"\xfe\xff%c%b" % (len(COOKIE), COOKIE))
+        handshake.context.transcript.clear()
 
     handshake.receive = first_receive
 

@@ -7,14 +7,20 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from trio_rtc._model.certificate import key_and_der
 from trio_rtc._proto.dtls import handshake12, handshake13, hello, profile, signatures
 from trio_rtc._proto.dtls.key_exchange import KeyOffer
-from trio_rtc._proto.dtls.messages import ClientHello, Message, ServerHello, Signature, UseSrtp
-from trio_rtc._proto.dtls.table import TABLE, State
+from trio_rtc._proto.dtls.messages import (
+    ClientHello,
+    HandshakeMessage,
+    ServerHello,
+    Signature,
+    UseSrtp,
+)
+from trio_rtc._proto.dtls.table import TABLE, HandshakeState
 from trio_rtc._proto.dtls.wire import (
     ALERT,
     APPLICATION_DATA,
     HANDSHAKE,
     Alert,
-    Extension,
+    ExtensionType,
     Kind,
     codes,
     tagged_vectors,
@@ -26,8 +32,8 @@ from .rogue import (
     COOKIE,
     assert_refused,
     attack,
+    context_of,
     edit,
-    exchange_of,
     make_path,
     reconfigure,
     rewrite,
@@ -57,14 +63,14 @@ def signed_message(version, victim):
 
 def test_every_road_through_the_table_passes_all_three_checks():
     def roads(state, events):
-        if state is State.CONNECTED:
+        if state is HandshakeState.CONNECTED:
             yield events
             return
         for event, following in TABLE[state].moves.items():
             if following is not state:
                 yield from roads(following, [*events, event])
 
-    all_roads = [*roads(State.C_HELLO, []), *roads(State.S_HELLO, [])]
+    all_roads = [*roads(HandshakeState.C_HELLO, []), *roads(HandshakeState.S_HELLO, [])]
     assert len(all_roads) == 7
     for road in all_roads:
         [signed] = {Kind.CERTIFICATE_VERIFY, Kind.SERVER_KEY_EXCHANGE} & set(road)
@@ -129,7 +135,7 @@ def test_a_forged_signature_by_a_peer_that_copied_the_certificate(version, victi
 def test_a_signature_reflected_from_the_other_role(victim, monkeypatch):
     path = make_path("1.3")
     sign = signatures.sign
-    rogue_key = exchange_of(path.ends[OTHER[victim]]).config.key
+    rogue_key = context_of(path.ends[OTHER[victim]]).config.key
 
     def sign_as_victim(key, scheme, content):
         if key is rogue_key:
@@ -162,7 +168,7 @@ def precede(rogue, kind, add_record):
 
     def change(_, this_kind, body):
         if this_kind == kind:
-            add_record(rogue._courier.flights)
+            add_record(rogue._reliability.flights)
         return [(this_kind, body)]
 
     rewrite(rogue, change)
@@ -174,9 +180,9 @@ def test_an_early_change_cipher_spec_changes_no_keys(victim):
     path = make_path("1.2")
     precede(path.ends[OTHER[victim]], Kind.CERTIFICATE, lambda f: f.add_change_cipher_spec())
     inbound, seen = path.ends[victim]._inbound, []
-    exchange = exchange_of(path.ends[victim])
-    check = exchange.check_signature
-    exchange.check_signature = lambda *args: (seen.append(inbound.newest), check(*args))
+    context = context_of(path.ends[victim])
+    check = context.check_signature
+    context.check_signature = lambda *args: (seen.append(inbound.newest), check(*args))
     path.start().assert_works()
     assert seen == [None]
 
@@ -200,8 +206,8 @@ def test_a_finished_without_change_cipher_spec(victim, monkeypatch):
 @both_victims
 def test_a_finished_in_plaintext(victim):
     path = make_path("1.2")
-    exchange = exchange_of(path.ends[OTHER[victim]])
-    outbound, send = exchange.outbound, exchange.send
+    context = context_of(path.ends[OTHER[victim]])
+    outbound, send = context.outbound, context.send
     plaintext = outbound.writer
 
     def send_in_plaintext(kind, body):
@@ -210,7 +216,7 @@ def test_a_finished_in_plaintext(victim):
         send(kind, body)
         outbound.epoch, outbound.writer = keys
 
-    exchange.send = send_in_plaintext
+    context.send = send_in_plaintext
     assert_refused(path.start(), victim, "waiting for the peer's finished")
 
 
@@ -297,14 +303,14 @@ def test_an_invalid_curve_point_though_properly_signed(version, victim, name, mo
 
 def test_an_ml_kem_key_with_coefficients_out_of_range():
     share = b"\xff" * 1184 + KeyOffer(profile.X25519).share
-    shares = {Extension.KEY_SHARE: tagged_vectors({profile.X25519MLKEM768: share})}
+    shares = {ExtensionType.KEY_SHARE: tagged_vectors({profile.X25519MLKEM768: share})}
     path = attack("1.3", "server", edit_hello(Kind.CLIENT_HELLO, shares))
     assert_refused(path, "server", "key share is invalid")
 
 
 def test_a_forced_downgrade_is_seen_by_the_client():
     # To the server this looks just as if the path had taken 1.3 out of the ClientHello.
-    strip = edit_hello(Kind.CLIENT_HELLO, {Extension.SUPPORTED_VERSIONS: None})
+    strip = edit_hello(Kind.CLIENT_HELLO, {ExtensionType.SUPPORTED_VERSIONS: None})
     path = attack("1.3", "server", strip)
     assert_refused(path, "client", "forced a downgrade")
     assert_refused(path, "server", "illegal_parameter")
@@ -312,7 +318,7 @@ def test_a_forced_downgrade_is_seen_by_the_client():
 
 def test_a_forced_downgrade_with_the_marker_erased_breaks_the_signature():
     path = make_path("1.3")
-    rewrite(path.client, edit_hello(Kind.CLIENT_HELLO, {Extension.SUPPORTED_VERSIONS: None}))
+    rewrite(path.client, edit_hello(Kind.CLIENT_HELLO, {ExtensionType.SUPPORTED_VERSIONS: None}))
     rewrite(path.server, edit_hello(Kind.SERVER_HELLO, random=bytes(32)))
     assert_refused(path.start(), "client", "not made by its certificate's key")
 
@@ -326,7 +332,7 @@ def test_a_server_marks_its_random_only_if_it_has_1_3(server, marked):
 
 def test_the_path_cannot_take_out_the_extended_master_secret():
     path = make_path("1.2")
-    strip = edit_hello(Kind.CLIENT_HELLO, {Extension.EXTENDED_MASTER_SECRET: None})
+    strip = edit_hello(Kind.CLIENT_HELLO, {ExtensionType.EXTENDED_MASTER_SECRET: None})
     receive = path.server._handshake.receive
 
     def receive_stripped(message):
@@ -339,7 +345,7 @@ def test_the_path_cannot_take_out_the_extended_master_secret():
 
 
 def test_a_1_2_server_may_list_its_groups_as_webrtc_rs_does():
-    groups = {Extension.SUPPORTED_GROUPS: codes([profile.SECP256R1, profile.X25519])}
+    groups = {ExtensionType.SUPPORTED_GROUPS: codes([profile.SECP256R1, profile.X25519])}
     attack("1.2", "client", edit_hello(Kind.SERVER_HELLO, groups)).assert_works()
 
 
@@ -355,12 +361,12 @@ def test_a_client_answers_a_cookie_and_still_offers_1_3():
 
 def test_a_client_echoes_the_cookie_of_a_hello_retry_request():
     path = make_path("1.3 retry")
-    cookie = {Extension.COOKIE: vector(2, COOKIE)}
+    cookie = {ExtensionType.COOKIE: vector(2, COOKIE)}
     rewrite(path.server, edit_hello(Kind.SERVER_HELLO, cookie, only=0))
     hellos = []
     rewrite(path.client, edit(Kind.CLIENT_HELLO, lambda body: hellos.append(body) or body))
     path.start()
-    assert ClientHello.parse(hellos[1]).extensions[Extension.COOKIE] == vector(2, COOKIE)
+    assert ClientHello.parse(hellos[1]).extensions[ExtensionType.COOKIE] == vector(2, COOKIE)
 
 
 def test_a_hello_request_during_the_handshake_is_ignored():
@@ -369,7 +375,7 @@ def test_a_hello_request_during_the_handshake_is_ignored():
     assert path.start().assert_works().client.state == "connected"
 
 
-E = Extension
+E = ExtensionType
 P256_SHARE = tagged_vectors({profile.SECP256R1: KeyOffer(profile.SECP256R1).share})
 
 
@@ -439,7 +445,7 @@ def renegotiate(path, victim):
     kind = Kind.CLIENT_HELLO if victim == "server" else Kind.HELLO_REQUEST
     rogue = path.ends[OTHER[victim]]
     is_1_3 = rogue.stats().version == "1.3"
-    message = Message(kind, rogue._courier.flights._sequence if is_1_3 else 0, b"")
+    message = HandshakeMessage(kind, rogue._reliability.flights._sequence if is_1_3 else 0, b"")
     end = path.ends[victim]
     end.receive([rogue._writer.seal(HANDSHAKE, message.fragment())], path.now)
     [answer] = end.take_datagrams()

@@ -8,10 +8,10 @@ import pytest
 
 from trio_rtc._model.limits import MAX_DATAGRAM_SIZE
 from trio_rtc._proto.dtls import key_update, records
-from trio_rtc._proto.dtls.acks import serialize_ack
-from trio_rtc._proto.dtls.exchange import Exchange
+from trio_rtc._proto.dtls.context import HandshakeContext
 from trio_rtc._proto.dtls.key_schedule import Secret
 from trio_rtc._proto.dtls.record12 import HEADER
+from trio_rtc._proto.dtls.reliability import serialize_ack
 from trio_rtc._proto.dtls.replay import WINDOW_SIZE
 from trio_rtc._proto.dtls.wire import (
     ACK,
@@ -184,7 +184,7 @@ def test_keys_change_before_their_limit_and_no_data_is_lost_on_a_lossy_path(monk
 
 
 def send_message(path, role, kind, body):
-    flights = path.ends[role]._courier.flights
+    flights = path.ends[role]._reliability.flights
     flights.add(kind, body)
     path.carry(role, flights.launch(path.now))
 
@@ -212,7 +212,7 @@ def test_old_keys_stay_in_use_until_our_key_update_is_acknowledged(monkeypatch):
 def test_a_ticket_is_acknowledged_and_dropped():
     path = connected("1.3")
     send_message(path, "server", Kind.NEW_SESSION_TICKET, bytes(3000))
-    assert not path.run().server._courier.flights.outstanding
+    assert not path.run().server._reliability.flights.outstanding
     path.assert_works()
 
 
@@ -235,7 +235,7 @@ def test_other_messages_after_the_handshake_are_fatal(version, role, kind, body,
 
 def test_message_numbers_never_wrap():
     path = connected("1.3")
-    path.server._courier.flights._sequence = 0x10000
+    path.server._reliability.flights._sequence = 0x10000
     send_message(path, "client", Kind.KEY_UPDATE, b"\x01")
     assert "numbers are used up" in path.run().server.failure_reason
 
@@ -322,10 +322,10 @@ def reachable_types(root):
 @both_roles
 @both_versions
 def test_handshake_state_goes_on_connecting_and_keys_on_closing(role, version):
-    assert Exchange in reachable_types(endpoint(role, version))
+    assert HandshakeContext in reachable_types(endpoint(role, version))
     end = connected(version).ends[role]
     names = {kind.__name__ for kind in reachable_types(end)}
-    assert not names & {"Exchange", "Message", "ECPrivateKey", "X25519PrivateKey"}
+    assert not names & {"HandshakeContext", "HandshakeMessage", "ECPrivateKey", "X25519PrivateKey"}
     assert "AESGCM" in names
     end.close()
     names = {kind.__name__ for kind in reachable_types(end)}

@@ -6,7 +6,7 @@ from trio_rtc._proto.dtls import key_update, profile
 from trio_rtc._proto.dtls.messages import Fragment, ServerHello
 from trio_rtc._proto.dtls.record12 import HEADER
 from trio_rtc._proto.dtls.records import Inbound
-from trio_rtc._proto.dtls.wire import Extension
+from trio_rtc._proto.dtls.wire import ExtensionType
 
 from .peers import OTHER, OpenSsl, against_openssl, certificate, endpoint
 
@@ -74,7 +74,7 @@ def test_1_2_uses_the_extended_master_secret_if_the_peer_has_it(role, extended):
     server_flight = next(datagram for sender, datagram in path.sent if sender == "server")
     [fragment] = Fragment.parse_all(Inbound().split(server_flight)[0][HEADER.size :])
     agreed = ServerHello.parse(fragment.data).extensions
-    assert (Extension.EXTENDED_MASTER_SECRET in agreed) == extended
+    assert (ExtensionType.EXTENDED_MASTER_SECRET in agreed) == extended
     assert key_log == theirs.key_log
 
 

@@ -8,17 +8,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trio_rtc._model.certificate import key_and_der
-from trio_rtc._proto.dtls.acks import parse_ack, serialize_ack
 from trio_rtc._proto.dtls.messages import (
     ClientHello,
     Fragment,
-    Message,
+    HandshakeMessage,
     ServerHello,
     Signature,
     UseSrtp,
 )
 from trio_rtc._proto.dtls.reassembly import MAX_MESSAGE_SIZE, MAX_MESSAGES_AHEAD, Reassembler
 from trio_rtc._proto.dtls.record12 import PlainWriter
+from trio_rtc._proto.dtls.reliability import parse_ack, serialize_ack
 from trio_rtc._proto.dtls.replay import WINDOW_SIZE, ReplayWindow
 from trio_rtc._proto.dtls.signatures import SCHEMES, choose_scheme, public_key_of, sign, verify
 from trio_rtc._proto.dtls.wire import DTLS_1_3, HANDSHAKE, AlertError, Kind, vector
@@ -130,7 +130,11 @@ def test_a_datagram_damaged_on_the_way_never_raises_or_splits_the_keys(flow, tar
 @seeded
 @given(st.binary(max_size=200), st.lists(st.tuples(st.integers(0, 200), st.integers(0, 200))))
 def test_a_message_appears_just_when_its_fragments_cover_it(body, cuts):
-    message, reassembler, missing = Message(1, 0, body), Reassembler(), set(range(len(body)))
+    message, reassembler, missing = (
+        HandshakeMessage(1, 0, body),
+        Reassembler(),
+        set(range(len(body))),
+    )
     for start, end in [*cuts, (0, len(body))]:
         [fragment] = Fragment.parse_all(message.fragment(min(start, len(body)), end))
         assert reassembler.add(fragment)

@@ -6,7 +6,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from trio_rtc._model.fingerprint import compute_fingerprint
+from trio_rtc._model.certificate import compute_fingerprint
 from trio_rtc._proto.dtls import signatures
 
 from .peers import OTHER, Path, endpoint, self_signed

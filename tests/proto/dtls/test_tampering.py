@@ -3,7 +3,7 @@
 import pytest
 
 from trio_rtc._proto.dtls import endpoint
-from trio_rtc._proto.dtls.wire import Extension, Kind
+from trio_rtc._proto.dtls.wire import ExtensionType, Kind
 
 from .peers import OTHER
 from .rogue import assert_refused, attack
@@ -108,22 +108,22 @@ def client_hello_choices(body, version):
         end = start + 4 + int.from_bytes(body[start + 2 : start + 4])
         tag_bytes = [start, start + 1]  # Changing these leaves the extension out.
         match tag:
-            case Extension.SUPPORTED_GROUPS if version == "1.2":
+            case ExtensionType.SUPPORTED_GROUPS if version == "1.2":
                 free += [*tag_bytes, *range(start + 6, end)]
-            case Extension.SUPPORTED_GROUPS | Extension.SIGNATURE_ALGORITHMS:
+            case ExtensionType.SUPPORTED_GROUPS | ExtensionType.SIGNATURE_ALGORITHMS:
                 free += range(start + 6, end)
-            case Extension.USE_SRTP:
+            case ExtensionType.USE_SRTP:
                 free += [*tag_bytes, *range(start + 6, end - 1)]
-            case Extension.SUPPORTED_VERSIONS:
+            case ExtensionType.SUPPORTED_VERSIONS:
                 free += range(end - 2, end)  # The entry for 1.2.
-            case Extension.KEY_SHARE:
+            case ExtensionType.KEY_SHARE:
                 free += range(end - 32, end)  # The X25519 share, which goes unused.
             case _ if version == "1.3":  # The rest mean nothing in 1.3.
                 free += [*tag_bytes, *range(start + 4, end)]
             case (
-                Extension.RENEGOTIATION_INFO
-                | Extension.EC_POINT_FORMATS
-                | Extension.EXTENDED_MASTER_SECRET
+                ExtensionType.RENEGOTIATION_INFO
+                | ExtensionType.EC_POINT_FORMATS
+                | ExtensionType.EXTENDED_MASTER_SECRET
             ):
                 free += tag_bytes
         start = end

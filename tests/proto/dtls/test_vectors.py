@@ -5,9 +5,9 @@ import pathlib
 import pytest
 
 from trio_rtc._proto.dtls import key_schedule
-from trio_rtc._proto.dtls.acks import parse_ack
 from trio_rtc._proto.dtls.key_schedule import Secret, prf
 from trio_rtc._proto.dtls.record13 import Reader13, Writer13
+from trio_rtc._proto.dtls.reliability import parse_ack
 from trio_rtc._proto.dtls.wire import ACK, ALERT, APPLICATION_DATA
 
 from .peers import endpoint

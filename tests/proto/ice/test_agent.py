@@ -296,7 +296,7 @@ def test_whatever_a_peer_with_the_password_does_the_agent_comes_to_rest(role, li
         elif action == "add":
             rig.add(address)
         elif action == "break":
-            rig.agent.path_failed(rig.base, address, "broken")
+            rig.agent.remote_failed(rig.base, address, "broken")
         else:
             rig.answer(address, check, error=None if action == "answer" else action)
         rig.run()

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trio_rtc._model.media import Codec, RtpPacket
-from trio_rtc._proto.payload import JitterBuffer
+from trio_rtc._proto.payload import ReorderBuffer
 from trio_rtc._proto.payload.assembler import MAX_FRAME_PACKETS
 
 from ...media.samples import OPUS, VIDEO
@@ -41,7 +41,7 @@ def summary(frames):
 
 
 def test_nothing_waits_while_nothing_is_missing():
-    buffer = JitterBuffer(latency=5)
+    buffer = ReorderBuffer(latency=5)
     for packet in video(4):
         assert len(buffer.push(packet, 0)) == packet.marker
         assert buffer.deadline == math.inf
@@ -49,7 +49,7 @@ def test_nothing_waits_while_nothing_is_missing():
 
 
 def test_a_repair_releases_all_that_waited():
-    buffer, packets = JitterBuffer(latency=0.2), video(4)
+    buffer, packets = ReorderBuffer(latency=0.2), video(4)
     late = packets.pop(4)
     assert summary(push(buffer, packets, now=1)) == [0]
     assert buffer.deadline == 1.2
@@ -59,7 +59,7 @@ def test_a_repair_releases_all_that_waited():
 
 
 def test_a_loss_costs_its_frame_and_needs_a_keyframe():
-    buffer, packets = JitterBuffer(latency=0.2), video(5, keyframes=(0, 4))
+    buffer, packets = ReorderBuffer(latency=0.2), video(5, keyframes=(0, 4))
     lost = packets.pop(4)
     push(buffer, packets[:11])
     assert not buffer.needs_keyframe
@@ -71,7 +71,7 @@ def test_a_loss_costs_its_frame_and_needs_a_keyframe():
 
 
 def test_each_hole_gets_its_own_wait_and_latency_can_change():
-    buffer = JitterBuffer(latency=1)
+    buffer = ReorderBuffer(latency=1)
     for number, now in ((0, 0), (2, 0.25), (4, 0.5)):
         buffer.push(audio(number), now)
     assert len(buffer.handle_timeout(1.25)) == 1
@@ -83,19 +83,19 @@ def test_each_hole_gets_its_own_wait_and_latency_can_change():
 
 
 def test_the_first_packet_may_come_late():
-    buffer, packets = JitterBuffer(), video(1)
+    buffer, packets = ReorderBuffer(), video(1)
     assert summary(push(buffer, packets[::-1])) == [0]
 
 
 def test_a_stream_joined_midway_needs_a_keyframe():
     for skipped in (3, 1):
-        buffer = JitterBuffer()
+        buffer = ReorderBuffer()
         assert summary(push(buffer, video(3)[skipped:]) + buffer.flush()) == [-1, 2]
         assert buffer.needs_keyframe
 
 
 def test_padding_and_tones_leave_no_gap():
-    buffer = JitterBuffer()
+    buffer = ReorderBuffer()
     event = Codec("audio/telephone-event", 48000)
     frames = push(buffer, [audio(0), audio(1, b""), audio(2, bytes(4), event), audio(3)])
     assert [(frame.timestamp, frame.follows_gap) for frame in frames] == [(0, False), (2880, False)]
@@ -104,18 +104,18 @@ def test_padding_and_tones_leave_no_gap():
 
 def test_a_frame_without_a_marker_ends_at_the_next_timestamp():
     packets = [attrs.evolve(packet, marker=False) for packet in video(3)]
-    assert summary(push(JitterBuffer(), packets)) == [0, 1]
+    assert summary(push(ReorderBuffer(), packets)) == [0, 1]
 
 
 def test_timestamps_are_unwrapped_both_ways():
     packets = video(3, start=2**32 - 3000)
     packets[6:] = [attrs.evolve(packet, timestamp=2**32 - 1500) for packet in packets[6:]]
-    frames = push(JitterBuffer(), packets)
+    frames = push(ReorderBuffer(), packets)
     assert [frame.timestamp - 2**32 for frame in frames] == [-3000, 0, -1500]
 
 
 def test_a_new_ssrc_starts_afresh_and_counts_as_later():
-    buffer = JitterBuffer()
+    buffer = ReorderBuffer()
     old = push(buffer, video(2, start=900_000))
     new = push(buffer, video(2, first=7, start=5, ssrc=2))
     assert [frame.follows_gap for frame in new] == [True, False]
@@ -124,14 +124,14 @@ def test_a_new_ssrc_starts_afresh_and_counts_as_later():
 
 
 def test_one_stray_number_is_dropped_but_two_restart_the_numbering():
-    buffer = JitterBuffer()
+    buffer = ReorderBuffer()
     assert len(push(buffer, [audio(0), audio(20000), audio(1)])) == 2
     assert len(push(buffer, [audio(40000), audio(40001), audio(40002)])) == 3
     assert buffer.dropped == 1
 
 
 def test_a_change_of_codec_needs_its_keyframe():
-    buffer = JitterBuffer()
+    buffer = ReorderBuffer()
     push(buffer, video(2, first=0)[:4])
     other = RtpPacket(
         payload=b"\x0c\x86", sequence_number=4, timestamp=3000, ssrc=1, codec=VIDEO["VP9"]
@@ -145,19 +145,19 @@ def test_a_change_of_codec_needs_its_keyframe():
 
 
 def test_a_codec_with_no_format_is_counted():
-    buffer = JitterBuffer()
+    buffer = ReorderBuffer()
     assert buffer.push(audio(0, codec=Codec("video/H265", 90000)), 0) == []
     assert buffer.dropped == 1
 
 
 def test_a_full_buffer_stops_waiting():
-    buffer = JitterBuffer(latency=60, capacity=10)
+    buffer = ReorderBuffer(latency=60, capacity=10)
     assert len(push(buffer, [audio(number) for number in (0, *range(2, 12))])) == 1
     assert len(buffer.push(audio(12), 0)) == 11
 
 
 def test_an_endless_frame_is_dropped():
-    buffer = JitterBuffer()
+    buffer = ReorderBuffer()
     first, middle, _ = video(1, first=0)
     count = MAX_FRAME_PACKETS + 5
     rest = [attrs.evolve(middle, sequence_number=number) for number in range(1, count)]
@@ -167,7 +167,7 @@ def test_an_endless_frame_is_dropped():
 
 @given(st.lists(st.integers(3, 29), max_size=70))
 def test_any_loss_order_or_repetition_gives_exactly_the_whole_frames(arrivals):
-    buffer, packets = JitterBuffer(), video(10)
+    buffer, packets = ReorderBuffer(), video(10)
     frames = push(buffer, [packets[index] for index in [0, 1, 2, *arrivals]]) + buffer.flush()
     whole = [0, *(n for n in range(1, 10) if {3 * n, 3 * n + 1, 3 * n + 2} <= set(arrivals))]
     assert summary(frames) == [n if n - 1 in whole else -n for n in whole]
@@ -189,7 +189,7 @@ def test_any_loss_order_or_repetition_gives_exactly_the_whole_frames(arrivals):
     )
 )
 def test_junk_never_raises(packets):
-    buffer = JitterBuffer(capacity=4)
+    buffer = ReorderBuffer(capacity=4)
     frames = push(buffer, packets) + buffer.flush()
     assert len(frames) + buffer.dropped <= len(packets)
     assert buffer.deadline == math.inf

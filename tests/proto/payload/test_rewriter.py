@@ -2,7 +2,7 @@ import pytest
 from aiortc.codecs.vpx import VpxPayloadDescriptor
 
 from trio_rtc._model.media import EncodedFrame, RtpPacket
-from trio_rtc._proto.payload import PayloadError, StreamRewriter
+from trio_rtc._proto.payload import PayloadError, RtpRewriter
 
 from ...media.samples import OPUS, VIDEO
 
@@ -29,7 +29,7 @@ def vp8(picture_id, tl0=None):
 
 
 def test_one_source_keeps_its_gaps_and_order_across_the_wrap():
-    rewriter = StreamRewriter(sequence_number=100, timestamp=7)
+    rewriter = RtpRewriter(sequence_number=100, timestamp=7)
     assert rewrite(rewriter, 65534, 2**32 - 1)[:2] == (100, 7)
     assert numbers(rewriter, 1, 65535, 65533) == [103, 101, 99]
     assert rewrite(rewriter, 2, 2999)[:2] == (104, 3007)
@@ -37,7 +37,7 @@ def test_one_source_keeps_its_gaps_and_order_across_the_wrap():
 
 @pytest.mark.parametrize("source", [{"ssrc": 2}, {"rid": "h"}])
 def test_a_new_source_carries_on_after_the_time_that_passed(source):
-    rewriter = StreamRewriter()
+    rewriter = RtpRewriter()
     rewrite(rewriter, 10, 5000, now=1)
     assert rewrite(rewriter, 900, 77, now=1.5, **source)[:2] == (11, 50_000)
     assert rewrite(rewriter, 901, 3077, now=1.5, **source)[:2] == (12, 53_000)
@@ -46,24 +46,24 @@ def test_a_new_source_carries_on_after_the_time_that_passed(source):
 
 
 def test_new_audio_does_not_overlap_the_last_packet():
-    rewriter = StreamRewriter()
+    rewriter = RtpRewriter()
     rewrite(rewriter, 0, 0, codec=OPUS)
     assert rewrite(rewriter, 0, 0, codec=OPUS, ssrc=2)[1] == 960
 
 
 def test_a_late_repair_from_the_old_source_fills_its_place():
-    rewriter = StreamRewriter()
+    rewriter = RtpRewriter()
     assert numbers(rewriter, 10, 12, ssrc=1) + numbers(rewriter, 500, ssrc=2) == [10, 12, 13]
     assert numbers(rewriter, 11, ssrc=1) + numbers(rewriter, 501, ssrc=2) == [11, 14]
     assert numbers(rewriter, 11, ssrc=1, now=5) == [15]
 
 
 def test_a_source_that_renumbers_is_a_new_source():
-    assert numbers(StreamRewriter(), 10, 11, 30000, 30001, 12) == [10, 11, 12, 13, 14]
+    assert numbers(RtpRewriter(), 10, 11, 30000, 30001, 12) == [10, 11, 12, 13, 14]
 
 
 def test_vp8_picture_ids_carry_on():
-    rewriter = StreamRewriter()
+    rewriter = RtpRewriter()
     assert rewrite(rewriter, 0, payload=vp8(32767, 255))[2] == vp8(32767, 255)
     outputs = [
         VpxPayloadDescriptor.parse(rewrite(rewriter, number, payload=payload, ssrc=ssrc)[2])
@@ -79,7 +79,7 @@ def test_vp8_picture_ids_carry_on():
 
 
 def test_vp9_picture_ids_carry_on():
-    rewriter = StreamRewriter()
+    rewriter = RtpRewriter()
     rewrite(rewriter, 0, codec=VIDEO["VP9"], payload=bytes.fromhex("ac 8105 00 07 aa"))
     result = rewrite(
         rewriter, 0, codec=VIDEO["VP9"], payload=bytes.fromhex("ac9999 0063bb"), ssrc=2
@@ -88,7 +88,7 @@ def test_vp9_picture_ids_carry_on():
 
 
 def test_frames_and_packets_share_one_numbering():
-    rewriter = StreamRewriter()
+    rewriter = RtpRewriter()
     rewrite(rewriter, 10, 1000, payload=vp8(300))
     first, timestamp, payloads = send(rewriter, 0, now=1)
     assert (first, timestamp, len(payloads)) == (11, 91_000, 2)
@@ -97,25 +97,25 @@ def test_frames_and_packets_share_one_numbering():
 
 
 def test_frames_that_start_again_do_not_go_back_in_time():
-    rewriter = StreamRewriter(timestamp=0)
+    rewriter = RtpRewriter(timestamp=0)
     times = [(500_000, 0), (680_000, 2), (677_000, 2), (0, 3)]
     assert [send(rewriter, *time)[1] for time in times] == [0, 180_000, 177_000, 267_000]
 
 
 def test_an_inserted_packet_takes_a_number_of_its_own():
-    rewriter = StreamRewriter()
+    rewriter = RtpRewriter()
     assert [*numbers(rewriter, 10, 12), rewriter.insert()] == [10, 12, 13]
     assert numbers(rewriter, 13, 11) == [14, None]
 
 
 def test_the_clock_runs_from_its_first_reading():
-    rewriter = StreamRewriter(timestamp=100)
+    rewriter = RtpRewriter(timestamp=100)
     assert [rewriter.timestamp_at(now, 8000) for now in (5, 6)] == [100, 8100]
     assert send(rewriter, 0, now=6)[1] == 90_100
 
 
 def test_refused_and_empty_frames_use_no_number():
-    rewriter = StreamRewriter(sequence_number=5)
+    rewriter = RtpRewriter(sequence_number=5)
     with pytest.raises(PayloadError):
         rewriter.packetize(EncodedFrame(data=b"x", timestamp=0), VIDEO["H264"], 100, 0)
     with pytest.raises(PayloadError, match="room"):

@@ -53,7 +53,7 @@ class ScriptedPeer:
         self.header = wire.CommonHeader(PORT, PORT, self.their_init.tag)
         usual = {
             "tag": TAG,
-            "window": 1 << 20,
+            "a_rwnd": 1 << 20,
             "outbound_streams": 65535,
             "inbound_streams": 65535,
             "initial_tsn": FIRST_TSN,
@@ -103,10 +103,10 @@ class ScriptedPeer:
     def results(self):
         return [ReconfigResponse.parse(v).result for v in self._reconfigs(RECONFIG_RESPONSE)]
 
-    def acknowledgement(self, count, gap_blocks=(), window=1 << 20):
+    def acknowledgement(self, count, gap_blocks=(), a_rwnd=1 << 20):
         """A SACK for the table's first ``count`` TSNs."""
         tsn = (self.their_init.initial_tsn + count - 1) & wire.TSN_MASK
-        return wire.chunk(wire.SACK, Sack(tsn, window, gap_blocks).serialize())
+        return wire.chunk(wire.SACK, Sack(tsn, a_rwnd, gap_blocks).serialize())
 
     def sent_tsns(self):
         """Of the DATA that was heard, counted from the table's first."""

@@ -23,7 +23,7 @@ def test_a_message_over_our_limit_fails_its_channel_only(order):
     flags = {1: wire.BEGIN, 8: wire.END}
     peer.send(*(data(tsn, bytes(1000), ssn=1, flags=flags.get(tsn, 0)) for tsn in order))
     assert "more than max_message_size (5000" in channel.read_ending.reason
-    assert (peer.requests[0].streams, peer.sack.window) == ((1,), SMALL.receive_buffer_size)
+    assert (peer.requests[0].streams, peer.sack.a_rwnd) == ((1,), SMALL.receive_buffer_size)
     peer.send(data(9, b"fine", stream=2))
     assert read_all(other) == [b"fine"]
 

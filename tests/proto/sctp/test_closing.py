@@ -138,7 +138,7 @@ def test_a_peer_may_reuse_an_id_before_our_reset_could_go():
 
 
 def test_the_peers_reset_gives_up_on_what_is_queued():
-    peer = ScriptedPeer(window=2000)
+    peer = ScriptedPeer(a_rwnd=2000)
     channel = peer.open()
     for _ in range(100):
         channel.try_send(bytes(1000), 53, math.inf, peer.now)

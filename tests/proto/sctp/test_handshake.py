@@ -42,7 +42,7 @@ def test_simultaneous_open_survives_any_order(seed):
 
 def test_a_peer_that_only_sends_init_connects_by_our_cookie():
     peer = ScriptedPeer(connect=False)
-    init = Init(tag=9, window=5000, outbound_streams=9, inbound_streams=9, initial_tsn=FIRST_TSN)
+    init = Init(tag=9, a_rwnd=5000, outbound_streams=9, inbound_streams=9, initial_tsn=FIRST_TSN)
     packet = wire.CommonHeader(PORT, PORT, 0).seal(wire.chunk(wire.INIT, init.serialize()))
     peer.table.receive([packet], 0.0)
     peer.wait(0)
@@ -113,7 +113,7 @@ def test_a_peer_that_changes_its_tag_midway_is_followed_until_the_association_is
     peer = ScriptedPeer(connect=False, initial_tsn=5)
     peer.send(peer.init_ack)
     peer.wait(0.002)
-    init = Init(tag=9, window=5000, outbound_streams=9, inbound_streams=9, initial_tsn=FIRST_TSN)
+    init = Init(tag=9, a_rwnd=5000, outbound_streams=9, inbound_streams=9, initial_tsn=FIRST_TSN)
     packet = wire.CommonHeader(PORT, PORT, 0).seal(wire.chunk(wire.INIT, init.serialize()))
     peer.table.receive([packet], peer.now)
     peer.wait(0)

@@ -39,7 +39,7 @@ def test_lost_messages_are_skipped_whole_beside_a_reliable_channel(limit, ordere
     assert read_all(reliable_end) == sure
     assert ours.is_flushed(mark)
     last_sack = Sack.parse(theirs.association.receiver.take_sack()[4:])
-    assert last_sack.window == Limits().receive_buffer_size  # no fragment was left behind
+    assert last_sack.a_rwnd == Limits().receive_buffer_size  # no fragment was left behind
 
 
 @pytest.mark.parametrize("limit", [0, 1, 3])

@@ -200,7 +200,7 @@ def test_a_full_buffer_takes_what_fills_a_gap_and_nothing_beyond():
     peer = ScriptedPeer(SMALL)
     channel = peer.open()
     peer.send(*(data(tsn, bytes(1000), ssn=tsn) for tsn in range(2, 60)))
-    assert peer.sack.window == 0
+    assert peer.sack.a_rwnd == 0
     ((_, last),) = peer.sack.gap_blocks
     assert last < 40
     peer.send(data(1, ssn=1))

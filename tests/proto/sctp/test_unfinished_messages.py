@@ -41,7 +41,7 @@ def test_what_follows_a_message_that_is_too_large_does_not_hold_the_window():
     peer.wait(0.01)
     assert channel.read_ending.kind == "failed"
     assert peer.sack.cumulative_tsn == FIRST_TSN + 11
-    assert peer.sack.window > LIMITS.receive_buffer_size // 2
+    assert peer.sack.a_rwnd > LIMITS.receive_buffer_size // 2
 
 
 def test_a_skip_frees_every_beginning_that_it_passes():
@@ -50,4 +50,4 @@ def test_a_skip_frees_every_beginning_that_it_passes():
     peer.open()
     peer.send(b"".join(data(tsn, ssn=1, flags=wire.BEGIN) for tsn in range(1, 41)))
     peer.send(wire.chunk(wire.FORWARD_TSN, ForwardTsn(FIRST_TSN + 1000).serialize()))
-    assert peer.sack.window == LIMITS.receive_buffer_size
+    assert peer.sack.a_rwnd == LIMITS.receive_buffer_size

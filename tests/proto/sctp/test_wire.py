@@ -19,7 +19,7 @@ values = st.one_of(
     st.builds(
         Init,
         tag=u32.filter(bool),
-        window=u32,
+        a_rwnd=u32,
         outbound_streams=u16.filter(bool),
         inbound_streams=u16.filter(bool),
         initial_tsn=u32,
@@ -64,7 +64,7 @@ def test_a_browsers_init_is_understood_and_its_checksum_reproduced(browser, wind
     packet = captured_init(browser)
     assert CommonHeader(PORT, PORT, 0).seal(packet[wire.HEADER_SIZE :]) == packet
     init = Init.parse(chunks_of(packet)[0][1])
-    assert (init.window, init.can_skip, init.can_reset) == (window, True, True)
+    assert (init.a_rwnd, init.supports_forward_tsn, init.can_reset) == (window, True, True)
     assert not init.zero_checksum
 
 

@@ -11,12 +11,12 @@ from ..._model.limits import Limits
 from ..._model.plan import MediaPlan, TransceiverState
 from ..._model.states import Ending
 from ..._model.stats import RtpStreamStats
-from .control import Control
-from .inbound import Inbound
-from .line import Line
+from .demuxer import RtpDemuxer
+from .ingress import RtpIngress
 from .link import Link
-from .routes import Routes
+from .rtcp_handler import RtcpHandler
 from .track import Track
+from .transceiver import Transceiver
 
 # Streams that are over and stay in the stats, in each direction.
 MAX_EARLIER_STREAMS = 256
@@ -44,32 +44,32 @@ class MediaRouter:
         self._limits = limits
         self._wall_clock = wall_clock
         self._on_change = on_change
-        self._lines: dict[TransceiverState, Line] = {}
-        self._lines_by_ssrc: dict[int, Line] = {}
+        self._transceivers: dict[TransceiverState, Transceiver] = {}
+        self._by_ssrc: dict[int, Transceiver] = {}
         self._unaccepted: dict[Track, None] = {}
         self._removed: WeakSet[Track] | None = None  # they may hold media until we close
         self._earlier_inbound: list[RtpStreamStats] = []
         self._earlier_outbound: list[RtpStreamStats] = []
         self._earlier_dropped = 0
         self._link = Link(cname, send, self._send_reports)
-        self._routes = Routes(self._link, self._retire)
-        self._control = Control(self._link, self._routes, self._lines_by_ssrc)
+        self._routes = RtpDemuxer(self._link, self._retire)
+        self._control = RtcpHandler(self._link, self._routes, self._by_ssrc)
         self._keys: SrtpKeys | None = None  # until there is media, which alone needs the ciphers
-        self._inbound: Inbound | None = None
+        self._inbound: RtpIngress | None = None
         self._writable = False
         self._ending: Ending | None = None
 
     # For the public wrappers
 
-    def line(self, state: TransceiverState) -> Line:
-        line = self._lines.get(state)
-        if line is None:
-            line = Line(self._link, state)
+    def transceiver(self, state: TransceiverState) -> Transceiver:
+        transceiver = self._transceivers.get(state)
+        if transceiver is None:
+            transceiver = Transceiver(self._link, state)
             if state.direction == "stopped" or (self._ending and self._ending.kind == "closed"):
-                line.stop()
+                transceiver.stop()
             else:
-                self._lines[state] = self._lines_by_ssrc[state.ssrc] = line
-        return line
+                self._transceivers[state] = self._by_ssrc[state.ssrc] = transceiver
+        return transceiver
 
     def accept(self) -> Track | None:
         track = next(iter(self._unaccepted), None)
@@ -82,14 +82,14 @@ class MediaRouter:
     def apply(self, media: tuple[MediaPlan, ...], now: float) -> None:
         plans = {plan.transceiver: plan for plan in media}
         for state in plans:
-            self.line(state)
+            self.transceiver(state)
         changed = False
-        for state, line in list(self._lines.items()):
+        for state, transceiver in list(self._transceivers.items()):
             if state.direction == "stopped":
-                self._stop(state, line, now)
+                self._stop(state, transceiver, now)
                 changed = True
-            elif self._ending is None and (plan := plans.get(state)) != line.plan:
-                self._configure(line, plan)
+            elif self._ending is None and (plan := plans.get(state)) != transceiver.plan:
+                self._configure(transceiver, plan)
                 changed = True
         if changed:
             self._routes.update(self._live_tracks())
@@ -97,41 +97,43 @@ class MediaRouter:
             if self._inbound is not None:
                 self._inbound.retry_unrouted(now)
 
-    def _configure(self, line: Line, plan: MediaPlan | None) -> None:
-        line.plan = plan
-        line.sender.configure(plan)
+    def _configure(self, transceiver: Transceiver, plan: MediaPlan | None) -> None:
+        transceiver.plan = plan
+        transceiver.sender.configure(plan)
         if plan is None:  # the offer that brought it was rolled back
-            self._remove_track(line)
-            line.track = None
+            self._remove_track(transceiver)
+            transceiver.track = None
             return
-        if line.track is not None:
-            line.track.configure(plan)
+        if transceiver.track is not None:
+            transceiver.track.configure(plan)
         elif plan.receiving:
-            line.track = Track(self._link, plan, self._limits.track_buffer_packets, line.rtcp)
-            self._unaccepted[line.track] = None
+            transceiver.track = Track(
+                self._link, plan, self._limits.track_buffer_packets, transceiver.rtcp
+            )
+            self._unaccepted[transceiver.track] = None
             self._on_change()
-        if line.track is not None and plan.receiving:
-            self._routes.announce(line.track)
+        if transceiver.track is not None and plan.receiving:
+            self._routes.announce(transceiver.track)
 
-    def _stop(self, state: TransceiverState, line: Line, now: float) -> None:
-        self._link.send_rtcp(line.sender.goodbye(now))
-        line.stop()
-        self._remove_track(line)
-        _remember(self._earlier_outbound, line.sender.stats())
-        del self._lines[state]
-        self._lines_by_ssrc.pop(state.ssrc, None)
+    def _stop(self, state: TransceiverState, transceiver: Transceiver, now: float) -> None:
+        self._link.send_rtcp(transceiver.sender.goodbye(now))
+        transceiver.stop()
+        self._remove_track(transceiver)
+        _remember(self._earlier_outbound, transceiver.sender.stats())
+        del self._transceivers[state]
+        self._by_ssrc.pop(state.ssrc, None)
 
-    def _remove_track(self, line: Line, ending: Ending = _STOPPED) -> None:
-        if line.track is not None:
-            line.track.end(ending)
-            self._routes.remove(line.track)
-            self._unaccepted.pop(line.track, None)
+    def _remove_track(self, transceiver: Transceiver, ending: Ending = _STOPPED) -> None:
+        if transceiver.track is not None:
+            transceiver.track.end(ending)
+            self._routes.remove(transceiver.track)
+            self._unaccepted.pop(transceiver.track, None)
             if self._removed is None:
                 self._removed = WeakSet()
-            self._removed.add(line.track)
+            self._removed.add(transceiver.track)
 
     def _live_tracks(self) -> list[Track]:
-        tracks = [line.track for line in self._lines.values()]
+        tracks = [transceiver.track for transceiver in self._transceivers.values()]
         return [track for track in tracks if track is not None and track.ending is None]
 
     def _retire(self, stats: RtpStreamStats) -> None:
@@ -144,33 +146,39 @@ class MediaRouter:
         self._make_ciphers(now)
 
     def _make_ciphers(self, now: float) -> None:
-        if self._keys is not None and any(line.plan for line in self._lines.values()):
+        if self._keys is not None and any(
+            transceiver.plan for transceiver in self._transceivers.values()
+        ):
             keys, self._keys = self._keys, None
             self._link.start(keys, self._wall_clock(), now)
-            self._inbound = Inbound(keys, self._link, self._routes, self._control.receive)
-            for line in self._lines.values():
-                line.sender.path_changed()
+            self._inbound = RtpIngress(keys, self._link, self._routes, self._control.receive)
+            for transceiver in self._transceivers.values():
+                transceiver.sender.path_changed()
 
     def end_session(self, ending: Ending, now: float) -> None:
         self._ending = ending
-        lines = self._lines.values()
+        transceivers = self._transceivers.values()
         if ending.kind == "closed":
-            self._link.send_rtcp([bye for line in lines for bye in line.sender.goodbye(now)])
+            self._link.send_rtcp(
+                [bye for transceiver in transceivers for bye in transceiver.sender.goodbye(now)]
+            )
             self._unaccepted.clear()
             for track in self._removed or ():
                 track.end(ending)
-        for line in lines:
-            if line.track is not None:
-                line.track.end(ending)
+        for transceiver in transceivers:
+            if transceiver.track is not None:
+                transceiver.track.end(ending)
             if ending.kind == "closed":
-                line.stop()
+                transceiver.stop()
         self._drop_keys()
 
     def next_session(self) -> None:
-        for line in self._lines.values():
-            self._remove_track(line, _REPLACED)
-            line.plan = line.track = line.fir_number = line.sender.stream.last_report = None
-            line.sender.configure(None)
+        for transceiver in self._transceivers.values():
+            self._remove_track(transceiver, _REPLACED)
+            transceiver.plan = transceiver.track = transceiver.fir_number = (
+                transceiver.sender.stream.last_report
+            ) = None
+            transceiver.sender.configure(None)
         self._drop_keys()
         self._routes.update(())
         self._ending = None
@@ -180,15 +188,15 @@ class MediaRouter:
             self._earlier_dropped += self._inbound.close()
         self._keys = self._inbound = None
         self._link.stop()
-        for line in self._lines.values():
-            line.sender.end_session()
+        for transceiver in self._transceivers.values():
+            transceiver.sender.end_session()
 
     def set_writable(self, writable: bool) -> None:
         if writable != self._writable:
             self._writable = writable
             self._link.set_writable(writable)
-            for line in self._lines.values():
-                line.sender.path_changed()
+            for transceiver in self._transceivers.values():
+                transceiver.sender.path_changed()
 
     # Packets and time
 
@@ -216,7 +224,12 @@ class MediaRouter:
         return self._earlier_dropped + (self._inbound.dropped if self._inbound else 0)
 
     def stats(self) -> tuple[tuple[RtpStreamStats, ...], tuple[RtpStreamStats, ...]]:
-        lines = self._lines.values()
-        inbound = [stats for line in lines if line.track for stats in line.track.stats()]
-        outbound = [stats for line in lines if (stats := line.sender.stats())]
+        transceivers = self._transceivers.values()
+        inbound = [
+            stats
+            for transceiver in transceivers
+            if transceiver.track
+            for stats in transceiver.track.stats()
+        ]
+        outbound = [stats for transceiver in transceivers if (stats := transceiver.sender.stats())]
         return (*self._earlier_inbound, *inbound), (*self._earlier_outbound, *outbound)

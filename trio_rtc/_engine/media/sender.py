@@ -12,11 +12,11 @@ from ..._model.limits import MAX_DATAGRAM_SIZE
 from ..._model.media import Codec, EncodedFrame, RtpPacket
 from ..._model.plan import Format, MediaPlan, TransceiverState
 from ..._model.stats import RtpStreamStats
-from ..._proto.payload import PayloadError, StreamRewriter
+from ..._proto.payload import PayloadError, RtpRewriter
 from ..._proto.rtcp import Bye, Report
 from .dtmf import ToneSchedule
+from .events import ignore
 from .link import Link
-from .mailbox import ignore
 from .send_settings import TELEPHONE_EVENT, SendSettings
 from .send_stream import RTX_OVERHEAD, SendStream, first_sequence_number
 
@@ -30,8 +30,8 @@ MAX_COMPLAINTS = 16
 _VIDEO_CLOCK_RATE = 90000
 
 
-def _new_rewriter() -> StreamRewriter:
-    return StreamRewriter(sequence_number=first_sequence_number(), timestamp=secrets.randbits(31))
+def _new_rewriter() -> RtpRewriter:
+    return RtpRewriter(sequence_number=first_sequence_number(), timestamp=secrets.randbits(31))
 
 
 class Sender:

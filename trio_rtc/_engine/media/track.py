@@ -18,8 +18,8 @@ from ..._model.states import Ending
 from ..._model.stats import RtpStreamStats
 from ..._proto.payload import starts_keyframe
 from .dtmf import ToneDetector
+from .events import EventQueue, ignore
 from .link import Link
-from .mailbox import Mailbox, ignore
 from .send_settings import HOP_URIS, TELEPHONE_EVENT
 from .source import KEYFRAME_INTERVAL, Source
 from .track_queue import TrackQueue
@@ -29,7 +29,7 @@ SILENCE_TIME = 5.0  # RFC 3550 6.3.5: five report intervals
 _TAKEOVER_TIME = 0.5
 
 
-class Numbers:
+class ReceiveSettings:
     """The negotiated numbers of one section, arranged for the packet path. No id is zero."""
 
     def __init__(self, plan: MediaPlan) -> None:
@@ -52,12 +52,12 @@ class Numbers:
 
 class Track:
     def __init__(
-        self, link: Link, plan: MediaPlan, capacity: int, rtcp: Mailbox[RtcpMessage]
+        self, link: Link, plan: MediaPlan, capacity: int, rtcp: EventQueue[RtcpMessage]
     ) -> None:
         self.plan = plan
-        self.numbers = Numbers(plan)
+        self.numbers = ReceiveSettings(plan)
         self.queue = TrackQueue(capacity)
-        self.tones: Mailbox[DtmfEvent] = Mailbox()
+        self.tones: EventQueue[DtmfEvent] = EventQueue()
         self.rtcp = rtcp
         self.sources: dict[int, Source] = {}
         self.layers: dict[str | None, Source] = {}  # the source that each rid now comes from
@@ -73,7 +73,7 @@ class Track:
     def configure(self, plan: MediaPlan) -> None:
         if plan.receiving:
             self.plan = plan  # the ids of a track that has paused stay readable
-        self.numbers = Numbers(plan)
+        self.numbers = ReceiveSettings(plan)
         if not plan.receiving:
             self.mute(*self.sources.values())
 

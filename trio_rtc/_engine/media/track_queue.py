@@ -13,7 +13,7 @@ import attrs
 
 from ..._model.errors import InvalidStateError
 from ..._model.media import EncodedFrame, RtpPacket
-from ..._proto.payload import DEFAULT_LATENCY, JitterBuffer
+from ..._proto.payload import DEFAULT_LATENCY, ReorderBuffer
 
 _PACKET_SIZE = 1200  # a frame counts as the packets of this size that it would fill
 
@@ -35,7 +35,7 @@ class TrackQueue:
         self._packets: deque[RtpPacket] = deque()
         self._frames: deque[EncodedFrame] = deque()
         self._frames_weight = 0
-        self._buffers: dict[str | None, JitterBuffer] = {}
+        self._buffers: dict[str | None, ReorderBuffer] = {}
         self._gaps: set[str | None] = set()  # layers that lost something since their last read
         self._dropped: Counter[str | None] = Counter()
 
@@ -127,7 +127,7 @@ class TrackQueue:
     def _assemble(self, packet: RtpPacket, now: float) -> float:
         buffer = self._buffers.get(packet.rid)
         if buffer is None:
-            buffer = JitterBuffer(latency=self._latency, capacity=self._capacity)
+            buffer = ReorderBuffer(latency=self._latency, capacity=self._capacity)
             self._buffers[packet.rid] = buffer
         if frames := buffer.push(packet, now):
             self._add_frames(frames)

@@ -15,15 +15,15 @@ from ..._model.limits import MAX_DATAGRAM_SIZE
 from ..._model.states import DtlsRole, DtlsState
 from ..._model.stats import DtlsStats
 from . import key_update
-from .courier import Courier
-from .exchange import Config, Exchange
+from .context import Config, HandshakeContext
 from .handshake import Handshake
 from .key_update import KeyUpdates, unexpected_after_handshake
-from .messages import Fragment, Message
+from .messages import Fragment, HandshakeMessage
 from .record12 import PlainWriter, Writer12
 from .record13 import HANDSHAKE_EPOCH
 from .records import Inbound, Outbound, Reader, Record, Writer
-from .table import State
+from .reliability import ReliabilityLayer
+from .table import HandshakeState
 from .wire import (
     ACK,
     ALERT,
@@ -56,13 +56,13 @@ class DtlsEndpoint:
 
     __slots__ = (
         "_agreement",
-        "_courier",
         "_expires",
         "_handshake",
         "_inbound",
         "_key_updates",
         "_outbound",
         "_reader",
+        "_reliability",
         "_role",
         "_started_at",
         "_writer",
@@ -93,10 +93,10 @@ class DtlsEndpoint:
         self._role = role
         self._inbound = Inbound()
         self._outbound = Outbound()
-        self._courier = Courier(self._outbound)
-        exchange = Exchange(config, self._courier.flights, self._inbound, self._outbound)
-        self._agreement = exchange.agreement
-        self._handshake: Handshake | None = Handshake(exchange)
+        self._reliability = ReliabilityLayer(self._outbound)
+        context = HandshakeContext(config, self._reliability.flights, self._inbound, self._outbound)
+        self._agreement = context.agreement
+        self._handshake: Handshake | None = Handshake(context)
         self._key_updates: KeyUpdates | None = None
         # The keys for application data, only while connected.
         self._reader: Reader | None = None
@@ -120,14 +120,14 @@ class DtlsEndpoint:
         if self._started_at is not None or self.state in ("failed", "closed"):
             return
         self._started_at = now
-        flights = self._courier.flights
-        flights.set_path(round_trip_time, now)
+        flights = self._reliability.flights
+        flights.set_round_trip_time(round_trip_time, now)
         if self._handshake is not None:
             self.state = "connecting"
             self._expires = now + HANDSHAKE_TIMEOUT
             self._handshake.start()
             if flights.ready:
-                self._send(self._courier.launch(now))
+                self._send(self._reliability.launch(now))
             elif not self.outgoing:
                 self._send(flights.transmit(now))
         self._flush(now)
@@ -159,7 +159,7 @@ class DtlsEndpoint:
             if writer.sequence >= writer.record_limit:
                 self._fail(AlertError(Alert.INTERNAL_ERROR, "the keys have reached their limit"))
                 return []
-            if self._key_updates and not self._courier.flights.outstanding:
+            if self._key_updates and not self._reliability.flights.outstanding:
                 # A KeyUpdate needs the time for its timer, so ask to be called at once.
                 self.deadline = math.inf if self._started_at is None else self._started_at
         return writer.seal_data(payloads)
@@ -226,7 +226,7 @@ class DtlsEndpoint:
         if content_type == HANDSHAKE:
             return self._receive_fragments(Fragment.parse_all(record.content), record, now)
         if content_type == ACK and self._agreement.version == "1.3":
-            self._courier.receive_ack(record)
+            self._reliability.receive_ack(record)
             return True
         return content_type == ALERT and self._receive_alert(record)
 
@@ -241,7 +241,7 @@ class DtlsEndpoint:
             return True
         try:
             if record.content_type == ACK and self._agreement.version == "1.3":
-                self._courier.receive_ack(record)
+                self._reliability.receive_ack(record)
                 return True
             if record.content_type != HANDSHAKE:
                 return False
@@ -269,16 +269,16 @@ class DtlsEndpoint:
         return True
 
     def _receive_fragments(self, fragments: list[Fragment], record: Record, now: float) -> bool:
-        courier = self._courier
+        reliability = self._reliability
         kept = True
         for fragment in fragments:
             if self._writer and not self._key_updates and self._refuse_renegotiation(fragment):
                 return False
-            kept &= courier.receive_fragment(fragment, record.epoch)
-            while (message := courier.reassembler.pop()) is not None:
+            kept &= reliability.receive_fragment(fragment, record.epoch)
+            while (message := reliability.reassembler.pop()) is not None:
                 self._receive_message(message, now)
-        if kept and not courier.is_answered(fragments[-1]):
-            courier.owe_ack(record, now, at_once=self._handshake is None)
+        if kept and not reliability.is_answered(fragments[-1]):
+            reliability.owe_ack(record, now, at_once=self._handshake is None)
         return kept
 
     def _refuse_renegotiation(self, fragment: Fragment) -> bool:
@@ -289,29 +289,29 @@ class DtlsEndpoint:
             self._send_alert(WARNING, Alert.NO_RENEGOTIATION)
         return True
 
-    def _receive_message(self, message: Message, now: float) -> None:
-        handshake, courier = self._handshake, self._courier
+    def _receive_message(self, message: HandshakeMessage, now: float) -> None:
+        handshake, reliability = self._handshake, self._reliability
         if handshake is not None:
             self.state = "connecting"
             handshake.receive(message)
             is_1_3 = self._agreement.version == "1.3"
-            finished = handshake.state is State.CONNECTED
-            if courier.flights.ready:
+            finished = handshake.state is HandshakeState.CONNECTED
+            if reliability.flights.ready:
                 # Nothing answers 1.2's last flight; it is resent when the peer repeats its own.
-                self._send(courier.launch(now, timed=is_1_3 or not finished))
+                self._send(reliability.launch(now, timed=is_1_3 or not finished))
             elif finished or (is_1_3 and self._inbound.newest is not None):
-                courier.flights.settle()
+                reliability.flights.settle()
             if not finished:
-                courier.reassembler.expect_epoch(handshake.epoch)
+                reliability.reassembler.expect_epoch(handshake.epoch)
                 return
-            self._connect(handshake.exchange.srtp_keys)
+            self._connect(handshake.context.srtp_keys)
         elif self._key_updates is not None:
             self._key_updates.receive(message)
         else:
             raise unexpected_after_handshake(message.kind)
         self._reader = self._inbound.newest
         assert self._reader is not None
-        courier.reassembler.expect_epoch(self._reader.epoch)
+        reliability.reassembler.expect_epoch(self._reader.epoch)
 
     def _connect(self, srtp_keys: SrtpKeys | None) -> None:
         writer = self._outbound.writer
@@ -323,7 +323,7 @@ class DtlsEndpoint:
         self.max_payload_size = MAX_DATAGRAM_SIZE - writer.overhead
         if self._agreement.version == "1.3":
             self._key_updates = KeyUpdates(
-                self._courier.flights,
+                self._reliability.flights,
                 self._inbound,
                 self._outbound,
                 is_client=self._role == "client",
@@ -334,11 +334,11 @@ class DtlsEndpoint:
         """Send what is due, and work out the next deadline."""
         if self.state in ("failed", "closed"):
             return
-        courier = self._courier
+        reliability = self._reliability
         started = self._started_at is not None
-        self._send(courier.transmit(now, timers=started))
+        self._send(reliability.transmit(now, timers=started))
         # The handshake's time limit holds until a 1.3 client's last flight is acknowledged.
-        if self._handshake is None and courier.flights.deadline == math.inf:
+        if self._handshake is None and reliability.flights.deadline == math.inf:
             self._expires = math.inf
             if self._role == "client":  # A server can't tell whether it will have to ACK again.
                 self._inbound.forget_handshake_keys()
@@ -350,7 +350,7 @@ class DtlsEndpoint:
                 return
             assert not isinstance(self._outbound.writer, PlainWriter)
             self._writer = self._outbound.writer
-        self.deadline = min(courier.deadline, self._expires) if started else math.inf
+        self.deadline = min(reliability.deadline, self._expires) if started else math.inf
 
     def _expire(self) -> None:
         self._expires = math.inf
@@ -382,4 +382,4 @@ class DtlsEndpoint:
         self._handshake = self._key_updates = self._reader = self._writer = self.srtp_keys = None
         self._inbound.forget_all()
         self._outbound.forget_all()
-        self._courier.clear()
+        self._reliability.clear()

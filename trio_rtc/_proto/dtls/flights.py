@@ -6,10 +6,10 @@ from collections.abc import Iterable
 import attrs
 
 from ..._model.limits import MAX_DATAGRAM_SIZE
-from .acks import RecordNumber
-from .messages import FRAGMENT_HEADER_SIZE, Message
+from .messages import FRAGMENT_HEADER_SIZE, HandshakeMessage
 from .record12 import PlainWriter
 from .records import Outbound, Writer
+from .reliability import RecordNumber
 from .wire import CHANGE_CIPHER_SPEC, HANDSHAKE, Alert, AlertError
 
 # RFC 9147 5.8.2: 1.5 round trips, or 400 ms for DTLS-SRTP when nothing is known of the path.
@@ -73,18 +73,18 @@ class Flights:
     def outstanding(self) -> bool:
         return bool(self._unacknowledged)
 
-    def set_path(self, round_trip_time: float | None, now: float) -> None:
+    def set_round_trip_time(self, round_trip_time: float | None, now: float) -> None:
         if round_trip_time is not None:
             self.timeout = max(MIN_TIMEOUT, ROUND_TRIPS_PER_TIMEOUT * round_trip_time)
         self._backoff = self.timeout
         if self.deadline != math.inf:
             self.deadline = now + self.timeout
 
-    def add(self, kind: int, body: bytes) -> Message:
+    def add(self, kind: int, body: bytes) -> HandshakeMessage:
         """Add a message to the next flight, under the keys that are current now."""
         if self._sequence > _MAX_MESSAGE_SEQUENCE:
             raise AlertError(Alert.INTERNAL_ERROR, "the handshake message numbers are used up")
-        message = Message(kind, self._sequence, body)
+        message = HandshakeMessage(kind, self._sequence, body)
         self._sequence += 1
         overhead = self._outbound.writer.overhead + FRAGMENT_HEADER_SIZE
         start = 0

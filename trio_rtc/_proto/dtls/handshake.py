@@ -1,24 +1,24 @@
 """Walks the handshake table, and hands each message that it allows to the code for it."""
 
-from .exchange import Exchange
+from .context import HandshakeContext
 from .handshake12 import Client12, Server12
 from .handshake13 import Handshake13
 from .hello import ClientOpening, ServerOpening
-from .messages import Message
-from .table import TABLE, State
+from .messages import HandshakeMessage
+from .table import TABLE, HandshakeState
 from .wire import Alert, AlertError, Kind, name_of
 
-_WAITING_FOR_CHANGE = (State.C12_FINISHED, State.S12_FINISHED)
+_WAITING_FOR_CHANGE = (HandshakeState.C12_FINISHED, HandshakeState.S12_FINISHED)
 
 
 class Handshake:
     """All the state that only the handshake needs. It is dropped as a whole when that ends."""
 
-    def __init__(self, exchange: Exchange) -> None:
-        is_client = exchange.config.role == "client"
-        self.exchange = exchange
-        self.state = State.C_HELLO if is_client else State.S_HELLO
-        self._opening = ClientOpening(exchange) if is_client else ServerOpening(exchange)
+    def __init__(self, context: HandshakeContext) -> None:
+        is_client = context.config.role == "client"
+        self.context = context
+        self.state = HandshakeState.C_HELLO if is_client else HandshakeState.S_HELLO
+        self._opening = ClientOpening(context) if is_client else ServerOpening(context)
         self._rest: Client12 | Server12 | Handshake13 | None = None
         self._saw_change_cipher_spec = False
 
@@ -31,7 +31,7 @@ class Handshake:
     def awaited(self) -> str:
         """The next message's name."""
         if self._rest is None:
-            return "client_hello" if self.exchange.config.role == "server" else "server_hello"
+            return "client_hello" if self.context.config.role == "server" else "server_hello"
         [kind] = TABLE[self.state].moves
         assert isinstance(kind, int)
         return name_of(Kind, kind)
@@ -40,7 +40,7 @@ class Handshake:
         if isinstance(self._opening, ClientOpening):
             self._opening.start()
 
-    def receive(self, message: Message) -> None:
+    def receive(self, message: HandshakeMessage) -> None:
         if (message.kind, message.body) == (Kind.HELLO_REQUEST, b"") and isinstance(
             self._rest, Client12
         ):
@@ -53,7 +53,7 @@ class Handshake:
                 f"the peer sent an unexpected {name_of(Kind, message.kind)}"
                 f" while we waited for its {self.awaited}",
             )
-        self.exchange.transcript.append(message)
+        self.context.transcript.append(message)
         if self._rest:
             self._rest.receive(message.kind, message.body)
         else:
@@ -70,7 +70,7 @@ class Handshake:
         self._change_cipher_if_due()
 
     def _change_cipher_if_due(self) -> None:
-        inbound = self.exchange.inbound
+        inbound = self.context.inbound
         due = self._saw_change_cipher_spec and self.state in _WAITING_FOR_CHANGE
         if due and inbound.newest is None:
             assert isinstance(self._rest, Client12 | Server12) and self._rest.keys

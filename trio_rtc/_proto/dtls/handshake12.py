@@ -10,7 +10,7 @@ import hashlib
 import os
 
 from . import signatures
-from .exchange import Exchange, not_offered, nothing_in_common, split_key_block
+from .context import HandshakeContext, not_offered, nothing_in_common, split_key_block
 from .key_exchange import KeyOffer, answer_offer
 from .key_schedule import prf
 from .messages import (
@@ -37,7 +37,7 @@ from .wire import (
     DTLS_1_3,
     Alert,
     AlertError,
-    Extension,
+    ExtensionType,
     Kind,
     Parser,
     codes,
@@ -51,11 +51,11 @@ _CERTIFICATE_TYPES = {"ecdsa": 64, "rsa": 1}
 # A client may send this in place of an empty renegotiation_info (RFC 5746 3.3).
 _RENEGOTIATION_SCSV = 0x00FF
 _SERVER_EXTENSIONS = (
-    Extension.EXTENDED_MASTER_SECRET,
-    Extension.RENEGOTIATION_INFO,
-    Extension.EC_POINT_FORMATS,
-    Extension.USE_SRTP,
-    Extension.SUPPORTED_GROUPS,  # It has no meaning here, but webrtc-rs sends it.
+    ExtensionType.EXTENDED_MASTER_SECRET,
+    ExtensionType.RENEGOTIATION_INFO,
+    ExtensionType.EC_POINT_FORMATS,
+    ExtensionType.USE_SRTP,
+    ExtensionType.SUPPORTED_GROUPS,  # It has no meaning here, but webrtc-rs sends it.
 )
 
 
@@ -63,59 +63,59 @@ class _Keys:
     """The master secret, and the steps that use it in the same way for both roles."""
 
     def __init__(
-        self, exchange: Exchange, suite: Suite, hello: ServerHello, premaster: bytes
+        self, context: HandshakeContext, suite: Suite, hello: ServerHello, premaster: bytes
     ) -> None:
         """Made when the ClientKeyExchange is the last message in the transcript."""
-        self._exchange = exchange
+        self._context = context
         self._hash_name = suite.hash_name
-        self._randoms = exchange.client_random + hello.random
-        if Extension.EXTENDED_MASTER_SECRET in hello.extensions:
+        self._randoms = context.client_random + hello.random
+        if ExtensionType.EXTENDED_MASTER_SECRET in hello.extensions:
             label, seed = b"extended master secret", self._hash()
         else:
             label, seed = b"master secret", self._randoms
         self._master = prf(suite.hash_name, premaster, label, seed, _MASTER_SECRET_SIZE)
-        exchange.log_secret("CLIENT_RANDOM", self._master)
+        context.log_secret("CLIENT_RANDOM", self._master)
         size = 2 * (suite.key_size + SALT_SIZE)
-        block = self._prf(b"key expansion", hello.random + exchange.client_random, size)
-        self._ours, self._theirs = split_key_block(block, suite.key_size, exchange.config.role)
+        block = self._prf(b"key expansion", hello.random + context.client_random, size)
+        self._ours, self._theirs = split_key_block(block, suite.key_size, context.config.role)
 
     def reader(self) -> Reader12:
         return Reader12(*self._theirs)
 
     def send_finished(self, label: bytes) -> None:
-        self._exchange.flights.add_change_cipher_spec()
-        self._exchange.outbound.install(Writer12(*self._ours))
-        self._exchange.send(Kind.FINISHED, self._prf(label, self._hash(), _FINISHED_SIZE))
+        self._context.flights.add_change_cipher_spec()
+        self._context.outbound.install(Writer12(*self._ours))
+        self._context.send(Kind.FINISHED, self._prf(label, self._hash(), _FINISHED_SIZE))
 
     def check_finished(self, label: bytes, body: bytes) -> None:
-        exchange = self._exchange
-        exchange.check_finished(body, self._prf(label, self._hash(end=-1), _FINISHED_SIZE))
-        exchange.export_srtp_keys(lambda label, size: self._prf(label, self._randoms, size))
+        context = self._context
+        context.check_finished(body, self._prf(label, self._hash(end=-1), _FINISHED_SIZE))
+        context.export_srtp_keys(lambda label, size: self._prf(label, self._randoms, size))
 
     def _prf(self, label: bytes, seed: bytes, size: int) -> bytes:
         return prf(self._hash_name, self._master, label, seed, size)
 
     def _hash(self, end: int | None = None) -> bytes:
-        return hashlib.new(self._hash_name, _transcript_bytes(self._exchange, end)).digest()
+        return hashlib.new(self._hash_name, _transcript_bytes(self._context, end)).digest()
 
 
 class Client12:
     """Made from the ServerHello."""
 
-    def __init__(self, exchange: Exchange, hello: ServerHello) -> None:
+    def __init__(self, context: HandshakeContext, hello: ServerHello) -> None:
         if hello.suite not in SUITES_1_2:
             raise not_offered("cipher suite")
         refuse_other_extensions(hello.extensions, _SERVER_EXTENSIONS)
         _check_extensions(hello.extensions)
-        exchange.accept_srtp(hello.extensions)
-        self._exchange = exchange
+        context.accept_srtp(hello.extensions)
+        self._context = context
         self._suite = SUITES_1_2[hello.suite]
         self._hello = hello
         self._reply = self._premaster = b""
         self._scheme = 0
         self.keys: _Keys | None = None
-        exchange.agreement.version = "1.2"
-        exchange.agreement.cipher_suite = self._suite.name
+        context.agreement.version = "1.2"
+        context.agreement.cipher_suite = self._suite.name
 
     def receive(self, kind: int, body: bytes) -> None:
         match kind:
@@ -132,142 +132,142 @@ class Client12:
                 self.keys.check_finished(b"server finished", body)
 
     def _on_certificate(self, body: bytes) -> None:
-        self._exchange.check_certificate(_parse_chain(body))
-        key = self._exchange.peer_key
+        self._context.check_certificate(_parse_chain(body))
+        key = self._context.peer_key
         if key is None or signatures.key_kind(key) != self._suite.server_key:
             raise AlertError(
                 Alert.ILLEGAL_PARAMETER, "the peer's certificate does not suit its cipher suite"
             )
 
     def _on_key_exchange(self, body: bytes) -> None:
-        exchange = self._exchange
+        context = self._context
         parser = Parser(body, "ServerKeyExchange")
         curve_type, group, share = parser.take(1), parser.number(2), parser.vector(1)
-        if curve_type != _NAMED_CURVE or group not in _groups(exchange):
+        if curve_type != _NAMED_CURVE or group not in _groups(context):
             raise not_offered("key exchange group")
-        signed = exchange.client_random + self._hello.random + body[: len(body) - parser.remaining]
-        exchange.check_signature(DTLS_1_2, parser.take(parser.remaining), signed)
+        signed = context.client_random + self._hello.random + body[: len(body) - parser.remaining]
+        context.check_signature(DTLS_1_2, parser.take(parser.remaining), signed)
         self._reply, self._premaster = answer_offer(group, share)
-        exchange.agreement.key_exchange = GROUP_NAMES[group]
+        context.agreement.key_exchange = GROUP_NAMES[group]
 
     def _on_certificate_request(self, body: bytes) -> None:
         with Parser(body, "CertificateRequest") as parser:
             types, offered, _authorities = parser.vector(1), parser.codes(), parser.vector(2)
-        key = self._exchange.config.key
+        key = self._context.config.key
         usable = offered if _CERTIFICATE_TYPES[signatures.key_kind(key)] in types else ()
         self._scheme = signatures.choose_scheme(key, DTLS_1_2, usable)
 
     def _on_hello_done(self, body: bytes) -> None:
         if body:
             raise Parser(body, "ServerHelloDone").malformed()
-        exchange = self._exchange
-        _send_certificate(exchange)
-        exchange.send(Kind.CLIENT_KEY_EXCHANGE, vector(1, self._reply))
-        self.keys = _Keys(exchange, self._suite, self._hello, self._premaster)
-        signature = signatures.sign(exchange.config.key, self._scheme, _transcript_bytes(exchange))
-        exchange.send(Kind.CERTIFICATE_VERIFY, signature.serialize())
+        context = self._context
+        _send_certificate(context)
+        context.send(Kind.CLIENT_KEY_EXCHANGE, vector(1, self._reply))
+        self.keys = _Keys(context, self._suite, self._hello, self._premaster)
+        signature = signatures.sign(context.config.key, self._scheme, _transcript_bytes(context))
+        context.send(Kind.CERTIFICATE_VERIFY, signature.serialize())
         self.keys.send_finished(b"client finished")
 
 
 class Server12:
     """Made from the ClientHello, which it answers."""
 
-    def __init__(self, exchange: Exchange, hello: ClientHello) -> None:
+    def __init__(self, context: HandshakeContext, hello: ClientHello) -> None:
         _check_extensions(hello.extensions)
-        config = exchange.config
+        config = context.config
         kind = signatures.key_kind(config.key)
         usable = (code for code, suite in SUITES_1_2.items() if suite.server_key == kind)
         code = first_common(usable, hello.suites)
         if code is None:
             raise nothing_in_common(f"cipher suite for an {kind.upper()} certificate")
-        group = _choose_group(exchange, hello)
-        self._exchange = exchange
+        group = _choose_group(context, hello)
+        self._context = context
         self._suite = SUITES_1_2[code]
         self._offer = KeyOffer(group)
-        self._answer = _answer_hello(exchange, hello, code)
+        self._answer = _answer_hello(context, hello, code)
         self.keys: _Keys | None = None
-        exchange.agreement.version = "1.2"
-        exchange.agreement.cipher_suite = self._suite.name
-        exchange.agreement.key_exchange = GROUP_NAMES[group]
+        context.agreement.version = "1.2"
+        context.agreement.cipher_suite = self._suite.name
+        context.agreement.key_exchange = GROUP_NAMES[group]
         self._send_flight(hello, group)
 
     def _send_flight(self, hello: ClientHello, group: int) -> None:
-        exchange = self._exchange
-        offered = required_codes(hello.extensions, Extension.SIGNATURE_ALGORITHMS)
-        scheme = signatures.choose_scheme(exchange.config.key, DTLS_1_2, offered)
-        exchange.send(Kind.SERVER_HELLO, self._answer.serialize())
-        _send_certificate(exchange)
+        context = self._context
+        offered = required_codes(hello.extensions, ExtensionType.SIGNATURE_ALGORITHMS)
+        scheme = signatures.choose_scheme(context.config.key, DTLS_1_2, offered)
+        context.send(Kind.SERVER_HELLO, self._answer.serialize())
+        _send_certificate(context)
 
         parameters = _NAMED_CURVE + group.to_bytes(2) + vector(1, self._offer.share)
         signed = hello.random + self._answer.random + parameters
-        signature = signatures.sign(exchange.config.key, scheme, signed)
-        exchange.send(Kind.SERVER_KEY_EXCHANGE, parameters + signature.serialize())
+        signature = signatures.sign(context.config.key, scheme, signed)
+        context.send(Kind.SERVER_KEY_EXCHANGE, parameters + signature.serialize())
         types = vector(1, bytes(_CERTIFICATE_TYPES.values()))
-        exchange.send(Kind.CERTIFICATE_REQUEST, types + codes(signatures.SCHEMES) + vector(2, b""))
-        exchange.send(Kind.SERVER_HELLO_DONE, b"")
+        context.send(Kind.CERTIFICATE_REQUEST, types + codes(signatures.SCHEMES) + vector(2, b""))
+        context.send(Kind.SERVER_HELLO_DONE, b"")
 
     def receive(self, kind: int, body: bytes) -> None:
-        exchange = self._exchange
+        context = self._context
         match kind:
             case Kind.CERTIFICATE:
-                exchange.check_certificate(_parse_chain(body))
+                context.check_certificate(_parse_chain(body))
             case Kind.CLIENT_KEY_EXCHANGE:
                 with Parser(body, "ClientKeyExchange") as parser:
                     premaster = self._offer.finish(parser.vector(1))
-                self.keys = _Keys(exchange, self._suite, self._answer, premaster)
+                self.keys = _Keys(context, self._suite, self._answer, premaster)
             case Kind.CERTIFICATE_VERIFY:
-                exchange.check_signature(DTLS_1_2, body, _transcript_bytes(exchange, end=-1))
+                context.check_signature(DTLS_1_2, body, _transcript_bytes(context, end=-1))
             case _:
                 assert kind == Kind.FINISHED and self.keys, "the table allows nothing else"
                 self.keys.check_finished(b"client finished", body)
                 self.keys.send_finished(b"server finished")
 
 
-def _answer_hello(exchange: Exchange, hello: ClientHello, suite: int) -> ServerHello:
-    extensions = exchange.answer_srtp(hello.extensions)
-    if Extension.EXTENDED_MASTER_SECRET in hello.extensions:
-        extensions[Extension.EXTENDED_MASTER_SECRET] = b""
-    if Extension.RENEGOTIATION_INFO in hello.extensions or _RENEGOTIATION_SCSV in hello.suites:
-        extensions[Extension.RENEGOTIATION_INFO] = FIRST_HANDSHAKE
-    if Extension.EC_POINT_FORMATS in hello.extensions:
-        extensions[Extension.EC_POINT_FORMATS] = UNCOMPRESSED_POINTS
-    marker = DOWNGRADE_MARKERS[0] if DTLS_1_3 in exchange.config.versions else b""
+def _answer_hello(context: HandshakeContext, hello: ClientHello, suite: int) -> ServerHello:
+    extensions = context.answer_srtp(hello.extensions)
+    if ExtensionType.EXTENDED_MASTER_SECRET in hello.extensions:
+        extensions[ExtensionType.EXTENDED_MASTER_SECRET] = b""
+    if ExtensionType.RENEGOTIATION_INFO in hello.extensions or _RENEGOTIATION_SCSV in hello.suites:
+        extensions[ExtensionType.RENEGOTIATION_INFO] = FIRST_HANDSHAKE
+    if ExtensionType.EC_POINT_FORMATS in hello.extensions:
+        extensions[ExtensionType.EC_POINT_FORMATS] = UNCOMPRESSED_POINTS
+    marker = DOWNGRADE_MARKERS[0] if DTLS_1_3 in context.config.versions else b""
     random = os.urandom(RANDOM_SIZE - len(marker)) + marker
     return ServerHello(random=random, suite=suite, extensions=extensions)
 
 
-def _transcript_bytes(exchange: Exchange, end: int | None = None) -> bytes:
+def _transcript_bytes(context: HandshakeContext, end: int | None = None) -> bytes:
     """Each message as if it had been sent in one fragment (RFC 6347 4.2.6)."""
-    return b"".join([message.fragment() for message in exchange.transcript[:end]])
+    return b"".join([message.fragment() for message in context.transcript[:end]])
 
 
 def _check_extensions(extensions: dict[int, bytes]) -> None:
-    if extensions.get(Extension.EXTENDED_MASTER_SECRET):
+    if extensions.get(ExtensionType.EXTENDED_MASTER_SECRET):
         raise Parser(b"", "extended_master_secret extension").malformed()
-    if extensions.get(Extension.RENEGOTIATION_INFO, FIRST_HANDSHAKE) != FIRST_HANDSHAKE:
+    if extensions.get(ExtensionType.RENEGOTIATION_INFO, FIRST_HANDSHAKE) != FIRST_HANDSHAKE:
         raise AlertError(Alert.HANDSHAKE_FAILURE, "the peer takes this for a renegotiation")
-    formats = extensions.get(Extension.EC_POINT_FORMATS, UNCOMPRESSED_POINTS)
+    formats = extensions.get(ExtensionType.EC_POINT_FORMATS, UNCOMPRESSED_POINTS)
     with Parser(formats, "ec_point_formats extension") as parser:
         if 0 not in parser.vector(1):
             raise AlertError(Alert.ILLEGAL_PARAMETER, "the peer refuses uncompressed points")
 
 
-def _groups(exchange: Exchange) -> list[int]:
-    return [group for group in exchange.config.groups if group != X25519MLKEM768]
+def _groups(context: HandshakeContext) -> list[int]:
+    return [group for group in context.config.groups if group != X25519MLKEM768]
 
 
-def _choose_group(exchange: Exchange, hello: ClientHello) -> int:
+def _choose_group(context: HandshakeContext, hello: ClientHello) -> int:
     offered: tuple[int, ...] = (SECP256R1,)  # Every WebRTC peer has it (RFC 8827 6.5).
-    if Extension.SUPPORTED_GROUPS in hello.extensions:
-        offered = required_codes(hello.extensions, Extension.SUPPORTED_GROUPS)
-    group = first_common(_groups(exchange), offered)
+    if ExtensionType.SUPPORTED_GROUPS in hello.extensions:
+        offered = required_codes(hello.extensions, ExtensionType.SUPPORTED_GROUPS)
+    group = first_common(_groups(context), offered)
     if group is None:
         raise nothing_in_common("key exchange group")
     return group
 
 
-def _send_certificate(exchange: Exchange) -> None:
-    exchange.send(Kind.CERTIFICATE, vector(3, vector(3, exchange.config.certificate)))
+def _send_certificate(context: HandshakeContext) -> None:
+    context.send(Kind.CERTIFICATE, vector(3, vector(3, context.config.certificate)))
 
 
 def _parse_chain(body: bytes) -> list[bytes]:

@@ -6,13 +6,13 @@ The order of the messages is ``table``'s business; here is what each one does.
 import os
 
 from . import signatures
-from .exchange import Exchange
+from .context import HandshakeContext
 from .key_exchange import answer_offer
 from .key_schedule import Secret
 from .messages import (
     RANDOM_SIZE,
     ClientHello,
-    Message,
+    HandshakeMessage,
     ServerHello,
     refuse_other_extensions,
     required_codes,
@@ -21,7 +21,7 @@ from .profile import GROUP_NAMES, SUITES_1_3, Suite
 from .record13 import FIRST_DATA_EPOCH, HANDSHAKE_EPOCH, Reader13, Writer13
 from .wire import (
     DTLS_1_3,
-    Extension,
+    ExtensionType,
     Kind,
     Parser,
     codes,
@@ -33,7 +33,7 @@ from .wire import (
 _NO_CONTEXT = b"\0"
 
 
-def transcript_bytes(messages: list[Message]) -> bytes:
+def transcript_bytes(messages: list[HandshakeMessage]) -> bytes:
     """Messages as TLS would frame them, with none of DTLS's fields (RFC 9147 5.2)."""
     return b"".join([message.kind.to_bytes() + vector(3, message.body) for message in messages])
 
@@ -46,45 +46,47 @@ def signed_content(role: str, transcript_hash: bytes) -> bytes:
 class Handshake13:
     """Made when the ServerHello is the last message in the transcript."""
 
-    def __init__(self, exchange: Exchange, suite: Suite, group: int, shared_secret: bytes) -> None:
-        self._exchange = exchange
-        self._role = exchange.config.role
+    def __init__(
+        self, context: HandshakeContext, suite: Suite, group: int, shared_secret: bytes
+    ) -> None:
+        self._context = context
+        self._role = context.config.role
         self._peer_role = "server" if self._role == "client" else "client"
         self._key_size = suite.key_size
         self._scheme = 0
         self._data_reader: Reader13 | None = None
-        exchange.agreement.version = "1.3"
-        exchange.agreement.cipher_suite = suite.name
-        exchange.agreement.key_exchange = GROUP_NAMES[group]
+        context.agreement.version = "1.3"
+        context.agreement.cipher_suite = suite.name
+        context.agreement.key_exchange = GROUP_NAMES[group]
 
         self._secret = Secret.early(suite.hash_name).next_stage(shared_secret)
         self._ours, self._theirs = self._traffic_secrets(b"hs", "HANDSHAKE_TRAFFIC_SECRET")
-        exchange.outbound.install(Writer13(HANDSHAKE_EPOCH, self._ours, self._key_size))
-        exchange.inbound.install(Reader13(HANDSHAKE_EPOCH, self._theirs, self._key_size))
+        context.outbound.install(Writer13(HANDSHAKE_EPOCH, self._ours, self._key_size))
+        context.inbound.install(Reader13(HANDSHAKE_EPOCH, self._theirs, self._key_size))
 
     @classmethod
     def as_server(
-        cls, exchange: Exchange, hello: ClientHello, suite: int, group: int, share: bytes
+        cls, context: HandshakeContext, hello: ClientHello, suite: int, group: int, share: bytes
     ) -> "Handshake13":
         """Answer a ClientHello with the server's whole flight."""
-        offered = required_codes(hello.extensions, Extension.SIGNATURE_ALGORITHMS)
-        scheme = signatures.choose_scheme(exchange.config.key, DTLS_1_3, offered)
-        srtp = exchange.answer_srtp(hello.extensions)
+        offered = required_codes(hello.extensions, ExtensionType.SIGNATURE_ALGORITHMS)
+        scheme = signatures.choose_scheme(context.config.key, DTLS_1_3, offered)
+        srtp = context.answer_srtp(hello.extensions)
         reply, shared_secret = answer_offer(group, share)
         extensions: dict[int, bytes] = {
-            Extension.SUPPORTED_VERSIONS: DTLS_1_3.to_bytes(2),
-            Extension.KEY_SHARE: group.to_bytes(2) + vector(2, reply),
+            ExtensionType.SUPPORTED_VERSIONS: DTLS_1_3.to_bytes(2),
+            ExtensionType.KEY_SHARE: group.to_bytes(2) + vector(2, reply),
         }
         answer = ServerHello(random=os.urandom(RANDOM_SIZE), suite=suite, extensions=extensions)
-        exchange.send(Kind.SERVER_HELLO, answer.serialize())
+        context.send(Kind.SERVER_HELLO, answer.serialize())
 
-        self = cls(exchange, SUITES_1_3[suite], group, shared_secret)
+        self = cls(context, SUITES_1_3[suite], group, shared_secret)
         self._scheme = scheme
-        exchange.send(Kind.ENCRYPTED_EXTENSIONS, tagged_vectors(srtp))
-        request = tagged_vectors({Extension.SIGNATURE_ALGORITHMS: codes(signatures.SCHEMES)})
-        exchange.send(Kind.CERTIFICATE_REQUEST, _NO_CONTEXT + request)
+        context.send(Kind.ENCRYPTED_EXTENSIONS, tagged_vectors(srtp))
+        request = tagged_vectors({ExtensionType.SIGNATURE_ALGORITHMS: codes(signatures.SCHEMES)})
+        context.send(Kind.CERTIFICATE_REQUEST, _NO_CONTEXT + request)
         self._prove_identity()
-        exchange.outbound.install(self._derive_data_keys())
+        context.outbound.install(self._derive_data_keys())
         return self
 
     def receive(self, kind: int, body: bytes) -> None:
@@ -97,7 +99,7 @@ class Handshake13:
                 self._on_certificate(body)
             case Kind.CERTIFICATE_VERIFY:
                 content = signed_content(self._peer_role, self._hash(end=-1))
-                self._exchange.check_signature(DTLS_1_3, body, content)
+                self._context.check_signature(DTLS_1_3, body, content)
             case _:
                 assert kind == Kind.FINISHED, "the table allows nothing else"
                 self._on_finished(body)
@@ -105,15 +107,17 @@ class Handshake13:
     def _on_encrypted_extensions(self, body: bytes) -> None:
         with Parser(body, "EncryptedExtensions") as parser:
             extensions = parser.tagged_vectors()
-        refuse_other_extensions(extensions, (Extension.USE_SRTP, Extension.SUPPORTED_GROUPS))
-        self._exchange.accept_srtp(extensions)
+        refuse_other_extensions(
+            extensions, (ExtensionType.USE_SRTP, ExtensionType.SUPPORTED_GROUPS)
+        )
+        self._context.accept_srtp(extensions)
 
     def _on_certificate_request(self, body: bytes) -> None:
         with Parser(body, "CertificateRequest") as parser:
             if parser.take(1) != _NO_CONTEXT:
                 raise parser.malformed()
-            offered = required_codes(parser.tagged_vectors(), Extension.SIGNATURE_ALGORITHMS)
-        self._scheme = signatures.choose_scheme(self._exchange.config.key, DTLS_1_3, offered)
+            offered = required_codes(parser.tagged_vectors(), ExtensionType.SIGNATURE_ALGORITHMS)
+        self._scheme = signatures.choose_scheme(self._context.config.key, DTLS_1_3, offered)
 
     def _on_certificate(self, body: bytes) -> None:
         with Parser(body, "Certificate") as parser:
@@ -124,34 +128,34 @@ class Handshake13:
         while entries.remaining:
             chain.append(entries.vector(3))
             refuse_other_extensions(entries.tagged_vectors(), ())
-        self._exchange.check_certificate(chain)
+        self._context.check_certificate(chain)
 
     def _on_finished(self, body: bytes) -> None:
-        exchange = self._exchange
-        exchange.check_finished(body, self._theirs.finished(self._hash(end=-1)))
+        context = self._context
+        context.check_finished(body, self._theirs.finished(self._hash(end=-1)))
         if self._role == "client":
             writer = self._derive_data_keys()
             self._prove_identity()
-            exchange.outbound.install(writer)
+            context.outbound.install(writer)
         assert self._data_reader is not None
-        exchange.inbound.install(self._data_reader)
+        context.inbound.install(self._data_reader)
 
     def _prove_identity(self) -> None:
-        exchange = self._exchange
-        entry = vector(3, exchange.config.certificate) + tagged_vectors({})
-        exchange.send(Kind.CERTIFICATE, _NO_CONTEXT + vector(3, entry))
+        context = self._context
+        entry = vector(3, context.config.certificate) + tagged_vectors({})
+        context.send(Kind.CERTIFICATE, _NO_CONTEXT + vector(3, entry))
         content = signed_content(self._role, self._hash())
-        signature = signatures.sign(exchange.config.key, self._scheme, content)
-        exchange.send(Kind.CERTIFICATE_VERIFY, signature.serialize())
-        exchange.send(Kind.FINISHED, self._ours.finished(self._hash()))
+        signature = signatures.sign(context.config.key, self._scheme, content)
+        context.send(Kind.CERTIFICATE_VERIFY, signature.serialize())
+        context.send(Kind.FINISHED, self._ours.finished(self._hash()))
 
     def _derive_data_keys(self) -> Writer13:
         """Called when the server's Finished is the last message in the transcript."""
         self._secret = self._secret.next_stage()
         ours, theirs = self._traffic_secrets(b"ap", "TRAFFIC_SECRET_0")
         exporter = self._secret.derive(b"exp master", self._hash())
-        self._exchange.log_secret("EXPORTER_SECRET", exporter.value)
-        self._exchange.export_srtp_keys(exporter.export)
+        self._context.log_secret("EXPORTER_SECRET", exporter.value)
+        self._context.export_srtp_keys(exporter.export)
         self._data_reader = Reader13(FIRST_DATA_EPOCH, theirs, self._key_size)
         return Writer13(FIRST_DATA_EPOCH, ours, self._key_size)
 
@@ -160,9 +164,9 @@ class Handshake13:
         transcript_hash = self._hash()
         client = self._secret.derive(b"c " + stage + b" traffic", transcript_hash)
         server = self._secret.derive(b"s " + stage + b" traffic", transcript_hash)
-        self._exchange.log_secret(f"CLIENT_{log_label}", client.value)
-        self._exchange.log_secret(f"SERVER_{log_label}", server.value)
+        self._context.log_secret(f"CLIENT_{log_label}", client.value)
+        self._context.log_secret(f"SERVER_{log_label}", server.value)
         return (client, server) if self._role == "client" else (server, client)
 
     def _hash(self, end: int | None = None) -> bytes:
-        return self._secret.hash(transcript_bytes(self._exchange.transcript[:end]))
+        return self._secret.hash(transcript_bytes(self._context.transcript[:end]))

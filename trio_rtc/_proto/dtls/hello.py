@@ -9,7 +9,7 @@ import os
 
 import attrs
 
-from .exchange import Exchange, not_offered, nothing_in_common
+from .context import HandshakeContext, not_offered, nothing_in_common
 from .handshake12 import Client12, Server12
 from .handshake13 import Handshake13, transcript_bytes
 from .key_exchange import KeyOffer
@@ -21,7 +21,7 @@ from .messages import (
     RETRY_RANDOM,
     UNCOMPRESSED_POINTS,
     ClientHello,
-    Message,
+    HandshakeMessage,
     ServerHello,
     UseSrtp,
     refuse_other_extensions,
@@ -36,7 +36,7 @@ from .wire import (
     DTLS_1_3,
     Alert,
     AlertError,
-    Extension,
+    ExtensionType,
     Kind,
     Parser,
     codes,
@@ -48,49 +48,49 @@ _FALLBACK_SCSV = 0x5600
 _DTLS_VERSIONS = range(0xFE00, 0xFF00)
 # RFC 8446 4.1.2: what may differ in the ClientHello that follows a HelloRetryRequest.
 _MAY_CHANGE = (
-    Extension.KEY_SHARE,
-    Extension.EARLY_DATA,
-    Extension.PRE_SHARED_KEY,
-    Extension.PADDING,
+    ExtensionType.KEY_SHARE,
+    ExtensionType.EARLY_DATA,
+    ExtensionType.PRE_SHARED_KEY,
+    ExtensionType.PADDING,
 )
 
 
 class ClientOpening:
     """Sends the ClientHello, again if the server asks, and reads the ServerHello."""
 
-    def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
+    def __init__(self, context: HandshakeContext) -> None:
+        self._context = context
         self._offers: dict[int, KeyOffer] = {}
         self._retry_suite: int | None = None
         self._extensions: dict[int, bytes] = {}
 
     def start(self) -> None:
-        config = self._exchange.config
-        self._exchange.client_random = os.urandom(RANDOM_SIZE)
+        config = self._context.config
+        self._context.client_random = os.urandom(RANDOM_SIZE)
         self._extensions = {
-            Extension.SUPPORTED_GROUPS: codes(config.groups),
-            Extension.SIGNATURE_ALGORITHMS: codes(SCHEMES),
-            Extension.USE_SRTP: UseSrtp(tuple(SRTP_PROFILES)).serialize(),
-            Extension.EXTENDED_MASTER_SECRET: b"",
-            Extension.RENEGOTIATION_INFO: FIRST_HANDSHAKE,
-            Extension.EC_POINT_FORMATS: UNCOMPRESSED_POINTS,
+            ExtensionType.SUPPORTED_GROUPS: codes(config.groups),
+            ExtensionType.SIGNATURE_ALGORITHMS: codes(SCHEMES),
+            ExtensionType.USE_SRTP: UseSrtp(tuple(SRTP_PROFILES)).serialize(),
+            ExtensionType.EXTENDED_MASTER_SECRET: b"",
+            ExtensionType.RENEGOTIATION_INFO: FIRST_HANDSHAKE,
+            ExtensionType.EC_POINT_FORMATS: UNCOMPRESSED_POINTS,
         }
         if DTLS_1_3 in config.versions:
-            self._extensions[Extension.SUPPORTED_VERSIONS] = codes(config.versions, 1)
+            self._extensions[ExtensionType.SUPPORTED_VERSIONS] = codes(config.versions, 1)
             self._offer_keys([group for group in config.groups if group in config.first_key_shares])
         self._send_hello()
 
-    def classify(self, message: Message) -> int | Hello:
+    def classify(self, message: HandshakeMessage) -> int | Hello:
         if message.kind != Kind.SERVER_HELLO:
             return message.kind
         hello = ServerHello.parse(message.body)
-        versions = self._exchange.config.versions
+        versions = self._context.config.versions
         if hello.version != DTLS_1_2:
             raise _old_version()
         if hello.compression != NULL_COMPRESSION:
             raise not_offered("compression method")
-        if Extension.SUPPORTED_VERSIONS in hello.extensions:
-            chosen = hello.extensions[Extension.SUPPORTED_VERSIONS]
+        if ExtensionType.SUPPORTED_VERSIONS in hello.extensions:
+            chosen = hello.extensions[ExtensionType.SUPPORTED_VERSIONS]
             if chosen != DTLS_1_3.to_bytes(2) or DTLS_1_3 not in versions:
                 raise not_offered("DTLS version")
             return Hello.RETRY_REQUEST if hello.random == RETRY_RANDOM else Hello.SERVER_1_3
@@ -105,7 +105,7 @@ class ClientOpening:
             return None
         hello = ServerHello.parse(body)
         if event is Hello.SERVER_1_2:
-            return Client12(self._exchange, hello)
+            return Client12(self._context, hello)
         if hello.session_id:
             raise not_offered("session id")
         if hello.suite not in SUITES_1_3 or self._retry_suite not in (None, hello.suite):
@@ -118,82 +118,82 @@ class ClientOpening:
     def _on_verify_request(self, body: bytes) -> None:
         with Parser(body, "HelloVerifyRequest") as parser:
             _version, cookie = parser.take(2), parser.vector(1)
-        self._exchange.transcript.clear()
+        self._context.transcript.clear()
         self._send_hello(cookie)
 
     def _on_retry_request(self, retry: ServerHello) -> None:
         asked = retry.extensions
-        changes = (Extension.KEY_SHARE, Extension.COOKIE)
-        refuse_other_extensions(asked, (Extension.SUPPORTED_VERSIONS, *changes))
+        changes = (ExtensionType.KEY_SHARE, ExtensionType.COOKIE)
+        refuse_other_extensions(asked, (ExtensionType.SUPPORTED_VERSIONS, *changes))
         if not any(change in asked for change in changes):
             raise AlertError(Alert.ILLEGAL_PARAMETER, "the peer's HelloRetryRequest asks nothing")
-        if Extension.KEY_SHARE in asked:
-            with required_extension(asked, Extension.KEY_SHARE) as parser:
+        if ExtensionType.KEY_SHARE in asked:
+            with required_extension(asked, ExtensionType.KEY_SHARE) as parser:
                 group = parser.number(2)
-            if group not in self._exchange.config.groups or group in self._offers:
+            if group not in self._context.config.groups or group in self._offers:
                 raise not_offered("key exchange group")
             self._offer_keys([group])
-        if Extension.COOKIE in asked:
-            with required_extension(asked, Extension.COOKIE) as parser:
+        if ExtensionType.COOKIE in asked:
+            with required_extension(asked, ExtensionType.COOKIE) as parser:
                 if not parser.vector(2):
                     raise parser.malformed()
-            self._extensions[Extension.COOKIE] = asked[Extension.COOKIE]
+            self._extensions[ExtensionType.COOKIE] = asked[ExtensionType.COOKIE]
         self._retry_suite = retry.suite
-        _hash_first_hello(self._exchange.transcript, retry.suite)
+        _hash_first_hello(self._context.transcript, retry.suite)
         self._send_hello()
 
     def _on_hello_1_3(self, hello: ServerHello) -> Handshake13:
-        allowed = (Extension.SUPPORTED_VERSIONS, Extension.KEY_SHARE)
+        allowed = (ExtensionType.SUPPORTED_VERSIONS, ExtensionType.KEY_SHARE)
         refuse_other_extensions(hello.extensions, allowed)
-        with required_extension(hello.extensions, Extension.KEY_SHARE) as parser:
+        with required_extension(hello.extensions, ExtensionType.KEY_SHARE) as parser:
             group, reply = parser.number(2), parser.vector(2)
         if group not in self._offers:
             raise not_offered("key exchange group")
         secret = self._offers[group].finish(reply)
-        return Handshake13(self._exchange, SUITES_1_3[hello.suite], group, secret)
+        return Handshake13(self._context, SUITES_1_3[hello.suite], group, secret)
 
     def _offer_keys(self, groups: list[int]) -> None:
         self._offers = {group: KeyOffer(group) for group in groups}
         shares = {group: offer.share for group, offer in self._offers.items()}
-        self._extensions[Extension.KEY_SHARE] = tagged_vectors(shares)
+        self._extensions[ExtensionType.KEY_SHARE] = tagged_vectors(shares)
 
     def _send_hello(self, cookie: bytes = b"") -> None:
-        exchange = self._exchange
-        newer = SUITES_1_3 if DTLS_1_3 in exchange.config.versions else {}
+        context = self._context
+        newer = SUITES_1_3 if DTLS_1_3 in context.config.versions else {}
         hello = ClientHello(
-            random=exchange.client_random,
+            random=context.client_random,
             cookie=cookie,
             suites=(*newer, *SUITES_1_2),
             extensions=self._extensions,
         )
-        exchange.send(Kind.CLIENT_HELLO, hello.serialize())
+        context.send(Kind.CLIENT_HELLO, hello.serialize())
 
 
 class ServerOpening:
     """Reads the ClientHello, and asks for another if it has no key share that we can use."""
 
-    def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
+    def __init__(self, context: HandshakeContext) -> None:
+        self._context = context
         self._retried: tuple[ClientHello, int] | None = None  # And the group that we asked for.
 
-    def classify(self, message: Message) -> int | Hello:
+    def classify(self, message: HandshakeMessage) -> int | Hello:
         if message.kind != Kind.CLIENT_HELLO:
             return message.kind
         hello = ClientHello.parse(message.body)
         if self._choose_version(hello) == DTLS_1_2:
             return Hello.CLIENT_1_2
-        usable = first_common(self._exchange.config.groups, _key_shares(hello))
+        usable = first_common(self._context.config.groups, _key_shares(hello))
         return Hello.CLIENT_WITHOUT_KEY_SHARE if usable is None else Hello.CLIENT_1_3
 
     def receive(self, event: int | Hello, body: bytes) -> Server12 | Handshake13 | None:
         """Act on a hello that the table allows. The result, if any, does the rest."""
-        exchange = self._exchange
+        context = self._context
         hello = ClientHello.parse(body)
-        exchange.client_random = hello.random
+        context.client_random = hello.random
         if event is Hello.CLIENT_1_2:
             if NULL_COMPRESSION not in hello.compressions:
                 raise nothing_in_common("compression method")
-            return Server12(exchange, hello)
+            return Server12(context, hello)
         if hello.cookie or hello.compressions != NULL_COMPRESSION:
             raise AlertError(
                 Alert.ILLEGAL_PARAMETER, "the peer's ClientHello uses fields that 1.3 has retired"
@@ -201,13 +201,13 @@ class ServerOpening:
         suite = first_common(SUITES_1_3, hello.suites)
         if suite is None:
             raise nothing_in_common("cipher suite")
-        supported = required_codes(hello.extensions, Extension.SUPPORTED_GROUPS)
+        supported = required_codes(hello.extensions, ExtensionType.SUPPORTED_GROUPS)
         shares = _key_shares(hello)
         if not shares.keys() <= set(supported):
             raise AlertError(
                 Alert.ILLEGAL_PARAMETER, "the peer sent a key share for a group it does not list"
             )
-        group = first_common(exchange.config.groups, shares)
+        group = first_common(context.config.groups, shares)
         if group is None:
             self._send_retry_request(hello, suite, supported)
             return None
@@ -215,12 +215,12 @@ class ServerOpening:
             raise AlertError(
                 Alert.ILLEGAL_PARAMETER, "the peer's second ClientHello is not what we asked for"
             )
-        return Handshake13.as_server(exchange, hello, suite, group, shares[group])
+        return Handshake13.as_server(context, hello, suite, group, shares[group])
 
     def _choose_version(self, hello: ClientHello) -> int:
-        ours = self._exchange.config.versions
-        if Extension.SUPPORTED_VERSIONS in hello.extensions:
-            with required_extension(hello.extensions, Extension.SUPPORTED_VERSIONS) as parser:
+        ours = self._context.config.versions
+        if ExtensionType.SUPPORTED_VERSIONS in hello.extensions:
+            with required_extension(hello.extensions, ExtensionType.SUPPORTED_VERSIONS) as parser:
                 theirs = parser.codes(1)
         else:
             # This field holds the client's newest version, and DTLS counts downward.
@@ -234,21 +234,21 @@ class ServerOpening:
         return version
 
     def _send_retry_request(self, hello: ClientHello, suite: int, groups: tuple[int, ...]) -> None:
-        group = first_common(self._exchange.config.groups, groups)
+        group = first_common(self._context.config.groups, groups)
         if group is None:
             raise nothing_in_common("key exchange group")
         self._retried = (_lasting_part(hello), group)
         extensions: dict[int, bytes] = {
-            Extension.SUPPORTED_VERSIONS: DTLS_1_3.to_bytes(2),
-            Extension.KEY_SHARE: group.to_bytes(2),
+            ExtensionType.SUPPORTED_VERSIONS: DTLS_1_3.to_bytes(2),
+            ExtensionType.KEY_SHARE: group.to_bytes(2),
         }
         retry = ServerHello(random=RETRY_RANDOM, suite=suite, extensions=extensions)
-        _hash_first_hello(self._exchange.transcript, suite)
-        self._exchange.send(Kind.SERVER_HELLO, retry.serialize())
+        _hash_first_hello(self._context.transcript, suite)
+        self._context.send(Kind.SERVER_HELLO, retry.serialize())
 
 
 def _key_shares(hello: ClientHello) -> dict[int, bytes]:
-    with required_extension(hello.extensions, Extension.KEY_SHARE) as parser:
+    with required_extension(hello.extensions, ExtensionType.KEY_SHARE) as parser:
         return parser.tagged_vectors()
 
 
@@ -257,10 +257,10 @@ def _lasting_part(hello: ClientHello) -> ClientHello:
     return attrs.evolve(hello, extensions=lasting)
 
 
-def _hash_first_hello(transcript: list[Message], suite: int) -> None:
+def _hash_first_hello(transcript: list[HandshakeMessage], suite: int) -> None:
     """After a HelloRetryRequest, its hash stands for the first ClientHello (RFC 8446 4.4.1)."""
     digest = hashlib.new(SUITES_1_3[suite].hash_name, transcript_bytes(transcript[:1])).digest()
-    transcript[:1] = [Message(Kind.MESSAGE_HASH, 0, digest)]
+    transcript[:1] = [HandshakeMessage(Kind.MESSAGE_HASH, 0, digest)]
 
 
 def _old_version() -> AlertError:

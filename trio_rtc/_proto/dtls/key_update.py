@@ -1,7 +1,7 @@
 """After a DTLS 1.3 handshake: key updates in both directions, and tickets (RFC 9147 8)."""
 
 from .flights import Flights
-from .messages import Message
+from .messages import HandshakeMessage
 from .record13 import Reader13, Writer13
 from .records import Inbound, Outbound
 from .wire import Alert, AlertError, Kind, name_of
@@ -25,7 +25,7 @@ class KeyUpdates:
         self._is_client = is_client
         self._requested = self._in_flight = False
 
-    def receive(self, message: Message) -> None:
+    def receive(self, message: HandshakeMessage) -> None:
         if message.kind == Kind.NEW_SESSION_TICKET and self._is_client:
             return  # We never resume.
         if message.kind != Kind.KEY_UPDATE:

@@ -13,7 +13,7 @@ from .wire import (
     DTLS_1_2,
     Alert,
     AlertError,
-    Extension,
+    ExtensionType,
     Parser,
     codes,
     name_of,
@@ -65,7 +65,7 @@ class Fragment:
 
 
 @attrs.frozen
-class Message:
+class HandshakeMessage:
     """A whole handshake message."""
 
     kind: int
@@ -185,15 +185,15 @@ class Signature:
         return self.scheme.to_bytes(2) + vector(2, self.value)
 
 
-def required_extension(extensions: dict[int, bytes], extension: Extension) -> Parser:
+def required_extension(extensions: dict[int, bytes], extension: ExtensionType) -> Parser:
     """A parser for an extension that must be there."""
-    name = name_of(Extension, extension)
+    name = name_of(ExtensionType, extension)
     if extension not in extensions:
         raise AlertError(Alert.MISSING_EXTENSION, f"the peer sent no {name} extension")
     return Parser(extensions[extension], f"{name} extension")
 
 
-def required_codes(extensions: dict[int, bytes], extension: Extension) -> tuple[int, ...]:
+def required_codes(extensions: dict[int, bytes], extension: ExtensionType) -> tuple[int, ...]:
     with required_extension(extensions, extension) as parser:
         return parser.codes()
 
@@ -204,5 +204,5 @@ def refuse_other_extensions(extensions: dict[int, bytes], allowed: Collection[in
         if extension not in allowed:
             raise AlertError(
                 Alert.UNSUPPORTED_EXTENSION,
-                f"the peer sent an extension out of place: {name_of(Extension, extension)}",
+                f"the peer sent an extension out of place: {name_of(ExtensionType, extension)}",
             )

@@ -1,6 +1,6 @@
 """Handshake messages put together from fragments, in order (RFC 9147 5.2 and 5.5)."""
 
-from .messages import Fragment, Message
+from .messages import Fragment, HandshakeMessage
 from .wire import Alert, AlertError
 
 # The largest message is a certificate chain; WebRTC's are under 3 KiB. The longest flight has five
@@ -58,7 +58,7 @@ class Reassembler:
         partial.missing &= ~((1 << size) - 1 << fragment.offset)
         return True
 
-    def pop(self) -> Message | None:
+    def pop(self) -> HandshakeMessage | None:
         """The next message, if it is whole."""
         sequence = self.next_sequence
         partial = self._partials.get(sequence)
@@ -66,4 +66,4 @@ class Reassembler:
             return None
         del self._partials[sequence]
         self.next_sequence += 1
-        return Message(partial.kind, sequence, bytes(partial.body))
+        return HandshakeMessage(partial.kind, sequence, bytes(partial.body))

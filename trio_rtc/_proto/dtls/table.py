@@ -24,7 +24,7 @@ class Hello(Enum):
     RETRY_REQUEST = auto()
 
 
-class State(Enum):
+class HandshakeState(Enum):
     """Each is named for our role (Client or Server), the version, and what we wait for."""
 
     C_HELLO = auto()
@@ -54,53 +54,57 @@ class State(Enum):
 
 class Row(NamedTuple):
     epoch: int  # The message counts only under these keys. Epoch 0 has none.
-    moves: dict[int | Hello, State]
+    moves: dict[int | Hello, HandshakeState]
 
 
 TABLE = {
     # The client, until it knows the version.
-    State.C_HELLO: Row(
+    HandshakeState.C_HELLO: Row(
         0,
         {
-            Hello.SERVER_1_3: State.C13_EXTENSIONS,
-            Hello.RETRY_REQUEST: State.C13_HELLO,
-            Hello.SERVER_1_2: State.C12_CERTIFICATE,
-            Kind.HELLO_VERIFY_REQUEST: State.C12_HELLO,
+            Hello.SERVER_1_3: HandshakeState.C13_EXTENSIONS,
+            Hello.RETRY_REQUEST: HandshakeState.C13_HELLO,
+            Hello.SERVER_1_2: HandshakeState.C12_CERTIFICATE,
+            Kind.HELLO_VERIFY_REQUEST: HandshakeState.C12_HELLO,
         },
     ),
     # The 1.3 client.
-    State.C13_HELLO: Row(0, {Hello.SERVER_1_3: State.C13_EXTENSIONS}),
-    State.C13_EXTENSIONS: Row(2, {Kind.ENCRYPTED_EXTENSIONS: State.C13_REQUEST}),
-    State.C13_REQUEST: Row(2, {Kind.CERTIFICATE_REQUEST: State.C13_CERTIFICATE}),
-    State.C13_CERTIFICATE: Row(2, {Kind.CERTIFICATE: State.C13_VERIFY}),
-    State.C13_VERIFY: Row(2, {Kind.CERTIFICATE_VERIFY: State.C13_FINISHED}),
-    State.C13_FINISHED: Row(2, {Kind.FINISHED: State.CONNECTED}),
+    HandshakeState.C13_HELLO: Row(0, {Hello.SERVER_1_3: HandshakeState.C13_EXTENSIONS}),
+    HandshakeState.C13_EXTENSIONS: Row(2, {Kind.ENCRYPTED_EXTENSIONS: HandshakeState.C13_REQUEST}),
+    HandshakeState.C13_REQUEST: Row(2, {Kind.CERTIFICATE_REQUEST: HandshakeState.C13_CERTIFICATE}),
+    HandshakeState.C13_CERTIFICATE: Row(2, {Kind.CERTIFICATE: HandshakeState.C13_VERIFY}),
+    HandshakeState.C13_VERIFY: Row(2, {Kind.CERTIFICATE_VERIFY: HandshakeState.C13_FINISHED}),
+    HandshakeState.C13_FINISHED: Row(2, {Kind.FINISHED: HandshakeState.CONNECTED}),
     # The 1.2 client. A server may change its cookie (RFC 6347 4.2.1).
-    State.C12_HELLO: Row(
-        0, {Hello.SERVER_1_2: State.C12_CERTIFICATE, Kind.HELLO_VERIFY_REQUEST: State.C12_HELLO}
-    ),
-    State.C12_CERTIFICATE: Row(0, {Kind.CERTIFICATE: State.C12_KEY_EXCHANGE}),
-    State.C12_KEY_EXCHANGE: Row(0, {Kind.SERVER_KEY_EXCHANGE: State.C12_REQUEST}),
-    State.C12_REQUEST: Row(0, {Kind.CERTIFICATE_REQUEST: State.C12_DONE}),
-    State.C12_DONE: Row(0, {Kind.SERVER_HELLO_DONE: State.C12_FINISHED}),
-    State.C12_FINISHED: Row(1, {Kind.FINISHED: State.CONNECTED}),
-    # The server, until it knows the version.
-    State.S_HELLO: Row(
+    HandshakeState.C12_HELLO: Row(
         0,
         {
-            Hello.CLIENT_1_3: State.S13_CERTIFICATE,
-            Hello.CLIENT_WITHOUT_KEY_SHARE: State.S13_HELLO,
-            Hello.CLIENT_1_2: State.S12_CERTIFICATE,
+            Hello.SERVER_1_2: HandshakeState.C12_CERTIFICATE,
+            Kind.HELLO_VERIFY_REQUEST: HandshakeState.C12_HELLO,
+        },
+    ),
+    HandshakeState.C12_CERTIFICATE: Row(0, {Kind.CERTIFICATE: HandshakeState.C12_KEY_EXCHANGE}),
+    HandshakeState.C12_KEY_EXCHANGE: Row(0, {Kind.SERVER_KEY_EXCHANGE: HandshakeState.C12_REQUEST}),
+    HandshakeState.C12_REQUEST: Row(0, {Kind.CERTIFICATE_REQUEST: HandshakeState.C12_DONE}),
+    HandshakeState.C12_DONE: Row(0, {Kind.SERVER_HELLO_DONE: HandshakeState.C12_FINISHED}),
+    HandshakeState.C12_FINISHED: Row(1, {Kind.FINISHED: HandshakeState.CONNECTED}),
+    # The server, until it knows the version.
+    HandshakeState.S_HELLO: Row(
+        0,
+        {
+            Hello.CLIENT_1_3: HandshakeState.S13_CERTIFICATE,
+            Hello.CLIENT_WITHOUT_KEY_SHARE: HandshakeState.S13_HELLO,
+            Hello.CLIENT_1_2: HandshakeState.S12_CERTIFICATE,
         },
     ),
     # The 1.3 server.
-    State.S13_HELLO: Row(0, {Hello.CLIENT_1_3: State.S13_CERTIFICATE}),
-    State.S13_CERTIFICATE: Row(2, {Kind.CERTIFICATE: State.S13_VERIFY}),
-    State.S13_VERIFY: Row(2, {Kind.CERTIFICATE_VERIFY: State.S13_FINISHED}),
-    State.S13_FINISHED: Row(2, {Kind.FINISHED: State.CONNECTED}),
+    HandshakeState.S13_HELLO: Row(0, {Hello.CLIENT_1_3: HandshakeState.S13_CERTIFICATE}),
+    HandshakeState.S13_CERTIFICATE: Row(2, {Kind.CERTIFICATE: HandshakeState.S13_VERIFY}),
+    HandshakeState.S13_VERIFY: Row(2, {Kind.CERTIFICATE_VERIFY: HandshakeState.S13_FINISHED}),
+    HandshakeState.S13_FINISHED: Row(2, {Kind.FINISHED: HandshakeState.CONNECTED}),
     # The 1.2 server.
-    State.S12_CERTIFICATE: Row(0, {Kind.CERTIFICATE: State.S12_KEY_EXCHANGE}),
-    State.S12_KEY_EXCHANGE: Row(0, {Kind.CLIENT_KEY_EXCHANGE: State.S12_VERIFY}),
-    State.S12_VERIFY: Row(0, {Kind.CERTIFICATE_VERIFY: State.S12_FINISHED}),
-    State.S12_FINISHED: Row(1, {Kind.FINISHED: State.CONNECTED}),
+    HandshakeState.S12_CERTIFICATE: Row(0, {Kind.CERTIFICATE: HandshakeState.S12_KEY_EXCHANGE}),
+    HandshakeState.S12_KEY_EXCHANGE: Row(0, {Kind.CLIENT_KEY_EXCHANGE: HandshakeState.S12_VERIFY}),
+    HandshakeState.S12_VERIFY: Row(0, {Kind.CERTIFICATE_VERIFY: HandshakeState.S12_FINISHED}),
+    HandshakeState.S12_FINISHED: Row(1, {Kind.FINISHED: HandshakeState.CONNECTED}),
 }

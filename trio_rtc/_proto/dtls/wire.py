@@ -38,7 +38,7 @@ class Kind(IntEnum):
     MESSAGE_HASH = 254
 
 
-class Extension(IntEnum):
+class ExtensionType(IntEnum):
     SUPPORTED_GROUPS = 10
     EC_POINT_FORMATS = 11
     SIGNATURE_ALGORITHMS = 13

@@ -96,9 +96,9 @@ class Agent:
             if base in generation.local.bases:
                 generation.local.bases.remove(base)
 
-    def path_failed(self, base: Base, address: Address, reason: str) -> None:
+    def remote_failed(self, base: Base, address: Address, reason: str) -> None:
         for generation in self.generations:
-            generation.path_failed(base, address, reason)
+            generation.remote_failed(base, address, reason)
 
     def receive(self, base: Base, source: Address, message: Message, now: float) -> bool:
         """Returns whether the message proves that the peer is at ``source``."""

@@ -1,16 +1,30 @@
-"""Our connectivity checks: what goes out and when, and which answer is to what (RFC 8445 7.2).
+"""Connectivity checks in both directions (RFC 8445 7.2 and 7.3, RFC 8489 9.1.3).
 
-Every send is a transaction of its own, so each answer gives an exact round-trip time.
+`Checks` sends ours: ordinary checks are paced, and triggered checks go at once. Each transmission
+is a STUN transaction of its own, so each response gives an exact round-trip time. The functions
+judge and answer the peer's checks.
 """
 
 import math
 
 import attrs
 
-from ..stun import Attribute, Message, MessageClass, Method, pack_uint32
+from ..stun import (
+    Address,
+    Attribute,
+    ErrorCode,
+    Message,
+    MessageClass,
+    Method,
+    pack_error,
+    pack_uint32,
+    pack_xor_address,
+)
 from .identity import Identity
 from .local import check_priority
 from .pair import Outbox, Pair
+
+_MAX_UNKNOWN_LISTED = 16
 
 PACING = 0.02  # Ta (RFC 8445 14.2). Repeats are paced too; triggered checks are not.
 # Repeats start as briskly as a browser's, and so outlast heavy loss: 17 go within 6 s.
@@ -24,6 +38,38 @@ _TRIES_ONCE_CONNECTED = 3
 # Two agents that lose each other's answers must not trigger each other at the speed of the wire.
 _TRIGGER_GAP = 0.05
 MAX_TRANSACTIONS = 256  # five seconds' worth; an answer to an older one is ignored
+
+
+def refusal(identity: Identity, request: Message) -> ErrorCode | None:
+    """Why a check that names our ufrag can't be accepted. It may change our role instead."""
+    if not request.has_integrity:
+        return ErrorCode.BAD_REQUEST
+    if not request.verify(identity.local_key):
+        return ErrorCode.UNAUTHENTICATED
+    if request.unknown_attributes():
+        return ErrorCode.UNKNOWN_ATTRIBUTE
+    if len(request.get(Attribute.PRIORITY) or b"") != 4:
+        return ErrorCode.BAD_REQUEST
+    if not identity.settle_conflict(request):
+        return ErrorCode.ROLE_CONFLICT
+    return None
+
+
+def error_response(identity: Identity, request: Message, code: ErrorCode) -> bytes:
+    attributes = [(Attribute.ERROR_CODE, pack_error(code))]
+    if code == ErrorCode.UNKNOWN_ATTRIBUTE:
+        unknown = request.unknown_attributes()[:_MAX_UNKNOWN_LISTED]
+        listed = b"".join(kind.to_bytes(2) for kind in unknown)
+        attributes.append((Attribute.UNKNOWN_ATTRIBUTES, listed))
+    response = Message(Method.BINDING, MessageClass.ERROR, request.transaction_id, attributes)
+    # A stranger must not get anything signed with our password.
+    return response.serialize(identity.local_key if request.verify(identity.local_key) else None)
+
+
+def success_response(identity: Identity, request: Message, source: Address) -> bytes:
+    mapped = Attribute.XOR_MAPPED_ADDRESS, pack_xor_address(source, request.transaction_id)
+    response = Message(Method.BINDING, MessageClass.SUCCESS, request.transaction_id, (mapped,))
+    return response.serialize(identity.local_key)
 
 
 @attrs.frozen

@@ -62,6 +62,6 @@ class Consent:
     def searched(self, now: float) -> None:
         self.next_search = now + _SEARCH_INTERVAL
 
-    def path_lost(self) -> None:
+    def pair_lost(self) -> None:
         self.next_check = math.inf
         self.next_search = -math.inf

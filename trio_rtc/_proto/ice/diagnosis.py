@@ -25,7 +25,7 @@ class Evidence:
 
     signalled: int = 0  # remote candidates, usable or not
     set_aside: list[str] = attrs.Factory(list)  # why some were not used
-    path_error: str | None = None
+    transport_error: str | None = None
     requests: bool = False
     bad_password: bool = False
     other_ufrag: bool = False
@@ -37,8 +37,8 @@ class Evidence:
 
 
 def no_local_candidates(evidence: Evidence) -> str:
-    if evidence.path_error is not None:
-        return f"no local candidate is left: {evidence.path_error}; restart ICE"
+    if evidence.transport_error is not None:
+        return f"no local candidate is left: {evidence.transport_error}; restart ICE"
     return (
         "no local candidates were gathered; check the network interfaces, local_address_filter"
         " and, with the relay policy, that a TURN server works"
@@ -46,7 +46,7 @@ def no_local_candidates(evidence: Evidence) -> str:
 
 
 def consent_lost(evidence: Evidence) -> str:
-    cause = f" ({evidence.path_error})" if evidence.path_error else ""
+    cause = f" ({evidence.transport_error})" if evidence.transport_error else ""
     return (
         f"the peer stopped answering for {CONSENT_TIME:g} s{cause}, and no other candidate pair"
         " works; it has gone or a network has changed: restart ICE"
@@ -71,8 +71,8 @@ def never_connected(
             f"{notes or '; the two sides share no address family and transport'};"
             " give both sides a STUN or TURN server, or an address that the other can use"
         )
-    if evidence.path_error is not None:
-        notes += f"; {evidence.path_error}"
+    if evidence.transport_error is not None:
+        notes += f"; {evidence.transport_error}"
     advice = _advice(evidence, local, pairs)
     return f"no answer on any candidate pair ({len(pairs)} tried){notes}; {advice}"
 

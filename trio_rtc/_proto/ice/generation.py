@@ -13,9 +13,9 @@ from ..._model.candidate import Candidate
 from ..._model.signalling import IceCredentials
 from ..._model.states import IceState
 from ..stun import Address, Attribute, ErrorCode, Message, MessageClass
-from . import diagnosis, responder
+from . import diagnosis
 from .checklist import MAX_REMOTE_CANDIDATES, Checklist
-from .checks import Checks, SentCheck
+from .checks import Checks, SentCheck, error_response, refusal, success_response
 from .consent import Consent
 from .identity import Identity
 from .local import LocalSide
@@ -97,10 +97,10 @@ class Generation:
         self, base: Base, source: Address, request: Message, remote_ufrag: bytes, now: float
     ) -> bool:
         """Answer a check that names our ufrag. Returns whether it passed."""
-        code = responder.refusal(self.identity, request)
+        code = refusal(self.identity, request)
         if code is not None:
             self.evidence.bad_password |= code == ErrorCode.UNAUTHENTICATED
-            response = responder.error_response(self.identity, request, code)
+            response = error_response(self.identity, request, code)
             self._outbox.datagrams.append((base, source, response))
             return False
         self._follow_role()
@@ -108,7 +108,7 @@ class Generation:
         pair = self.checklist.pair_for_request(base, source, priority, now)
         if pair is None:
             return False
-        response = responder.success_response(self.identity, request, source)
+        response = success_response(self.identity, request, source)
         self._outbox.datagrams.append((base, source, response))
         self.evidence.requests = True
         pair.admit()
@@ -190,7 +190,7 @@ class Generation:
         previous = self.nomination.selected
         if self.nomination.consider(pair, now):
             logger.info("selected %s -> %s", _describe(pair.local), _describe(pair.remote))
-            self.failure = self.evidence.path_error = None
+            self.failure = self.evidence.transport_error = None
             self._gives_up = math.inf
             if previous is not None and not previous.responsive(now):
                 previous.state = "failed"
@@ -212,11 +212,11 @@ class Generation:
 
     # Losing paths
 
-    def path_failed(self, base: Base, address: Address, reason: str) -> None:
+    def remote_failed(self, base: Base, address: Address, reason: str) -> None:
         pair = self.checklist.pairs.get((base, address))
         if pair is None:
             return
-        self.evidence.path_error = reason
+        self.evidence.transport_error = reason
         pair.last_answer = -math.inf
         if base.candidate.tcp_type == "passive":
             self.checklist.remove(pair)  # only the peer can make that connection again
@@ -224,14 +224,14 @@ class Generation:
             self._pair_removed(pair)
 
     def remove_base(self, base: Base, reason: str) -> None:
-        self.evidence.path_error = reason
+        self.evidence.transport_error = reason
         self.checklist.remove_where(lambda pair: pair.base is base)
 
     def _pair_removed(self, pair: Pair) -> None:
         self.checks.forget(pair)
         if pair is self.nomination.selected:
             self.nomination.release()
-            self.consent.path_lost()
+            self.consent.pair_lost()
 
     def retire(self, now: float) -> None:
         """A newer generation works. The peer may need this one for a little longer."""

@@ -14,8 +14,8 @@ from .directions import agreed
 from .exchange import Exchange, check_rtcp_mux, conclude, media_plan
 from .local import (
     SCTP_PORT,
-    Identity,
     LocalDescription,
+    LocalIdentity,
     data_section,
     rejected_section,
     with_media,
@@ -63,7 +63,7 @@ class RemoteOffer:
         remote: RemoteDescription,
         last: Exchange | None,
         capabilities: Capabilities,
-        identity: Identity,
+        identity: LocalIdentity,
     ) -> None:
         self.remote = remote
         self.anchor: str | None = None  # see Exchange.anchor

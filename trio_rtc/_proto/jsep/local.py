@@ -39,7 +39,7 @@ def new_credentials() -> IceCredentials:
 
 
 @attrs.frozen(kw_only=True)
-class Identity:
+class LocalIdentity:
     """What is the same in all of a connection's descriptions."""
 
     fingerprint: str

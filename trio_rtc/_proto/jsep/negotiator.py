@@ -1,7 +1,7 @@
 """The negotiation calls of a peer connection (RFC 9429 4.1, W3C WebRTC).
 
-Each call works out a new `State`, which may raise, and only then commits it. So a call that
-raises has changed nothing.
+Each call works out a new `NegotiationState`, which may raise, and only then commits it. So a call
+that raises has changed nothing.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -16,11 +16,11 @@ from ..._model.states import Direction, Kind, SignalingState
 from .answer import RemoteOffer
 from .capabilities import Capabilities
 from .exchange import Exchange, read_answer
-from .local import Gathered, Identity, LocalDescription, new_credentials
+from .local import Gathered, LocalDescription, LocalIdentity, new_credentials
 from .numbering import Numbering
 from .offer import OfferWriter, next_mid, out_of_date
 from .remote import HeldCandidates, RemoteDescription, Trickled
-from .state import State
+from .state import NegotiationState
 from .transceivers import Transceivers, check_direction
 
 
@@ -36,10 +36,10 @@ class Negotiator:
         limits: Limits,
     ) -> None:
         self._capabilities = Capabilities(codecs, header_extensions, feedback)
-        self._identity = Identity(
+        self._identity = LocalIdentity(
             fingerprint=fingerprint, lite=lite, max_message_size=limits.max_message_size
         )
-        self._state = State(lite=lite)
+        self._state = NegotiationState(lite=lite)
         self._plan: Plan | None = None
         self._transceivers = Transceivers(limits.max_transceivers)
         self._numbering = Numbering()
@@ -238,7 +238,7 @@ class Negotiator:
         if final and exchange.local.type == "offer" and exchange.declined_data:
             self._wants_data = False  # or we would offer it for ever
 
-    def _commit(self, state: State) -> None:
+    def _commit(self, state: NegotiationState) -> None:
         self._state, self._plan, self._created = state, None, None
         descriptions = (state.local, state.current.local if state.current else None)
         kept = {each.credentials for each in descriptions if each}

@@ -16,7 +16,7 @@ from ..sdp import Extension, Sdp, Section, Transport
 from .capabilities import Capabilities, preferred
 from .directions import agreed, reverse, sends
 from .exchange import Exchange
-from .local import Identity, LocalDescription, data_section, rejected_section, with_media
+from .local import LocalDescription, LocalIdentity, data_section, rejected_section, with_media
 from .numbering import Numbering, payload_types
 
 _MAX_COUNTED_MID = 9  # digits
@@ -39,7 +39,7 @@ class OfferWriter:
     """
 
     capabilities: Capabilities
-    identity: Identity
+    identity: LocalIdentity
     credentials: IceCredentials
     transport: Transport
     numbering: Numbering

@@ -1,7 +1,8 @@
-"""Where negotiation stands, as one frozen value, and the plan that follows from it.
+"""The offer/answer state as one frozen value, and the plan that follows from it (RFC 9429 3.2).
 
-Each step returns a new value or raises, which is what makes the negotiator's calls atomic.
-The signaling states are those of RFC 9429 3.2.
+The state includes which DTLS association the descriptions speak of (RFC 8842). A new association
+always comes with an ICE restart, which keeps its packets apart from the old one's. So only an
+exchange that restarts ICE settles it, as the first exchange does.
 """
 
 from typing import Self
@@ -9,15 +10,16 @@ from typing import Self
 import attrs
 
 from ..._model.errors import InvalidStateError, NegotiationError
-from ..._model.plan import MediaPlan, Plan
+from ..._model.plan import DtlsPlan, MediaPlan, Plan
 from ..._model.signalling import IceCredentials
-from ..._model.states import IceRole, SignalingState
-from ..sdp import Transport
+from ..._model.states import DtlsRole, IceRole, SignalingState
+from ..sdp import Setup, Transport
 from .answer import RemoteOffer
-from .association import Association
 from .exchange import Exchange
-from .local import LocalDescription
+from .local import LocalDescription, random_token
 from .remote import RemoteDescription
+
+_TLS_ID_LENGTH = 24  # RFC 8842: at least 120 bits
 
 # The states in which each description can be set. A remote offer wins over our own.
 _DUE: dict[tuple[str, str], tuple[SignalingState, ...]] = {
@@ -33,9 +35,51 @@ _DUE: dict[tuple[str, str], tuple[SignalingState, ...]] = {
 
 
 @attrs.frozen(kw_only=True)
-class State:
+class DtlsAssociation:
+    number: int = 0
+    tls_id: str = attrs.Factory(lambda: random_token(_TLS_ID_LENGTH))
+    dtls: DtlsPlan | None = None
+    remote_tls_id: str | None = None
+    ice_role: IceRole | None = None
+    ended: bool = False
+
+    def successor(self) -> Self:
+        return type(self)(number=self.number + 1)
+
+    def meeting(self, peer: Transport, *, restart: bool) -> Self:
+        """The association that a remote description speaks of: this one or the next."""
+        if self.dtls is None:
+            return self.successor() if self.ended and restart else self
+        other_key = set(peer.fingerprints) != set(self.dtls.remote_fingerprints)
+        if not restart:
+            if other_key:
+                raise NegotiationError("the peer's fingerprint changed without an ICE restart")
+            return self
+        ids = (peer.tls_id, self.remote_tls_id)
+        other_id = None not in ids and peer.tls_id != self.remote_tls_id
+        return self.successor() if self.ended or other_key or other_id else self
+
+    def answer_setup(self, offered: Setup | None) -> Setup:
+        """Active saves a round trip. An offer that doesn't say is active (RFC 4145 4)."""
+        if self.dtls is not None:
+            return "active" if self.dtls.role == "client" else "passive"
+        return "active" if offered in ("actpass", "passive") else "passive"
+
+    def settled(self, ours: Transport, peer: Transport, role: DtlsRole, ice_role: IceRole) -> Self:
+        """After an answer. Roles are kept for as long as the association lasts."""
+        return attrs.evolve(
+            self,
+            tls_id=ours.tls_id or self.tls_id,
+            dtls=self.dtls or DtlsPlan(role=role, remote_fingerprints=peer.fingerprints),
+            remote_tls_id=self.remote_tls_id or peer.tls_id,
+            ice_role=self.ice_role or ice_role,
+        )
+
+
+@attrs.frozen(kw_only=True)
+class NegotiationState:
     lite: bool
-    association: Association = attrs.Factory(Association)
+    association: DtlsAssociation = attrs.Factory(DtlsAssociation)
     current: Exchange | None = None
     provisional: Exchange | None = None  # with a pranswer
     local_offer: LocalDescription | None = None
@@ -177,7 +221,7 @@ class State:
             data_rejected=exchange.declined_data or (had_data and exchange.sctp is None),
         )
 
-    def _association_after(self, exchange: Exchange, *, final: bool) -> Association:
+    def _association_after(self, exchange: Exchange, *, final: bool) -> DtlsAssociation:
         association, tag = self.association, exchange.tag
         if tag is None:  # With its last section, a browser gives up its transport.
             over = final and association.dtls is not None

@@ -1,14 +1,41 @@
-"""Audio, where a payload is a frame: Opus (RFC 7587), G.711 and G.722 (RFC 3551 4.5)."""
+"""Audio payloads: a frame to a packet, and the telephone events that carry DTMF (RFC 4733 2.3)."""
 
+import struct
 from collections.abc import Sequence
+from typing import Self
+
+import attrs
 
 from .base import PayloadError, PayloadFormat
+
+DTMF_TONES = "0123456789*#ABCD"  # RFC 4733 3.2: a tone's index is its event code
+
+_EVENT = struct.Struct("!BBH")
 
 OPUS_CLOCK_RATE = 48_000
 
 # RFC 6716 3.1, table 2: samples at 48 kHz in one frame, by configuration number.
 _OPUS_FRAME_SAMPLES = (480, 960, 1920, 2880) * 3 + (480, 960) * 2 + (120, 240, 480, 960) * 4
 _MAX_OPUS_SAMPLES = 5760  # RFC 6716 3.2.5: 120 ms
+
+
+@attrs.frozen
+class TelephoneEvent:
+    event: int
+    end: bool
+    volume: int  # in dB below 0 dBm0, 0 to 63
+    duration: int  # so far, in ticks of the clock
+
+    @classmethod
+    def parse(cls, payload: bytes) -> Self:
+        """The first event in a payload."""
+        if len(payload) < _EVENT.size:
+            raise PayloadError(f"a telephone event has 4 bytes, not {len(payload)}")
+        event, flags, duration = _EVENT.unpack_from(payload)
+        return cls(event, flags >= 0x80, flags & 0x3F, duration)
+
+    def serialize(self) -> bytes:
+        return _EVENT.pack(self.event, self.end << 7 | self.volume, self.duration)
 
 
 class Audio(PayloadFormat):

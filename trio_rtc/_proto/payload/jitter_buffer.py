@@ -24,7 +24,7 @@ def _starts_frame(packet: RtpPacket) -> bool:
     return found is None or not packet.payload or found.starts_frame(packet.payload)
 
 
-class JitterBuffer:
+class ReorderBuffer:
     __slots__ = (
         "_assembler",
         "_capacity",

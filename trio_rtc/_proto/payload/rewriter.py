@@ -22,7 +22,7 @@ _MAX_ELAPSED_TICKS = 1 << 30  # further would look like a step back
 
 
 @attrs.define
-class _Run:
+class _SourceMapping:
     """Offsets from one source's numbers to ours. Sequence numbers here are unwrapped."""
 
     ssrc: int
@@ -38,7 +38,7 @@ class _Run:
         return (packet.sequence_number - self.highest + 0x8000 & 0xFFFF) - 0x8000
 
 
-class StreamRewriter:
+class RtpRewriter:
     """The first output has the numbers given here, or those of its source."""
 
     __slots__ = (
@@ -67,8 +67,8 @@ class StreamRewriter:
         self._time = 0.0
         self._picture_id: int | None = None
         self._tl0: int | None = None
-        self._run: _Run | None = None
-        self._previous: _Run | None = None
+        self._run: _SourceMapping | None = None
+        self._previous: _SourceMapping | None = None
         self._switched_at = 0.0
         self._codec: Codec | None = None
         self._format: type[PayloadFormat] | None = None  # of _codec, if it is video
@@ -166,7 +166,7 @@ class StreamRewriter:
         ticks = min(max(1, round(elapsed * codec.clock_rate)), _MAX_ELAPSED_TICKS)
         return self._timestamp + ticks - timestamp
 
-    def _run_for(self, packet: RtpPacket, codec: Codec, now: float) -> _Run:
+    def _run_for(self, packet: RtpPacket, codec: Codec, now: float) -> _SourceMapping:
         # A late repair from the last source fills its old place; it is not a switch back.
         old = self._previous
         if old is not None and (packet.ssrc, packet.rid) == (old.ssrc, old.rid):
@@ -175,11 +175,11 @@ class StreamRewriter:
                 return old
         return self._begin_run(packet, codec, now)
 
-    def _begin_run(self, packet: RtpPacket, codec: Codec, now: float) -> _Run:
+    def _begin_run(self, packet: RtpPacket, codec: Codec, now: float) -> _SourceMapping:
         number = packet.sequence_number
         self._previous, self._frame_source = self._run or self._previous, None
         self._switched_at = now
-        self._run = _Run(
+        self._run = _SourceMapping(
             ssrc=packet.ssrc,
             rid=packet.rid,
             lowest=-math.inf if self._timestamp is None else number,
@@ -189,7 +189,9 @@ class StreamRewriter:
         )
         return self._run
 
-    def _renumber_picture(self, run: _Run, payload: bytes, at: int, is_newest: bool) -> bytes:
+    def _renumber_picture(
+        self, run: _SourceMapping, payload: bytes, at: int, is_newest: bool
+    ) -> bytes:
         is_long = payload[at] >= 0x80
         picture_id = (payload[at] & 0x7F) << 8 | payload[at + 1] if is_long else payload[at]
         if run.picture_offset is None:
@@ -203,7 +205,7 @@ class StreamRewriter:
         field = (0x8000 | picture_id).to_bytes(2) if is_long else picture_id.to_bytes(1)
         return payload[:at] + field + payload[at + len(field) :]
 
-    def _renumber_tl0(self, run: _Run, payload: bytes, at: int, is_newest: bool) -> bytes:
+    def _renumber_tl0(self, run: _SourceMapping, payload: bytes, at: int, is_newest: bool) -> bytes:
         if run.tl0_offset is None:
             run.tl0_offset = 0 if self._tl0 is None else self._tl0 + 1 - payload[at]
         index = (payload[at] + run.tl0_offset) & 0xFF

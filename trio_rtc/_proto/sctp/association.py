@@ -18,12 +18,12 @@ from .chunks import (
     Sack,
     parse_number,
 )
-from .handshake import Handshake, make_init, resembles_ours
+from .handshake import InitHandshake, make_init, resembles_ours
 from .packet import DATA, HEADER_SIZE, CommonHeader, SctpParseError, chunk, serialize_parameters
 from .reassembly import Delivery, Reassembly
-from .receiver import NoUserDataError, Receiver
+from .receiver import DataReceiver, NoUserDataError
 from .reconfig import StreamResets
-from .sender import Sender
+from .sender import DataSender
 from .shutdown import PEER_CLOSED, Shutdown, ending_of_abort
 from .timing import RetryTimer, RoundTrip
 
@@ -72,11 +72,11 @@ class Association:
         self._round_trip = RoundTrip(round_trip_time)
         self._inbound = CommonHeader(remote_port, local_port, local.tag)
         self._outbound = CommonHeader(local_port, remote_port, 0)
-        self._handshake = Handshake(self._ports, local, max_packet_size, self._round_trip.timeout)
+        self._handshake = InitHandshake(self._ports, local, max_packet_size, self._round_trip.rto)
         self._reassembly = Reassembly(max_message_size, larger_sizes)
         self._shutdown = Shutdown()
-        self.receiver = Receiver(self._reassembly, receive_buffer_size)
-        self.sender = Sender(local.initial_tsn, self._room, self._round_trip)
+        self.receiver = DataReceiver(self._reassembly, receive_buffer_size)
+        self.sender = DataSender(local.initial_tsn, self._room, self._round_trip)
         self.resets = StreamResets(self._reassembly, local.initial_tsn)
         self._established = self._dead = self._zero_checksum = self._cookie_ack_due = False
         self._routine = False  # established, with nothing to send but DATA and SACK
@@ -151,7 +151,7 @@ class Association:
         self._routine = False
         if kind == wire.SACK and self._established:
             sack = Sack.parse(value)
-            self.sender.on_sack(sack.cumulative_tsn, sack.window, now, sack)
+            self.sender.on_sack(sack.cumulative_tsn, sack.a_rwnd, now, sack)
         elif kind in (wire.INIT, wire.INIT_ACK, wire.COOKIE_ECHO, wire.COOKIE_ACK):
             self._on_handshake(kind, value, now)
         elif kind == wire.ABORT:
@@ -211,12 +211,12 @@ class Association:
         self.receiver.cumulative_tsn = peer.initial_tsn - 1
         self.resets.expected_number = peer.initial_tsn
         self.resets.supported = peer.can_reset
-        self.sender.peer_window = peer.window
-        self.sender.scheduler.can_skip = peer.can_skip
+        self.sender.a_rwnd = peer.a_rwnd
+        self.sender.scheduler.supports_forward_tsn = peer.supports_forward_tsn
 
     def _on_shutdown(self, kind: int, value: bytes, now: float) -> None:
         if kind == wire.SHUTDOWN:
-            self.sender.on_sack(parse_number(value), self.sender.peer_window, now)
+            self.sender.on_sack(parse_number(value), self.sender.a_rwnd, now)
             self._shutdown.on_shutdown()
             self.ending = self.ending or PEER_CLOSED
         elif kind == wire.SHUTDOWN_ACK:
@@ -267,7 +267,7 @@ class Association:
             packets += self._bundle(self._reset_chunks(now))
         self._routine = self._shutdown.state == "none"
         if not self._routine:
-            tsn, timeout = self.receiver.cumulative_tsn, self._round_trip.timeout
+            tsn, timeout = self.receiver.cumulative_tsn, self._round_trip.rto
             if last := self._shutdown.take_chunk(self.sender.idle, tsn, now, timeout):
                 packets.append(last)
         timers = (self.resets.timer.deadline, self._shutdown.timer.deadline)
@@ -310,7 +310,7 @@ class Association:
 
     def _reset_chunks(self, now: float) -> list[bytes]:
         tsn = self.sender.flight.cumulative_tsn
-        return self.resets.take_chunks(tsn, now, self._round_trip.timeout)
+        return self.resets.take_chunks(tsn, now, self._round_trip.rto)
 
     def _bundle(self, chunks: list[bytes]) -> list[bytes]:
         packets: list[bytes] = []
@@ -373,7 +373,7 @@ class Association:
     def stats(self) -> SctpStats:
         round_trip = self._round_trip
         return SctpStats(
-            round_trip_time=round_trip.smoothed if round_trip.measured else None,
-            congestion_window=int(self.sender.congestion.window),
+            round_trip_time=round_trip.srtt if round_trip.measured else None,
+            congestion_window=int(self.sender.congestion.cwnd),
             retransmissions=self.sender.retransmissions,
         )

@@ -53,7 +53,7 @@ CAUSE_NAMES: Final = {
 }
 
 # A whole SACK chunk with no gaps or duplicates, which is nearly all of them.
-PLAIN_SACK: Final = struct.Struct("!4sII4s")  # header, cumulative TSN, window, the two counts
+PLAIN_SACK: Final = struct.Struct("!4sII4s")  # header, cumulative TSN, a_rwnd, the two counts
 PLAIN_SACK_HEADER: Final = CHUNK_HEADER.pack(SACK, 0, PLAIN_SACK.size)
 
 _INIT: Final = struct.Struct("!IIHHI")
@@ -80,7 +80,7 @@ class Init:
     """INIT, or with a cookie INIT ACK. Parameters that don't matter over DTLS are skipped."""
 
     tag: int
-    window: int
+    a_rwnd: int
     outbound_streams: int
     inbound_streams: int
     initial_tsn: int
@@ -90,7 +90,7 @@ class Init:
     cookie: bytes | None = None
 
     @property
-    def can_skip(self) -> bool:
+    def supports_forward_tsn(self) -> bool:
         return self.forward_tsn or FORWARD_TSN in self.extensions
 
     @property
@@ -100,13 +100,13 @@ class Init:
     @classmethod
     def parse(cls, value: bytes) -> Self:
         _require(value, _INIT.size, "INIT")
-        tag, window, outbound, inbound, initial_tsn = _INIT.unpack_from(value)
+        tag, a_rwnd, outbound, inbound, initial_tsn = _INIT.unpack_from(value)
         if not (tag and outbound and inbound):
             raise SctpParseError("INIT has a tag or a stream count of zero")
         parameters = dict(parse_parameters(value[_INIT.size :]))
         return cls(
             tag=tag,
-            window=window,
+            a_rwnd=a_rwnd,
             outbound_streams=outbound,
             inbound_streams=inbound,
             initial_tsn=initial_tsn,
@@ -127,7 +127,7 @@ class Init:
         if self.cookie is not None:
             parameters.append((_STATE_COOKIE, self.cookie))
         fixed = _INIT.pack(
-            self.tag, self.window, self.outbound_streams, self.inbound_streams, self.initial_tsn
+            self.tag, self.a_rwnd, self.outbound_streams, self.inbound_streams, self.initial_tsn
         )
         return fixed + serialize_parameters(*parameters)
 
@@ -137,19 +137,19 @@ class Sack:
     """A gap block is the first and last TSN received, as offsets from the cumulative TSN."""
 
     cumulative_tsn: int
-    window: int
+    a_rwnd: int
     gap_blocks: tuple[tuple[int, int], ...] = ()
     duplicates: tuple[int, ...] = ()
 
     @classmethod
     def parse(cls, value: bytes) -> Self:
         _require(value, _SACK.size, "SACK")
-        cumulative_tsn, window, blocks, duplicates = _SACK.unpack_from(value)
+        cumulative_tsn, a_rwnd, blocks, duplicates = _SACK.unpack_from(value)
         blocks_end = _SACK.size + _PAIR.size * blocks
         _require(value, blocks_end + _NUMBER.size * duplicates, "SACK")
         return cls(
             cumulative_tsn,
-            window,
+            a_rwnd,
             tuple(_PAIR.iter_unpack(value[_SACK.size : blocks_end])),
             struct.unpack_from(f"!{duplicates}I", value, blocks_end),
         )
@@ -157,7 +157,7 @@ class Sack:
     def serialize(self) -> bytes:
         blocks, duplicates = len(self.gap_blocks), len(self.duplicates)
         numbers = chain(*self.gap_blocks, self.duplicates)
-        fixed = _SACK.pack(self.cumulative_tsn, self.window, blocks, duplicates)
+        fixed = _SACK.pack(self.cumulative_tsn, self.a_rwnd, blocks, duplicates)
         return fixed + struct.pack(f"!{2 * blocks}H{duplicates}I", *numbers)
 
 

@@ -52,57 +52,57 @@ class Congestion:
 
     def restart(self) -> None:
         """Know nothing of the path."""
-        self.window: float = self._initial
-        self._threshold = math.inf
-        self._before_loss: tuple[float, float] = (self.window, self._threshold)
+        self.cwnd: float = self._initial
+        self.ssthresh = math.inf
+        self._before_loss: tuple[float, float] = (self.cwnd, self.ssthresh)
         self._probing_time = 0.0  # spent with a full window since the last loss
 
     def grow(self, acknowledged: int) -> None:
         """For bytes that were sent while the window was the limit, and since the last loss."""
-        if self.window < self._threshold:
+        if self.cwnd < self.ssthresh:
             growth = acknowledged * (_CAUTIOUS_GROWTH if self._round_trip.queueing else 1)
-            self.window = min(self.window + growth, self._threshold, MAX_WINDOW)
+            self.cwnd = min(self.cwnd + growth, self.ssthresh, MAX_WINDOW)
             return
-        share = min(acknowledged / self.window, 1.0)
-        self._probing_time += share * min(self._round_trip.least, _MAX_PROBING_STEP)
+        share = min(acknowledged / self.cwnd, 1.0)
+        self._probing_time += share * min(self._round_trip.min_rtt, _MAX_PROBING_STEP)
         packets = 1 + _ACCELERATION * max(self._probing_time - _RENO_TIME, 0.0)
-        growth = min(packets * self._packet, max(_MAX_GROWTH * self.window, self._packet))
-        self.window = min(self.window + growth * share, MAX_WINDOW)
+        growth = min(packets * self._packet, max(_MAX_GROWTH * self.cwnd, self._packet))
+        self.cwnd = min(self.cwnd + growth * share, MAX_WINDOW)
 
     def on_loss(self) -> None:
         """Once for each window of data with a loss in it."""
-        self._before_loss = (self.window, self._threshold)
-        most = _MAX_SLOW_START_BETA if self.window < self._threshold else _MAX_BETA
+        self._before_loss = (self.cwnd, self.ssthresh)
+        most = _MAX_SLOW_START_BETA if self.cwnd < self.ssthresh else _MAX_BETA
         beta = min(max(self._round_trip.unqueued_share, _MIN_BETA), most)
-        self.window = self._threshold = max(self.window * beta, _MIN_PACKETS * self._packet)
+        self.cwnd = self.ssthresh = max(self.cwnd * beta, _MIN_PACKETS * self._packet)
         self._probing_time = 0.0
 
     def on_timeout(self) -> None:
-        self.window = self._packet
+        self.cwnd = self._packet
         self._probing_time = 0.0
 
     def undo(self) -> None:
         """Nothing was lost after all."""
         window, threshold = self._before_loss
-        self.window = max(self.window, window)
-        self._threshold = max(self._threshold, threshold)
+        self.cwnd = max(self.cwnd, window)
+        self.ssthresh = max(self.ssthresh, threshold)
 
     def allowance(self, in_flight: int, now: float) -> tuple[float, float]:
         """What the window allows, and what pacing does. Report what goes with `spend`."""
         elapsed, self._credit_at = now - self._credit_at, now
-        if elapsed > _IDLE_TIME and not in_flight and self.window > self._initial:
-            self._threshold = max(self._threshold, self.window * _MAX_SLOW_START_BETA)
-            self.window = max(self.window * 0.5 ** (elapsed / _IDLE_TIME), self._initial)
+        if elapsed > _IDLE_TIME and not in_flight and self.cwnd > self._initial:
+            self.ssthresh = max(self.ssthresh, self.cwnd * _MAX_SLOW_START_BETA)
+            self.cwnd = max(self.cwnd * 0.5 ** (elapsed / _IDLE_TIME), self._initial)
             self._probing_time = 0.0
-        smoothed = self._round_trip.smoothed
-        if smoothed <= _BURST_TIME:
+        srtt = self._round_trip.srtt
+        if srtt <= _BURST_TIME:
             self._credit = math.inf
         else:
-            gain = _SLOW_START_GAIN if self.window < self._threshold else _PACING_GAIN
-            self._rate = gain * self.window / smoothed
+            gain = _SLOW_START_GAIN if self.cwnd < self.ssthresh else _PACING_GAIN
+            self._rate = gain * self.cwnd / srtt
             burst = max(self._initial, self._rate * _BURST_TIME)
             self._credit = min(self._credit + elapsed * self._rate, burst)
-        return self.window - in_flight, self._credit
+        return self.cwnd - in_flight, self._credit
 
     def spend(self, size: int) -> None:
         self._credit -= size

@@ -31,7 +31,7 @@ _last: Final = attrgetter("last")
 
 
 class Flight:
-    """``size`` is the bytes thought to be in the network, ``charge`` their claim on the window.
+    """``flight_size`` is the bytes thought to be in the network, ``charge`` their claim on rwnd.
 
     ``suspects`` are the first TSNs of segments declared lost, less those that turned out not to be.
     """
@@ -41,7 +41,7 @@ class Flight:
         self.unacknowledged: list[Segment] = []  # by TSN
         self.lost: deque[Segment] = deque()  # to send again, if still in that state
         self.suspects: set[int] = set()
-        self.size = self.charge = 0
+        self.flight_size = self.charge = 0
         self.loss_deadline = math.inf
         self._round_trip = round_trip
         self._blocks: set[tuple[int, int]] = set()  # of the last SACK
@@ -93,7 +93,7 @@ class Flight:
             if (usual or self._settle_unusual(segment, now)) and segment.sent_at >= newest_at:
                 newest, newest_at = segment, segment.sent_at
             segment.state = ACKNOWLEDGED
-        self.size -= size
+        self.flight_size -= size
         self.charge -= size + CHUNK_CHARGE * chunks
         if arrived[-1].last > self.highest_tsn:
             self.highest_tsn = arrived[-1].last
@@ -108,9 +108,9 @@ class Flight:
         if segment.message is not None and segment.last <= self.cumulative_tsn:
             segment.message.segments.remove(segment)
         if segment.state != IN_FLIGHT:
-            self.size += len(segment.data)  # it was taken off when declared lost
+            self.flight_size += len(segment.data)  # it was taken off when declared lost
             self._acquit(segment.first)
-        if segment.sends > 1 and now - segment.sent_at < _TOO_SOON * self._round_trip.least:
+        if segment.sends > 1 and now - segment.sent_at < _TOO_SOON * self._round_trip.min_rtt:
             self._acquit(segment.first)
             return False
         return True
@@ -136,9 +136,9 @@ class Flight:
             return []
         if not self._resent and segments[0].first > self.highest_tsn:
             return []
-        smoothed = self._round_trip.smoothed
-        wait = max(self._newest_round_trip, smoothed)
-        wait += max(self._reordering * smoothed, _MIN_REORDERING_TIME)
+        srtt = self._round_trip.srtt
+        wait = max(self._newest_round_trip, srtt)
+        wait += max(self._reordering * srtt, _MIN_REORDERING_TIME)
         losses = self._overdue_originals(wait, now) + self._overdue_copies(wait, now)
         if losses:
             self._reordering = max(self._reordering * _REORDERING_DECAY, _MIN_REORDERING)
@@ -177,7 +177,7 @@ class Flight:
     def mark_lost(self, segment: Segment) -> None:
         if segment.state == IN_FLIGHT:
             segment.state = LOST
-            self.size -= len(segment.data)
+            self.flight_size -= len(segment.data)
             self.lost.append(segment)
 
     def mark_refused(self, segment: Segment) -> None:
@@ -204,14 +204,14 @@ class Flight:
             segment.state = LOST
         self.lost = deque(self.unacknowledged)
         self._resent.clear()
-        self.size = 0
+        self.flight_size = 0
         self.loss_deadline = math.inf
 
     def mark_resent(self, segment: Segment, now: float) -> None:
         segment.state = IN_FLIGHT
         segment.sends += 1
         segment.sent_at = now
-        self.size += len(segment.data)
+        self.flight_size += len(segment.data)
         self._resent.append((now, segment))
 
     def mark_abandoned(self, segment: Segment) -> None:
@@ -219,7 +219,7 @@ class Flight:
             del self.unacknowledged[bisect_left(self.unacknowledged, segment.first, key=_first)]
             self.charge -= _charge(segment)
             if segment.state == IN_FLIGHT:
-                self.size -= len(segment.data)
+                self.flight_size -= len(segment.data)
         segment.state = ABANDONED
         segment.data = b""
 

@@ -42,11 +42,11 @@ _COOKIE_HOLD: Final = 0.001
 _TIMEOUT_WORTH_HOLDING: Final = 0.03
 
 
-def make_init(window: int) -> Init:
+def make_init(a_rwnd: int) -> Init:
     """Our INIT, with a fresh tag and TSN."""
     return Init(
         tag=1 + secrets.randbelow(TSN_MASK),
-        window=window,
+        a_rwnd=a_rwnd,
         outbound_streams=MAX_STREAMS,
         inbound_streams=MAX_STREAMS,
         initial_tsn=secrets.randbits(32),
@@ -61,7 +61,7 @@ def resembles_ours(init: Init) -> bool:
     return init.extensions == _EXTENSIONS and init.forward_tsn and init.zero_checksum
 
 
-class Handshake:
+class InitHandshake:
     """``peer`` is the best knowledge of the other end so far, and is settled once ``done``."""
 
     def __init__(self, ports: tuple[int, int], local: Init, packet_size: int, timeout: float):

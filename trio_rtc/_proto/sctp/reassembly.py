@@ -34,7 +34,7 @@ class StreamEvent:
     INCOMPLETE: Final = -6
 
 
-class _Run:
+class _FragmentRun:
     """Consecutive fragments of one message. Past the size limit ``parts`` stays empty."""
 
     __slots__ = ("charge", "first", "flags", "last", "parts", "size", "stream")
@@ -54,9 +54,9 @@ class Reassembly:
         self.used = 0
         self._max_size = max_message_size
         self._larger_sizes = larger_sizes  # for some PPIDs
-        self._by_last: dict[int, _Run] = {}
-        self.headless: dict[int, _Run] = {}  # those that lack their beginning, by first TSN
-        self._by_stream: defaultdict[int, set[_Run]] = defaultdict(set)
+        self._by_last: dict[int, _FragmentRun] = {}
+        self.headless: dict[int, _FragmentRun] = {}  # those that lack their beginning, by first TSN
+        self._by_stream: defaultdict[int, set[_FragmentRun]] = defaultdict(set)
         self._swept_tsn = -1  # no run ends before this
         self._next_ssn: dict[int, int] = {}  # unbounded
         self._early: dict[int, list[tuple[int, Delivery]]] = {}  # a heap by SSN for each stream
@@ -95,7 +95,7 @@ class Reassembly:
         if run is None or flags & BEGIN or run.flags & END or run.stream != stream:
             if run is not None:
                 self._by_last[tsn - 1] = run
-            run = _Run(tsn, stream)
+            run = _FragmentRun(tsn, stream)
             self._by_stream[stream].add(run)
             if not flags & BEGIN:
                 self.headless[tsn] = run
@@ -121,7 +121,7 @@ class Reassembly:
         else:
             self.add_message(tsn, run.flags, ssn, (stream, ppid, b"".join(run.parts)))
 
-    def _join_next(self, run: _Run) -> None:
+    def _join_next(self, run: _FragmentRun) -> None:
         following = self.headless.get(run.last + 1)
         if following is None or following.stream != run.stream:
             return
@@ -137,13 +137,13 @@ class Reassembly:
         run.size += following.size
         run.charge += following.charge
 
-    def _refuse(self, run: _Run) -> None:
+    def _refuse(self, run: _FragmentRun) -> None:
         run.flags |= _TOO_LARGE
         run.parts.clear()
         self.used -= run.charge - MESSAGE_CHARGE
         run.charge = MESSAGE_CHARGE
 
-    def _forget(self, run: _Run) -> None:
+    def _forget(self, run: _FragmentRun) -> None:
         self.used -= run.charge
         runs = self._by_stream[run.stream]
         runs.remove(run)
@@ -182,7 +182,7 @@ class Reassembly:
         if tsn in self.headless:
             self._drop(self.headless[tsn])
 
-    def _drop(self, run: _Run) -> None:
+    def _drop(self, run: _FragmentRun) -> None:
         del self._by_last[run.last]
         self.headless.pop(run.first, None)
         self._forget(run)
@@ -215,7 +215,7 @@ def _too_large(stream: int, ppid: int) -> Delivery:
     return stream, StreamEvent.MESSAGE_TOO_LARGE, ppid.to_bytes(4)
 
 
-def _keys_within(runs: dict[int, _Run], span: range) -> list[int]:
+def _keys_within(runs: dict[int, _FragmentRun], span: range) -> list[int]:
     """Costs the lesser of the two sizes, as the peer chooses both."""
     if len(runs) < span.stop - span.start:
         return [tsn for tsn in runs if tsn in span]

@@ -37,7 +37,7 @@ class NoUserDataError(SctpParseError):
     """A DATA chunk is empty, which ends the association (RFC 9260 6.2)."""
 
 
-class Receiver:
+class DataReceiver:
     """``sack_deadline`` is when a SACK must go; one goes earlier with any other chunk."""
 
     def __init__(self, reassembly: Reassembly, capacity: int) -> None:

@@ -23,7 +23,7 @@ from .packet import (
     WHOLE,
 )
 from .reassembly import MESSAGE_CHARGE
-from .streams import OutboundStream, PerishableMessage, Segment
+from .streams import OutboundStream, PartiallyReliableMessage, Segment
 
 # What a chunk takes from the peer's window beyond its length.
 CHUNK_CHARGE: Final = MESSAGE_CHARGE - DATA_HEADER_SIZE
@@ -38,7 +38,7 @@ class _HalfSent:
 
     __slots__ = ("data", "flags", "offset", "perishable", "ppid", "ssn", "stream")
 
-    def __init__(self, stream: OutboundStream, can_skip: bool) -> None:
+    def __init__(self, stream: OutboundStream, supports_forward_tsn: bool) -> None:
         self.stream = stream
         data, self.ppid, queued_at = stream.queue.popleft()
         if not data:
@@ -52,9 +52,9 @@ class _HalfSent:
             self.flags, self.ssn = BEGIN, stream.next_ssn
             stream.next_ssn = (self.ssn + 1) & SSN_MASK
         self.perishable = None
-        if can_skip and not in_preamble and stream.perishable:
+        if supports_forward_tsn and not in_preamble and stream.perishable:
             ssn = None if self.flags & UNORDERED else self.ssn
-            self.perishable = PerishableMessage(stream, ssn, queued_at)
+            self.perishable = PartiallyReliableMessage(stream, ssn, queued_at)
 
 
 class Scheduler:
@@ -63,7 +63,7 @@ class Scheduler:
     def __init__(self, initial_tsn: int, packet_room: int) -> None:
         self.next_tsn = initial_tsn
         self.pending = False
-        self.can_skip = False  # the peer understands FORWARD TSN
+        self.supports_forward_tsn = False  # the peer understands FORWARD TSN
         self.served: dict[OutboundStream, None] = {}
         self._packet_room = packet_room
         self._waiting: list[tuple[int, int, OutboundStream]] = []  # a heap by service
@@ -98,7 +98,7 @@ class Scheduler:
                 return None  # never cut what would fit the next packet
             if stream.taken >= stream.preamble and not stream.perishable:
                 return self._bundle(stream, room, window, now)
-        self._half_sent = _HalfSent(stream, self.can_skip)
+        self._half_sent = _HalfSent(stream, self.supports_forward_tsn)
         return self._cut(self._half_sent, room, now)
 
     def take_lone(self, room: int, now: float) -> Segment | None:
@@ -214,7 +214,7 @@ class Scheduler:
         self.served[stream] = None
         self._half_sent = None
 
-    def abandon(self, perishable: PerishableMessage, now: float) -> Segment | None:
+    def abandon(self, perishable: PartiallyReliableMessage, now: float) -> Segment | None:
         """Drop the unsent rest of a message, if any, and return a segment that stands for it.
 
         Skipping that TSN, which is never sent, is what shows the peer that the message is over.

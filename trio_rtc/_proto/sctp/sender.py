@@ -13,10 +13,10 @@ from typing import Final
 from .chunks import PLAIN_SACK, Sack
 from .congestion import Congestion
 from .flight import Flight
+from .forward_tsn import ForwardTsnQueue
 from .packet import IMMEDIATE, TSN_MASK, SctpParseError, unwrap_tsn
 from .scheduler import CHUNK_CHARGE, MIN_CHUNK_SIZE, Scheduler
-from .skipping import SkippedTsns
-from .streams import ABANDONED, LOST, OutboundStream, PerishableMessage, Segment
+from .streams import ABANDONED, LOST, OutboundStream, PartiallyReliableMessage, Segment
 from .timing import RetryTimer, RoundTrip
 
 _PROBES: Final = 2
@@ -37,7 +37,7 @@ def _ask_for_sack(chunks: bytes, offset: int) -> bytes:
     return bytes(flagged)
 
 
-class Sender:
+class DataSender:
     """Packets here are their chunks, without the common header."""
 
     def __init__(self, initial_tsn: int, packet_room: int, round_trip: RoundTrip) -> None:
@@ -45,7 +45,7 @@ class Sender:
         self.flight = Flight(initial_tsn, round_trip)
         self.congestion = Congestion(packet_room, round_trip)
         self.timer = RetryTimer()
-        self.peer_window = 0
+        self.a_rwnd = 0
         self.retransmissions = 0
         self.progress = 0
         self.blocked = False  # data is waiting, and a SACK or the timer will send it
@@ -53,7 +53,7 @@ class Sender:
         self.deadline = math.inf
         self._room = packet_room
         self._round_trip = round_trip
-        self._skipped = SkippedTsns()
+        self._forward_tsn = ForwardTsnQueue()
         self._resume_at = math.inf
         self._owed_packet = False  # one packet may go whatever the windows say
         self._recovery_tsn = initial_tsn - 1  # losses up to here have been reacted to
@@ -115,11 +115,11 @@ class Sender:
         if size or tsn > old_tsn:
             self.progress += 1
             self.timer.stop()
-        if not (self.peer_window and window):
+        if not (self.a_rwnd and window):
             self._on_shut_window(reopened=window > 0)
-        self.peer_window = window
-        if tsn + 1 < self.scheduler.next_tsn or self._skipped.segments:
-            self._skipped.acknowledge(tsn)
+        self.a_rwnd = window
+        if tsn + 1 < self.scheduler.next_tsn or self._forward_tsn.segments:
+            self._forward_tsn.acknowledge(tsn)
             self._find_losses(now)
             self.due = True
         else:
@@ -164,10 +164,10 @@ class Sender:
         if not self.timer.expire(now):
             return
         self.scheduler.expire(now)
-        self._skipped.due = bool(self._skipped.segments)
+        self._forward_tsn.due = bool(self._forward_tsn.segments)
         self._owed_packet = True
         segments = self.flight.unacknowledged
-        if not self.peer_window and segments:
+        if not self.a_rwnd and segments:
             self.flight.mark_refused(segments[0])
         elif self.timer.expiries > _PROBES:
             self.flight.mark_all_lost()
@@ -186,28 +186,28 @@ class Sender:
             self.congestion.restart()
             self._round_trip.measured = False
             self._recovery_tsn = self.flight.cumulative_tsn
-            self._skipped.due = bool(self._skipped.segments)
+            self._forward_tsn.due = bool(self._forward_tsn.segments)
             self._owed_packet = True
             self.due = True
 
     def _window(self) -> int:
         """What the peer's window has left for new data."""
         spare_tsns = self.flight.cumulative_tsn + _MAX_TSNS_OUTSTANDING - self.scheduler.next_tsn
-        return min(self.peer_window - self.flight.charge, spare_tsns * CHUNK_CHARGE)
+        return min(self.a_rwnd - self.flight.charge, spare_tsns * CHUNK_CHARGE)
 
     def transmit_lone(self, now: float, lead: bytes) -> bytes | None:
         """The short way for one small message with nothing else outstanding: one packet."""
         flight, scheduler = self.flight, self.scheduler
-        if self.due or not self.peer_window or flight.cumulative_tsn + 1 != scheduler.next_tsn:
+        if self.due or not self.a_rwnd or flight.cumulative_tsn + 1 != scheduler.next_tsn:
             return None
         segment = scheduler.take_lone(self._room - len(lead), now)
         if segment is None:
             return None
         flight.unacknowledged.append(segment)
-        flight.size = len(segment.data)
-        flight.charge = flight.size + CHUNK_CHARGE
+        flight.flight_size = len(segment.data)
+        flight.charge = flight.flight_size + CHUNK_CHARGE
         self.blocked = False
-        self.timer.start(now, self._round_trip.timeout)
+        self.timer.start(now, self._round_trip.rto)
         self.deadline = self.timer.deadline
         self._report_progress()
         return lead + segment.data
@@ -220,15 +220,15 @@ class Sender:
         if scheduler.pending or self.flight.lost:
             sent = self._send_data(packets, now, only_one)
         self._owed_packet = False
-        if self._skipped.due:
-            self._send_skips(packets, now)
+        if self._forward_tsn.due:
+            self._send_forward_tsn(packets, now)
         if sent and not timer.expiries:
-            timer.start(now, self._round_trip.timeout)
+            timer.start(now, self._round_trip.rto)
         elif self.idle:
             timer.stop()
         elif timer.deadline == math.inf:
             at_least = _MIN_T3_TIMEOUT if timer.expiries >= _PROBES else 0.0
-            timer.start(now, self._round_trip.timeout, at_least)
+            timer.start(now, self._round_trip.rto, at_least)
         self.deadline = min(timer.deadline, self.flight.loss_deadline, self._resume_at)
         if scheduler.served:
             self._report_progress()
@@ -238,7 +238,7 @@ class Sender:
 
     def _send_data(self, packets: list[bytes], now: float, only_one: bool) -> bool:
         flight = self.flight
-        by_window, by_pacing = self.congestion.allowance(flight.size, now)
+        by_window, by_pacing = self.congestion.allowance(flight.flight_size, now)
         budget = min(by_window, by_pacing, _MAX_BURST_PACKETS * self._room)
         if only_one:
             budget = min(budget, self._room - len(packets[0]) - MIN_CHUNK_SIZE + 1)
@@ -246,7 +246,7 @@ class Sender:
             budget = max(budget, 1)
         size = self._resend(packets, budget, now) if flight.lost else 0
         window = self._window()
-        if self._owed_packet and not flight.unacknowledged and not self._skipped.segments:
+        if self._owed_packet and not flight.unacknowledged and not self._forward_tsn.segments:
             window = max(window, 1)
         if size < budget and window > 0:
             size += self._send_new(packets, budget - size, window, now, only_one)
@@ -308,25 +308,25 @@ class Sender:
             if size and packet:  # the scheduler flags only the end of the queue
                 packet = _ask_for_sack(packet, -len(self.flight.unacknowledged[-1].data))
         packets.append(packet)
-        self.flight.size += size
+        self.flight.flight_size += size
         self.flight.charge += window_before - window
         return size
 
-    def _abandon(self, message: PerishableMessage, now: float) -> None:
+    def _abandon(self, message: PartiallyReliableMessage, now: float) -> None:
         for segment in message.segments:
             self.flight.mark_abandoned(segment)
             if segment.first > self.flight.cumulative_tsn:
-                self._skipped.add(segment)
+                self._forward_tsn.add(segment)
         message.segments.clear()
         rest = self.scheduler.abandon(message, now)
         if rest is not None:
             rest.state = ABANDONED
-            self._skipped.add(rest)
+            self._forward_tsn.add(rest)
 
-    def _send_skips(self, packets: list[bytes], now: float) -> None:
+    def _send_forward_tsn(self, packets: list[bytes], now: float) -> None:
         segments = self.flight.unacknowledged
         owed_tsn = segments[0].first if segments else self.scheduler.next_tsn
-        chunks = self._skipped.take_chunks(owed_tsn, self._room, now, self._round_trip.smoothed)
+        chunks = self._forward_tsn.take_chunks(owed_tsn, self._room, now, self._round_trip.srtt)
         if chunks and packets[-1]:
             packets.append(chunks)  # control chunks may not follow DATA in a packet
         elif chunks:

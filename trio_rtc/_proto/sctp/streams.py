@@ -24,7 +24,7 @@ class OutboundStream:
     Messages are counted from the first: ``queued`` were handed in, ``taken`` of those have TSNs or
     expired, and ``confirmed`` are known to need nothing more. The first ``preamble`` messages are
     ordered and reliable whatever the stream is. ``on_progress`` is called when the queue has
-    shrunk, or a count given to `Sender.watch` is confirmed.
+    shrunk, or a count given to `DataSender.watch` is confirmed.
     """
 
     __slots__ = (
@@ -94,7 +94,7 @@ class OutboundStream:
         self.marks.clear()
 
 
-class PerishableMessage:
+class PartiallyReliableMessage:
     """A message that may be abandoned, whole, instead of being sent again (RFC 3758, RFC 7496)."""
 
     __slots__ = ("expires", "max_sends", "refusals", "segments", "ssn", "stream_id")
@@ -118,7 +118,12 @@ class Segment:
     __slots__ = ("data", "first", "last", "message", "sends", "sent_at", "state")
 
     def __init__(
-        self, first: int, last: int, data: bytes, now: float, message: PerishableMessage | None
+        self,
+        first: int,
+        last: int,
+        data: bytes,
+        now: float,
+        message: PartiallyReliableMessage | None,
     ) -> None:
         self.first = first
         self.last = last

@@ -20,7 +20,7 @@ _MIN_QUEUE_DELAY: Final = 0.002
 class RoundTrip:
     """Starts from the path's round trip, as ICE saw it, until the first measurement."""
 
-    __slots__ = ("_variation", "latest", "least", "measured", "smoothed", "timeout")
+    __slots__ = ("_rttvar", "latest", "measured", "min_rtt", "rto", "srtt")
 
     def __init__(self, guess: float | None) -> None:
         self.measured = False
@@ -30,30 +30,30 @@ class RoundTrip:
     def add(self, sample: float) -> None:
         self.latest = sample
         if self.measured:
-            error = sample - self.smoothed
-            self._variation: float = 0.75 * self._variation + 0.25 * abs(error)
-            self.smoothed: float = self.smoothed + 0.125 * error
-            if sample < self.least:
-                self.least: float = sample
+            error = sample - self.srtt
+            self._rttvar: float = 0.75 * self._rttvar + 0.25 * abs(error)
+            self.srtt: float = self.srtt + 0.125 * error
+            if sample < self.min_rtt:
+                self.min_rtt: float = sample
         else:
             self.measured = True
-            self.smoothed = self.least = sample
-            self._variation = sample / 2
-        spread, least_spread = 4 * self._variation, 0.5 * self.smoothed
+            self.srtt = self.min_rtt = sample
+            self._rttvar = sample / 2
+        spread, least_spread = 4 * self._rttvar, 0.5 * self.srtt
         spread = spread if spread > least_spread else least_spread
-        self.timeout = self.smoothed + spread + _TIMEOUT_MARGIN
+        self.rto = self.srtt + spread + _TIMEOUT_MARGIN
 
     @property
     def unqueued_share(self) -> float:
         """How much of the round trip is the path itself."""
-        current = min(self.smoothed, self.latest)
-        return self.least / current if current > 0 else 1.0
+        current = min(self.srtt, self.latest)
+        return self.min_rtt / current if current > 0 else 1.0
 
     @property
     def queueing(self) -> bool:
         """Whether packets are waiting in a queue somewhere on the path."""
-        delay = min(self.smoothed, self.latest) - self.least
-        return delay > max(self.least * _QUEUE_FRACTION, _MIN_QUEUE_DELAY)
+        delay = min(self.srtt, self.latest) - self.min_rtt
+        return delay > max(self.min_rtt * _QUEUE_FRACTION, _MIN_QUEUE_DELAY)
 
 
 class RetryTimer:

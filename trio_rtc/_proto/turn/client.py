@@ -21,7 +21,7 @@ from ..stun import (
 )
 from .framing import pack_channel_data, unpack_channel_data
 from .peers import Channels, Permissions
-from .requests import Answer, Request, Requester
+from .requests import Answer, Requester, TurnRequest
 
 _UDP = (Attribute.REQUESTED_TRANSPORT, pack_uint32(17 << 24))
 _IPV6 = (Attribute.REQUESTED_ADDRESS_FAMILY, pack_uint32(2 << 24))
@@ -68,7 +68,7 @@ class TurnClient:
         self._asked_for_ipv6 = False
         self._refresh_at = self._expires = math.inf
         self._refresh_trouble = "no answer"
-        self._requester.send(Request(Method.ALLOCATE, self._on_allocate, [_UDP]), now)
+        self._requester.send(TurnRequest(Method.ALLOCATE, self._on_allocate, [_UDP]), now)
 
     @property
     def answered(self) -> bool:
@@ -102,7 +102,7 @@ class TurnClient:
             return
         if now >= self._refresh_at:
             self._refresh_at = math.inf
-            self._requester.send(Request(Method.REFRESH, self._on_refresh), now)
+            self._requester.send(TurnRequest(Method.REFRESH, self._on_refresh), now)
         self._permissions.handle_timeout(now)
         self._channels.handle_timeout(now)
 
@@ -114,7 +114,7 @@ class TurnClient:
             return
         self.state = "releasing"
         self._requester.abandon_all()
-        self._requester.send(Request(Method.REFRESH, self._on_release, [_NO_LIFETIME]), now)
+        self._requester.send(TurnRequest(Method.REFRESH, self._on_release, [_NO_LIFETIME]), now)
 
     # Peers
 
@@ -179,7 +179,7 @@ class TurnClient:
             elif answer.code == ErrorCode.ADDRESS_FAMILY_NOT_SUPPORTED and not self._asked_for_ipv6:
                 self._asked_for_ipv6 = True
                 self._requester.send(
-                    Request(Method.ALLOCATE, self._on_allocate, [_UDP, _IPV6]), now
+                    TurnRequest(Method.ALLOCATE, self._on_allocate, [_UDP, _IPV6]), now
                 )
             else:
                 advice = _ADVICE.get(answer.code, "the server refused to allocate a relay")

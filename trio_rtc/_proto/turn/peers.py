@@ -21,7 +21,7 @@ from ..stun import (
     pack_xor_address,
 )
 from .framing import CHANNEL_NUMBERS
-from .requests import Answer, Request, Requester
+from .requests import Answer, Requester, TurnRequest
 
 MAX_PERMISSIONS = 256
 MAX_CHANNELS = 256
@@ -103,7 +103,7 @@ class Permissions:
         permission.due = math.inf
         on_answer = partial(self._on_answer, permission)
         # The port is ignored, but some servers refuse a zero.
-        self._requester.send(Request(Method.CREATE_PERMISSION, on_answer, peer=(ip, 1)), now)
+        self._requester.send(TurnRequest(Method.CREATE_PERMISSION, on_answer, peer=(ip, 1)), now)
 
     def _on_answer(self, permission: _Permission, answer: Answer, now: float) -> None:
         held, permission.held = permission.held, []
@@ -178,7 +178,9 @@ class Channels:
         channel.retiring, channel.due = False, math.inf
         number = (Attribute.CHANNEL_NUMBER, pack_uint32(channel.number << 16))
         on_answer = partial(self._on_answer, channel)
-        self._requester.send(Request(Method.CHANNEL_BIND, on_answer, [number], channel.peer), now)
+        self._requester.send(
+            TurnRequest(Method.CHANNEL_BIND, on_answer, [number], channel.peer), now
+        )
 
     def _on_answer(self, channel: _Channel, answer: Answer, now: float) -> None:
         if answer.succeeded:

@@ -44,7 +44,7 @@ OnAnswer: TypeAlias = Callable[[Answer, float], None]
 
 
 @attrs.frozen
-class Request:
+class TurnRequest:
     method: Method
     on_answer: OnAnswer
     attributes: Sequence[tuple[int, bytes]] = ()
@@ -53,7 +53,7 @@ class Request:
 
 @attrs.frozen
 class _Pending:
-    request: Request
+    request: TurnRequest
     transaction: Transaction
     signed: bool
     challenges: int
@@ -72,7 +72,7 @@ class Requester:
         deadlines = (pending.transaction.deadline for pending in self._pending.values())
         return min(deadlines, default=math.inf)
 
-    def send(self, request: Request, now: float, challenges: int = 0) -> None:
+    def send(self, request: TurnRequest, now: float, challenges: int = 0) -> None:
         transaction_id = new_transaction_id()
         attributes = list(request.attributes)
         if request.peer is not None:

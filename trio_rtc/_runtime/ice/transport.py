@@ -239,10 +239,10 @@ class IceTransport:
         self._ports.close(port)
         self._turn()
 
-    def path_failed(self, port: Port, remote: Address, reason: str) -> None:
+    def remote_failed(self, port: Port, remote: Address, reason: str) -> None:
         base = self._ports.bases.get(port)
         if base is not None:
-            self._agent.path_failed(base, remote, reason)
+            self._agent.remote_failed(base, remote, reason)
             self._turn()
 
     def _take_stun(

@@ -1,12 +1,11 @@
-"""Everything beneath the ICE agent: the network seam, real sockets and the four kinds of port."""
+"""Everything beneath the ICE agent: the host interface, real sockets and the four kinds of port."""
 
+from .abc import Address, Host, Network, describe
 from .mux import UdpMux, mux_host, open_mux_ports
-from .port import Port, PortOwner
+from .port import Port, PortOwner, open_udp_port
 from .real import host_of
 from .relay_port import open_relay_port
-from .seam import Address, Host, Network, describe
 from .tcp_port import open_tcp_port
-from .udp_port import open_udp_port
 
 __all__ = [
     "Address",

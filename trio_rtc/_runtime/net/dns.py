@@ -15,7 +15,7 @@ from typing import Any
 import attrs
 import trio
 
-from .seam import describe
+from .abc import describe
 
 MAX_NAMES = 256  # being looked up at once
 

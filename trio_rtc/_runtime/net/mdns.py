@@ -20,7 +20,7 @@ import ifaddr
 import trio
 
 from ..._proto.mdns import MdnsError, encode_name, parse_response, serialize_query
-from .seam import IpAddress, describe
+from .abc import IpAddress, describe
 from .sockets import MAX_BATCH, close_socket, new_socket, try_option, wait_readable
 
 MAX_ADDRESSES = 4  # of one name
@@ -38,7 +38,7 @@ _queriers = trio.lowlevel.RunVar[dict[_Links, "_Querier"]]("mDNS queriers")
 
 
 @attrs.define(eq=False)
-class _Lookup:
+class _Question:
     scope: trio.CancelScope = attrs.Factory(trio.CancelScope)  # cancelled by the answer
     addresses: list[str] = attrs.Factory(list)
 
@@ -51,7 +51,7 @@ async def resolve(name: str, interfaces: Sequence[IpAddress]) -> list[str]:
     addresses = [ip for ip in interfaces if not ip.is_loopback]
     if not addresses:
         raise OSError(errno.ENETUNREACH, "multicast is unavailable: we have only loopback")
-    lookup = _Lookup()
+    lookup = _Question()
     with _joined(_links(addresses), encoded, lookup) as querier, lookup.scope:
         for wait in _WAITS:
             querier.ask(encoded)
@@ -74,7 +74,7 @@ def _links(addresses: list[IpAddress]) -> _Links:
 
 
 @contextmanager
-def _joined(links: _Links, name: bytes, lookup: _Lookup) -> Iterator["_Querier"]:
+def _joined(links: _Links, name: bytes, lookup: _Question) -> Iterator["_Querier"]:
     queriers = _queriers.get({})
     _queriers.set(queriers)
     querier = queriers[links] = queriers.get(links) or _Querier(*links)
@@ -91,7 +91,7 @@ def _joined(links: _Links, name: bytes, lookup: _Lookup) -> Iterator["_Querier"]
 
 class _Querier:
     def __init__(self, group: str, interfaces: Sequence[bytes]) -> None:
-        self.lookups: dict[bytes, set[_Lookup]] = {}
+        self.lookups: dict[bytes, set[_Question]] = {}
         self._reading = trio.Lock()
         self._group = group
         with new_socket(self._group, socket.SOCK_DGRAM) as self._sock:

@@ -10,10 +10,10 @@ from typing import final
 import trio
 
 from ..._util import NoPublicConstructor
+from .abc import Host, IpAddress, describe
 from .mux_router import MuxRouter, MuxShare
 from .port import Port, PortOwner
-from .seam import Host, IpAddress, describe
-from .tcp_paths import TcpPaths
+from .tcp_peers import TcpPeers
 
 MAX_STRANGERS = 256  # TCP connections that have passed no check, on each address
 _ANY_PORT_TRIES = 8  # the port that the system picks for one socket may be taken for the next
@@ -59,7 +59,7 @@ class MuxSockets:
             self.routers.append(MuxRouter(socket.address, socket))
             port, protocol = socket.address[1], "TCP"
             if tcp:
-                paths = TcpPaths(
+                paths = TcpPeers(
                     listener=self.host.listen_tcp(ip, port), max_strangers=MAX_STRANGERS
                 )
                 self.routers.append(MuxRouter(socket.address, paths))

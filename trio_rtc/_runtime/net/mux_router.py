@@ -15,9 +15,9 @@ from typing import Literal
 import trio
 
 from ..._proto.stun import Attribute, Message, StunError, is_stun
+from .abc import Address, DatagramSocket
 from .port import Port, PortOwner, TcpType
-from .seam import Address, DatagramSocket
-from .tcp_paths import TcpPaths
+from .tcp_peers import TcpPeers
 
 MAX_ADDRESSES = 64  # of one connection; past it, the least recently confirmed is forgotten
 MAX_TRANSACTIONS = 256  # unanswered, of one connection; past it, the oldest gets no response
@@ -29,10 +29,10 @@ _NOT_STUN = b"\x04"  # and above (RFC 7983)
 
 
 class MuxRouter:
-    def __init__(self, address: Address, transport: DatagramSocket | TcpPaths) -> None:
+    def __init__(self, address: Address, transport: DatagramSocket | TcpPeers) -> None:
         self.address = address
         self.transport = transport
-        self.tcp = transport if isinstance(transport, TcpPaths) else None
+        self.tcp = transport if isinstance(transport, TcpPeers) else None
         self.dropped = 0
         self.shares: dict[MuxShare, None] = {}
         self.by_ufrag: dict[bytes, MuxShare] = {}
@@ -41,7 +41,7 @@ class MuxRouter:
 
     @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
-        if isinstance(self.transport, TcpPaths):
+        if isinstance(self.transport, TcpPeers):
             await self.transport.run(self._deliver, self._on_tcp_ended)
         else:
             await self.transport.run(self._deliver)
@@ -101,7 +101,7 @@ class MuxRouter:
     def _on_tcp_ended(self, remote: Address, reason: str) -> None:
         if (share := self.by_address.get(remote)) is not None:
             share.forget(remote)
-            share.owner.path_failed(share, remote, reason)
+            share.owner.remote_failed(share, remote, reason)
 
 
 class MuxShare(Port):

@@ -11,15 +11,25 @@ through a `PortOwner`:
 A relay has no address until ``port_ready``. The others have theirs at once.
 """
 
+import errno
+import random
 from abc import ABC, abstractmethod
-from typing import Literal, Protocol, TypeAlias
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, Protocol, TypeAlias, TypeVar
 
 import trio
 
 from ..._model.ice_server import ServerTransport
-from .seam import Address
+from .abc import Address, DatagramSocket, Host
 
 TcpType: TypeAlias = Literal["active", "passive"]
+
+_T = TypeVar("_T")
+
+# Windows refuses the ports that it has reserved, and Unix those below 1024.
+_TAKEN = {errno.EADDRINUSE, errno.EACCES}
+_random = random.SystemRandom()
 
 
 class PortOwner(Protocol):
@@ -37,7 +47,7 @@ class PortOwner(Protocol):
     def port_failed(self, port: "Port", reason: str) -> None:
         """The port has closed itself: a relay failed or was lost, or the mux was closed."""
 
-    def path_failed(self, port: "Port", remote: Address, reason: str) -> None:
+    def remote_failed(self, port: "Port", remote: Address, reason: str) -> None:
         """A TCP connection could not be made or has ended, or a relay refuses this peer."""
 
 
@@ -114,3 +124,51 @@ class Port(ABC):
 
     def forget(self, remote: Address) -> None:  # noqa: B027
         """No pair uses ``remote`` any more."""
+
+
+def bind_in_range(bind: Callable[[str, int], _T], ip: str, port_range: range | None) -> _T:
+    """Start anywhere in the range, so that a busy server doesn't try the same ports each time."""
+    if port_range is None:
+        return bind(ip, 0)
+    start = _random.randrange(len(port_range))
+    for step in range(len(port_range)):
+        try:
+            return bind(ip, port_range[(start + step) % len(port_range)])
+        except OSError as error:
+            if error.errno not in _TAKEN:
+                raise
+    raise OSError(
+        errno.EADDRINUSE,
+        f"port_range {port_range[0]}-{port_range[-1]} is used up on {ip}:"
+        " widen it, or share one port with open_udp_mux()",
+    )
+
+
+class UdpPort(Port):
+    __slots__ = ("_owner", "_socket")
+
+    def __init__(self, socket: DatagramSocket, owner: PortOwner) -> None:
+        self.address = socket.address
+        self._socket = socket
+        self._owner = owner
+
+    @property
+    def last_error(self) -> str | None:
+        return self._socket.last_error
+
+    def send(self, datagrams: list[bytes], to: Address) -> int:
+        return self._socket.send(datagrams, to)
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(self) -> None:
+        try:
+            await self._socket.run(partial(self._owner.port_received, self))
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+def open_udp_port(host: Host, ip: str, port_range: range | None, owner: PortOwner) -> Port:
+    return UdpPort(bind_in_range(host.bind_udp, ip, port_range), owner)

@@ -7,7 +7,7 @@ import attrs
 import ifaddr
 
 from . import dns, mdns, sockets
-from .seam import Address, AddressFilter, DatagramSocket, Host, IpAddress, Listener, Network, Stream
+from .abc import Address, AddressFilter, DatagramSocket, Host, IpAddress, Listener, Network, Stream
 
 _ANY_PORT = 9  # connecting a UDP socket only looks up the route; nothing is sent
 

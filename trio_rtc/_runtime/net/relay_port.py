@@ -1,7 +1,7 @@
 """A TURN allocation as a port (RFC 8656).
 
 It tries each of the server's addresses in turn, follows redirects, and moves to another local port
-if the server still holds an allocation for ours. Once allocated, it stays with that link.
+if the server still holds an allocation for ours. Once allocated, it stays with that transport.
 """
 
 import ipaddress
@@ -14,10 +14,9 @@ from ..._model.ice_server import IceServer, ServerTransport, ServerUrl
 from ..._proto.stun import ErrorCode
 from ..._proto.turn import TurnClient, TurnFailure
 from ..alarm import Alarm
+from .abc import Address, AddressFilter, Host
 from .port import Port, PortOwner
-from .seam import Address, AddressFilter, Host
-from .server_link import ServerLink
-from .turn_dialer import DialError, TurnDialer
+from .turn_transport import DialError, TurnDialer, TurnTransport
 
 _log = logging.getLogger("trio_rtc.turn")
 
@@ -39,11 +38,11 @@ class RelayPort(Port):
         self._scope = trio.CancelScope()
         self._patience = trio.CancelScope()
         self._alarm = Alarm()
-        self._link: ServerLink | None = None
+        self._transport: TurnTransport | None = None
         self._client: TurnClient | None = None
         self._mapped_address: Address | None = None
         self._ready = False
-        self._dropped_earlier = 0  # on links that have ended
+        self._dropped_earlier = 0  # on transports that have ended
         self._closed = trio.Event()
 
     @property
@@ -67,14 +66,14 @@ class RelayPort(Port):
         return self._dropped_earlier + (self._client.dropped if self._client else 0)
 
     def send(self, datagrams: list[bytes], to: Address) -> int:
-        client, link = self._client, self._link
-        if client is None or link is None:
+        client, transport = self._client, self._transport
+        if client is None or transport is None:
             return len(datagrams)
         messages, dropped = client.wrap(datagrams, to, self._now())
         self._flush()
         if messages:
             is_check = len(datagrams) == 1 and datagrams[0][:1] < bytes([_FIRST_DATA_BYTE])
-            dropped += link.send(messages, urgent=is_check)
+            dropped += transport.send(messages, urgent=is_check)
         return dropped
 
     def permit(self, ip: str) -> None:
@@ -100,19 +99,19 @@ class RelayPort(Port):
         await self._closed.wait()
 
     def close(self) -> None:
-        if self._client is not None and self._link is not None:
+        if self._client is not None and self._transport is not None:
             self._client.release(self._now())
             if goodbye := self._client.take_messages():
-                self._link.send(goodbye, urgent=True)
+                self._transport.send(goodbye, urgent=True)
         self._hang_up()
         self._closed.set()
         self._scope.cancel()
 
     def _hang_up(self) -> None:
-        if self._link is not None:
-            self._link.close()
+        if self._transport is not None:
+            self._transport.close()
         self._dropped_earlier = self.dropped
-        self._link = self._client = None
+        self._transport = self._client = None
 
     @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
@@ -161,10 +160,10 @@ class RelayPort(Port):
                 return failure
 
     async def _attempt(self, server: Address, patience: float) -> TurnFailure | None:
-        """Live on one link. The result is None if we released the allocation."""
+        """Live on one transport. The result is None if we released the allocation."""
         with trio.move_on_after(patience) as self._patience:
             try:
-                link = self._link = await self._dialer.dial(server)
+                transport = self._transport = await self._dialer.dial(server)
             except DialError as error:
                 return TurnFailure(str(error))
             if self._closed.is_set():  # while the last step of dialling was already on its way
@@ -176,10 +175,12 @@ class RelayPort(Port):
             )
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._alarm.run, self._on_alarm, name="TURN timers")
-                ending = await link.run(self._on_messages)
+                ending = await transport.run(self._on_messages)
                 nursery.cancel_scope.cancel()
             self._hang_up()
-            _log.debug("link to %s ended, %d messages dropped: %s", server, client.dropped, ending)
+            _log.debug(
+                "transport to %s ended, %d messages dropped: %s", server, client.dropped, ending
+            )
             if client.state in ("releasing", "ended"):
                 return client.failure
             return TurnFailure(f"the connection to the server ended: {ending}")
@@ -205,8 +206,8 @@ class RelayPort(Port):
 
     def _flush(self) -> None:
         client = self._client
-        if client is not None and client.has_messages and self._link is not None:
-            self._link.send(client.take_messages(), urgent=True)
+        if client is not None and client.has_messages and self._transport is not None:
+            self._transport.send(client.take_messages(), urgent=True)
             self._alarm.arm(client.deadline)
 
     def _settle(self, client: TurnClient) -> None:
@@ -221,11 +222,11 @@ class RelayPort(Port):
             self._owner.port_ready(self)
         for peer, reason in client.take_refused_peers().items():
             if self._client is client:
-                self._owner.path_failed(self, peer, reason)
+                self._owner.remote_failed(self, peer, reason)
 
 
 def _may_redirect(server: Address, alternate: Address) -> bool:
-    """A server elsewhere has no business pointing us at this machine or its link."""
+    """A server elsewhere has no business pointing us at this machine or its transport."""
     old, new = ipaddress.ip_address(server[0]), ipaddress.ip_address(alternate[0])
     if new.is_unspecified or new.is_multicast or getattr(new, "ipv4_mapped", None):
         return False

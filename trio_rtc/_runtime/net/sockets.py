@@ -17,7 +17,7 @@ from typing import Any
 
 import trio
 
-from .seam import Address, Deliver, describe
+from .abc import Address, Deliver, describe
 
 _log = logging.getLogger("trio_rtc.net")
 

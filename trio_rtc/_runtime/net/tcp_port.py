@@ -5,10 +5,9 @@ from typing import Literal
 
 import trio
 
-from .port import Port, PortOwner, TcpType
-from .seam import Address, Host
-from .tcp_paths import TcpPaths
-from .udp_port import bind_in_range
+from .abc import Address, Host
+from .port import Port, PortOwner, TcpType, bind_in_range
+from .tcp_peers import TcpPeers
 
 MAX_STRANGERS = 32
 MAX_CONFIRMED = 32
@@ -17,7 +16,7 @@ _DISCARD_PORT = 9  # stands for "any" in an active candidate (RFC 6544 4.5)
 
 class TcpPort(Port):
     def __init__(
-        self, address: Address, tcp_type: TcpType, paths: TcpPaths, owner: PortOwner
+        self, address: Address, tcp_type: TcpType, paths: TcpPeers, owner: PortOwner
     ) -> None:
         self.address = address
         self._tcp_type = tcp_type
@@ -64,7 +63,7 @@ class TcpPort(Port):
 
     def _on_ended(self, remote: Address, reason: str) -> None:
         self._confirmed.pop(remote, None)
-        self._owner.path_failed(self, remote, reason)
+        self._owner.remote_failed(self, remote, reason)
 
     def close(self) -> None:
         self._paths.close()
@@ -74,8 +73,8 @@ def open_tcp_port(
     host: Host, ip: str, port_range: range | None, owner: PortOwner, tcp_type: TcpType
 ) -> Port:
     if tcp_type == "active":
-        paths = TcpPaths(connect=partial(host.connect_tcp, ip), max_strangers=MAX_STRANGERS)
+        paths = TcpPeers(connect=partial(host.connect_tcp, ip), max_strangers=MAX_STRANGERS)
         return TcpPort((ip, _DISCARD_PORT), tcp_type, paths, owner)
     listener = bind_in_range(host.listen_tcp, ip, port_range)
-    paths = TcpPaths(listener=listener, max_strangers=MAX_STRANGERS)
+    paths = TcpPeers(listener=listener, max_strangers=MAX_STRANGERS)
     return TcpPort(listener.address, tcp_type, paths, owner)

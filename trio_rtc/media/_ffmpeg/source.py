@@ -168,7 +168,7 @@ class SourceStream:
         return data
 
 
-class Source:
+class MediaInput:
     """``close`` may be called while another thread is still in ``open`` or ``read``."""
 
     def __init__(self, location: str) -> None:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-MAILBOX_SIZE = 64  # beyond it the oldest item is dropped
+MAX_EVENTS = 64  # beyond it the oldest item is dropped
 
 _T = TypeVar("_T")
 
@@ -13,7 +13,7 @@ def ignore() -> None:
     """The listener of an object that nobody waits on yet."""
 
 
-class Mailbox(Generic[_T]):
+class EventQueue(Generic[_T]):
     __slots__ = ("_items", "on_change")
 
     def __init__(self) -> None:
@@ -22,7 +22,7 @@ class Mailbox(Generic[_T]):
 
     def put(self, item: _T) -> None:
         if self._items is None:
-            self._items = deque(maxlen=MAILBOX_SIZE)
+            self._items = deque(maxlen=MAX_EVENTS)
         self._items.append(item)
         self.on_change()
 

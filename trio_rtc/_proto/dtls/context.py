@@ -6,16 +6,15 @@ from typing import Literal
 
 import attrs
 
-from ..._model.certificate import PrivateKey
-from ..._model.fingerprint import compute_fingerprint, matching_fingerprint
+from ..._model.certificate import PrivateKey, compute_fingerprint, matching_fingerprint
 from ..._model.keys import SrtpKeys
 from ..._model.states import DtlsRole
 from . import profile, signatures
 from .flights import Flights
-from .messages import Message, Signature, UseSrtp
+from .messages import HandshakeMessage, Signature, UseSrtp
 from .profile import SRTP_PROFILES, SrtpProfile, first_common
 from .records import Inbound, Outbound
-from .wire import Alert, AlertError, Extension
+from .wire import Alert, AlertError, ExtensionType
 
 # RFC 5764 4.2.
 _SRTP_LABEL = b"EXTRACTOR-dtls_srtp"
@@ -44,7 +43,7 @@ class Agreement:
     remote_fingerprint: str | None = None  # Only once the peer has proved that it has the key.
 
 
-class Exchange:
+class HandshakeContext:
     """The conversation so far, and the ways to add to it."""
 
     def __init__(
@@ -56,7 +55,7 @@ class Exchange:
         self.outbound = outbound
         self.agreement = Agreement()
         # While a message from the peer is being handled, it is the last one here.
-        self.transcript: list[Message] = []
+        self.transcript: list[HandshakeMessage] = []
         self.client_random = b""
         self.peer_key: signatures.PublicKey | None = None
         self._peer_fingerprint: str | None = None
@@ -102,18 +101,18 @@ class Exchange:
 
     def answer_srtp(self, offered: dict[int, bytes]) -> dict[int, bytes]:
         """Choose a profile as the server, and give the extension that says so."""
-        if Extension.USE_SRTP not in offered:
+        if ExtensionType.USE_SRTP not in offered:
             return {}
-        code = first_common(SRTP_PROFILES, UseSrtp.parse(offered[Extension.USE_SRTP]).profiles)
+        code = first_common(SRTP_PROFILES, UseSrtp.parse(offered[ExtensionType.USE_SRTP]).profiles)
         if code is None:
             return {}
         self.agreement.srtp_profile = SRTP_PROFILES[code]
-        return {Extension.USE_SRTP: UseSrtp((code,)).serialize()}
+        return {ExtensionType.USE_SRTP: UseSrtp((code,)).serialize()}
 
     def accept_srtp(self, answered: dict[int, bytes]) -> None:
-        if Extension.USE_SRTP not in answered:
+        if ExtensionType.USE_SRTP not in answered:
             return
-        choice = UseSrtp.parse(answered[Extension.USE_SRTP])
+        choice = UseSrtp.parse(answered[ExtensionType.USE_SRTP])
         if choice.mki or len(choice.profiles) != 1 or choice.profiles[0] not in SRTP_PROFILES:
             raise not_offered("SRTP profile")
         self.agreement.srtp_profile = SRTP_PROFILES[choice.profiles[0]]

@@ -18,8 +18,8 @@ from ..._proto.rtp.header import (
     strip_padding,
 )
 from ..._proto.srtp import SrtpReceiver
+from .demuxer import Route, RtpDemuxer
 from .link import Link
-from .routes import Route, Routes
 from .send_stream import RTX_OVERHEAD
 
 # A peer may start to send as it answers, so its media can overtake the answer. These packets wait
@@ -33,12 +33,12 @@ _FEEDBACK_INTERVAL = 0.1  # the rate that senders' congestion control expects
 _RTCP_TYPES = frozenset(bytes([second]) for second in range(192, 224))  # RFC 5761 4
 
 
-class Inbound:
+class RtpIngress:
     def __init__(
         self,
         keys: SrtpKeys,
         link: Link,
-        routes: Routes,
+        routes: RtpDemuxer,
         on_rtcp: Callable[[list[Packet], float], None],
     ) -> None:
         self.dropped = 0

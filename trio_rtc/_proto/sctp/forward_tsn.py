@@ -21,7 +21,7 @@ _MAX_SEGMENTS_AT_ONCE: Final = 1024  # bounds the work for each SACK
 _first: Final = attrgetter("first")
 
 
-class SkippedTsns:
+class ForwardTsnQueue:
     """``segments`` are abandoned and above the cumulative TSN. Set ``due`` to have them told."""
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import trio
 
-from .seam import Stream, describe
+from .abc import Stream, describe
 
 MAX_BACKLOG = 256 << 10  # bytes that the system has not taken; beyond it, data is dropped
 _URGENT_BACKLOG = 2 * MAX_BACKLOG  # so that checks and refreshes outlast a flood of data
@@ -49,7 +49,7 @@ class Tls:
         return self.outgoing.read()
 
 
-class Conduit:
+class TcpConnection:
     __slots__ = ("_backlog", "_ending", "_nursery", "_stream", "_tls", "_writing")
 
     def __init__(self, stream: Stream, tls: Tls | None = None) -> None:

@@ -19,7 +19,7 @@ MAX_SPARE_SOURCES = 8
 Route: TypeAlias = tuple[Track, Source]
 
 
-class Routes:
+class RtpDemuxer:
     def __init__(self, link: Link, retire: Callable[[RtpStreamStats], None]) -> None:
         self.by_ssrc: dict[int, Route] = {}  # RTX sources too
         self.transport_id = 0  # for packets of no section; zero if we give no such feedback

@@ -15,23 +15,25 @@ from ..._proto.rtcp import (
     SenderInfo,
 )
 from ..._proto.rtcp.framing import MAX_COUNT
-from .line import Line
+from .demuxer import RtpDemuxer
 from .link import Link, unix_time
-from .routes import Routes
 from .track import SILENCE_TIME, Track
+from .transceiver import Transceiver
 
 # Browsers' interval for video. Two parties are no crowd to spread out (RFC 3550 6.2).
 REPORT_INTERVAL = 1.0
 MAX_SHOWN_NACKS = 256  # sequence numbers in a message that may never be read
 
 
-class Control:
-    """``lines`` is the router's own table of live lines, by the SSRC that they send."""
+class RtcpHandler:
+    """``transceivers`` is the router's own table, by the SSRC that each sends."""
 
-    def __init__(self, link: Link, routes: Routes, lines: dict[int, Line]) -> None:
+    def __init__(
+        self, link: Link, routes: RtpDemuxer, transceivers: dict[int, Transceiver]
+    ) -> None:
         self._link = link
         self._routes = routes
-        self._lines = lines
+        self._transceivers = transceivers
         self._send_rate = 0.0
 
     def receive(self, packets: list[Packet], now: float) -> None:
@@ -83,54 +85,64 @@ class Control:
     def _on_blocks(self, blocks: Collection[ReportBlock], now: float) -> None:
         losses = []
         for block in blocks:
-            if (line := self._lines.get(block.ssrc)) is not None and line.sender.stream.used:
-                stream = line.sender.stream
-                report = stream.on_report(block, line.sender.clock_rate, now)
-                line.rtcp.put(report)
+            if (
+                transceiver := self._transceivers.get(block.ssrc)
+            ) is not None and transceiver.sender.stream.used:
+                stream = transceiver.sender.stream
+                report = stream.on_report(block, transceiver.sender.clock_rate, now)
+                transceiver.rtcp.put(report)
                 losses.append((stream.bitrate, report.fraction_lost))
         if losses:
             # The busiest stream has the most packets behind its figure.
             self._link.estimator.on_loss_report(max(losses)[1], self._send_rate, now)
 
     def _on_nack(self, nack: GenericNack, now: float) -> None:
-        if (line := self._lines.get(nack.ssrc)) is not None and line.sender.stream.used:
-            line.sender.stream.resend(nack.sequences, now)
-            line.rtcp.put(Nack(ssrc=nack.ssrc, sequence_numbers=nack.sequences[:MAX_SHOWN_NACKS]))
+        if (
+            transceiver := self._transceivers.get(nack.ssrc)
+        ) is not None and transceiver.sender.stream.used:
+            transceiver.sender.stream.resend(nack.sequences, now)
+            transceiver.rtcp.put(
+                Nack(ssrc=nack.ssrc, sequence_numbers=nack.sequences[:MAX_SHOWN_NACKS])
+            )
 
     def _on_keyframe_request(self, request: KeyframeRequest) -> None:
-        if (line := self._lines.get(request.ssrc)) is not None:
-            line.sender.stream.pli_count += 1
-            line.sender.want_keyframe()
-            line.rtcp.put(request)
+        if (transceiver := self._transceivers.get(request.ssrc)) is not None:
+            transceiver.sender.stream.pli_count += 1
+            transceiver.sender.want_keyframe()
+            transceiver.rtcp.put(request)
 
     def _on_fir(self, fir: FullIntraRequest) -> None:
         for ssrc, number in fir.requests:
-            line = self._lines.get(ssrc)
-            if line is not None and line.fir_number != (fir.sender_ssrc, number):
-                line.fir_number = (fir.sender_ssrc, number)
+            transceiver = self._transceivers.get(ssrc)
+            if transceiver is not None and transceiver.fir_number != (fir.sender_ssrc, number):
+                transceiver.fir_number = (fir.sender_ssrc, number)
                 self._on_keyframe_request(KeyframeRequest(ssrc=ssrc, type="fir"))
 
     def _on_remb(self, remb: MaximumBitrate) -> None:
         self._link.estimator.on_remb(remb.bitrate)
         message = Remb(ssrcs=remb.ssrcs, bitrate=remb.bitrate)
         for ssrc in dict.fromkeys(remb.ssrcs):
-            if (line := self._lines.get(ssrc)) is not None:
-                line.rtcp.put(message)
+            if (transceiver := self._transceivers.get(ssrc)) is not None:
+                transceiver.rtcp.put(message)
 
     # Regular reports
 
     def send_reports(self, now: float) -> None:
         """They stop when all streams are idle, so a quiet connection has no timer."""
-        link, lines = self._link, self._lines.values()
-        for line in lines:
-            if line.sender.stream.active:
-                line.sender.stream.measure(now)
-        senders = [line.sender for line in lines if line.sender.stream.active]
+        link, transceivers = self._link, self._transceivers.values()
+        for transceiver in transceivers:
+            if transceiver.sender.stream.active:
+                transceiver.sender.stream.measure(now)
+        senders = [
+            transceiver.sender for transceiver in transceivers if transceiver.sender.stream.active
+        ]
         self._send_rate = sum(sender.stream.bitrate for sender in senders)
         link.audio_bitrate = sum(s.stream.bitrate for s in senders if s.kind == "audio")
         link.video_streams = sum(sender.kind == "video" for sender in senders)
         link.audio_streams = len(senders) - link.video_streams
-        tracks = [line.track for line in lines if line.track is not None]
+        tracks = [
+            transceiver.track for transceiver in transceivers if transceiver.track is not None
+        ]
         blocks = [block for track in tracks for block in _report_blocks(track, now)]
         reports = [sender.report(now) for sender in senders]
         for at in range(0, len(blocks), MAX_COUNT):

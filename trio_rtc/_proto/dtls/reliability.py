@@ -3,19 +3,67 @@
 It joins reassembly, flights and ACKs, and knows nothing of what the messages say.
 """
 
-from .acks import PendingAck, parse_ack
+import math
+import struct
+from collections.abc import Iterable
+from typing import TypeAlias
+
 from .flights import Flights
 from .messages import Fragment
 from .reassembly import Reassembler
 from .record13 import HANDSHAKE_EPOCH, Writer13
 from .records import Outbound, Record
-from .wire import ACK, Alert, AlertError
+from .wire import ACK, Alert, AlertError, Parser, vector
+
+RecordNumber: TypeAlias = tuple[int, int]  # Epoch and sequence number.
+
+# The newest records are the ones named, so that an ACK is one datagram.
+MAX_ACKED_RECORDS = 32
+
+_RECORD_NUMBER = struct.Struct("!QQ")
 
 # RFC 9147 7.1: how much of the retransmission timeout to wait for the rest of a flight.
 _ACK_DELAY = 0.25
 
 
-class Courier:
+def parse_ack(content: bytes) -> list[RecordNumber]:
+    with Parser(content, "ACK") as parser:
+        numbers = parser.vector(2)
+        if len(numbers) % _RECORD_NUMBER.size:
+            raise parser.malformed()
+        return list(_RECORD_NUMBER.iter_unpack(numbers))
+
+
+def serialize_ack(numbers: Iterable[RecordNumber]) -> bytes:
+    return vector(2, b"".join([_RECORD_NUMBER.pack(*number) for number in numbers]))
+
+
+class PendingAck:
+    """The records of the peer's current flight that we have kept."""
+
+    __slots__ = ("_numbers", "deadline")
+
+    def __init__(self) -> None:
+        self._numbers: list[RecordNumber] = []
+        self.deadline = math.inf
+
+    def note(self, number: RecordNumber, due: float) -> None:
+        if number not in self._numbers:
+            self._numbers.append(number)
+            del self._numbers[:-MAX_ACKED_RECORDS]
+        self.deadline = min(self.deadline, due)
+
+    def clear(self) -> None:
+        """Our next flight acknowledges the peer's by itself."""
+        self._numbers.clear()
+        self.deadline = math.inf
+
+    def take(self) -> bytes:
+        self.deadline = math.inf
+        return serialize_ack(sorted(self._numbers))
+
+
+class ReliabilityLayer:
     __slots__ = (
         "_answered",
         "_outbound",

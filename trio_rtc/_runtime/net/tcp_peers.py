@@ -13,8 +13,8 @@ from typing import TypeAlias
 import trio
 
 from ..._proto.stun import is_stun
-from .conduit import Conduit
-from .seam import Address, Deliver, Listener, Stream, describe
+from .abc import Address, Deliver, Listener, Stream, describe
+from .tcp_connection import TcpConnection
 
 _log = logging.getLogger("trio_rtc.net")
 
@@ -56,34 +56,34 @@ class Deframer:
         return frames
 
 
-class _Path:
-    __slots__ = ("conduit", "deframer", "heard", "held", "remote", "scope")
+class _TcpPeer:
+    __slots__ = ("connection", "deframer", "heard", "held", "remote", "scope")
 
-    def __init__(self, remote: Address, conduit: Conduit | None) -> None:
+    def __init__(self, remote: Address, connection: TcpConnection | None) -> None:
         self.remote = remote
-        self.conduit = conduit
+        self.connection = connection
         self.deframer = Deframer()
         self.heard = False
         self.held: list[bytes] = []
         self.scope = trio.CancelScope(deadline=trio.current_time() + STRANGER_TIME)
 
     def send(self, datagrams: list[bytes]) -> int:
-        if self.conduit is None:
+        if self.connection is None:
             kept = [data for data in datagrams if data not in self.held]
             self.held += kept[: MAX_HELD - len(self.held)]
             return sum(data not in self.held for data in datagrams)
         frames = [len(data).to_bytes(2) + data for data in datagrams if len(data) <= _MAX_FRAME]
         is_check = len(datagrams) == 1 and is_stun(datagrams[0])
-        taken = self.conduit.send(b"".join(frames), urgent=is_check)
+        taken = self.connection.send(b"".join(frames), urgent=is_check)
         return len(datagrams) - (len(frames) if taken else 0)
 
     def close(self) -> None:
         self.scope.cancel()
-        if self.conduit is not None:
-            self.conduit.close()
+        if self.connection is not None:
+            self.connection.close()
 
 
-class TcpPaths:
+class TcpPeers:
     """Passive with a ``listener``. Active with ``connect``, and then a check opens a connection."""
 
     def __init__(
@@ -98,35 +98,35 @@ class TcpPaths:
         self._listener = listener
         self._connect = connect
         self._max_strangers = max_strangers
-        self._paths: dict[Address, _Path] = {}
-        self._strangers: dict[Address, _Path] = {}  # oldest first
-        self._unstarted: list[_Path] = []
-        self._start: Callable[[_Path], None] = self._unstarted.append
+        self._peers: dict[Address, _TcpPeer] = {}
+        self._strangers: dict[Address, _TcpPeer] = {}  # oldest first
+        self._unstarted: list[_TcpPeer] = []
+        self._start: Callable[[_TcpPeer], None] = self._unstarted.append
         self._scope = trio.CancelScope()
 
     def send(self, datagrams: list[bytes], to: Address) -> int:
-        path = self._paths.get(to)
-        if path is None:
+        peer = self._peers.get(to)
+        if peer is None:
             may_open = self._connect is not None and len(self._strangers) < self._max_strangers
             if not (may_open and datagrams and is_stun(datagrams[0])):
                 return len(datagrams)
-            self._add(path := _Path(to, None))
-        return path.send(datagrams)
+            self._add(peer := _TcpPeer(to, None))
+        return peer.send(datagrams)
 
     def confirm(self, remote: Address) -> None:
-        if (path := self._strangers.pop(remote, None)) is not None:
-            path.scope.deadline = math.inf
-            path.heard = True
+        if (peer := self._strangers.pop(remote, None)) is not None:
+            peer.scope.deadline = math.inf
+            peer.heard = True
 
     def drop(self, remote: Address) -> None:
         self._strangers.pop(remote, None)
-        if (path := self._paths.pop(remote, None)) is not None:
-            path.close()
+        if (peer := self._peers.pop(remote, None)) is not None:
+            peer.close()
 
     def close(self) -> None:
         self._connect = None
         self._scope.cancel()
-        for remote in list(self._paths):
+        for remote in list(self._peers):
             self.drop(remote)
         if self._listener is not None:
             self._listener.close()
@@ -146,9 +146,9 @@ class TcpPaths:
                 finally:
                     self.close()
 
-    def _add(self, path: _Path) -> None:
-        self._paths[path.remote] = self._strangers[path.remote] = path
-        self._start(path)
+    def _add(self, peer: _TcpPeer) -> None:
+        self._peers[peer.remote] = self._strangers[peer.remote] = peer
+        self._start(peer)
 
     async def _accept_forever(self, listener: Listener) -> None:
         while True:
@@ -159,12 +159,12 @@ class TcpPaths:
                 self._turn_oldest_away()
                 await trio.sleep(_ACCEPT_PAUSE)
                 continue
-            if stream.remote_address in self._paths:  # the old one's end has yet to be read
+            if stream.remote_address in self._peers:  # the old one's end has yet to be read
                 stream.close()
                 continue
             if len(self._strangers) >= self._max_strangers:
                 self._turn_oldest_away()
-            self._add(_Path(stream.remote_address, Conduit(stream)))
+            self._add(_TcpPeer(stream.remote_address, TcpConnection(stream)))
 
     def _turn_oldest_away(self) -> None:
         if self._strangers:
@@ -172,40 +172,42 @@ class TcpPaths:
             self.drop(next(iter(self._strangers)))
 
     @trio.lowlevel.enable_ki_protection
-    async def _serve(self, deliver: Deliver, ended: Ended, path: _Path) -> None:
+    async def _serve(self, deliver: Deliver, ended: Ended, peer: _TcpPeer) -> None:
         reason = f"no check succeeded within {STRANGER_TIME:g} s"
         try:
-            with path.scope:
-                reason = await self._carry(path, deliver)
+            with peer.scope:
+                reason = await self._carry(peer, deliver)
         finally:
-            path.close()
-        if self._paths.get(path.remote) is path:
-            _log.debug("TCP connection with %s ended: %s", path.remote, reason)
-            self.turned_away += path.remote in self._strangers
-            self.drop(path.remote)
-            ended(path.remote, reason)
+            peer.close()
+        if self._peers.get(peer.remote) is peer:
+            _log.debug("TCP connection with %s ended: %s", peer.remote, reason)
+            self.turned_away += peer.remote in self._strangers
+            self.drop(peer.remote)
+            ended(peer.remote, reason)
 
-    async def _carry(self, path: _Path, deliver: Deliver) -> str:
+    async def _carry(self, peer: _TcpPeer, deliver: Deliver) -> str:
         await trio.lowlevel.checkpoint()
-        if path.conduit is None:
+        if peer.connection is None:
             if self._connect is None:
                 return "the port is closed"
             try:
-                path.conduit = Conduit(await self._connect(path.remote))
+                peer.connection = TcpConnection(await self._connect(peer.remote))
             except OSError as error:
                 self.last_error = describe(error)
                 return f"can't connect: {self.last_error}"
             await trio.lowlevel.checkpoint_if_cancelled()
-            path.send(path.held)
-            path.held = []
-        return await path.conduit.run(partial(self._receive, path, path.conduit, deliver))
+            peer.send(peer.held)
+            peer.held = []
+        return await peer.connection.run(partial(self._receive, peer, peer.connection, deliver))
 
-    def _receive(self, path: _Path, conduit: Conduit, deliver: Deliver, data: bytes) -> None:
-        if frames := path.deframer.feed(data):
-            if not (path.heard or is_stun(frames[0])):
-                conduit.close("its first message was not STUN")
+    def _receive(
+        self, peer: _TcpPeer, connection: TcpConnection, deliver: Deliver, data: bytes
+    ) -> None:
+        if frames := peer.deframer.feed(data):
+            if not (peer.heard or is_stun(frames[0])):
+                connection.close("its first message was not STUN")
                 return
-            path.heard = True
-            deliver(frames, path.remote)
-        if path.deframer.needed > MAX_STRANGER_FRAME and path.remote in self._strangers:
-            conduit.close("it began a large message before any check succeeded")
+            peer.heard = True
+            deliver(frames, peer.remote)
+        if peer.deframer.needed > MAX_STRANGER_FRAME and peer.remote in self._strangers:
+            connection.close("it began a large message before any check succeeded")

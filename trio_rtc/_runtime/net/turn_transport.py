@@ -1,20 +1,95 @@
-"""Finds a TURN server and opens a link to it, putting what goes wrong into a user's words."""
+"""The transport to a TURN server: a UDP socket, or a TCP or TLS connection (RFC 8656 3.1).
+
+`TurnDialer` finds the server and opens the transport. It puts what goes wrong into words that a
+user can act on.
+"""
 
 import errno
+import functools
 import ipaddress
+import os
 import ssl
+from collections.abc import Callable
+from typing import Protocol, TypeAlias
 
 import attrs
 import trio
 
 from ..._model.ice_server import ServerUrl
-from .conduit import Conduit, Tls
-from .seam import Address, AddressFilter, DatagramSocket, Host, describe
-from .server_link import ServerLink, StreamLink, UdpLink, default_ssl_context
-from .udp_port import bind_in_range
+from ..._proto.stun import StunError
+from ..._proto.turn import StreamSplitter
+from .abc import Address, AddressFilter, DatagramSocket, Host, describe
+from .port import bind_in_range
+from .tcp_connection import TcpConnection, Tls
+
+Receive: TypeAlias = Callable[[list[bytes]], None]
 
 _MAX_SERVER_ADDRESSES = 3
 _PORT_REUSE_PAUSE = 1.0  # servers free a released allocation on a timer
+
+
+class TurnTransport(Protocol):
+    def send(self, messages: list[bytes], *, urgent: bool) -> int:
+        """Never blocks or raises. Returns how many were dropped."""
+
+    async def run(self, receive: Receive) -> str:
+        """Returns why the link ended. Cancelling it leaves the link open, for a goodbye."""
+
+    def close(self) -> None: ...
+
+
+class TurnOverUdp:
+    def __init__(self, socket: DatagramSocket, server: Address) -> None:
+        self._socket = socket
+        self._server = server
+
+    def send(self, messages: list[bytes], *, urgent: bool) -> int:
+        return self._socket.send(messages, self._server)
+
+    async def run(self, receive: Receive) -> str:
+        def deliver(datagrams: list[bytes], source: Address) -> None:
+            if source == self._server:
+                receive(datagrams)
+
+        await self._socket.run(deliver)
+        return "the socket was closed"
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+class TurnOverTcp:
+    def __init__(self, connection: TcpConnection) -> None:
+        self._connection = connection
+
+    def send(self, messages: list[bytes], *, urgent: bool) -> int:
+        return 0 if self._connection.send(b"".join(messages), urgent=urgent) else len(messages)
+
+    async def run(self, receive: Receive) -> str:
+        splitter = StreamSplitter()
+
+        def split(data: bytes) -> None:
+            try:
+                messages = splitter.feed(data)
+            except StunError:
+                self._connection.close("what it sent is not TURN; check the port and the scheme")
+            else:
+                receive(messages)
+
+        return await self._connection.run(split)
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def default_ssl_context() -> ssl.SSLContext:
+    return _load_authorities(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+
+# Loading them blocks for tens of milliseconds and takes a megabyte, too much for each connection.
+@functools.lru_cache(maxsize=1)
+def _load_authorities(*_environment: str | None) -> ssl.SSLContext:
+    return ssl.create_default_context()
 
 
 class DialError(Exception):
@@ -48,7 +123,7 @@ class TurnDialer:
         ordered = [*ipv4[:1], *ipv6[:1], *ipv4[1:], *ipv6[1:]]
         return [(ip, self._url.port) for ip in ordered[:_MAX_SERVER_ADDRESSES]]
 
-    async def dial(self, server: Address) -> ServerLink:
+    async def dial(self, server: Address) -> TurnTransport:
         transport = self._url.transport
         where = f"{server[0]} port {server[1]} over {transport.upper()}"
         self.progress = f"no answer from {where}; check the URL and any firewall"
@@ -56,17 +131,17 @@ class TurnDialer:
             local_ip = self._choose_local_ip(server[0])
             if transport == "udp":
                 self.socket = await self._bind(local_ip)
-                return UdpLink(self.socket, server)
+                return TurnOverUdp(self.socket, server)
             stream = await self._host.connect_tcp(local_ip, server)
         except OSError as error:
             raise DialError(f"can't reach {where}: {describe(error)}") from None
         try:
-            conduit = Conduit(stream, self._new_tls() if transport == "tls" else None)
-            await self._handshake(conduit)
+            connection = TcpConnection(stream, self._new_tls() if transport == "tls" else None)
+            await self._handshake(connection)
         except BaseException:
             stream.close()
             raise
-        return StreamLink(conduit)
+        return TurnOverTcp(connection)
 
     def _choose_local_ip(self, server_ip: str) -> str:
         routed = ipaddress.ip_address(self._host.source_address(server_ip))
@@ -106,9 +181,9 @@ class TurnDialer:
         except OSError as error:
             raise DialError(f"TLS can't be set up: {describe(error)}") from None
 
-    async def _handshake(self, conduit: Conduit) -> None:
+    async def _handshake(self, connection: TcpConnection) -> None:
         try:
-            await conduit.handshake()
+            await connection.handshake()
         except ssl.SSLCertVerificationError as error:
             raise DialError(
                 f"the server's TLS certificate is not trusted ({error.verify_message}); check"
