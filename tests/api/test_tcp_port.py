@@ -5,7 +5,7 @@ import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trio_rtc._runtime.net import connection, host_of, open_tcp_port, tcp_paths, tcp_port
+from trio_rtc._runtime.net import host_of, open_tcp_port, tcp_connection, tcp_peers, tcp_port
 
 from ..lab import hooks
 from .ports import check, running
@@ -40,7 +40,7 @@ async def join(active, passive):
 @settings(derandomize=True)
 @given(st.lists(st.binary(max_size=300), max_size=8), st.integers(1, 400))
 def test_frames_may_be_cut_anywhere(datagrams, step):
-    stream, deframer = b"".join(map(framed, datagrams)), tcp_paths.Deframer()
+    stream, deframer = b"".join(map(framed, datagrams)), tcp_peers.Deframer()
     pieces = [deframer.feed(stream[at : at + step]) for at in range(0, len(stream), step)]
     assert [frame for piece in pieces for frame in piece] == [data for data in datagrams if data]
 
@@ -51,7 +51,7 @@ async def test_real_sockets_carry_a_burst_and_drop_whole_datagrams_past_the_back
             source = await join(active, passive)
             datagrams = [number.to_bytes(4) * 250 for number in range(20_000)]
             taken = [data for data in datagrams if not passive.port.send([data], source)]
-            assert connection.MAX_BACKLOG < 1002 * len(taken) < 1002 * len(datagrams)
+            assert tcp_connection.MAX_BACKLOG < 1002 * len(taken) < 1002 * len(datagrams)
             request = check()
             assert passive.port.send([request], source) == 0
             await active.until(lambda: active.received and active.received[-1][0] == request)
@@ -80,8 +80,8 @@ async def test_only_a_check_opens_a_connection_and_few_are_pending(net):
 @pytest.mark.parametrize(
     ("opening", "seconds"),
     [
-        (b"", tcp_paths.STRANGER_TIME),
-        (framed(check()), tcp_paths.STRANGER_TIME),
+        (b"", tcp_peers.STRANGER_TIME),
+        (framed(check()), tcp_peers.STRANGER_TIME),
         (framed(b"not STUN"), 0),
         (b"GET / HTTP/1.1\r\n\r\n", 0),
     ],

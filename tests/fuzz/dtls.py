@@ -121,7 +121,7 @@ class Hellos(Machine):
 
     def settle(self):
         assert self.victim.state != "connected"
-        assert all(len(datagram) <= MAX_DATAGRAM_SIZE for datagram in self.victim.take_datagrams())
+        assert all(len(datagram) <= MAX_DATAGRAM_SIZE for datagram in self.victim.poll_output())
         assert (self.victim.failure_reason or "").isprintable()
 
     def finish(self):

@@ -192,8 +192,8 @@ class Turn(Machine):
 
     def settle(self):
         self.worked |= self.client.state == "allocated"
-        self.client.take_refused_peers()
-        for data in self.client.take_messages():
+        self.client.poll_events()
+        for data in self.client.poll_output():
             if data[0] < 4:
                 self.requests.append(Message.parse(data))
         assert self.client.failure is None or "\n" not in self.client.failure.reason

@@ -14,8 +14,9 @@ from trio_rtc import (
 )
 from trio_rtc._model.candidate import Candidate
 from trio_rtc._proto import sdp
-from trio_rtc._whip import fragments, headers
 from trio_rtc.media import MediaFileError, _ivf, _ogg
+from trio_rtc.whip import _fragments as fragments
+from trio_rtc.whip import _headers as headers
 
 from ..proto.jsep import sides
 from . import samples

@@ -4,7 +4,7 @@ import contextlib
 
 from trio_rtc import DEFAULT_CODECS
 from trio_rtc._proto import dcep, mdns, payload, rtcp, stun, turn
-from trio_rtc._proto.dtls import acks, messages
+from trio_rtc._proto.dtls import messages, reliability
 from trio_rtc._proto.dtls.records import Inbound
 from trio_rtc._proto.dtls.wire import AlertError
 from trio_rtc._proto.payload.formats import picture_size
@@ -74,7 +74,7 @@ def mdns_response(data):
 
 def dtls_message(data):
     Inbound().split(data)
-    for parse in (messages.Fragment.parse_all, acks.parse_ack):
+    for parse in (messages.Fragment.parse_all, reliability.parse_ack):
         with contextlib.suppress(AlertError):
             parse(data)
     classes = messages.ClientHello, messages.ServerHello, messages.UseSrtp, messages.Signature

@@ -29,7 +29,7 @@ async def drive(end, sock, address, until):
     end.start(trio.current_time(), None)
     with trio.fail_after(20):
         while True:
-            for datagram in end.take_datagrams():
+            for datagram in end.poll_output():
                 await sock.sendto(datagram, address)
             assert end.failure_reason is None
             if until(payloads):

@@ -15,7 +15,8 @@ from .._model.ice_server import IceServer
 from .._model.signalling import IceCandidate, IceCredentials
 from .._model.states import GatheringState, IceAgentState, IceRole, IceState
 from .._model.stats import IceStats
-from .._proto.ice import check_credentials, new_credentials
+from .._model.tokens import new_credentials
+from .._proto.ice import check_credentials
 from .._proto.stun import is_stun
 from .._runtime.alarm import Alarm
 from .._runtime.errors import ClosedError, ConnectionFailedError

@@ -20,6 +20,7 @@ from .._model.states import (
     PeerState,
 )
 from .._model.stats import DataChannelStats, PeerStats
+from .._proto.demux import DTLS_FIRST_BYTES, RTP_FIRST_BYTES
 from .._proto.jsep import Negotiator
 from .ice import Generations
 from .session import MAX_EARLY_RECORDS, PeerSession, SessionSetup
@@ -27,10 +28,7 @@ from .session import MAX_EARLY_RECORDS, PeerSession, SessionSetup
 # Channels of earlier sessions that stay in the stats.
 MAX_EARLIER_CHANNELS = 256
 
-# First bytes of a datagram (RFC 7983 7).
-_DTLS = frozenset(bytes([first]) for first in range(20, 64))
-_DTLS_HANDSHAKE = bytes([22])
-_RTP = frozenset(bytes([first]) for first in range(128, 192))
+_DTLS_HANDSHAKE = bytes([22])  # the content type of a plaintext handshake record
 
 _REPLACED = Ending("peer-closed", "another peer took over the connection")
 
@@ -173,10 +171,10 @@ class Connection:
 
     def receive(self, datagrams: list[bytes], generation: int, now: float) -> bool:
         """Handle SRTP, and queue DTLS for `process`. Returns whether there was any SRTP."""
-        records = [datagram for datagram in datagrams if datagram[:1] in _DTLS]
+        records = [datagram for datagram in datagrams if datagram[:1] in DTLS_FIRST_BYTES]
         media = None
         if len(records) < len(datagrams):
-            media = [datagram for datagram in datagrams if datagram[:1] in _RTP]
+            media = [datagram for datagram in datagrams if datagram[:1] in RTP_FIRST_BYTES]
             if junk := len(datagrams) - len(records) - len(media):
                 self._path.count_drop(junk)
             if media:

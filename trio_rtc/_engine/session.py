@@ -172,11 +172,11 @@ class PeerSession:
         if dtls is None:
             return
         if dtls.outgoing:
-            self._path.send(dtls.take_datagrams())
+            self._path.send(dtls.poll_output())
         if self._sctp_started and (packets := self.channels.transmit(now)):
             self._path.send(dtls.protect(packets))
             if dtls.outgoing:  # a key update
-                self._path.send(dtls.take_datagrams())
+                self._path.send(dtls.poll_output())
 
     def end(self, ending: Ending, now: float) -> None:
         """Say what goodbyes are due and let go of keys and buffers. The first ending sticks."""
@@ -189,7 +189,7 @@ class PeerSession:
         if dtls is not None:
             goodbyes = dtls.protect(abort) if abort and dtls.state == "connected" else []
             dtls.close()
-            goodbyes += dtls.take_datagrams()
+            goodbyes += dtls.poll_output()
             if goodbyes and self._path.writable:
                 self._path.send(goodbyes)
             self._final_stats, self._dtls_dropped = dtls.stats(), dtls.dropped

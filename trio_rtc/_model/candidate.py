@@ -2,11 +2,18 @@
 
 import ipaddress
 import re
-from typing import Literal, Self, TypeAlias, TypeVar, get_args
+from collections import deque
+from collections.abc import Callable
+from typing import Literal, NamedTuple, Self, TypeAlias, TypeVar, get_args
 
 import attrs
 
 from .errors import NegotiationError
+from .signalling import IceCandidate
+
+MAX_HELD = 256  # candidates that fit no description yet; the oldest is dropped
+
+_END = ("", "end-of-candidates", "a=end-of-candidates")
 
 CandidateType: TypeAlias = Literal["host", "srflx", "prflx", "relay"]
 TcpType: TypeAlias = Literal["active", "passive", "so"]
@@ -127,3 +134,37 @@ def _related(extensions: dict[str, str]) -> tuple[str | None, int | None]:
         return _address(extensions["raddr"]), _number("rport", extensions["rport"], 65535)
     except (KeyError, ValueError):
         return None, None
+
+
+class Trickled(NamedTuple):
+    """A candidate that came by itself (RFC 8838), with the section and generation it names."""
+
+    candidate: Candidate | None  # None is the end of candidates
+    mid: str | None = None
+    position: int | None = None
+    ufrag: str | None = None
+
+    @classmethod
+    def parse(cls, value: IceCandidate | None) -> "Trickled":
+        if value is None:
+            return cls(None)
+        text = value.candidate.replace("\ufeff", "").strip()
+        candidate = None if text in _END else Candidate.parse(text)
+        ufrag = value.username_fragment or (candidate.username_fragment if candidate else None)
+        # No description has a longer mid or ufrag, and a held one must not keep much memory.
+        mid = value.sdp_mid and value.sdp_mid[:257]
+        return cls(candidate, mid, value.sdp_mline_index, ufrag and ufrag[:257])
+
+
+class HeldCandidates:
+    """Trickled candidates that came before the description or credentials that they belong to."""
+
+    def __init__(self) -> None:
+        self._held: deque[Trickled] = deque(maxlen=MAX_HELD)
+
+    def hold(self, trickled: Trickled) -> None:
+        self._held.append(trickled)
+
+    def release(self, accept: Callable[[Trickled], bool]) -> None:
+        """Offer each to ``accept``, oldest first, and keep those that it refuses."""
+        self._held = deque([each for each in self._held if not accept(each)], maxlen=MAX_HELD)

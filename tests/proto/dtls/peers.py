@@ -111,7 +111,7 @@ class Path:
         limit = self.now + seconds
         while True:
             for role, end in self.ends.items():
-                self.carry(role, end.take_datagrams())
+                self.carry(role, end.poll_output())
                 if end.state == "connected":
                     self.connected_at.setdefault(role, self.now)
             arrival = self._queue[0][0] if self._queue else math.inf
@@ -182,7 +182,7 @@ class OpenSsl:
             self.state, self.failure_reason = "failed", str(error)
         return payloads
 
-    def take_datagrams(self):
+    def poll_output(self):
         try:
             return [self.ssl.bio_read(65536)]
         except SSL.WantReadError:
@@ -192,7 +192,7 @@ class OpenSsl:
         datagrams = []
         for payload in payloads:
             self.ssl.send(payload)
-            datagrams += self.take_datagrams()
+            datagrams += self.poll_output()
         return datagrams
 
 

@@ -448,7 +448,7 @@ def renegotiate(path, victim):
     message = HandshakeMessage(kind, rogue._reliability.flights._sequence if is_1_3 else 0, b"")
     end = path.ends[victim]
     end.receive([rogue._writer.seal(HANDSHAKE, message.fragment())], path.now)
-    [answer] = end.take_datagrams()
+    [answer] = end.poll_output()
     content_type, _, content = rogue._reader.open(answer)
     return content_type, content
 

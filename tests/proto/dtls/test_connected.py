@@ -12,7 +12,6 @@ from trio_rtc._proto.dtls.context import HandshakeContext
 from trio_rtc._proto.dtls.key_schedule import Secret
 from trio_rtc._proto.dtls.record12 import HEADER
 from trio_rtc._proto.dtls.reliability import serialize_ack
-from trio_rtc._proto.dtls.replay import WINDOW_SIZE
 from trio_rtc._proto.dtls.wire import (
     ACK,
     ALERT,
@@ -23,6 +22,7 @@ from trio_rtc._proto.dtls.wire import (
     Alert,
     Kind,
 )
+from trio_rtc._proto.serial import WINDOW_SIZE
 
 from .peers import OTHER, ROUND_TRIP, connected, endpoint
 from .rogue import make_path
@@ -38,7 +38,7 @@ def plaintext(content_type, content, epoch=0):
 def unauthentic_datagrams(path, role):
     stranger = endpoint("client")
     stranger.start(0, None)
-    yield from stranger.take_datagrams()
+    yield from stranger.poll_output()
     for epoch in range(5):
         yield plaintext(ALERT, bytes([1, Alert.CLOSE_NOTIFY]), epoch)
         yield plaintext(ALERT, bytes([2, Alert.HANDSHAKE_FAILURE]), epoch)
@@ -96,11 +96,11 @@ def test_a_plaintext_ack_cannot_stop_protected_records_from_being_resent():
     client, server = endpoint("client"), endpoint("server")
     for end in (client, server):
         end.start(0, ROUND_TRIP)
-    server.receive(client.take_datagrams(), 0)
-    server.take_datagrams()
+    server.receive(client.poll_output(), 0)
+    server.poll_output()
     everything = [(epoch, sequence) for epoch in (0, 2) for sequence in range(10)]
     server.receive([plaintext(ACK, serialize_ack(everything))], 0)
-    assert [datagram[0] for datagram in server.take_datagrams()] == [0x2E]
+    assert [datagram[0] for datagram in server.poll_output()] == [0x2E]
     assert server.deadline < 1
 
 
@@ -290,8 +290,8 @@ def test_close_notify_is_answered_and_ends_the_data(role, version):
     closer, other = path.ends[role], path.ends[OTHER[role]]
     before, after = closer.protect([b"before", b"after"])
     closer.close()
-    assert other.receive([before, *closer.take_datagrams(), after], 1) == [b"before"]
-    assert len(other.take_datagrams()) == 1
+    assert other.receive([before, *closer.poll_output(), after], 1) == [b"before"]
+    assert len(other.poll_output()) == 1
     for end in (closer, other):
         end.close()
         end.start(1, None)
@@ -304,7 +304,7 @@ def test_close_notify_is_answered_and_ends_the_data(role, version):
 def test_closing_before_there_are_keys_sends_nothing():
     client = endpoint("client")
     client.start(0, None)
-    client.take_datagrams()
+    client.poll_output()
     client.close()
     assert (client.state, client.outgoing, client.deadline) == ("closed", [], math.inf)
 

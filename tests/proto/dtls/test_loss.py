@@ -104,7 +104,7 @@ def test_the_timer_starts_from_the_paths_round_trip_and_backs_off(round_trip_tim
     client.start(0, round_trip_time)
     now, waits = 0, []
     for _ in expected:
-        assert len(client.take_datagrams()) == 2
+        assert len(client.poll_output()) == 2
         waits.append(client.deadline - now)
         now = client.deadline
         client.handle_timeout(now)
@@ -137,8 +137,8 @@ def test_a_client_that_gets_data_but_no_ack_stays_connected():
 def test_a_server_arms_no_timer_until_its_path_is_writable(version):
     client, server = endpoint("client", version), endpoint("server", version)
     client.start(0, ROUND_TRIP)
-    server.receive(client.take_datagrams(), 0)
-    lost = server.take_datagrams()
+    server.receive(client.poll_output(), 0)
+    lost = server.poll_output()
     assert lost and server.deadline == math.inf
     server.start(5, ROUND_TRIP)
     assert list(map(len, server.outgoing)) == list(map(len, lost))
@@ -158,7 +158,7 @@ def test_repeating_a_hello_cannot_make_the_server_flood():
     client, server = endpoint("client"), endpoint("server")
     client.start(0, ROUND_TRIP)
     server.start(0, ROUND_TRIP)
-    hello = client.take_datagrams()
+    hello = client.poll_output()
     for step in range(150):
         server.receive(hello, step / 1000)
     assert len(server.outgoing) == 2 * 2  # Two flights in one timeout.

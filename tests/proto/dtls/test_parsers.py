@@ -19,9 +19,9 @@ from trio_rtc._proto.dtls.messages import (
 from trio_rtc._proto.dtls.reassembly import MAX_MESSAGE_SIZE, MAX_MESSAGES_AHEAD, Reassembler
 from trio_rtc._proto.dtls.record12 import PlainWriter
 from trio_rtc._proto.dtls.reliability import parse_ack, serialize_ack
-from trio_rtc._proto.dtls.replay import WINDOW_SIZE, ReplayWindow
 from trio_rtc._proto.dtls.signatures import SCHEMES, choose_scheme, public_key_of, sign, verify
 from trio_rtc._proto.dtls.wire import DTLS_1_3, HANDSHAKE, AlertError, Kind, vector
+from trio_rtc._proto.serial import WINDOW_SIZE, ReplayWindow
 
 from .peers import certificate, endpoint
 from .rogue import make_path
@@ -186,7 +186,7 @@ def test_the_replay_window_agrees_with_a_set(steps):
         newest = max(seen, default=-1)
         sequence = max(0, newest + step)
         if step == 1 and index % 2:
-            window.advance(sequence + 1)
+            window.advance(sequence)
         else:
             is_new = sequence not in seen and sequence > newest - WINDOW_SIZE
             assert window.admit(sequence) == is_new

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from trio_rtc._proto.sctp import packet as wire
 from trio_rtc._proto.sctp.chunks import ForwardTsn, Init, ReconfigResponse, ResetRequest, Sack
 from trio_rtc._proto.sctp.packet import CommonHeader, SctpParseError
+from trio_rtc._proto.serial import UINT32, unwrap
 
 from .pipe import PORT, chunks_of, make_table
 
@@ -96,4 +97,4 @@ def test_a_packet_with_any_byte_changed_is_dropped_and_counted():
     [(5, 3, 5), (1, 2**32 - 1, 2**32 + 1), (2**32 - 1, 2**32 + 1, 2**32 - 1), (2**32 - 1, 0, -1)],
 )
 def test_a_tsn_unwraps_to_the_nearest(tsn, near, unwrapped):
-    assert wire.unwrap_tsn(tsn, near) == unwrapped
+    assert unwrap(tsn, near, UINT32) == unwrapped

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trio_rtc._model.keys import SrtpKeys
+from trio_rtc._proto.serial import WINDOW_SIZE
 from trio_rtc._proto.srtp import SrtpReceiver, SrtpSender
-from trio_rtc._proto.srtp.context import MAX_SOURCES, WINDOW_SIZE
+from trio_rtc._proto.srtp.context import MAX_SOURCES
 
 CM = "SRTP_AES128_CM_HMAC_SHA1_80"
 PROFILES = {

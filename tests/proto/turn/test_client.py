@@ -30,7 +30,7 @@ class Script:
         self.client = TurnClient("me", "secret", reliable=reliable, now=0.0)
 
     def sent(self):
-        return [Message.parse(data) for data in self.client.take_messages()]
+        return [Message.parse(data) for data in self.client.poll_output()]
 
     def request(self, method):
         (request,) = self.sent()
@@ -166,7 +166,7 @@ def test_a_forbidden_peer_is_reported_and_not_asked_for_again():
     script = allocated()
     script.client.wrap([b"x"], PEER, 0)
     script.answer(script.request(Method.CREATE_PERMISSION), error=403)
-    assert "403" in script.client.take_refused_peers()[PEER]
+    assert "403" in dict(script.client.poll_events())[PEER]
     assert script.client.wrap([b"x"], PEER, 0) == ([], 1)
     assert script.sent() == []
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..._model.media_events import DtmfEvent
 from ..._proto.payload import DTMF_TONES, PayloadError, TelephoneEvent
+from ..._proto.serial import UINT32, serial_difference
 
 MAX_QUEUED_TONES = 1024
 
@@ -108,9 +109,11 @@ class ToneDetector:
             event = TelephoneEvent.parse(payload)
         except PayloadError:
             return []
-        step = 1 if self._timestamp is None else (timestamp - self._timestamp) & 0xFFFF_FFFF
+        step = (
+            1 if self._timestamp is None else serial_difference(timestamp, self._timestamp, UINT32)
+        )
         in_progress = self.deadline != math.inf
-        late = step > 2**32 - _MAX_DURATION * clock_rate
+        late = -_MAX_DURATION * clock_rate < step < 0
         if event.event >= len(DTMF_TONES) or late or not (step or in_progress):
             return []
         events = []

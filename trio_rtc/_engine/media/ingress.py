@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from ..._model.keys import SrtpKeys
 from ..._model.media import NO_EXTENSIONS, RtpPacket
+from ..._proto.demux import RTCP_SECOND_BYTES
 from ..._proto.rtcp import ArrivalLog, Packet, RtcpError, parse_compound
 from ..._proto.rtcp.transport_wide import MAX_PENDING_ARRIVALS
 from ..._proto.rtp.header import (
@@ -30,7 +31,6 @@ UNROUTED_TIME = 1.0
 MAX_RECEIVED_SIZE = 2048
 
 _FEEDBACK_INTERVAL = 0.1  # the rate that senders' congestion control expects
-_RTCP_TYPES = frozenset(bytes([second]) for second in range(192, 224))  # RFC 5761 4
 
 
 class RtpIngress:
@@ -55,7 +55,7 @@ class RtpIngress:
             try:
                 if len(datagram) > MAX_RECEIVED_SIZE:
                     self.dropped += 1
-                elif datagram[1:2] in _RTCP_TYPES:
+                elif datagram[1:2] in RTCP_SECOND_BYTES:
                     self._receive_rtcp(datagram, now)
                 else:
                     self._receive_rtp(datagram, now)

@@ -9,6 +9,7 @@ from ..._model.plan import Format
 from ..._proto.rtcp import ReportBlock, SenderInfo
 from ..._proto.rtp.header import MARKER_FLAG, HeaderWriter, pad_empty
 from ..._proto.rtp.repair import HISTORY_SIZE, History
+from ..._proto.serial import UINT32, serial_difference
 from ..._proto.srtp import SrtpSender
 from .link import Link
 
@@ -156,8 +157,8 @@ class SendStream:
         round_trip = self.last_report.round_trip_time if self.last_report else None
         if block.last_report:
             # RFC 3550 6.4.1, in 65536ths of a second.
-            ticks = (self._link.ntp_time(now) >> 16) - block.last_report - block.delay
-            seconds = ((ticks + 2**31) % 2**32 - 2**31) / 65536
+            arrival = self._link.ntp_time(now) >> 16
+            seconds = serial_difference(arrival, block.last_report + block.delay, UINT32) / 65536
             if -_CLOCK_SLACK < seconds < _MAX_ROUND_TRIP:
                 round_trip = self._link.round_trip_time = max(seconds, 0.0)
         self.last_report = ReceiverReport(

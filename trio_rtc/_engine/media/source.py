@@ -10,6 +10,7 @@ from ..._proto.payload import starts_keyframe
 from ..._proto.rtcp import FullIntraRequest, GenericNack, PictureLoss, ReportBlock, SenderInfo
 from ..._proto.rtp.reception import Reception
 from ..._proto.rtp.repair import MissingPackets
+from ..._proto.serial import UINT32, serial_difference
 from .link import Link, unix_time
 
 KEYFRAME_INTERVAL = 0.5  # between requests to one source; a keyframe costs many other frames
@@ -125,7 +126,7 @@ class Source:
         if self._sender_report is None:
             return None
         info = self._sender_report[0]
-        ticks = (timestamp - info.timestamp + 2**31) % 2**32 - 2**31
+        ticks = serial_difference(timestamp, info.timestamp, UINT32)
         return unix_time(info.ntp_time) + ticks / self._format.codec.clock_rate
 
     def report_block(self, now: float) -> ReportBlock | None:

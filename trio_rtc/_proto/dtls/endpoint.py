@@ -49,7 +49,7 @@ _CERTIFICATE_ALERTS = (Alert.BAD_CERTIFICATE, Alert.CERTIFICATE_UNKNOWN, Alert.U
 
 
 class DtlsEndpoint:
-    """After any call, send `take_datagrams()` and read `state` and `deadline` again.
+    """After any call, send `poll_output()` and read `state` and `deadline` again.
 
     `srtp_keys` is set only while connected, and only if the peer agreed on an SRTP profile.
     """
@@ -129,7 +129,7 @@ class DtlsEndpoint:
             if flights.ready:
                 self._send(self._reliability.launch(now))
             elif not self.outgoing:
-                self._send(flights.transmit(now))
+                self._send(flights.seal(now))
         self._flush(now)
 
     def receive(self, datagrams: list[bytes], now: float) -> list[bytes]:
@@ -164,7 +164,8 @@ class DtlsEndpoint:
                 self.deadline = math.inf if self._started_at is None else self._started_at
         return writer.seal_data(payloads)
 
-    def take_datagrams(self) -> list[bytes]:
+    def poll_output(self) -> list[bytes]:
+        """The handshake flights, ACKs and alerts that are ready to send."""
         datagrams, self.outgoing = self.outgoing, []
         return datagrams
 
@@ -336,7 +337,7 @@ class DtlsEndpoint:
             return
         reliability = self._reliability
         started = self._started_at is not None
-        self._send(reliability.transmit(now, timers=started))
+        self._send(reliability.poll_output(now, timers=started))
         # The handshake's time limit holds until a 1.3 client's last flight is acknowledged.
         if self._handshake is None and reliability.flights.deadline == math.inf:
             self._expires = math.inf
@@ -354,7 +355,7 @@ class DtlsEndpoint:
 
     def _expire(self) -> None:
         self._expires = math.inf
-        if self._reader is not None and self._reader.window.expected:
+        if self._reader is not None and self._reader.window.highest >= 0:
             return  # The server uses its data keys; only its ACK is missing, so keep asking.
         awaited = self._handshake.awaited if self._handshake else "acknowledgement"
         self._end(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import TypeAlias
 
 import attrs
 
@@ -9,8 +10,9 @@ from ..._model.limits import MAX_DATAGRAM_SIZE
 from .messages import FRAGMENT_HEADER_SIZE, HandshakeMessage
 from .record12 import PlainWriter
 from .records import Outbound, Writer
-from .reliability import RecordNumber
 from .wire import CHANGE_CIPHER_SPEC, HANDSHAKE, Alert, AlertError
+
+RecordNumber: TypeAlias = tuple[int, int]  # Epoch and sequence number.
 
 # RFC 9147 5.8.2: 1.5 round trips, or 400 ms for DTLS-SRTP when nothing is known of the path.
 ROUND_TRIPS_PER_TIMEOUT = 1.5
@@ -114,7 +116,7 @@ class Flights:
         self._backoff = self.timeout
         if timed:
             self.deadline = now + self.timeout
-        return self.transmit(now)
+        return self.seal(now)
 
     def settle(self) -> None:
         """The last flight has arrived, or no longer matters."""
@@ -137,13 +139,13 @@ class Flights:
 
     def handle_timeout(self, now: float) -> list[bytes]:
         self._backoff = min(2 * self._backoff, max(MAX_BACKOFF, 2 * self.timeout))
-        return self.transmit(now)
+        return self.seal(now)
 
-    def transmit_if_rested(self, now: float) -> list[bytes]:
+    def seal_if_rested(self, now: float) -> list[bytes]:
         """Resend because the peer seems to lack the flight, at a rate that it can't drive up."""
-        return self.transmit(now) if now >= self._sent_at + self.timeout / 2 else []
+        return self.seal(now) if now >= self._sent_at + self.timeout / 2 else []
 
-    def transmit(self, now: float) -> list[bytes]:
+    def seal(self, now: float) -> list[bytes]:
         datagrams: list[bytes] = []
         for piece in self._unacknowledged:
             self._sent[piece.epoch, piece.writer.sequence] = piece

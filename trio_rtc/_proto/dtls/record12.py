@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from .replay import ReplayWindow
+from ..serial import ReplayWindow
 from .wire import APPLICATION_DATA, DTLS_1_2
 
 # Content type, version, epoch and sequence number as one, length.
@@ -102,7 +102,7 @@ class Reader12:
         """Open datagrams while each is just the next data record. Return the first that isn't."""
         decrypt, salt = self._decrypt, self._salt
         unpack_header, pack_additional = HEADER.unpack_from, _ADDITIONAL_DATA.pack
-        number = _FIRST_NUMBER + self.window.expected
+        number = _FIRST_NUMBER + self.window.highest + 1
         try:
             for datagram in datagrams:
                 size = len(datagram) - 13
@@ -115,5 +115,5 @@ class Reader12:
         except InvalidTag:
             return datagram
         finally:
-            self.window.advance(number - _FIRST_NUMBER)
+            self.window.advance(number - _FIRST_NUMBER - 1)
         return None

@@ -11,8 +11,8 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from ..serial import ReplayWindow, unwrap
 from .key_schedule import Secret
-from .replay import ReplayWindow
 from .wire import APPLICATION_DATA
 
 # The first byte is 001CSLEE. We never negotiate a connection ID, so C must be clear.
@@ -137,7 +137,9 @@ class Reader13:
         if len(sealed) <= _TAG_SIZE:
             return None
         low = int.from_bytes(record[1 : 1 + size]) ^ int.from_bytes(self._mask(sealed[:16])[:size])
-        sequence = _nearest(self.window.expected, low, 1 << 8 * size)
+        sequence = unwrap(low, self.window.highest + 1, 1 << 8 * size)  # RFC 9147 4.2.2
+        if sequence < 0:
+            sequence += 1 << 8 * size
         header = record[:1] + low.to_bytes(size) + record[1 + size : start]
         try:
             inner = self._decrypt((self._iv ^ sequence).to_bytes(_IV_SIZE), sealed, header)
@@ -152,7 +154,7 @@ class Reader13:
     def open_data(self, datagrams: Iterator[bytes], payloads: list[bytes]) -> bytes | None:
         """Open datagrams while each is just the next data record. Return the first that isn't."""
         decrypt, iv, mask, flags = self._decrypt, self._iv, self._mask, self._flags
-        sequence = self.window.expected
+        sequence = self.window.highest + 1
         try:
             for datagram in datagrams:
                 sealed = datagram[5:]
@@ -173,11 +175,5 @@ class Reader13:
         except InvalidTag:
             return datagram
         finally:
-            self.window.advance(sequence)
+            self.window.advance(sequence - 1)
         return None
-
-
-def _nearest(expected: int, low: int, span: int) -> int:
-    """The sequence number with these low bits that is closest to the expected (RFC 9147 4.2.2)."""
-    sequence = expected + (low - expected + span // 2) % span - span // 2
-    return sequence if sequence >= 0 else sequence + span

@@ -6,16 +6,13 @@ It joins reassembly, flights and ACKs, and knows nothing of what the messages sa
 import math
 import struct
 from collections.abc import Iterable
-from typing import TypeAlias
 
-from .flights import Flights
+from .flights import Flights, RecordNumber
 from .messages import Fragment
 from .reassembly import Reassembler
 from .record13 import HANDSHAKE_EPOCH, Writer13
 from .records import Outbound, Record
 from .wire import ACK, Alert, AlertError, Parser, vector
-
-RecordNumber: TypeAlias = tuple[int, int]  # Epoch and sequence number.
 
 # The newest records are the ones named, so that an ACK is one datagram.
 MAX_ACKED_RECORDS = 32
@@ -123,7 +120,7 @@ class ReliabilityLayer:
         self._resend_now = self._resend_soon = False
         return self.flights.launch(now, timed=timed)
 
-    def transmit(self, now: float, *, timers: bool) -> list[bytes]:
+    def poll_output(self, now: float, *, timers: bool) -> list[bytes]:
         """All that is due: an ACK, and what the peer still lacks."""
         datagrams = []
         if self._pending_ack.deadline <= now:
@@ -134,9 +131,9 @@ class ReliabilityLayer:
         if timers and self.flights.deadline <= now:
             datagrams += self.flights.handle_timeout(now)
         elif self._resend_now:
-            datagrams += self.flights.transmit(now)
+            datagrams += self.flights.seal(now)
         elif self._resend_soon:
-            datagrams += self.flights.transmit_if_rested(now)
+            datagrams += self.flights.seal_if_rested(now)
         self._resend_now = self._resend_soon = False
         return datagrams
 

@@ -6,7 +6,7 @@ state: the checklist, outgoing checks, the responder, nomination and consent.
 
 from .agent import Agent
 from .generation import Generation
-from .identity import check_credentials, new_credentials
+from .identity import check_credentials
 from .local import LocalSide, host_base, is_loopback, relay_base
 from .pair import Base, Outbox, Pair, candidate_stats
 from .reflexive import ReflexiveQueries
@@ -23,6 +23,5 @@ __all__ = [
     "check_credentials",
     "host_base",
     "is_loopback",
-    "new_credentials",
     "relay_base",
 ]

@@ -1,6 +1,5 @@
 """Who the two agents are in one generation: credentials, and our role (RFC 8445 7.3.1.1)."""
 
-import base64
 import os
 import re
 
@@ -12,12 +11,6 @@ from ..stun import Attribute, Message
 # Wider than RFC 8839 5.4, as other stacks are, but a ufrag with a colon would be ambiguous.
 _UFRAG = re.compile(r"[!-9;-~]{1,256}")
 _PASSWORD = re.compile(r"[!-~]{1,256}")
-
-
-def new_credentials() -> IceCredentials:
-    """The ufrag is longer than ICE needs, so that it is unique on a mux."""
-    ufrag, password = (base64.b64encode(os.urandom(size)).decode() for size in (9, 18))
-    return IceCredentials(ufrag, password)
 
 
 def check_credentials(credentials: IceCredentials) -> None:

@@ -1,7 +1,6 @@
 """Our own descriptions: the parts that offers and answers share, and their text."""
 
 import secrets
-import string
 from collections.abc import Mapping, Sequence
 from typing import Self
 
@@ -10,6 +9,7 @@ import attrs
 from ..._model.candidate import Candidate
 from ..._model.plan import Format, RemoteSource, TransceiverState
 from ..._model.signalling import DescriptionType, IceCredentials, SessionDescription
+from ..._model.tokens import random_token
 from ..sdp import Sdp, Section, Transport, serialize, split_lines
 from ..sdp.description import DATA_FORMAT
 from .directions import sends
@@ -17,25 +17,8 @@ from .numbering import Numbering, payload_types
 
 SCTP_PORT = 5000  # the one that every browser uses
 
-# RFC 8445 5.3 asks for 24 and 128 bits. A longer fragment keeps those on a shared port apart.
-_UFRAG_LENGTH = 8
-_PASSWORD_LENGTH = 24
-_ALPHABET = string.ascii_letters + string.digits
-
 # RFC 5245 4.1.4: the default candidate is the one most likely to work.
 _DEFAULT_ORDER = ("relay", "srflx", "host")
-
-
-def random_token(length: int) -> str:
-    number, characters = secrets.randbelow(len(_ALPHABET) ** length), []  # one system call
-    for _ in range(length):
-        number, index = divmod(number, len(_ALPHABET))
-        characters.append(_ALPHABET[index])
-    return "".join(characters)
-
-
-def new_credentials() -> IceCredentials:
-    return IceCredentials(random_token(_UFRAG_LENGTH), random_token(_PASSWORD_LENGTH))
 
 
 @attrs.frozen(kw_only=True)

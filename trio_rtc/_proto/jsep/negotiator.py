@@ -6,20 +6,21 @@ that raises has changed nothing.
 
 from collections.abc import Callable, Collection, Sequence
 
-from ..._model.candidate import Candidate
+from ..._model.candidate import Candidate, HeldCandidates, Trickled
 from ..._model.errors import InvalidStateError, NegotiationError
 from ..._model.limits import Limits
 from ..._model.media import Codec, Feedback
 from ..._model.plan import Plan, TransceiverState
 from ..._model.signalling import IceCandidate, IceCredentials, SessionDescription
 from ..._model.states import Direction, Kind, SignalingState
+from ..._model.tokens import new_credentials
 from .answer import RemoteOffer
 from .capabilities import Capabilities
 from .exchange import Exchange, read_answer
-from .local import Gathered, LocalDescription, LocalIdentity, new_credentials
+from .local import Gathered, LocalDescription, LocalIdentity
 from .numbering import Numbering
 from .offer import OfferWriter, next_mid, out_of_date
-from .remote import HeldCandidates, RemoteDescription, Trickled
+from .remote import RemoteDescription
 from .state import NegotiationState
 from .transceivers import Transceivers, check_direction
 
@@ -226,7 +227,7 @@ class Negotiator:
             state = state.with_remote_offer(offer)
             offer.anchor = state.in_force.anchor if state.in_force else None
             self._transceivers.associate(offer.transceivers)
-        self._held.release(remote)
+        self._held.release(remote.add)
         self._commit(state)
 
     def _roll_back(self) -> None:

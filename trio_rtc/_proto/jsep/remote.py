@@ -1,48 +1,25 @@
 """The peer's descriptions, and the candidates that it trickles into them (RFC 8838, 8840)."""
 
 import logging
-from collections import deque
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import NamedTuple
 
 import attrs
 
-from ..._model.candidate import Candidate
+from ..._model.candidate import Candidate, Trickled
 from ..._model.errors import NegotiationError
 from ..._model.plan import RemoteIce
-from ..._model.signalling import IceCandidate, IceCredentials, SessionDescription
+from ..._model.signalling import IceCredentials, SessionDescription
 from ..sdp import Sdp, Section, Transport, parse, split_lines
 from ..sdp.parse import MAX_CANDIDATES
 
 logger = logging.getLogger("trio_rtc.sdp")
 
 MAX_TRICKLED = 1024  # per description; further candidates are dropped
-MAX_HELD = 256  # that fit no description yet; the oldest is dropped
-
-_END = ("", "end-of-candidates", "a=end-of-candidates")
 
 
 def section_error(section: Section, cause: str) -> NegotiationError:
     return NegotiationError(f"SDP line {section.line} (m={section.media}): {cause}")
-
-
-class Trickled(NamedTuple):
-    candidate: Candidate | None  # None is the end of candidates
-    mid: str | None = None
-    position: int | None = None
-    ufrag: str | None = None
-
-    @classmethod
-    def parse(cls, value: IceCandidate | None) -> "Trickled":
-        if value is None:
-            return cls(None)
-        text = value.candidate.replace("\ufeff", "").strip()
-        candidate = None if text in _END else Candidate.parse(text)
-        ufrag = value.username_fragment or (candidate.username_fragment if candidate else None)
-        # No description has a longer mid or ufrag, and a held one must not keep much memory.
-        mid = value.sdp_mid and value.sdp_mid[:257]
-        return cls(candidate, mid, value.sdp_mline_index, ufrag and ufrag[:257])
 
 
 def _with_mids(sdp: Sdp, earlier: Sequence[Section]) -> Sdp:
@@ -177,17 +154,3 @@ class RemoteDescription:
 
 def _has_ice(transport: Transport) -> bool:
     return transport.credentials is not None
-
-
-class HeldCandidates:
-    """Candidates that came before their description."""
-
-    def __init__(self) -> None:
-        self._held: deque[Trickled] = deque(maxlen=MAX_HELD)
-
-    def hold(self, trickled: Trickled) -> None:
-        self._held.append(trickled)
-
-    def release(self, description: RemoteDescription) -> None:
-        kept = [trickled for trickled in self._held if not description.add(trickled)]
-        self._held = deque(kept, maxlen=MAX_HELD)

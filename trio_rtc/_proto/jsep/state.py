@@ -13,10 +13,11 @@ from ..._model.errors import InvalidStateError, NegotiationError
 from ..._model.plan import DtlsPlan, MediaPlan, Plan
 from ..._model.signalling import IceCredentials
 from ..._model.states import DtlsRole, IceRole, SignalingState
+from ..._model.tokens import random_token
 from ..sdp import Setup, Transport
 from .answer import RemoteOffer
 from .exchange import Exchange
-from .local import LocalDescription, random_token
+from .local import LocalDescription
 from .remote import RemoteDescription
 
 _TLS_ID_LENGTH = 24  # RFC 8842: at least 120 bits

@@ -5,6 +5,7 @@ until one starts a frame other than the damaged one.
 """
 
 from ..._model.media import Codec, EncodedFrame, RtpPacket
+from ..serial import UINT32, serial_difference
 from .base import PayloadError, PayloadFormat
 from .formats import format_for
 
@@ -133,10 +134,8 @@ class FrameAssembler:
 
     def _unwrap(self, timestamp: int) -> int:
         if self._timestamp is not None:
-            step = (timestamp - self._timestamp) & 0xFFFF_FFFF
             # B-frames step back a little. A new stream always counts as later.
-            if step >= 1 << 31 and not self._restarted:
-                step -= 1 << 32
-            timestamp = self._timestamp + step
+            step = serial_difference(timestamp, self._timestamp, UINT32)
+            timestamp = self._timestamp + (step % UINT32 if self._restarted else step)
         self._timestamp = timestamp
         return timestamp

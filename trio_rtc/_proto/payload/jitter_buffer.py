@@ -10,6 +10,7 @@ import math
 from collections import OrderedDict
 
 from ..._model.media import EncodedFrame, RtpPacket
+from ..serial import UINT16, serial_difference
 from .assembler import FrameAssembler
 from .formats import format_class
 
@@ -70,7 +71,7 @@ class ReorderBuffer:
         frames: list[EncodedFrame] = []
         if packet.ssrc != self._ssrc:
             self._restart(packet, frames)
-        step = (packet.sequence_number - self._next + 0x8000 & 0xFFFF) - 0x8000
+        step = serial_difference(packet.sequence_number, self._next, UINT16)
         if step == 0 and self._started:
             self._next += 1
             self._assembler.add(packet, frames)

@@ -9,6 +9,7 @@ import math
 import attrs
 
 from ..._model.media import Codec, EncodedFrame, RtpPacket
+from ..serial import UINT16, serial_difference
 from .base import MIN_PAYLOAD_SIZE, PayloadError, PayloadFormat
 from .formats import format_class, format_for
 from .jitter_buffer import MAX_DROPOUT
@@ -35,7 +36,7 @@ class _SourceMapping:
     tl0_offset: int | None = None
 
     def step_to(self, packet: RtpPacket) -> int:
-        return (packet.sequence_number - self.highest + 0x8000 & 0xFFFF) - 0x8000
+        return serial_difference(packet.sequence_number, self.highest, UINT16)
 
 
 class RtpRewriter:
@@ -83,7 +84,7 @@ class RtpRewriter:
         run = self._run
         if run is None or packet.ssrc != run.ssrc or packet.rid != run.rid:
             run = self._run_for(packet, codec, now)
-        step = (packet.sequence_number - run.highest + 0x8000 & 0xFFFF) - 0x8000
+        step = serial_difference(packet.sequence_number, run.highest, UINT16)
         if not 0 < step <= MAX_DROPOUT and (
             abs(step) > MAX_DROPOUT or now - self._time > _MAX_LATENESS
         ):

@@ -8,6 +8,7 @@ from typing import ClassVar, Self
 
 import attrs
 
+from ..serial import UINT16, unwrap
 from .framing import TRANSPORT_FEEDBACK, RtcpError, frame
 
 # Arrivals that wait for a report. A tenth of a second at 800 Mbit/s.
@@ -156,7 +157,7 @@ class ArrivalLog:
             number = int.from_bytes(value[:2])
             if highest is None:
                 highest = number
-            number = highest + (number - highest + 0x8000 & 0xFFFF) - 0x8000
+            number = unwrap(number, highest, UINT16)
             if number > highest:
                 highest = number
             arrivals[number] = time

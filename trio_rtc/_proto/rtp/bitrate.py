@@ -11,6 +11,8 @@ from array import array
 from collections import deque
 from collections.abc import Sequence
 
+from ..serial import UINT16, unwrap
+
 START_BITRATE = 1_000_000
 MIN_BITRATE = 30_000
 MAX_BITRATE = 100_000_000
@@ -88,7 +90,7 @@ class BitrateEstimator:
     ) -> None:
         """``arrivals`` has the offset from ``base`` and the peer's time, of those that came."""
         newest = self.next_number - 1
-        first = newest - (newest - base & 0xFFFF)
+        first = unwrap(base, newest, UINT16)
         if first < max(1, newest - LOG_SIZE + 1) or first + count - 1 > newest or not arrivals:
             return
         self._heard = self._transport_wide = True

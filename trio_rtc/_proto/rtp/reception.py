@@ -1,9 +1,10 @@
 """What a receiver knows about one source: which packets came, loss and jitter (RFC 3550 A)."""
 
+from ..serial import UINT16, UINT32, ReplayWindow, serial_difference
+
 # How far behind the newest packet another may be and still be told from a duplicate.
 WINDOW_SIZE = 2048
 
-_WINDOW_MASK = (1 << WINDOW_SIZE) - 1
 _JITTER_GAIN = 1 / 16  # RFC 3550 6.4.1
 _MAX_TRANSIT_STEP = 5.0  # a larger one is a jump of the timestamps, not jitter
 
@@ -12,23 +13,21 @@ class Reception:
     """Loss is the network's: a packet that only a retransmission brought still counts as lost."""
 
     __slots__ = (
-        "_absent",
         "_expected_prior",
         "_first",
         "_last_arrival",
         "_last_timestamp",
         "_received_prior",
-        "highest",
+        "_window",
         "jitter",
         "received",
     )
 
     def __init__(self, first_sequence: int) -> None:
-        self.highest = first_sequence - 1  # with its roll-overs
         self.received = 0
         self.jitter = 0.0  # seconds
         self._first = first_sequence
-        self._absent = _WINDOW_MASK  # bit n: packet highest - n has not come
+        self._window = ReplayWindow(first_sequence, WINDOW_SIZE)
         self._expected_prior = 0
         self._received_prior = 0
         self._last_timestamp = -1
@@ -36,24 +35,18 @@ class Reception:
 
     def admit(self, sequence: int, repair: bool) -> int | None:
         """How far ahead of the newest packet this one is, or None if it is no news."""
-        ahead = (sequence - self.highest + 0x8000 & 0xFFFF) - 0x8000
+        highest = self._window.highest
+        ahead = serial_difference(sequence, highest, UINT16)
         if ahead <= -WINDOW_SIZE and not repair:
-            ahead += 0x10000  # SRTP lets nothing that old through, so it is far ahead
-        if ahead > 0:
-            if repair and ahead >= WINDOW_SIZE // 2:
-                return None  # it would put the real stream behind the window
-            self.highest += ahead
-            if ahead > 1 or self._absent:
-                shift = min(ahead, WINDOW_SIZE)
-                self._absent = (self._absent << shift | (1 << shift) - 2) & _WINDOW_MASK
-        elif self._absent >> -ahead & 1:
-            self._absent ^= 1 << -ahead
-            if not repair:
-                self._first = min(self._first, self.highest + ahead)
-        else:
+            ahead += UINT16  # SRTP lets nothing that old through, so it is far ahead
+        if repair and ahead >= WINDOW_SIZE // 2:
+            return None  # it would put the real stream behind the window
+        if not self._window.admit(highest + ahead):
             return None
         if not repair:
             self.received += 1
+            if ahead <= 0:
+                self._first = min(self._first, highest + ahead)
         return ahead
 
     def time_arrival(self, timestamp: int, clock_rate: int, now: float) -> None:
@@ -61,11 +54,16 @@ class Reception:
         if timestamp == self._last_timestamp:
             return
         if self._last_timestamp >= 0:
-            ticks = (timestamp - self._last_timestamp + 0x8000_0000 & 0xFFFF_FFFF) - 0x8000_0000
+            ticks = serial_difference(timestamp, self._last_timestamp, UINT32)
             step = abs(now - self._last_arrival - ticks / clock_rate)
             if step < _MAX_TRANSIT_STEP:
                 self.jitter += (step - self.jitter) * _JITTER_GAIN
         self._last_timestamp, self._last_arrival = timestamp, now
+
+    @property
+    def highest(self) -> int:
+        """The extended highest sequence number received."""
+        return self._window.highest
 
     @property
     def lost(self) -> int:

@@ -11,8 +11,8 @@ from collections import deque
 from operator import attrgetter
 from typing import Final
 
+from ..serial import UINT32, unwrap
 from .chunks import Sack
-from .packet import unwrap_tsn
 from .scheduler import CHUNK_CHARGE
 from .streams import ABANDONED, ACKNOWLEDGED, IN_FLIGHT, LOST, Segment
 from .timing import RoundTrip
@@ -67,7 +67,7 @@ class Flight:
         if sack is not None:
             arrived += self._take_blocks(sack.gap_blocks)
             for tsn in sack.duplicates:
-                self._acquit(unwrap_tsn(tsn, cumulative_tsn))
+                self._acquit(unwrap(tsn, cumulative_tsn, UINT32))
         return self._settle(arrived, now) if arrived else 0
 
     def _take_blocks(self, offsets: tuple[tuple[int, int], ...]) -> list[Segment]:

@@ -41,7 +41,6 @@ PADDING: Final = (b"", b"\0\0\0", b"\0\0", b"\0")  # by length modulo 4
 TSN_MASK: Final = 0xFFFFFFFF
 SSN_MASK: Final = 0xFFFF
 
-_HALF_TSN_SPACE: Final = 1 << 31
 _ADDRESS: Final = struct.Struct("!HHI")  # source port, destination port, verification tag
 _PARAMETER_HEADER: Final = struct.Struct("!HH")
 _NO_CHECKSUM: Final = bytes(4)
@@ -51,11 +50,6 @@ _extend_crc: Final[Callable[[int, bytes], int]] = google_crc32c.extend
 
 class SctpParseError(ValueError):
     """The bytes are not the chunk or parameter that they claim to be."""
-
-
-def unwrap_tsn(tsn: int, near: int) -> int:
-    """The unbounded TSN that is closest to ``near`` and reads as ``tsn`` on the wire."""
-    return near + ((tsn - near + _HALF_TSN_SPACE) & TSN_MASK) - _HALF_TSN_SPACE
 
 
 class CommonHeader:

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Mapping
 from heapq import heappop, heappush
 from typing import Final, TypeAlias
 
+from ..serial import UINT16, serial_difference
 from .packet import BEGIN, END, SSN_MASK, UNORDERED, WHOLE
 
 # What a message or fragment costs beyond its bytes: about the size of the objects that hold it.
 MESSAGE_CHARGE: Final = 128
 
-_HALF_SSN_SPACE: Final = 1 << 15
 _TOO_LARGE: Final = 0x100  # a flag of runs, beyond those of the wire
 
 # A stream, a payload protocol identifier or a `StreamEvent`, and the message.
@@ -163,8 +163,8 @@ class Reassembly:
     def skip_messages(self, stream: int, ssn: int) -> None:
         """Stop waiting for the stream's messages up to ``ssn``."""
         expected = self._next_ssn.get(stream, 0)
-        ahead = (ssn - expected) & SSN_MASK
-        if ahead < _HALF_SSN_SPACE:
+        ahead = serial_difference(ssn, expected, UINT16)
+        if ahead >= 0:
             self._next_ssn[stream] = expected + ahead + 1
             if stream in self._early:
                 self._deliver_early(stream)

@@ -5,6 +5,7 @@ import struct
 from bisect import bisect_right
 from typing import Final
 
+from ..serial import UINT32, unwrap
 from .chunks import PLAIN_SACK, PLAIN_SACK_HEADER, ForwardTsn, Sack
 from .packet import (
     DATA,
@@ -16,7 +17,6 @@ from .packet import (
     WHOLE,
     SctpParseError,
     chunk,
-    unwrap_tsn,
 )
 from .reassembly import Delivery, Reassembly
 from .timing import SACK_DELAY
@@ -103,7 +103,7 @@ class DataReceiver:
 
     def _admit(self, wire_tsn: int) -> int | None:
         """Record a TSN that is out of order or meets a full buffer. None if it isn't wanted."""
-        tsn = unwrap_tsn(wire_tsn, self.cumulative_tsn)
+        tsn = unwrap(wire_tsn, self.cumulative_tsn, UINT32)
         ahead = tsn - self.cumulative_tsn
         index = bisect_right(self._firsts, tsn)
         self.sack_deadline = -math.inf
@@ -145,7 +145,7 @@ class DataReceiver:
 
     def on_forward_tsn(self, forward: ForwardTsn) -> None:
         self.sack_deadline = -math.inf
-        tsn = unwrap_tsn(forward.cumulative_tsn, self.cumulative_tsn)
+        tsn = unwrap(forward.cumulative_tsn, self.cumulative_tsn, UINT32)
         if tsn > self.cumulative_tsn:
             self._reassembly.skip_fragments(tsn)
             self._advance(tsn)

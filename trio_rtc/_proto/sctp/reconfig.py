@@ -8,6 +8,7 @@ import math
 from itertools import islice
 from typing import Final
 
+from ..serial import UINT32, unwrap
 from .chunks import (
     OTHER_REQUESTS,
     OUTGOING_RESET_REQUEST,
@@ -16,7 +17,7 @@ from .chunks import (
     ResetRequest,
     parse_number,
 )
-from .packet import RE_CONFIG, TSN_MASK, chunk, parse_parameters, serialize_parameters, unwrap_tsn
+from .packet import RE_CONFIG, TSN_MASK, chunk, parse_parameters, serialize_parameters
 from .reassembly import Reassembly, StreamEvent
 from .timing import RetryTimer
 
@@ -87,7 +88,7 @@ class StreamResets:
         done, self._last_deferred = self._last_deferred, None
         if done and (done.last_tsn, done.streams) == (request.last_tsn, request.streams):
             self._conclude(request.request_number, _PERFORMED)
-        elif unwrap_tsn(request.last_tsn, cumulative_tsn) > cumulative_tsn:
+        elif unwrap(request.last_tsn, cumulative_tsn, UINT32) > cumulative_tsn:
             self.deferred = request
             self._conclude(request.request_number, _IN_PROGRESS)
         else:
@@ -98,7 +99,7 @@ class StreamResets:
     def resume(self, cumulative_tsn: int) -> None:
         """Perform the deferred reset, if the data before it has all come."""
         request = self.deferred
-        if request and unwrap_tsn(request.last_tsn, cumulative_tsn) <= cumulative_tsn:
+        if request and unwrap(request.last_tsn, cumulative_tsn, UINT32) <= cumulative_tsn:
             self.deferred, self._last_deferred = None, request
             self._reassembly.reset(request.streams)
             self._conclude(request.request_number, _PERFORMED)

@@ -10,11 +10,12 @@ from heapq import heappop, heappush
 from itertools import count
 from typing import Final
 
+from ..serial import UINT32, unwrap
 from .chunks import PLAIN_SACK, Sack
 from .congestion import Congestion
 from .flight import Flight
 from .forward_tsn import ForwardTsnQueue
-from .packet import IMMEDIATE, TSN_MASK, SctpParseError, unwrap_tsn
+from .packet import IMMEDIATE, SctpParseError
 from .scheduler import CHUNK_CHARGE, MIN_CHUNK_SIZE, Scheduler
 from .streams import ABANDONED, LOST, OutboundStream, PartiallyReliableMessage, Segment
 from .timing import RetryTimer, RoundTrip
@@ -101,10 +102,10 @@ class DataSender:
         """``sack`` has the gap blocks and duplicates, if there are any."""
         flight = self.flight
         old_tsn, suspects = flight.cumulative_tsn, len(flight.suspects)
-        tsn = old_tsn + ((wire_tsn - old_tsn) & TSN_MASK)
+        tsn = unwrap(wire_tsn, old_tsn, UINT32)
+        if tsn < old_tsn:
+            return  # overtaken by a later one
         if tsn >= self.scheduler.next_tsn:
-            if unwrap_tsn(wire_tsn, old_tsn) < old_tsn:
-                return  # overtaken by a later one
             raise SctpParseError("SACK is for data that was never sent")
         limited = flight.highest_tsn < self._limited_tsn
         size = flight.acknowledge(tsn, sack, now)

@@ -5,48 +5,22 @@ for, so no mistake above this layer can reuse a keystream.
 """
 
 from ..._model.keys import SrtpKeys
+from ..serial import UINT16, ReplayWindow, unwrap
 from .ciphers import RTCP_HEADER_SIZE, RTCP_INDEX_MASK, make_transform
 
-# How far behind the newest packet another may be. RFC 3711 3.3.2 asks for at least 64; a
-# retransmission without RTX is a round trip's worth of packets late.
-WINDOW_SIZE = 1024
 # Sources whose replay lists we keep. Forgetting one would let its packets be replayed, so further
 # sources are refused.
 MAX_SOURCES = 4096
 
-_WINDOW_MASK = (1 << WINDOW_SIZE) - 1
 _MAX_RTP_INDEX = 2**48 - 1
 _MIN_RTCP_SIZE = RTCP_HEADER_SIZE + 4
 
 
-class _Window:
-    """Bit n of ``unused`` says that index ``highest - n`` is still free. Mostly it is zero."""
-
-    __slots__ = ("highest", "unused")
-
-    def __init__(self, first: int) -> None:
-        self.highest = first
-        self.unused = _WINDOW_MASK - 1
-
-    def claim(self, index: int) -> bool:
-        ahead = index - self.highest
-        if ahead > 0:
-            self.highest = index
-            if ahead > 1 or self.unused:
-                ahead = min(ahead, WINDOW_SIZE)
-                self.unused = (self.unused << ahead | (1 << ahead) - 2) & _WINDOW_MASK
-            return True
-        if self.unused >> -ahead & 1:
-            self.unused ^= 1 << -ahead
-            return True
-        return False
-
-
-def _open_window(windows: dict[int, _Window], ssrc: int, index: int) -> bool:
+def _open_window(windows: dict[int, ReplayWindow], ssrc: int, index: int) -> bool:
     if len(windows) >= MAX_SOURCES:
         return False
-    windows[ssrc] = _Window(index)
-    return True
+    windows[ssrc] = ReplayWindow(index)
+    return windows[ssrc].admit(index)
 
 
 class SrtpSender:
@@ -57,18 +31,14 @@ class SrtpSender:
         self._rtcp = make_transform(keys.profile, keys.send_key, keys.send_salt, "rtcp")
         self._seal = rtp.seal_rtp
         self.tag_size = rtp.tag_size
-        self._windows: dict[int, _Window] = {}
+        self._windows: dict[int, ReplayWindow] = {}
         self._rtcp_index = 0  # shared by all our sources; their indexes may have gaps
 
     def protect(self, header: bytes, payload: bytes, ssrc: int, sequence: int) -> bytes | None:
         """The datagram, or None if the index that ``sequence`` stands for is not free."""
-        window = self._windows.get(ssrc)
-        if window is None:
-            self._windows[ssrc] = _Window(sequence)
-            return self._seal(header, payload, ssrc, sequence)
-        highest = window.highest
-        index = highest + (sequence - highest + 0x8000 & 0xFFFF) - 0x8000
-        if 0 <= index <= _MAX_RTP_INDEX and window.claim(index):
+        window = self._windows.get(ssrc) or self._windows.setdefault(ssrc, ReplayWindow(sequence))
+        index = unwrap(sequence, window.highest, UINT16)
+        if 0 <= index <= _MAX_RTP_INDEX and window.admit(index):
             return self._seal(header, payload, ssrc, index)
         return None
 
@@ -90,8 +60,8 @@ class SrtpReceiver:
         self._rtcp = make_transform(keys.profile, keys.receive_key, keys.receive_salt, "rtcp")
         self._open = rtp.open_rtp
         self._tag_size = rtp.tag_size
-        self._windows: dict[int, _Window] = {}
-        self._rtcp_windows: dict[int, _Window] = {}
+        self._windows: dict[int, ReplayWindow] = {}
+        self._rtcp_windows: dict[int, ReplayWindow] = {}
 
     def unprotect(
         self, datagram: bytes, header_size: int, ssrc: int, sequence: int
@@ -102,23 +72,22 @@ class SrtpReceiver:
         window = self._windows.get(ssrc)
         if window is None:
             return self._unprotect_first(datagram, header_size, ssrc, sequence)
-        highest = window.highest
-        index = highest + (sequence - highest + 0x8000 & 0xFFFF) - 0x8000
+        index = unwrap(sequence, window.highest, UINT16)
         if index < 0:
-            index += 0x10000  # there is no roll-over before the first
+            index += UINT16  # there is no roll-over before the first
         if index > _MAX_RTP_INDEX:
             return None
         payload = self._open(datagram, header_size, ssrc, index)
-        if payload is None and index + 0x10000 <= _MAX_RTP_INDEX:
-            index += 0x10000  # an outage of over 32767 packets hides a roll-over (RFC 3711 3.3.1)
+        if payload is None and index + UINT16 <= _MAX_RTP_INDEX:
+            index += UINT16  # an outage of over 32767 packets hides a roll-over (RFC 3711 3.3.1)
             payload = self._open(datagram, header_size, ssrc, index)
-        return payload if payload is not None and window.claim(index) else None
+        return payload if payload is not None and window.admit(index) else None
 
     def _unprotect_first(
         self, datagram: bytes, header_size: int, ssrc: int, sequence: int
     ) -> bytes | None:
         # The source may have begun just short of 65535, with all before the roll-over lost.
-        for index in (sequence, sequence + 0x10000):
+        for index in (sequence, sequence + UINT16):
             payload = self._open(datagram, header_size, ssrc, index)
             if payload is not None:
                 return payload if _open_window(self._windows, ssrc, index) else None
@@ -133,5 +102,5 @@ class SrtpReceiver:
         if packet is None:
             return None
         index, window = word & RTCP_INDEX_MASK, self._rtcp_windows.get(ssrc)
-        fresh = window.claim(index) if window else _open_window(self._rtcp_windows, ssrc, index)
+        fresh = window.admit(index) if window else _open_window(self._rtcp_windows, ssrc, index)
         return packet if fresh else None

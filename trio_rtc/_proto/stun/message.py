@@ -9,6 +9,7 @@ from typing import Self
 
 import attrs
 
+from ..demux import ABOVE_STUN
 from .values import (
     MAGIC_COOKIE,
     Address,
@@ -36,7 +37,7 @@ _UNDERSTOOD = frozenset(Attribute) | {0x0002, 0x0004, 0x0005, 0x000B}
 
 def is_stun(datagram: bytes) -> bool:
     """Whether this looks like STUN, rather than anything else that shares the port."""
-    return len(datagram) >= HEADER_SIZE and datagram[0] < 4 and datagram[4:8] == MAGIC_COOKIE
+    return len(datagram) >= HEADER_SIZE and datagram < ABOVE_STUN and datagram[4:8] == MAGIC_COOKIE
 
 
 def new_transaction_id() -> bytes:

@@ -53,7 +53,7 @@ class TurnFailure:
 
 
 class TurnClient:
-    """After any call, the owner sends `take_messages` and looks at the state and the deadline."""
+    """After any call, the owner sends `poll_output` and looks at the state and the deadline."""
 
     def __init__(self, username: str, password: str, *, reliable: bool, now: float) -> None:
         self.state: Literal["allocating", "allocated", "releasing", "ended"] = "allocating"
@@ -74,17 +74,15 @@ class TurnClient:
     def answered(self) -> bool:
         return self._requester.answered
 
-    @property
-    def has_messages(self) -> bool:
-        return bool(self._requester.outgoing)
-
-    def take_messages(self) -> list[bytes]:
+    def poll_output(self) -> list[bytes]:
+        """The STUN messages to send to the server."""
         messages, self._requester.outgoing = self._requester.outgoing, []
         return messages
 
-    def take_refused_peers(self) -> dict[Address, str]:
+    def poll_events(self) -> list[tuple[Address, str]]:
+        """The peers that the server has refused, each with the reason."""
         refused, self._permissions.refused = self._permissions.refused, {}
-        return refused
+        return list(refused.items())
 
     @property
     def deadline(self) -> float:

@@ -15,6 +15,7 @@ from ..._model.ice_server import IceServer
 from ..._model.signalling import IceCredentials
 from ..._model.states import GatheringState, IceRole, IceState
 from ..._model.stats import IceStats
+from ..._proto.demux import ABOVE_STUN
 from ..._proto.ice import Agent, Base, Generation, LocalSide, Pair
 from ..._proto.stun import Message, MessageClass, StunError, is_stun
 from ..alarm import Alarm
@@ -25,8 +26,6 @@ from .ports import Ports
 from .remote import RemoteCandidates
 from .report import Counters, explain, snapshot
 from .tasks import Tasks
-
-_AFTER_STUN = b"\x04"  # RFC 7983 7: the first byte of STUN is from 0 to 3
 
 
 class IceTransport:
@@ -207,7 +206,7 @@ class IceTransport:
         if base is None:
             return
         # One pass in C shows that a batch of DTLS or RTP holds no STUN.
-        if min(datagrams) < _AFTER_STUN:
+        if min(datagrams) < ABOVE_STUN:
             datagrams = self._take_stun(port, base, datagrams, source)
             if not datagrams or self._final_stats is not None:
                 return

@@ -14,6 +14,7 @@ from typing import Literal
 
 import trio
 
+from ..._proto.demux import ABOVE_STUN
 from ..._proto.stun import Attribute, Message, StunError, is_stun
 from .abc import Address, DatagramSocket
 from .port import Port, PortOwner, TcpType
@@ -25,7 +26,6 @@ TAKEOVER_TIME = 8.0  # consent checks come every 4 to 6 s (RFC 7675 5.1)
 
 _BINDING_REQUEST = b"\x00\x01"
 _RESPONSE_BIT = 0x01  # of the first byte
-_NOT_STUN = b"\x04"  # and above (RFC 7983)
 
 
 class MuxRouter:
@@ -54,7 +54,7 @@ class MuxRouter:
             share.owner.port_failed(share, "the mux was closed")
 
     def _deliver(self, datagrams: list[bytes], source: Address) -> None:
-        if min(datagrams) >= _NOT_STUN:  # one pass in C, for the usual batch
+        if min(datagrams) >= ABOVE_STUN:  # one pass in C, for the usual batch
             self._deliver_data(datagrams, source)
             return
         data: list[bytes] = []

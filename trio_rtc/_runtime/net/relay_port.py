@@ -11,6 +11,7 @@ import math
 import trio
 
 from ..._model.ice_server import IceServer, ServerTransport, ServerUrl
+from ..._proto.demux import ABOVE_STUN
 from ..._proto.stun import ErrorCode
 from ..._proto.turn import TurnClient, TurnFailure
 from ..alarm import Alarm
@@ -23,7 +24,6 @@ _log = logging.getLogger("trio_rtc.turn")
 MAX_REDIRECTS = 3
 MAX_MISMATCHES = 3  # RFC 8656 7.4
 _PATIENCE = 1.5  # with a silent address, while the server has another
-_FIRST_DATA_BYTE = 4  # below it is STUN (RFC 7983)
 
 
 class RelayPort(Port):
@@ -72,7 +72,7 @@ class RelayPort(Port):
         messages, dropped = client.wrap(datagrams, to, self._now())
         self._flush()
         if messages:
-            is_check = len(datagrams) == 1 and datagrams[0][:1] < bytes([_FIRST_DATA_BYTE])
+            is_check = len(datagrams) == 1 and datagrams[0] < ABOVE_STUN
             dropped += transport.send(messages, urgent=is_check)
         return dropped
 
@@ -101,7 +101,7 @@ class RelayPort(Port):
     def close(self) -> None:
         if self._client is not None and self._transport is not None:
             self._client.release(self._now())
-            if goodbye := self._client.take_messages():
+            if goodbye := self._client.poll_output():
                 self._transport.send(goodbye, urgent=True)
         self._hang_up()
         self._closed.set()
@@ -206,8 +206,8 @@ class RelayPort(Port):
 
     def _flush(self) -> None:
         client = self._client
-        if client is not None and client.has_messages and self._transport is not None:
-            self._transport.send(client.take_messages(), urgent=True)
+        if client is not None and self._transport is not None and (due := client.poll_output()):
+            self._transport.send(due, urgent=True)
             self._alarm.arm(client.deadline)
 
     def _settle(self, client: TurnClient) -> None:
@@ -220,13 +220,13 @@ class RelayPort(Port):
             self.address, self._mapped_address = client.relayed_address, client.mapped_address
             _log.debug("relay %r has allocated %s", self._url.text, self.address)
             self._owner.port_ready(self)
-        for peer, reason in client.take_refused_peers().items():
+        for peer, reason in client.poll_events():
             if self._client is client:
                 self._owner.remote_failed(self, peer, reason)
 
 
 def _may_redirect(server: Address, alternate: Address) -> bool:
-    """A server elsewhere has no business pointing us at this machine or its transport."""
+    """A server elsewhere has no business pointing us at this machine or its link."""
     old, new = ipaddress.ip_address(server[0]), ipaddress.ip_address(alternate[0])
     if new.is_unspecified or new.is_multicast or getattr(new, "ipv4_mapped", None):
         return False

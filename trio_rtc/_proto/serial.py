@@ -1,0 +1,59 @@
+"""Counters that wrap round on the wire, and the window that says which of them have been seen.
+
+A protocol keeps its counters as unbounded integers, and unwraps each number as it arrives. Two
+wrapped numbers compare by the shorter way round, as in serial number arithmetic (RFC 1982).
+"""
+
+from typing import Final
+
+UINT16: Final = 1 << 16
+UINT32: Final = 1 << 32
+
+# RFC 3711 3.3.2 and RFC 9147 4.5.1 ask for a window of 64. A fast transfer covers that in under a
+# millisecond, and a retransmission without RTX comes a round trip's worth of packets late.
+WINDOW_SIZE: Final = 1024
+
+
+def serial_difference(number: int, other: int, modulus: int) -> int:
+    """How far ``number`` is ahead of ``other``. It is negative if ``number`` is behind."""
+    return (number - other + (modulus >> 1)) % modulus - (modulus >> 1)
+
+
+def unwrap(number: int, near: int, modulus: int) -> int:
+    """The integer that is closest to ``near`` and reads as ``number`` on the wire."""
+    return near + (number - near + (modulus >> 1)) % modulus - (modulus >> 1)
+
+
+class ReplayWindow:
+    """Admits each number once, unless it is ``size`` or more below the ``highest`` so far.
+
+    It remembers the gaps and not the numbers seen, so a stream without loss costs almost nothing.
+    """
+
+    __slots__ = ("_gaps", "_mask", "_size", "highest")
+
+    def __init__(self, first: int = 0, size: int = WINDOW_SIZE) -> None:
+        self.highest = first - 1
+        self._size = size
+        # Bit n of the gaps is set while the number ``highest - n`` has not come.
+        self._gaps = self._mask = (1 << size) - 1
+
+    def admit(self, number: int) -> bool:
+        """Whether the number is new. Only an authenticated packet's number may be offered."""
+        ahead = number - self.highest
+        if ahead > 0:
+            self.highest = number
+            if ahead > 1 or self._gaps:
+                shift = min(ahead, self._size)
+                self._gaps = (self._gaps << shift | (1 << shift) - 2) & self._mask
+            return True
+        if self._gaps >> -ahead & 1:
+            self._gaps ^= 1 << -ahead
+            return True
+        return False
+
+    def advance(self, highest: int) -> None:
+        """Admit every number up to ``highest``, for a batch that came in order."""
+        if self._gaps:
+            self._gaps = self._gaps << min(highest - self.highest, self._size) & self._mask
+        self.highest = highest
