@@ -4,7 +4,7 @@ import contextlib
 
 from trio_rtc import IceCredentials
 from trio_rtc._model.candidate import Candidate
-from trio_rtc._proto.ice import Agent, LocalSide, Outbox, ReflexiveQueries, host_base
+from trio_rtc._proto.ice import Agent, LocalSide, ReflexiveQueries, host_base
 from trio_rtc._proto.ice.checklist import MAX_PAIRS
 from trio_rtc._proto.stun import (
     Attribute,
@@ -88,10 +88,10 @@ class Ice(Machine):
         self.agent.set_remote(IceCredentials(f"them{n % 4}", PASSWORD), self.now, lite=n > 200)
 
     def restart(self, n, payload):
-        local = LocalSide(self.generations, IceCredentials(f"ours{self.generations}", PASSWORD))
+        credentials = IceCredentials(f"ours{self.generations}", PASSWORD)
+        local = self.agent.begin(credentials, "controlling" if n & 1 else "controlled").local
         local.complete = True
         self.generations += 1
-        self.agent.begin(local, "controlling" if n & 1 else "controlled")
         for base in self.bases:
             self.agent.add_base(local, base)
 
@@ -129,10 +129,10 @@ class Ice(Machine):
 
     def _turn(self, now):
         self.agent.advance(now, paced=True)
-        for base, to, data in self.agent.outbox.datagrams:
+        for base, to, data in self.agent.poll_output():
             if (message := Message.parse(data)).message_class == MessageClass.REQUEST:
                 self.checks.append((base, to, message))
-        self.agent.outbox.datagrams.clear()
+        self.agent.poll_events()
 
     @classmethod
     def seeds(cls):
@@ -222,11 +222,11 @@ class Turn(Machine):
 
 def stun_server(data):
     """Whatever a STUN server answers, our candidates stay fit for a description."""
-    local, outbox = LocalSide(0, IceCredentials("ours", PASSWORD)), Outbox()
+    local = LocalSide(0, IceCredentials("ours", PASSWORD))
     local.add_base(host_base(HERE[0], HERE, None, 0))
-    queries = ReflexiveQueries(local, outbox)
+    queries = ReflexiveQueries(local)
     queries.ask("stun:server", ["192.0.2.9"], 3478, 0.0)
-    base, server, request = outbox.datagrams[0]
+    base, server, request = queries.poll_output()[0]
     queries.receive(base, server, response_to(Message.parse(request), data), 0.1)
     run_timers(lambda: queries.deadline, queries.handle_timeout, 0.1, 60)
     assert all(Candidate.parse(each.serialize()) == each for each in local.candidates)

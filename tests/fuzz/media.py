@@ -70,7 +70,7 @@ class Media(Machine):
         self.router.apply(self.plans, self.now)
         self.router.start_session(keys, self.now)
         self.router.set_writable(True)
-        self.lines = [self.router.line(plan.transceiver) for plan in self.plans]
+        self.lines = [self.router.transceiver(plan.transceiver) for plan in self.plans]
         self.muxers = {"audio": _ogg.OggMuxer(io.BytesIO()), "video": _ivf.IvfMuxer(io.BytesIO())}
 
     def rtp(self, n, payload):

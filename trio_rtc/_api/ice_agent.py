@@ -1,6 +1,5 @@
 """ICE on its own: a path through NATs for unreliable, unencrypted datagrams."""
 
-import math
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -9,7 +8,7 @@ from typing import final
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from .._model.candidate import Candidate
+from .._model.candidate import HeldCandidates, Trickled
 from .._model.errors import MessageTooLargeError
 from .._model.ice_server import IceServer
 from .._model.signalling import IceCandidate, IceCredentials
@@ -18,7 +17,6 @@ from .._model.stats import IceStats
 from .._model.tokens import new_credentials
 from .._proto.ice import check_credentials
 from .._proto.stun import is_stun
-from .._runtime.alarm import Alarm
 from .._runtime.errors import ClosedError, ConnectionFailedError
 from .._runtime.ice import IceOptions, IceTransport
 from .._runtime.lifetime import Background, Lifetime
@@ -34,7 +32,6 @@ LINGER_TIME = 5.0  # for TURN servers to confirm a release
 MAX_PAYLOAD_SIZE = 1400
 MAX_UNREAD = 1024  # datagrams; later ones are dropped, as a socket would
 MAX_UNREAD_BYTES = MAX_UNREAD * 1500
-MAX_HELD_CANDIDATES = 256  # that came before their credentials; later ones push out the oldest
 
 _DEFAULT_OPTIONS = IceOptions()
 
@@ -64,7 +61,7 @@ def open_ice_agent(
 
     def build(scope: trio.CancelScope) -> tuple[IceAgent, Background]:
         agent = IceAgent._create(scope, role, servers, ice_options, network)
-        return agent, agent._run
+        return agent, agent._transport.run
 
     return Lifetime(build)
 
@@ -89,22 +86,20 @@ class IceAgent(trio.abc.Channel[bytes], metaclass=NoPublicConstructor):
             ice_servers=servers,
             options=options,
             network=network,
+            recovery_time=RECOVERY_TIME,
             on_datagrams=self._on_datagrams,
             on_change=self._on_change,
         )
         self._scope = scope
         self._first_role: IceRole = "controlled" if options.lite else role
         self._credentials = new_credentials()
-        self._remote: IceCredentials | None = None
-        self._held: deque[tuple[str | None, Candidate | None]] = deque(maxlen=MAX_HELD_CANDIDATES)
+        self._held = HeldCandidates()
         self._unread: deque[bytes] = deque()
         self._unread_bytes = 0
         self._wakeups = Wakeups()
         self._changes = WaitQueue(self._wakeups, ordered=False)
         self._senders = WaitQueue(self._wakeups)
         self._receivers = WaitQueue(self._wakeups)
-        self._recovery = Alarm()
-        self._gives_up = math.inf
 
     # Signalling
 
@@ -116,7 +111,7 @@ class IceAgent(trio.abc.Channel[bytes], metaclass=NoPublicConstructor):
             OSError: No socket could be opened, as when ``port_range`` is used up.
         """
         self._check_open()
-        if self._transport.local_side is None:
+        if self._transport.agent.local is None:
             self._transport.begin_generation(self._credentials, self.role)
             self._on_change()
 
@@ -132,9 +127,7 @@ class IceAgent(trio.abc.Channel[bytes], metaclass=NoPublicConstructor):
         check_credentials(credentials)
         self.start_gathering()
         self._transport.set_remote(credentials)
-        self._remote = credentials
-        for _ in range(len(self._held)):
-            self._add(*self._held.popleft())
+        self._held.release(self._accept)
         self._on_change()
 
     @enable_ki_protection
@@ -147,20 +140,19 @@ class IceAgent(trio.abc.Channel[bytes], metaclass=NoPublicConstructor):
             NegotiationError: The candidate is malformed.
         """
         self._check_open()
-        if candidate is None:
-            self._add(None, None)
-        else:
+        if candidate is not None:
             check_type("candidate", candidate, IceCandidate)
-            parsed = Candidate.parse(candidate.candidate) if candidate.candidate.strip() else None
-            ufrag = candidate.username_fragment or (parsed.username_fragment if parsed else None)
-            self._add(ufrag, parsed)
+        if not self._accept(trickled := Trickled.parse(candidate)):
+            self._held.hold(trickled)
         self._on_change()
 
-    def _add(self, ufrag: str | None, candidate: Candidate | None) -> None:
-        if self._remote is not None and ufrag in (None, self._remote.username_fragment):
-            self._transport.add_remote_candidate(candidate)
-        else:
-            self._held.append((ufrag, candidate))
+    def _accept(self, trickled: Trickled) -> bool:
+        newest = self._transport.agent.newest
+        ufrag = newest.identity.remote_ufrag if newest else None
+        if ufrag is None or trickled.ufrag not in (None, ufrag.decode()):
+            return False
+        self._transport.add_remote_candidate(trickled.candidate)
+        return True
 
     @enable_ki_protection
     def restart(self, *, ice_servers: Sequence[IceServer] | None = None) -> None:
@@ -174,8 +166,7 @@ class IceAgent(trio.abc.Channel[bytes], metaclass=NoPublicConstructor):
             ice_servers = sequence_of("ice_servers", ice_servers, IceServer)
         credentials = new_credentials()
         self._transport.begin_generation(credentials, self.role, ice_servers)
-        self._credentials, self._remote = credentials, None
-        self._gives_up = math.inf
+        self._credentials = credentials
         self._on_change()
 
     def local_candidates(self, *, follow: bool = False) -> AsyncIterator[IceCandidate]:
@@ -268,9 +259,8 @@ class IceAgent(trio.abc.Channel[bytes], metaclass=NoPublicConstructor):
         self._transport.close()
         self._scope.cancel()
         self._unread.clear()
-        self._held.clear()
-        self._remote = None
-        self._wake_all()
+        self._held = HeldCandidates()
+        self._on_change()
 
     async def aclose(self) -> None:
         """See any TURN allocations released, for 5 s at most, and then `close`."""
@@ -286,28 +276,10 @@ class IceAgent(trio.abc.Channel[bytes], metaclass=NoPublicConstructor):
 
     def _check_usable(self) -> None:
         self._check_open()
-        if trio.current_time() >= self._gives_up:
+        if self._transport.gave_up and not self._transport.agent.unanswered:
             raise ConnectionFailedError(self.failure_reason)
 
-    # Background
-
-    @enable_ki_protection
-    async def _run(self) -> None:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._recovery.run, self._on_change, name="ICE recovery timer")
-            await self._transport.run()
-
     def _on_change(self) -> None:
-        if self._transport.state != "failed" or self._remote is None:
-            self._gives_up = math.inf
-        else:
-            now = trio.current_time()
-            self._gives_up = min(self._gives_up, now + RECOVERY_TIME)
-            if now < self._gives_up:
-                self._recovery.arm(self._gives_up)
-        self._wake_all()
-
-    def _wake_all(self) -> None:
         for queue in self._changes, self._senders, self._receivers:
             queue.notify()
         self._wakeups.run()

@@ -108,7 +108,7 @@ class LocalCandidates:
             raise StopAsyncIteration
         if closed:
             raise ClosedError("closed before the end of gathering")
-        local = self._transport.local_side
+        local = self._transport.agent.local
         if local is None:
             raise trio.WouldBlock
         position = self._yielded.get(local.generation, 0)

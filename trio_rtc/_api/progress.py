@@ -24,9 +24,9 @@ def awaited_restart(driver: Driver) -> Callable[[], bool]:
     A later ``restart_ice()`` must not hold the call up. The restart needs a new offer, which may
     have to wait for the very exchange that the caller is trying to finish.
     """
-    generations, ice = driver.connection.generations, driver.ice
-    asked, before = generations.restart_asked, ice.local_side
-    return lambda: asked and generations.restart_asked and ice.local_side is before
+    agent = driver.ice.agent
+    asked, before = agent.restart_asked, agent.local
+    return lambda: asked and agent.restart_asked and agent.local is before
 
 
 def gathered(driver: Driver, restart_due: Callable[[], bool]) -> SessionDescription:

@@ -2,14 +2,13 @@
 session, and replaces the session when the peer changes. The rules are in docs/closing.md.
 """
 
-import math
 from collections import deque
 from collections.abc import Sequence
 
 import attrs
 
 from .._model.ice_server import IceServer
-from .._model.plan import Plan
+from .._model.plan import Plan, RemoteIce
 from .._model.signalling import SessionDescription
 from .._model.states import (
     CONNECTION_CLOSED,
@@ -22,7 +21,6 @@ from .._model.states import (
 from .._model.stats import DataChannelStats, PeerStats
 from .._proto.demux import DTLS_FIRST_BYTES, RTP_FIRST_BYTES
 from .._proto.jsep import Negotiator
-from .ice import Generations
 from .session import MAX_EARLY_RECORDS, PeerSession, SessionSetup
 
 # Channels of earlier sessions that stay in the stats.
@@ -51,10 +49,10 @@ def connection_state(ice: IceState, dtls: DtlsState) -> ConnectionState:
 class Connection:
     def __init__(self, negotiator: Negotiator, setup: SessionSetup) -> None:
         self.negotiator = negotiator
-        self.generations = Generations(setup.path)
         self.session = PeerSession(negotiator.plan.session, setup)
         self._setup = setup
-        self._path = setup.path
+        self._ice = setup.ice
+        self._agent = setup.ice.agent
         self._media = setup.media
         # The getters speak of an ended session until its successor has been negotiated.
         self._shown = self.session
@@ -62,9 +60,8 @@ class Connection:
         self._earlier_dropped = 0
         self._earlier_channels: deque[DataChannelStats] = deque(maxlen=MAX_EARLIER_CHANNELS)
         self._early_hellos: list[bytes] = []
-        self._path_usable = False
-        self._recovery_deadline = math.inf
-        self._recovery_reason = ""
+        self._ice_usable = False
+        self._remote_ice: RemoteIce | None = None  # of the last plan that had one
         self._final_stats: PeerStats | None = None
 
     # Negotiation
@@ -73,14 +70,15 @@ class Connection:
         self, description: SessionDescription | None, now: float
     ) -> SessionDescription:
         def begin_generation(plan: Plan) -> None:
-            if self.generations.begin(plan):
+            known = [side.credentials for side in (self._agent.local, self._agent.answered) if side]
+            if plan.local_ice is not None and plan.local_ice not in known:
+                self._ice.begin_generation(plan.local_ice, plan.ice_role)
                 self._early_hellos.clear()
-                self._renew_recovery(now)
 
         applied = self.negotiator.set_local_description(description, begin_generation)
         if applied.type != "rollback":
             # Even if it is no restart, the peer is waiting for this description's candidates.
-            self.generations.restart_asked = False
+            self._agent.restart_asked = False
         self._advance(now)
         return (
             applied if applied.type == "rollback" else self.negotiator.local_description or applied
@@ -96,17 +94,16 @@ class Connection:
         if new_peer and self.session.negotiated:
             self.end_session(_REPLACED, now)
         self.negotiator.restart_ice()
-        self.generations.ask_restart(servers)
-        self._renew_recovery(now)
+        self._ice.ask_restart(servers)
         self._advance(now)
 
     def apply_plan(self, now: float) -> None:
         """Follow a change that can't bring a new peer, such as a candidate or a transceiver."""
         plan, session = self.negotiator.plan, self.session
         if plan.session == session.number:
-            if self.generations.pair(plan) and not session.negotiated:
+            if self._apply_remote_ice(plan.remote_ice) and not session.negotiated:
                 # Someone else answered the same offer. The peer will send its records again.
-                self._path.count_drop(len(self._early_hellos) + len(session.inbox))
+                self._ice.count_drop(len(self._early_hellos) + len(session.inbox))
                 self._early_hellos.clear()
                 session.inbox.clear()
             if plan.dtls is not None:
@@ -114,14 +111,32 @@ class Connection:
                     self._show(session)
                     session.queue_records(self._early_hellos)
                 session.negotiate(plan, now)
-            if not self.generations.unanswered:
+            if not self._agent.unanswered:
                 self._early_hellos.clear()
         self._media.apply(plan.media, now)  # after a session's end, this only stops transceivers
-        self.path_changed(now)
+        self.ice_changed(now)
+
+    def _apply_remote_ice(self, remote: RemoteIce | None) -> bool:
+        """Give ICE what is new of the peer's side. Returns whether that disowned an address."""
+        known = None if self._agent.unanswered else self._remote_ice
+        if remote is None or remote == known:
+            return False
+        self._remote_ice, disowned = remote, False
+        if known is None or remote.credentials != known.credentials:
+            known, disowned = None, self._ice.set_remote(remote.credentials, lite=remote.lite)
+        seen = set(known.candidates if known else ())
+        for candidate in remote.candidates:
+            if candidate not in seen:
+                self._ice.add_remote_candidate(candidate)
+        if remote.complete:
+            self._ice.add_remote_candidate(None)
+        return disowned
 
     def _advance(self, now: float) -> None:
         plan = self.negotiator.plan
-        self.generations.roll_back(plan, restart_due=self.negotiator.restart_pending)
+        local = self._agent.local
+        if self._agent.unanswered and local is not None and local.credentials != plan.local_ice:
+            self._ice.abandon_generation(restart_due=self.negotiator.restart_pending)  # a rollback
         if plan.session != self.session.number:
             self._next_session(plan.session, now)
         self.apply_plan(now)
@@ -131,10 +146,9 @@ class Connection:
             self.session = self.session.give_way(number, _REPLACED, now)
         else:
             self.session.number = number  # its channels are still waiting for their first peer
-        self._path.forget_peer(keep_newest=self.generations.unanswered)
+        self._ice.forget_peer(keep_newest=self._agent.unanswered)
         self._media.next_session()
-        self._path_usable = False
-        self._recovery_deadline = math.inf
+        self._ice_usable = False
 
     def _show(self, session: PeerSession) -> None:
         earlier, self._shown = self._shown, session
@@ -145,29 +159,20 @@ class Connection:
 
     # The network
 
-    def path_changed(self, now: float) -> None:
-        path = self._path
+    def ice_changed(self, now: float) -> None:
+        ice = self._ice
         self.negotiator.set_local_candidates(
-            path.local_candidates, path.gathering_state == "complete"
+            ice.local_candidates, ice.gathering_state == "complete"
         )
-        self._media.set_writable(path.writable and path.state != "failed")
-        usable = path.writable and path.state not in ("disconnected", "failed")
-        if usable and not (self._path_usable and self.session.started):
-            self.session.path_usable(now)
-        elif self._path_usable and not usable:
-            self.session.path_lost()
-        self._path_usable = usable
-        if path.state == "failed":
-            if self._recovery_deadline == math.inf:
-                self._recovery_deadline = now + self._setup.limits.recovery_time
-            self._recovery_reason = path.failure_reason or "ICE failed"
-        elif usable or not self.negotiator.restart_pending:
-            self._recovery_deadline = math.inf
+        self._media.set_writable(ice.writable and ice.state != "failed")
+        if ice.usable and not (self._ice_usable and self.session.started):
+            self.session.ice_usable(now)
+        elif self._ice_usable and not ice.usable:
+            self.session.ice_lost()
+        self._ice_usable = ice.usable
+        if ice.gave_up is not None:
+            self.end_session(Ending("failed", ice.gave_up), now)
         self._setup.on_change()
-
-    def _renew_recovery(self, now: float) -> None:
-        if self._recovery_deadline != math.inf:
-            self._recovery_deadline = now + self._setup.limits.recovery_time
 
     def receive(self, datagrams: list[bytes], generation: int, now: float) -> bool:
         """Handle SRTP, and queue DTLS for `process`. Returns whether there was any SRTP."""
@@ -176,11 +181,11 @@ class Connection:
         if len(records) < len(datagrams):
             media = [datagram for datagram in datagrams if datagram[:1] in RTP_FIRST_BYTES]
             if junk := len(datagrams) - len(records) - len(media):
-                self._path.count_drop(junk)
+                self._ice.count_drop(junk)
             if media:
                 self.session.receive_media(media, now)
         if records:
-            if self.generations.unanswered and generation == self._path.generation:
+            if self._agent.unanswered and generation == self._ice.generation:
                 records = self._hold_hellos(records)
             self.session.queue_records(records)
         return bool(media)
@@ -194,22 +199,16 @@ class Connection:
             elif len(self._early_hellos) < MAX_EARLY_RECORDS:
                 self._early_hellos.append(record)
             else:
-                self._path.count_drop()
+                self._ice.count_drop()
         return others
 
     @property
     def deadline(self) -> float:
-        return min(self.session.deadline, self._recovery_deadline)
+        return self.session.deadline
 
     def process(self, now: float) -> None:
         """One turn of the record loop."""
-        ending = self.session.process(now)
-        if ending is None and now >= self._recovery_deadline:
-            seconds = self._setup.limits.recovery_time
-            ending = Ending(
-                "failed", f"ICE did not recover in {seconds:g} s: {self._recovery_reason}"
-            )
-        if ending is not None:
+        if (ending := self.session.process(now)) is not None:
             self.end_session(ending, now)
 
     # Ending
@@ -219,7 +218,6 @@ class Connection:
             self._show(self.session)
             self.session.end(ending, now)
             self.negotiator.end_session()
-            self._recovery_deadline = math.inf
 
     def close(self, now: float) -> None:
         self.session.end(CONNECTION_CLOSED, now)
@@ -227,7 +225,7 @@ class Connection:
             self._shown.channels.end(CONNECTION_CLOSED)
         self._early_hellos.clear()
         self._setup.certificate = None
-        self._path.close()
+        self._ice.close()
         self.negotiator.close()
         stats = self.stats(now)
         self._final_stats = attrs.evolve(stats, dtls=attrs.evolve(stats.dtls, state="closed"))
@@ -243,23 +241,23 @@ class Connection:
         ending = self._shown.ending
         if ending is not None and ending.kind == "failed":
             return ending.reason
-        return self._path.failure_reason
+        return self._ice.failure_reason
 
     def state(self) -> PeerState:
         return PeerState(
-            connection_state=connection_state(self._path.state, self.dtls_state),
+            connection_state=connection_state(self._ice.state, self.dtls_state),
             signaling_state=self.negotiator.signaling_state,
-            gathering_state=self._path.gathering_state,
-            ice_state=self._path.state,
+            gathering_state=self._ice.gathering_state,
+            ice_state=self._ice.state,
             dtls_state=self.dtls_state,
-            ice_generation=self._path.generation,
+            ice_generation=self._ice.generation,
             session=self._earlier_sessions + self._shown.started,
         )
 
     def stats(self, now: float) -> PeerStats:
         if self._final_stats is not None:
             return self._final_stats
-        ice = self._path.stats()
+        ice = self._ice.stats()
         dropped = self._earlier_dropped + self._shown.dropped + self._media.dropped
         sctp, channels = self._shown.channels.stats()
         if self.session is not self._shown:

@@ -18,7 +18,7 @@ from .._model.states import DtlsState, Ending
 from .._model.stats import DtlsStats
 from .._proto.dtls import DtlsEndpoint
 from .channels import ChannelTable
-from .ice import Path
+from .ice import IceTransportInterface
 from .media import MediaRouter
 
 logger = logging.getLogger("trio_rtc.session")
@@ -46,7 +46,7 @@ _NO_DTLS = DtlsStats(
 class SessionSetup:
     """What every session of one connection has in common."""
 
-    path: Path
+    ice: IceTransportInterface
     media: MediaRouter
     certificate: Certificate | None  # let go at close, with its private key
     limits: Limits
@@ -63,7 +63,7 @@ class PeerSession:
         self.connected = False
         self.ending: Ending | None = None
         self._setup = setup
-        self._path = setup.path
+        self._ice = setup.ice
         self._dtls: DtlsEndpoint | None = None
         self._final_stats = _NO_DTLS
         self._dtls_dropped = 0
@@ -117,18 +117,18 @@ class PeerSession:
         elif plan.data_rejected and self.channels.ending is None:
             self.channels.end(_DATA_REJECTED)
 
-    def path_usable(self, now: float) -> None:
+    def ice_usable(self, now: float) -> None:
         """ICE has a working path, for the first time or again."""
         if self._dtls is None:
             return
         if not self.started:
             self.started = True
-            self._dtls.start(now, self._path.round_trip_time)
+            self._dtls.start(now, self._ice.round_trip_time)
             self._setup.on_change()
         elif self._sctp_started:
             self.channels.path_restored(now)
 
-    def path_lost(self) -> None:
+    def ice_lost(self) -> None:
         if self._sctp_started:
             self.channels.path_lost()
 
@@ -156,7 +156,7 @@ class PeerSession:
             if packets and self._sctp_started:
                 self.channels.receive(packets, now)
             elif packets:
-                self._path.count_drop(len(packets))
+                self._ice.count_drop(len(packets))
         if now >= dtls.deadline:
             dtls.handle_timeout(now)
         if now >= self.channels.deadline:
@@ -172,11 +172,11 @@ class PeerSession:
         if dtls is None:
             return
         if dtls.outgoing:
-            self._path.send(dtls.poll_output())
+            self._ice.send(dtls.poll_output())
         if self._sctp_started and (packets := self.channels.transmit(now)):
-            self._path.send(dtls.protect(packets))
+            self._ice.send(dtls.protect(packets))
             if dtls.outgoing:  # a key update
-                self._path.send(dtls.poll_output())
+                self._ice.send(dtls.poll_output())
 
     def end(self, ending: Ending, now: float) -> None:
         """Say what goodbyes are due and let go of keys and buffers. The first ending sticks."""
@@ -190,8 +190,8 @@ class PeerSession:
             goodbyes = dtls.protect(abort) if abort and dtls.state == "connected" else []
             dtls.close()
             goodbyes += dtls.poll_output()
-            if goodbyes and self._path.writable:
-                self._path.send(goodbyes)
+            if goodbyes and self._ice.writable:
+                self._ice.send(goodbyes)
             self._final_stats, self._dtls_dropped = dtls.stats(), dtls.dropped
         if self.ending is None:
             logger.info("session %d ended: %s", self.number, ending.reason)
@@ -228,12 +228,12 @@ class PeerSession:
             self.channels.start(
                 now,
                 max_packet_size=dtls.max_payload_size,
-                round_trip_time=self._path.round_trip_time,
+                round_trip_time=self._ice.round_trip_time,
             )
 
     def _hold(self, held: list[bytes], datagrams: list[bytes], limit: int) -> None:
         room = max(0, limit - len(held))
         if len(datagrams) > room:
-            self._path.count_drop(len(datagrams) - room)
+            self._ice.count_drop(len(datagrams) - room)
             datagrams = datagrams[:room]
         held += datagrams

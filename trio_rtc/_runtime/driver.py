@@ -67,8 +67,9 @@ class Driver:
             ice_servers=ice_servers,
             options=ice_options,
             network=network,
+            recovery_time=limits.recovery_time,
             on_datagrams=self._on_datagrams,
-            on_change=self._on_path_change,
+            on_change=self._on_ice_change,
         )
         self.media = MediaRouter(
             limits=limits,
@@ -166,8 +167,8 @@ class Driver:
         else:
             self._record_alarm.wake()
 
-    def _on_path_change(self) -> None:
-        self.connection.path_changed(self.now())
+    def _on_ice_change(self) -> None:
+        self.connection.ice_changed(self.now())
         self.settle()
 
     # Flushing

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from trio_rtc import IceCredentials
 from trio_rtc._model.candidate import Candidate
-from trio_rtc._proto.ice import Agent, LocalSide, ReflexiveQueries, host_base
+from trio_rtc._proto.ice import Agent, ReflexiveQueries, host_base
 from trio_rtc._proto.ice.checklist import MAX_PAIRS
 from trio_rtc._proto.ice.checks import MAX_TRANSACTIONS
 from trio_rtc._proto.stun import (
@@ -34,14 +34,14 @@ class Rig:
     def __init__(self, role="controlled", *, lite=False, remote_lite=False, answered=True):
         self.agent, self.now = Agent(lite=lite), 0.0
         self.base = host_base(HERE[0], HERE, None, 0)
-        self.generation = self.begin(0, OURS, role)
+        self.generation = self.begin(OURS, role)
         if answered:
             self.agent.set_remote(THEIRS, 0.0, lite=remote_lite)
 
-    def begin(self, number, credentials, role="controlled"):
-        local = LocalSide(number, credentials, complete=True)
-        generation = self.agent.begin(local, role)
-        self.agent.add_base(local, self.base)
+    def begin(self, credentials, role="controlled"):
+        generation = self.agent.begin(credentials, role)
+        generation.local.complete = True
+        self.agent.add_base(generation.local, self.base)
         return generation
 
     def add(self, *addresses):
@@ -58,8 +58,7 @@ class Rig:
             self.now = max(self.now, self.agent.deadline)
             self.agent.advance(self.now, paced=True)
         self.now = end
-        sent, self.agent.outbox.datagrams = self.agent.outbox.datagrams, []
-        return [(address, Message.parse(data)) for _, address, data in sent]
+        return [(address, Message.parse(data)) for _, address, data in self.agent.poll_output()]
 
     def deliver(self, source, message, key):
         self.agent.receive(self.base, source, Message.parse(message.serialize(key)), self.now)
@@ -238,13 +237,13 @@ def test_an_address_belongs_to_the_newest_generation_in_which_it_passed():
     rig = Rig()
     rig.handshake(BEST, NOMINATE)
     rig.handshake(WORSE)
-    rig.begin(1, IceCredentials("next", OURS.password))
+    rig.begin(IceCredentials("next", OURS.password))
     rig.request(BEST, username=b"next:new")
     assert [rig.base.peers[address][-1].generation for address in (BEST, WORSE)] == [1, 0]
     rig.agent.forget(keep_newest=True)
     assert rig.request(WORSE) == []
     assert (rig.agent.state, rig.selected, list(rig.base.peers)) == ("new", None, [BEST])
-    assert rig.agent.outbox.forgotten == [(rig.base, WORSE)]
+    assert rig.agent.poll_events() == [("forget", rig.base, WORSE)]
 
 
 @pytest.mark.parametrize(
@@ -258,10 +257,10 @@ def test_an_address_belongs_to_the_newest_generation_in_which_it_passed():
 )
 def test_odd_answers_from_a_stun_server(kind, attributes, refusal):
     rig = Rig()
-    queries = ReflexiveQueries(rig.generation.local, rig.agent.outbox)
+    queries = ReflexiveQueries(rig.generation.local)
     assert queries.ask("stun:server", [BEST[0]], BEST[1], 0.0)
-    ((_, request),) = rig.run()
-    response = Message(Method.BINDING, kind, request.transaction_id, attributes)
+    ((_, _, request),) = queries.poll_output()
+    response = Message(Method.BINDING, kind, Message.parse(request).transaction_id, attributes)
     assert not queries.receive(rig.base, WORSE, response, 0.0)
     assert queries.receive(rig.base, BEST, response, 0.0)
     if refusal is None:

@@ -1,5 +1,6 @@
 """An agent's generations: which one a message is for, and which one carries data (RFC 8445 9)."""
 
+import itertools
 import math
 
 from ..._model.signalling import IceCredentials
@@ -8,7 +9,7 @@ from ..stun import Address, Attribute, Message, MessageClass, Method, StunError
 from .generation import Generation
 from .identity import Identity
 from .local import LocalSide
-from .pair import Base, Outbox, Pair
+from .pair import AddressEvent, Base, Output, Pair, Transmit
 
 # How long the peer may go on using a generation after we have left it.
 RETIREMENT_TIME = 15.0
@@ -16,20 +17,29 @@ MAX_GENERATIONS = 4
 
 
 class Agent:
-    """After any other call, the owner calls `advance` and then empties the outbox.
+    """The one record of a connection's ICE generations. The layers above keep no copy.
 
-    ``shrunk`` is set when a generation leaves, so that the owner can close its sockets.
+    After any other call, the owner calls `advance`, then `poll_events` and `poll_output`.
     """
 
-    __slots__ = ("_lite", "carrier", "deadline", "generations", "outbox", "shrunk")
-
     def __init__(self, *, lite: bool) -> None:
-        self._lite = lite
         self.generations: list[Generation] = []  # oldest first
         self.carrier: Generation | None = None  # the newest with a selected pair
-        self.outbox = Outbox()
+        # Our side of the latest generation, and of the latest that was given remote credentials,
+        # to which a rollback returns. Both stay readable after their generation has been dropped.
+        self.local: LocalSide | None = None
+        self.answered: LocalSide | None = None
+        self.restart_asked = False  # The application wants a generation that has not begun.
+        self.shrunk = False  # A generation has left, so the owner may have sockets to close.
         self.deadline = math.inf
-        self.shrunk = False
+        self._lite = lite
+        self._numbers = itertools.count()
+        self._output = Output()
+
+    @property
+    def unanswered(self) -> bool:
+        """Whether the latest generation still lacks remote credentials."""
+        return self.local is not self.answered
 
     @property
     def newest(self) -> Generation | None:
@@ -57,16 +67,22 @@ class Agent:
             return "connected"
         return judged.state
 
-    def begin(self, local: LocalSide, role: IceRole) -> Generation:
+    def begin(self, credentials: IceCredentials, role: IceRole) -> Generation:
+        self.restart_asked = False
+        return self._add(LocalSide(next(self._numbers), credentials), role)
+
+    def _add(self, local: LocalSide, role: IceRole) -> Generation:
         self.abandon()
+        self.local = local
         if len(self.generations) >= MAX_GENERATIONS:
             self._drop(next(g for g in self.generations if g is not self.carrier))
         identity = Identity(local.credentials, role, lite=self._lite)
-        self.generations.append(Generation(local, identity, self.outbox))
+        self.generations.append(Generation(local, identity, self._output))
         return self.generations[-1]
 
     def abandon(self) -> None:
         """Drop the newest generation, if it has no remote credentials."""
+        self.local = self.answered
         if self.generations and not self.generations[-1].answered:
             self._drop(self.generations[-1])
 
@@ -74,14 +90,15 @@ class Agent:
         for generation in self.generations[: -1 if keep_newest else None]:
             self._drop(generation)
 
-    def set_remote(self, credentials: IceCredentials, now: float, *, lite: bool) -> None:
-        generation = self.newest
+    def set_remote(self, credentials: IceCredentials, now: float, *, lite: bool) -> bool:
+        """Returns whether that disowned an address which had passed a check."""
+        generation, self.answered = self.newest, self.local
         if generation is None or generation.identity.is_remote(credentials):
-            return
+            return False
         if generation.answered:
             # The peer alone has started afresh, as when an answer replaces a provisional one.
-            generation = self.begin(generation.local, generation.identity.role)
-        generation.set_remote(credentials, now, lite=lite)
+            generation = self._add(generation.local, generation.identity.role)
+        return generation.set_remote(credentials, now, lite=lite)
 
     def add_base(self, local: LocalSide, base: Base) -> None:
         local.add_base(base)
@@ -140,6 +157,15 @@ class Agent:
             if generation.nomination.selected is not None:
                 self.carrier = generation
             self.deadline = min(self.deadline, generation.deadline, expiry)
+
+    def poll_output(self) -> list[Transmit]:
+        """The STUN messages to send, each with the base and the address that it goes between."""
+        datagrams, self._output.datagrams = self._output.datagrams, []
+        return datagrams
+
+    def poll_events(self) -> list[AddressEvent]:
+        events, self._output.events = self._output.events, []
+        return events
 
     def _drop(self, generation: Generation) -> None:
         self.generations.remove(generation)

@@ -11,7 +11,7 @@ from ..stun import Address
 from .consent import CONSENT_TIME
 from .identity import Identity
 from .local import LocalSide, is_loopback
-from .pair import Base, Outbox, Pair
+from .pair import Base, Output, Pair
 
 MAX_REMOTE_CANDIDATES = 256
 # RFC 8445 6.1.2.5 suggests 100, which two hosts with many container bridges would exceed.
@@ -21,18 +21,18 @@ MAX_PAIRS = 256
 class Checklist:
     """``on_remove`` hears of each pair that leaves the list."""
 
-    __slots__ = ("_identity", "_local", "_on_remove", "_outbox", "candidates", "complete", "pairs")
+    __slots__ = ("_identity", "_local", "_on_remove", "_output", "candidates", "complete", "pairs")
 
     def __init__(
         self,
         local: LocalSide,
         identity: Identity,
-        outbox: Outbox,
+        output: Output,
         on_remove: Callable[[Pair], None],
     ) -> None:
         self._local = local
         self._identity = identity
-        self._outbox = outbox
+        self._output = output
         self._on_remove = on_remove
         self.candidates: dict[tuple[str, Address], Candidate] = {}
         self.pairs: dict[tuple[Base, Address], Pair] = {}
@@ -85,7 +85,7 @@ class Checklist:
     def remove(self, pair: Pair) -> None:
         del self.pairs[pair.base, pair.address]
         if pair.expel():
-            self._outbox.forgotten.append((pair.base, pair.address))
+            self._output.events.append(("forget", pair.base, pair.address))
         self._on_remove(pair)
 
     def remove_where(self, condition: Callable[[Pair], bool]) -> None:
@@ -104,7 +104,9 @@ class Checklist:
             ]
         )
         self.pairs.update(((pair.base, pair.address), pair) for pair in pairs)
-        self._outbox.expected += [(p.base, p.address) for p in pairs if p.base.relay_protocol]
+        self._output.events += [
+            ("expect", p.base, p.address) for p in pairs if p.base.relay_protocol
+        ]
         return pairs
 
     def _make_room(self, newcomers: list[Pair]) -> list[Pair]:

@@ -22,7 +22,7 @@ from ..stun import (
 )
 from .identity import Identity
 from .local import check_priority
-from .pair import Outbox, Pair
+from .pair import Output, Pair
 
 _MAX_UNKNOWN_LISTED = 16
 
@@ -81,11 +81,11 @@ class SentCheck:
 
 
 class Checks:
-    __slots__ = ("_identity", "_next_slot", "_outbox", "deadline", "pending", "sent")
+    __slots__ = ("_identity", "_next_slot", "_output", "deadline", "pending", "sent")
 
-    def __init__(self, identity: Identity, outbox: Outbox) -> None:
+    def __init__(self, identity: Identity, output: Output) -> None:
         self._identity = identity
-        self._outbox = outbox
+        self._output = output
         self._next_slot = -math.inf
         self.pending: dict[Pair, None] = {}
         self.sent: dict[bytes, SentCheck] = {}
@@ -146,7 +146,7 @@ class Checks:
             del self.sent[next(iter(self.sent))]
         self.sent[request.transaction_id] = SentCheck(pair, now, identity.controlling, nominating)
         datagram = request.serialize(identity.remote_key)
-        self._outbox.datagrams.append((pair.base, pair.address, datagram))
+        self._output.datagrams.append((pair.base, pair.address, datagram))
 
     def expire(self, before: float) -> None:
         """Free the transactions that were never answered."""

@@ -20,7 +20,7 @@ from .consent import Consent
 from .identity import Identity
 from .local import LocalSide
 from .nomination import Nomination
-from .pair import SILENCE_TIME, Base, Outbox, Pair
+from .pair import SILENCE_TIME, Base, Output, Pair
 
 logger = logging.getLogger("trio_rtc.ice")
 
@@ -32,11 +32,11 @@ _LATE_CANDIDATE_PATIENCE = 15.0
 class Generation:
     """After any other call, the owner calls `advance` to bring ``state`` up to date."""
 
-    def __init__(self, local: LocalSide, identity: Identity, outbox: Outbox) -> None:
+    def __init__(self, local: LocalSide, identity: Identity, output: Output) -> None:
         self.local = local
         self.identity = identity
-        self.checklist = Checklist(local, identity, outbox, self._pair_removed)
-        self.checks = Checks(identity, outbox)
+        self.checklist = Checklist(local, identity, output, self._pair_removed)
+        self.checks = Checks(identity, output)
         self.nomination = Nomination(identity)
         self.consent = Consent()
         self.evidence = diagnosis.Evidence()
@@ -44,7 +44,7 @@ class Generation:
         self.failure: str | None = None
         self.ended = False  # failed for good: it neither asks nor answers
         self.retired_at = math.inf  # since then it only answers
-        self._outbox = outbox
+        self._output = output
         self._controlling = identity.controlling
         self._gives_up = math.inf
 
@@ -62,8 +62,12 @@ class Generation:
 
     # Signalling and gathering
 
-    def set_remote(self, credentials: IceCredentials, now: float, *, lite: bool) -> None:
-        identity = self.identity
+    def set_remote(self, credentials: IceCredentials, now: float, *, lite: bool) -> bool:
+        """Returns whether that disowned an address which had passed a check.
+
+        Anyone who has seen our offer can pass its checks until the answer says who the peer is.
+        """
+        identity, pairs = self.identity, len(self.checklist.pairs)
         identity.set_remote(credentials, lite=lite)
         self._follow_role()
         self._gives_up = now + PATIENCE
@@ -72,6 +76,7 @@ class Generation:
             self._follow_up(pair, now)
         if lite and identity.lite:
             self._end(diagnosis.BOTH_LITE)
+        return len(self.checklist.pairs) < pairs
 
     def add_candidate(self, candidate: Candidate, now: float) -> None:
         if self.checklist.full:
@@ -101,7 +106,7 @@ class Generation:
         if code is not None:
             self.evidence.bad_password |= code == ErrorCode.UNAUTHENTICATED
             response = error_response(self.identity, request, code)
-            self._outbox.datagrams.append((base, source, response))
+            self._output.datagrams.append((base, source, response))
             return False
         self._follow_role()
         priority = request.get_uint32(Attribute.PRIORITY) or 0
@@ -109,7 +114,7 @@ class Generation:
         if pair is None:
             return False
         response = success_response(self.identity, request, source)
-        self._outbox.datagrams.append((base, source, response))
+        self._output.datagrams.append((base, source, response))
         self.evidence.requests = True
         pair.admit()
         if not self._controlling and request.get(Attribute.USE_CANDIDATE) is not None:

@@ -75,6 +75,7 @@ class LocalSide:
     bases: list[Base] = attrs.Factory(list)
     candidates: list[Candidate] = attrs.Factory(list)
     relay_protocols: dict[Candidate, RelayProtocol] = attrs.Factory(dict)
+    server_errors: dict[str, str] = attrs.Factory(dict)  # by URL: why it gave no candidate
     complete: bool = False
 
     def add_base(self, base: Base) -> None:

@@ -1,4 +1,4 @@
-"""Bases, candidate pairs (RFC 8445 6.1.2) and the outbox through which ICE acts on the world."""
+"""Bases and candidate pairs (RFC 8445 6.1.2), and what the agent asks of their sockets."""
 
 import math
 from typing import Literal, TypeAlias
@@ -110,10 +110,14 @@ def candidate_stats(
     )
 
 
-@attrs.define
-class Outbox:
-    """What the owner of the sockets has to do next. It empties each list."""
+Transmit: TypeAlias = tuple[Base, Address, bytes]
+# "expect" asks a relay to let an address in. "forget" says that no pair admits it any longer.
+AddressEvent: TypeAlias = tuple[Literal["expect", "forget"], Base, Address]
 
-    datagrams: list[tuple[Base, Address, bytes]] = attrs.Factory(list)
-    expected: list[tuple[Base, Address]] = attrs.Factory(list)  # a relay should let these in
-    forgotten: list[tuple[Base, Address]] = attrs.Factory(list)  # no longer admitted
+
+@attrs.define
+class Output:
+    """Where an agent's parts leave what `Agent.poll_output` and `Agent.poll_events` return."""
+
+    datagrams: list[Transmit] = attrs.Factory(list)
+    events: list[AddressEvent] = attrs.Factory(list)

@@ -7,7 +7,7 @@ import attrs
 
 from ..stun import Address, Attribute, Message, MessageClass, Method, StunError, Transaction
 from .local import LocalSide, is_loopback
-from .pair import Base, Outbox
+from .pair import Base, Transmit
 
 _ADDRESSES_PER_FAMILY = 2
 _SLOWEST_REPEAT = 0.5  # so that a few seconds hold enough tries for a lossy link
@@ -34,16 +34,16 @@ class ReflexiveQueries:
         "_local",
         "_mappings",
         "_next_refresh",
-        "_outbox",
+        "_output",
         "_refreshes",
         "answered",
         "open",
         "refusals",
     )
 
-    def __init__(self, local: LocalSide, outbox: Outbox) -> None:
+    def __init__(self, local: LocalSide) -> None:
         self._local = local
-        self._outbox = outbox
+        self._output: list[Transmit] = []
         self._mappings: list[_Query] = []
         self._next_refresh = math.inf
         self._refreshes = 0
@@ -100,7 +100,7 @@ class ReflexiveQueries:
                 if (request := query.transaction.retransmit(now)) is None:
                     del self.open[key]
                 else:
-                    self._outbox.datagrams.append((query.base, query.server, request))
+                    self._output.append((query.base, query.server, request))
         if now >= self._next_refresh:
             self._refreshes += 1
             more = self._refreshes < _MAX_REFRESHES
@@ -108,13 +108,17 @@ class ReflexiveQueries:
             for query in self._mappings:
                 self._send_new(query.base, query.server)
 
+    def poll_output(self) -> list[Transmit]:
+        datagrams, self._output = self._output, []
+        return datagrams
+
     def stop_refreshing(self) -> None:
         self._mappings.clear()
         self._next_refresh = math.inf
 
     def _send_new(self, base: Base, server: Address) -> bytes:
         request = Message(Method.BINDING, MessageClass.REQUEST).serialize()
-        self._outbox.datagrams.append((base, server, request))
+        self._output.append((base, server, request))
         return request
 
 

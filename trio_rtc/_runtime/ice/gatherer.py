@@ -13,7 +13,7 @@ from ipaddress import ip_address
 import trio
 
 from ..._model.ice_server import IceServer, ServerUrl, server_urls
-from ..._proto.ice import Base, LocalSide, Outbox, ReflexiveQueries
+from ..._proto.ice import Base, LocalSide, ReflexiveQueries
 from ..net import Host, Port, describe
 from .options import IceOptions
 from .ports import Ports
@@ -35,14 +35,13 @@ def _unreachable(ip: str) -> str:
 
 
 class Gatherer:
-    """``errors`` says, by URL, why a server gave no candidate."""
+    """Adds candidates to ``local``, and notes there why a server gave none."""
 
     def __init__(
-        self, local: LocalSide, host: Host, ports: Ports, outbox: Outbox, wake: Callable[[], None]
+        self, local: LocalSide, host: Host, ports: Ports, wake: Callable[[], None]
     ) -> None:
         self.local = local
-        self.queries = ReflexiveQueries(local, outbox)
-        self.errors: dict[str, str] = {}
+        self.queries = ReflexiveQueries(local)
         self._host = host
         self._ports = ports
         self._wake = wake
@@ -142,6 +141,6 @@ class Gatherer:
             self._fail(url, reason)
 
     def _fail(self, url: ServerUrl, reason: str) -> None:
-        if url.text not in self.errors:
+        if url.text not in self.local.server_errors:
             logger.info("%s gave no candidate: %s", url.text, reason)
-            self.errors[url.text] = reason
+            self.local.server_errors[url.text] = reason

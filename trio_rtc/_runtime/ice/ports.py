@@ -14,7 +14,7 @@ from ipaddress import ip_address
 import trio
 
 from ..._model.ice_server import IceServer, ServerUrl
-from ..._proto.ice import Base, Outbox, host_base, relay_base
+from ..._proto.ice import AddressEvent, Base, Transmit, host_base, relay_base
 from ..net import (
     Host,
     Port,
@@ -55,7 +55,7 @@ def choose_addresses(host: Host, options: IceOptions) -> list[str]:
 
 
 class Ports:
-    """``bases`` has None for a relay that is not yet allocated."""
+    """Maps ports to bases and back. A relay that is not yet allocated has None in ``bases``."""
 
     __slots__ = ("_dropped_earlier", "_host", "_options", "_owner", "_tasks", "bases", "of")
 
@@ -140,19 +140,19 @@ class Ports:
     def alive(self, bases: Iterable[Base]) -> list[Port]:
         return [self.of[base] for base in bases if base in self.of]
 
-    def flush(self, outbox: Outbox) -> None:
-        for base, address in outbox.forgotten:
-            if base in self.of and address not in base.peers:
-                self.of[base].forget(address)
-        for base, address in outbox.expected:
-            if base in self.of:
-                self.of[base].permit(address[0])
-        for base, address, datagram in outbox.datagrams:
+    def follow(self, events: list[AddressEvent]) -> None:
+        for kind, base, address in events:
+            if (port := self.of.get(base)) is None:
+                continue
+            if kind == "expect":
+                port.permit(address[0])
+            elif address not in base.peers:
+                port.forget(address)
+
+    def send_stun(self, transmits: list[Transmit]) -> None:
+        for base, address, datagram in transmits:
             if base in self.of:
                 self.of[base].send([datagram], address)
-        outbox.forgotten.clear()
-        outbox.expected.clear()
-        outbox.datagrams.clear()
 
     def close(self, port: Port) -> None:
         if port in self.bases:

@@ -6,9 +6,8 @@ import attrs
 
 from ..._model.states import IceRole, IceState
 from ..._model.stats import IceStats
-from ..._proto.ice import Generation, Pair, candidate_stats
+from ..._proto.ice import Generation, LocalSide, Pair, candidate_stats
 from ..net import Port
-from .gatherer import Gatherer
 
 _MAX_SERVERS_NAMED = 4
 
@@ -26,7 +25,7 @@ def snapshot(
     state: IceState,
     role: IceRole | None,
     counters: Counters,
-    gatherer: Gatherer | None,
+    side: LocalSide | None,
     generations: Iterable[Generation | None],
     selected: Pair | None,
 ) -> IceStats:
@@ -35,9 +34,9 @@ def snapshot(
     remote = [c for checklist in checklists for c in checklist.candidates.values()]
     remote += [pair.remote for pair in pairs]
     local = []
-    if gatherer is not None:
-        relay_protocols = gatherer.local.relay_protocols
-        local = [candidate_stats(c, relay_protocols.get(c)) for c in gatherer.local.candidates]
+    if side is not None:
+        relay_protocols = side.relay_protocols
+        local = [candidate_stats(c, relay_protocols.get(c)) for c in side.candidates]
     return IceStats(
         state=state,
         role=role,
@@ -46,13 +45,13 @@ def snapshot(
         remote_candidates=tuple(dict.fromkeys(map(candidate_stats, remote))),
         pairs=tuple(pair.stats() for pair in sorted(pairs, key=lambda pair: -pair.priority)),
         selected_pair=selected.stats() if selected else None,
-        server_errors=dict(gatherer.errors) if gatherer else {},
+        server_errors=dict(side.server_errors) if side else {},
     )
 
 
-def explain(failure: str, gatherer: Gatherer, ports: Iterable[Port]) -> str:
+def explain(failure: str, side: LocalSide, ports: Iterable[Port]) -> str:
     """Add to ICE's own account what the servers and the sockets had to say."""
-    notes = [f"{url}: {why}" for url, why in gatherer.errors.items()][:_MAX_SERVERS_NAMED]
+    notes = [f"{url}: {why}" for url, why in side.server_errors.items()][:_MAX_SERVERS_NAMED]
     errors = (port.last_error for port in ports if port.last_error)
     if (error := next(errors, None)) is not None:
         notes.append(f"The last socket error was: {error}")

@@ -1,7 +1,15 @@
 """Joins the ICE agent to its ports and to Trio's clock, and carries the data.
 
+Three things drive the agent: a call from the owner, a STUN message from a port, and the ICE check
+scheduler, a task that wakes at the agent's deadline. Each ends in `IceTransport._update`, which
+lets the agent do what is due, sends its STUN messages, copies its state into the attributes that
+the owner reads, and sets the next deadline.
+
+Data bypasses the agent. `IceTransport.send` writes to the selected pair's port, and a batch that
+arrives from an address that has passed a check goes straight to the owner.
+
 The owner's two callbacks are called from background tasks only, never from inside a call that the
-owner made, and may call back in.
+owner made, and they may call back in.
 """
 
 import math
@@ -16,7 +24,7 @@ from ..._model.signalling import IceCredentials
 from ..._model.states import GatheringState, IceRole, IceState
 from ..._model.stats import IceStats
 from ..._proto.demux import ABOVE_STUN
-from ..._proto.ice import Agent, Base, Generation, LocalSide, Pair
+from ..._proto.ice import Agent, Base, Generation, LocalSide, Pair, RecoveryTimer
 from ..._proto.stun import Message, MessageClass, StunError, is_stun
 from ..alarm import Alarm
 from ..net import Address, Network, Port, host_of, mux_host
@@ -29,7 +37,9 @@ from .tasks import Tasks
 
 
 class IceTransport:
-    """``on_datagrams`` is given data from addresses that have passed a check, with the newest
+    """The ICE of one `PeerConnection` or `IceAgent`.
+
+    ``on_datagrams`` is given data from addresses that have passed a check, with the newest
     generation in which they did. ``on_change`` is called when any public attribute has changed.
     """
 
@@ -39,6 +49,7 @@ class IceTransport:
         ice_servers: Sequence[IceServer],
         options: IceOptions,
         network: Network | None,
+        recovery_time: float,
         on_datagrams: Callable[[list[bytes], int], None],
         on_change: Callable[[], None],
     ) -> None:
@@ -49,16 +60,14 @@ class IceTransport:
         self._options = options
         self._on_datagrams = on_datagrams
         self._on_change = on_change
-        self._agent = Agent(lite=options.lite)
+        self.agent = Agent(lite=options.lite)
         self._alarm = Alarm()
         self._tasks = Tasks()
         self._tasks.start(lambda: self._alarm.run(self._turn), "ICE check scheduler")
         self._ports = Ports(self._host, options, self, self._tasks)
         self._remote = RemoteCandidates(self._host, options, self._tasks, self._alarm.wake)
         self._gatherers: dict[LocalSide, Gatherer] = {}  # of the generations in use
-        self._current: Gatherer | None = None
-        self._answered: Gatherer | None = None  # where a rollback leads
-        self._next_generation = 0
+        self._recovery = RecoveryTimer(recovery_time)
         self._counters = Counters()
         self._route: tuple[Port, Address] | None = None
         self._last_selected: Pair | None = None
@@ -70,6 +79,8 @@ class IceTransport:
         self.failure_reason: str | None = None
         self.generation_failure: str | None = None  # of the newest, even if an older one works
         self.generation_working = False
+        self.usable = False  # There is a selected pair, and the peer is answering on it.
+        self.gave_up: str | None = None  # the reason, once `recovery_time` has run out
 
     async def run(self) -> None:
         await self._tasks.run()
@@ -77,22 +88,18 @@ class IceTransport:
     # What the owner reads
 
     @property
-    def local_side(self) -> LocalSide | None:
-        return self._current.local if self._current else None
-
-    @property
     def generation(self) -> int:
-        return self._current.local.generation if self._current else 0
+        return self.agent.local.generation if self.agent.local else 0
 
     @property
     def local_candidates(self) -> Sequence[Candidate]:
-        return self._current.local.candidates if self._current else ()
+        return self.agent.local.candidates if self.agent.local else ()
 
     @property
     def gathering_state(self) -> GatheringState:
-        if self._current is None:
+        if self.agent.local is None:
             return "complete" if self.state == "closed" else "new"
-        return "complete" if self._current.local.complete else "gathering"
+        return "complete" if self.agent.local.complete else "gathering"
 
     @property
     def writable(self) -> bool:
@@ -100,17 +107,17 @@ class IceTransport:
 
     @property
     def round_trip_time(self) -> float | None:
-        pair = self._agent.selected
+        pair = self.agent.selected
         return pair.round_trip_time if pair else None
 
     def stats(self) -> IceStats:
-        return self._final_stats or self._snapshot(self._agent.selected)
+        return self._final_stats or self._snapshot(self.agent.selected)
 
     def _snapshot(self, selected: Pair | None) -> IceStats:
-        shown = self._agent.carrier, self._agent.newest
+        shown = self.agent.carrier, self.agent.newest
         dropped = self._counters.packets_dropped + self._ports.dropped
         counters = attrs.evolve(self._counters, packets_dropped=dropped)
-        return snapshot(self.state, self.role, counters, self._current, shown, selected)
+        return snapshot(self.state, self.role, counters, self.agent.local, shown, selected)
 
     # What the owner does
 
@@ -124,30 +131,39 @@ class IceTransport:
         bases = self._ports.open_hosts()
         if ice_servers is not None:
             self._servers = ice_servers
-        local = LocalSide(self._next_generation, credentials)
-        self._next_generation += 1
-        self._agent.begin(local, role)
+        local, now = self.agent.begin(credentials, role).local, trio.current_time()
         for base in bases:
             self._add_base(local, base)
-        gatherer = Gatherer(local, self._host, self._ports, self._agent.outbox, self._alarm.wake)
-        self._current = self._gatherers[local] = gatherer
-        gatherer.start(self._servers, self._options, self._tasks, trio.current_time())
+        self._gatherers[local] = Gatherer(local, self._host, self._ports, self._alarm.wake)
+        self._gatherers[local].start(self._servers, self._options, self._tasks, now)
+        self._recovery.renew(now)
         self._owner_called()
 
-    def abandon_generation(self) -> None:
+    def ask_restart(self, ice_servers: Sequence[IceServer] | None) -> None:
+        """Note that a new generation will begin, and which servers it is to use."""
+        self.agent.restart_asked = True
+        if ice_servers is not None:
+            self._servers = ice_servers
+        self._recovery.renew(trio.current_time())
+        self._owner_called()
+
+    def abandon_generation(self, *, restart_due: bool) -> None:
         """Return to the last generation that was given remote credentials, or to none."""
-        self._agent.abandon()
-        self._current = self._answered
+        self.agent.abandon()
+        self.agent.restart_asked = restart_due
         self._owner_called()
 
-    def set_remote(self, credentials: IceCredentials, *, lite: bool = False) -> None:
-        self._answered = self._current
-        self._agent.set_remote(credentials, trio.current_time(), lite=lite)
+    def set_remote(self, credentials: IceCredentials, *, lite: bool = False) -> bool:
+        """Returns whether that disowned an address from which data may have come."""
+        if self.agent.unanswered:
+            self._recovery.renew(trio.current_time())
+        disowned = self.agent.set_remote(credentials, trio.current_time(), lite=lite)
         self._owner_called()
+        return disowned
 
     def add_remote_candidate(self, candidate: Candidate | None) -> None:
         """It belongs to the newest generation that has remote credentials. None is the end."""
-        generation = self._agent.newest_answered
+        generation = self.agent.newest_answered
         if generation is None:
             return
         if candidate is None:
@@ -158,7 +174,8 @@ class IceTransport:
 
     def forget_peer(self, *, keep_newest: bool) -> None:
         """Stop using, answering and accepting from every generation, or all but the newest."""
-        self._agent.forget(keep_newest=keep_newest)
+        self.agent.forget(keep_newest=keep_newest)
+        self._recovery.stop()
         self._last_selected = None
         self._owner_called()
 
@@ -193,10 +210,9 @@ class IceTransport:
         self._final_stats = self._snapshot(self._last_selected)
         self._leaving = True
         self._route = self._last_selected = None
-        self.generation_working = False
-        self._agent.forget(keep_newest=False)
+        self.generation_working = self.usable = False
+        self.agent.forget(keep_newest=False)
         self._close_unused()
-        self._agent.outbox.datagrams.clear()
         self._servers = ()
 
     # What the ports report
@@ -230,7 +246,7 @@ class IceTransport:
     def port_failed(self, port: Port, reason: str) -> None:
         base = self._ports.bases.get(port)
         if base is not None and not self._leaving:
-            self._agent.remove_base(base, reason)
+            self.agent.remove_base(base, reason)
         for gatherer in self._gatherers.values():
             gatherer.relay_failed(port, reason)
         if self._route is not None and self._route[0] is port:
@@ -241,7 +257,7 @@ class IceTransport:
     def remote_failed(self, port: Port, remote: Address, reason: str) -> None:
         base = self._ports.bases.get(port)
         if base is not None:
-            self._agent.remote_failed(base, remote, reason)
+            self.agent.remote_failed(base, remote, reason)
             self._turn()
 
     def _take_stun(
@@ -267,10 +283,10 @@ class IceTransport:
                 return
         elif source not in base.peers and not self._remote.allows(source[0]):
             self._counters.packets_dropped += 1
-            if self._agent.newest is not None:
-                self._agent.newest.evidence.note(f"remote_address_filter refused {source[0]}")
+            if self.agent.newest is not None:
+                self.agent.newest.evidence.note(f"remote_address_filter refused {source[0]}")
             return
-        if self._agent.receive(base, source, message, now):
+        if self.agent.receive(base, source, message, now):
             port.confirm(source)
         elif self._options.lite and message.message_class == MessageClass.INDICATION:
             self._heard(base.peers.get(source, []))
@@ -286,7 +302,7 @@ class IceTransport:
 
     def _add_base(self, local: LocalSide, base: Base) -> None:
         self._ports.of[base].add_ufrag(local.credentials.username_fragment)
-        self._agent.add_base(local, base)
+        self.agent.add_base(local, base)
 
     def _owner_called(self) -> None:
         self._update(trio.current_time(), paced=False)
@@ -302,6 +318,7 @@ class IceTransport:
             self.writable,
             self.generation_working,
             self.generation_failure,
+            self.gave_up,
             self.generation,
             self.gathering_state,
             len(self.local_candidates),
@@ -313,23 +330,27 @@ class IceTransport:
     def _update(self, now: float, *, paced: bool) -> None:
         if self._final_stats is not None:
             return
-        agent, deadline = self._agent, math.inf
+        agent, deadline = self.agent, math.inf
         for gatherer in self._gatherers.values():
             gatherer.advance(now)
+            self._ports.send_stun(gatherer.queries.poll_output())
             deadline = min(deadline, gatherer.deadline)
         agent.advance(now, paced=paced)
         if agent.shrunk:
             self._close_unused()
-        self._ports.flush(agent.outbox)
-        self._publish()
-        deadline = min(deadline, agent.deadline)
+        self._ports.follow(agent.poll_events())
+        self._ports.send_stun(agent.poll_output())
+        self._publish(now)
+        deadline = min(
+            deadline, agent.deadline, math.inf if self.gave_up else self._recovery.deadline
+        )
         if deadline <= now:
             self._alarm.wake()
         else:
             self._alarm.move(deadline)
 
-    def _publish(self) -> None:
-        agent, pair = self._agent, self._agent.selected
+    def _publish(self, now: float) -> None:
+        agent, pair = self.agent, self.agent.selected
         port = self._ports.of.get(pair.base) if pair else None
         self._route = (port, pair.address) if pair and port else None
         if agent.carrier is not None and pair is not self._last_selected:
@@ -340,15 +361,21 @@ class IceTransport:
         self.generation_working = agent.carrier is not None and agent.carrier is agent.newest
         self.failure_reason = self._explain(agent.judged)
         self.generation_failure = self._explain(agent.newest)
+        self.usable = self._route is not None and self.state not in ("disconnected", "failed")
+        if self.state == "failed":
+            self._recovery.start(self.failure_reason or "ICE failed", now)
+        elif self.usable or not (agent.restart_asked or agent.unanswered):
+            self._recovery.stop()
+        self.gave_up = self._recovery.reason if now >= self._recovery.deadline else None
 
     def _explain(self, generation: Generation | None) -> str | None:
         if generation is None or generation.failure is None:
             return None
         ports = self._ports.alive(generation.local.bases)
-        return explain(generation.failure, self._gatherers[generation.local], ports)
+        return explain(generation.failure, generation.local, ports)
 
     def _close_unused(self) -> None:
-        agent = self._agent
+        agent = self.agent
         agent.shrunk = False
         used = [generation.local for generation in agent.generations]
         for local in [local for local in self._gatherers if local not in used]:
