@@ -9,111 +9,32 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trio_rtc._engine.media import MediaRouter
+from trio_rtc._engine.events import MAX_EVENTS
 from trio_rtc._engine.media.demuxer import MAX_SPARE_SOURCES
 from trio_rtc._engine.media.dtmf import ToneDetector
-from trio_rtc._engine.media.events import MAX_EVENTS
 from trio_rtc._engine.media.ingress import MAX_UNROUTED
 from trio_rtc._engine.media.router import MAX_EARLIER_STREAMS
 from trio_rtc._model import plan as plans
-from trio_rtc._model.keys import SrtpKeys
 from trio_rtc._model.limits import Limits
-from trio_rtc._model.media import Codec, RtpPacket
 from trio_rtc._model.media_events import DtmfEvent, Remb
 from trio_rtc._model.states import CONNECTION_CLOSED
 from trio_rtc._proto import rtcp
 from trio_rtc._proto.payload import TelephoneEvent
 from trio_rtc._proto.rtcp.framing import frame
-from trio_rtc._proto.rtp.header import HeaderWriter, pad_empty
-from trio_rtc._proto.srtp import SrtpReceiver, SrtpSender
 
-KEYS = SrtpKeys(
-    profile="SRTP_AEAD_AES_128_GCM",
-    send_key=bytes(16),
-    send_salt=bytes(12),
-    receive_key=bytes(16),
-    receive_salt=bytes(12),
+from .scripted import (
+    KEYFRAME,
+    MID,
+    OUR_SSRC,
+    REPAIRED_RID,
+    RID,
+    TONES,
+    TWCC,
+    VP8,
+    VP9,
+    Peer,
+    section,
 )
-MID, RID, REPAIRED_RID, TWCC = 1, 2, 3, 4
-EXTENSIONS = {
-    plans.MID_URI: MID,
-    plans.RID_URI: RID,
-    plans.REPAIRED_RID_URI: REPAIRED_RID,
-    plans.TWCC_URI: TWCC,
-}
-ALL = frozenset({"nack", "rtx", "pli", "twcc", "remb"})
-VP8 = plans.Format(96, Codec("video/VP8", 90000), 97, ALL)
-VP9 = plans.Format(98, Codec("video/VP9", 90000), 99, ALL)
-TONES = plans.Format(101, Codec("audio/telephone-event", 8000))
-KEYFRAME = bytes.fromhex("10 1000009d012a8002e001")
-OUR_SSRC = 1000
-
-
-def section(number, formats=(VP8,), **fields):
-    ssrc = OUR_SSRC + 2 * number
-    state = plans.TransceiverState(
-        kind="video", ssrc=ssrc, rtx_ssrc=ssrc + 1, track_id="", direction="sendrecv"
-    )
-    return plans.MediaPlan(
-        transceiver=state,
-        mid=str(number),
-        kind="video",
-        sending=True,
-        receiving=True,
-        send_formats=formats,
-        receive_formats=formats,
-        extensions=EXTENSIONS,
-        **fields,
-    )
-
-
-class Peer:
-    def __init__(self, *sections):
-        self.now, self.sent = 0.0, []
-        self.router = MediaRouter(
-            limits=Limits(),
-            cname="us",
-            send=self.sent.extend,
-            wall_clock=lambda: 1.7e9,
-            on_change=lambda: None,
-        )
-        self.router.apply(sections, 0.0)
-        self.router.set_writable(True)
-        self.router.start_session(KEYS, 0.0)
-        self.transceivers = [self.router.transceiver(plan.transceiver) for plan in sections]
-        self.sender, self._receiver = SrtpSender(KEYS), SrtpReceiver(KEYS)
-
-    def rtp(self, ssrc, sequence, elements=(), payload_type=96, payload=KEYFRAME, timestamp=0):
-        second = 0x80 | payload_type
-        header = HeaderWriter(dict(elements)).write(second, sequence, timestamp, ssrc, 0)
-        parts = (header, payload) if payload else pad_empty(header)
-        if datagram := self.sender.protect(*parts, ssrc, sequence):
-            self.router.receive([datagram], self.now)
-
-    def rtcp(self, packet):
-        self.router.receive([self.sender.protect_rtcp(packet)], self.now)
-
-    def wait(self, seconds):
-        end = self.now + seconds
-        while self.router.deadline <= end:
-            self.now = max(self.now, self.router.deadline)
-            self.router.handle_timeout(self.now)
-        self.now = end
-
-    def heard(self, packet_type):
-        compounds = [self._receiver.unprotect_rtcp(d) for d in self.sent if 192 <= d[1] < 224]
-        self.sent.clear()
-        packets = [packet for compound in compounds for packet in rtcp.parse_compound(compound)]
-        return [packet for packet in packets if isinstance(packet, packet_type)]
-
-    def read(self, number=0):
-        packets = iter(self.transceivers[number].track.queue.take_packet, None)
-        return [(packet.ssrc, packet.sequence_number, packet.rid) for packet in packets]
-
-    def send(self, numbers, size=1000):
-        for number in numbers:
-            packet = RtpPacket(payload=bytes(size), sequence_number=number, timestamp=0)
-            self.transceivers[0].sender.send_packet(packet, self.now)
 
 
 def test_routing_is_by_mid_then_ssrc_then_a_payload_type_that_one_section_has():
@@ -199,7 +120,7 @@ def test_remb_reaches_the_estimate_and_a_bounded_channel():
     peer = Peer(section(0))
     for kilobits in range(1, 201):
         peer.rtcp(rtcp.MaximumBitrate(5, kilobits * 1000, (OUR_SSRC, 9)).serialize())
-    messages = list(iter(peer.transceivers[0].rtcp.take, None))
+    messages = list(iter(peer.transceivers[0].reports.take, None))
     assert len(messages) == MAX_EVENTS
     assert messages[-1] == Remb(ssrcs=(OUR_SSRC, 9), bitrate=200_000)
     assert peer.transceivers[0].sender.estimated_bitrate == 200_000
@@ -253,12 +174,12 @@ def test_a_track_that_nobody_reads_holds_bounded_memory(mode):
 
 def test_an_idle_connection_has_no_media_timer():
     peer = Peer(section(0))
-    assert peer.router.deadline == math.inf
+    assert peer.router.timers.deadline == math.inf
     peer.send([0])
     peer.rtp(10, 1, {TWCC: b"\0\1"})
     peer.rtp(10, 3)
     peer.wait(10)
-    assert peer.router.deadline == math.inf
+    assert peer.router.timers.deadline == math.inf
 
 
 ssrcs = st.sampled_from([0, 10, 11, 20, OUR_SSRC])
@@ -296,7 +217,7 @@ def check_survives(events, as_frames):
         else:
             peer.wait(event)
     peer.wait(10)
-    assert peer.router.deadline == math.inf
+    assert peer.router.timers.deadline == math.inf
     peer.rtp(999, 1, {MID: b"0"})
     assert 999 in [stream.ssrc for stream in peer.router.stats()[0]]
     peer.router.end_session(CONNECTION_CLOSED, peer.now)

@@ -7,6 +7,8 @@ import json
 import attrs
 
 from trio_rtc import EncodedFrame, Limits, SessionDescription
+from trio_rtc._engine.batching import Batching
+from trio_rtc._engine.egress import Egress
 from trio_rtc._engine.media import MediaRouter
 from trio_rtc._engine.media.sender import MAX_PACKET_SIZE
 from trio_rtc._model.keys import SrtpKeys
@@ -60,10 +62,11 @@ class Media(Machine):
         self.mode = "frames" if set_up & 4 else "packets"
         keys = KEYS[set_up & 1]
         self.peer, self.sent, self.items_read = SrtpSender(keys), [], 0
+        self.egress = Egress(self.sent.extend, Batching(lambda: self.now))
         self.router = MediaRouter(
             limits=LIMITS,
             cname="us",
-            send=self.sent.extend,
+            egress=self.egress,
             wall_clock=lambda: 1.7e9,
             on_change=lambda: None,
         )
@@ -119,10 +122,15 @@ class Media(Machine):
         self.router.apply(tuple(attrs.evolve(plan, **changes) for plan in self.plans), self.now)
 
     def wait(self, n, payload):
-        router, end = self.router, self.now + seconds(n) / 4
-        self.now = run_timers(lambda: router.deadline, router.handle_timeout, self.now, end)
+        def turn(now):
+            timers.run(now)
+            self.egress.flush(now)
+
+        timers, end = self.router.timers, self.now + seconds(n) / 4
+        self.now = run_timers(lambda: timers.deadline, turn, self.now, end)
 
     def settle(self):
+        self.egress.flush(self.now)
         assert all(len(datagram) <= MAX_PACKET_SIZE for datagram in self.sent)
         self.sent.clear()
 

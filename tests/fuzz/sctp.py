@@ -3,7 +3,6 @@
 import contextlib
 
 from trio_rtc import Limits, RtcError
-from trio_rtc._engine.channels import ChannelTable
 from trio_rtc._model.plan import SctpPlan
 from trio_rtc._model.states import CONNECTION_CLOSED
 from trio_rtc._proto.dcep import PPID_BINARY, PPID_DCEP
@@ -11,6 +10,7 @@ from trio_rtc._proto.sctp import packet as wire
 from trio_rtc._proto.sctp.chunks import ForwardTsn
 
 from ..proto.sctp import scripted
+from ..proto.sctp.pipe import Table
 from .target import Machine, run_timers, seconds, xor
 
 PORT, PACKET_SIZE = 5000, 1160
@@ -41,7 +41,7 @@ class Application:
                     self.table.create("c", **CHANNEL_KINDS[n % len(CHANNEL_KINDS)])
                 )
         elif action == "shutdown":
-            self.table.shutdown(now)
+            self.table.shutdown()
         elif action == "send" and channel and channel.ending is None:
             channel.try_send(bytes(1 + 15 * n), PPID_BINARY, 20_000, now)
             channel.is_flushed(channel.watch_flush())
@@ -148,9 +148,9 @@ class TamperedPeer(Tables):
     def __init__(self, set_up):
         self.now, self.applications, self.in_flight = 0.0, [], ([], [])
         for role in ("client", "server"):
-            table = ChannelTable(LIMITS, lambda: None)
+            table = Table(LIMITS)
             table.negotiate(PLAN, role)
-            table.start(0.0, max_packet_size=PACKET_SIZE, round_trip_time=0.01)
+            table.start(max_packet_size=PACKET_SIZE, round_trip_time=0.01)
             self.applications.append(Application(table))
         self.settle()
 

@@ -16,8 +16,9 @@ from .._engine.channels import Channel
 from .._model.limits import Limits
 from .._model.states import CONNECTION_CLOSED, DataChannelState, Ending
 from .._proto.dcep import PPID_BINARY, PPID_BINARY_EMPTY, PPID_STRING, PPID_STRING_EMPTY
+from .._runtime.driver import Driver
 from .._runtime.errors import error_for
-from .._runtime.waiting import Pump, WaitQueue
+from .._runtime.waiting import WaitQueue
 from .._util import NoPublicConstructor
 
 
@@ -39,15 +40,23 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
     It is a `trio.abc.Channel`, so it works with ``async for`` and ``async with``.
     """
 
-    __slots__ = ("__weakref__", "_channel", "_limits", "_pump", "_readers", "_senders", "_watchers")
+    __slots__ = (
+        "__weakref__",
+        "_channel",
+        "_driver",
+        "_limits",
+        "_readers",
+        "_senders",
+        "_watchers",
+    )
 
-    def __init__(self, channel: Channel, pump: Pump, limits: Limits) -> None:
+    def __init__(self, channel: Channel, driver: Driver, limits: Limits) -> None:
         self._channel = channel
-        self._pump = pump
+        self._driver = driver
         self._limits = limits
-        self._readers = WaitQueue(pump.wakeups)
-        self._senders = senders = WaitQueue(pump.wakeups)
-        self._watchers = watchers = WaitQueue(pump.wakeups, ordered=False)
+        self._readers = WaitQueue(driver.wakeups)
+        self._senders = senders = WaitQueue(driver.wakeups)
+        self._watchers = watchers = WaitQueue(driver.wakeups, ordered=False)
 
         def on_change() -> None:
             senders.notify()
@@ -55,13 +64,13 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
 
         channel.on_readable = self._readers.notify
         channel.on_change = on_change
-        channel.on_window = pump.flush
+        channel.on_output = driver.flush
 
     def __repr__(self) -> str:
         return f"<trio_rtc.DataChannel {self.label!r}, id {self.id}, {self.state}>"
 
     def _raise(self, ending: Ending) -> NoReturn:
-        raise error_for(CONNECTION_CLOSED if self._pump.closed else ending)
+        raise error_for(CONNECTION_CLOSED if self._driver.closed else ending)
 
     # Sending
 
@@ -100,13 +109,8 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
         channel = self._channel
         if channel.ending is not None:
             self._raise(channel.ending)
-        now = 0.0 if channel.lifetime is None else self._pump.now()
-        flush = channel.try_send(data, ppid, self._limits.send_buffer_size, now)
-        if flush == "soon":
-            self._pump.flush_soon()
-        elif flush == "now":
-            self._pump.flush()
-        return flush is not None
+        now = 0.0 if channel.lifetime is None else self._driver.now()
+        return channel.try_send(data, ppid, self._limits.send_buffer_size, now)
 
     @enable_ki_protection
     async def wait_flushed(self) -> None:
@@ -120,12 +124,12 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
 
         def flushed() -> None:
             verdict = channel.is_flushed(mark)
-            if self._pump.closed or verdict is False:
+            if self._driver.closed or verdict is False:
                 self._raise(channel.undelivered or CONNECTION_CLOSED)
             if verdict is None:
                 raise trio.WouldBlock
 
-        self._pump.flush()
+        self._driver.flush()
         await self._watchers.wait(flushed)
 
     async def wait_open(self) -> None:
@@ -164,7 +168,7 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
         channel = self._channel
         if channel.inbox:  # two frames fewer than `receive`, which shows with small messages
             await checkpoint()
-            if channel.inbox and not self._pump.closed:
+            if channel.inbox and not self._driver.closed:
                 return channel.pop()
         try:
             return await self.receive()
@@ -178,11 +182,11 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
 
     def _receive(self) -> str | bytes:
         channel = self._channel
-        if channel.inbox and not self._pump.closed:
+        if channel.inbox and not self._driver.closed:
             return channel.pop()
         if channel.read_ending is None:
             raise trio.WouldBlock
-        if channel.read_ending.kind == "peer-closed" and not self._pump.closed:
+        if channel.read_ending.kind == "peer-closed" and not self._driver.closed:
             raise trio.EndOfChannel
         self._raise(channel.read_ending)
 
@@ -191,9 +195,9 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
     @enable_ki_protection
     def close(self) -> None:
         """Stop sending and receiving. Queued messages still go out; unread ones are discarded."""
-        if not self._pump.closed:
+        if not self._driver.closed:
             self._channel.close()
-            self._pump.flush()
+            self._driver.flush()
 
     async def aclose(self) -> None:
         """`close`, then wait until the peer has done so too.

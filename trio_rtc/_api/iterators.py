@@ -13,9 +13,10 @@ from .._model.media_events import TrackState
 from .._model.signalling import IceCandidate
 from .._model.states import CONNECTION_CLOSED, Ending, IceAgentState, PeerState
 from .._proto.ice import LocalSide
+from .._runtime.driver import Driver
 from .._runtime.errors import ClosedError, error_for
 from .._runtime.ice import IceTransport
-from .._runtime.waiting import Pump, WaitQueue
+from .._runtime.waiting import WaitQueue
 
 _T = TypeVar("_T")
 
@@ -28,17 +29,17 @@ _S = TypeVar("_S", PeerState, IceAgentState, TrackState)
 class MediaChannel(trio.abc.ReceiveChannel[_T]):
     """``take`` returns None when there is nothing; ``discard`` is called by ``aclose``."""
 
-    __slots__ = ("_closed", "_discard", "_ending", "_pump", "_readers", "_take")
+    __slots__ = ("_closed", "_discard", "_driver", "_ending", "_readers", "_take")
 
     def __init__(
         self,
-        pump: Pump,
+        driver: Driver,
         readers: WaitQueue,
         take: Callable[[], _T | None],
         ending: Callable[[], Ending | None],
         discard: Callable[[], None],
     ) -> None:
-        self._pump = pump
+        self._driver = driver
         self._readers = readers
         self._take = take
         self._ending = ending
@@ -49,7 +50,7 @@ class MediaChannel(trio.abc.ReceiveChannel[_T]):
         return await self._readers.wait(self._attempt)
 
     def _attempt(self) -> _T:
-        if self._pump.closed:
+        if self._driver.closed:
             raise error_for(CONNECTION_CLOSED)
         if self._closed:
             raise ClosedError("this channel is closed")
@@ -63,11 +64,11 @@ class MediaChannel(trio.abc.ReceiveChannel[_T]):
 
     @trio.lowlevel.enable_ki_protection
     async def aclose(self) -> None:
-        if not self._closed and not self._pump.closed:
+        if not self._closed and not self._driver.closed:
             self._closed = True
             self._discard()
             self._readers.notify()
-            self._pump.flush_media()
+            self._driver.flush()
         await trio.lowlevel.checkpoint()
 
 

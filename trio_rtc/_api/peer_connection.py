@@ -60,7 +60,7 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
     @enable_ki_protection
     def _apply_plan(self) -> None:
         self._connection.apply_plan(self._driver.now())
-        self._driver.settle()
+        self._driver.flush()
 
     # Negotiation
 
@@ -85,7 +85,7 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         if description is not None:
             check_type("description", description, SessionDescription)
         applied = connection.set_local_description(description, self._driver.now())
-        self._driver.settle()
+        self._driver.flush()
         return applied
 
     @enable_ki_protection
@@ -97,7 +97,7 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         connection = self._open()
         check_type("description", description, SessionDescription)
         connection.set_remote_description(description, self._driver.now())
-        self._driver.settle()
+        self._driver.flush()
 
     @enable_ki_protection
     def add_ice_candidate(self, candidate: IceCandidate | None, /) -> None:
@@ -121,7 +121,7 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         if ice_servers is not None:
             ice_servers = sequence_of("ice_servers", ice_servers, IceServer)
         connection.restart_ice(self._driver.now(), new_peer=new_peer, servers=ice_servers)
-        self._driver.settle()
+        self._driver.flush()
 
     # Channels and media
 

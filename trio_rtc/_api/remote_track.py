@@ -10,8 +10,9 @@ from .._engine.media.track import Track
 from .._model.media import EncodedFrame, RtpPacket
 from .._model.media_events import DtmfEvent, TrackState
 from .._model.states import CONNECTION_CLOSED, Ending, Kind
+from .._runtime.driver import Driver
 from .._runtime.errors import error_for
-from .._runtime.waiting import Pump, WaitQueue
+from .._runtime.waiting import WaitQueue
 from .._util import NoPublicConstructor
 from .iterators import MediaChannel, StateWatch
 
@@ -30,21 +31,21 @@ class RemoteTrack(metaclass=NoPublicConstructor):
     keyframe. Beyond ``Limits.track_buffer_packets`` the oldest are dropped.
     """
 
-    def __init__(self, track: Track, pump: Pump, transceiver: "RtpTransceiver") -> None:
+    def __init__(self, track: Track, driver: Driver, transceiver: "RtpTransceiver") -> None:
         self._track = track
-        self._pump = pump
+        self._driver = driver
         self._transceiver = transceiver
         # Unordered, so that a reader of the wrong channel gets its error at once.
-        readers = WaitQueue(pump.wakeups, ordered=False)
-        listeners = WaitQueue(pump.wakeups)
-        self._watchers = WaitQueue(pump.wakeups, ordered=False)
+        readers = WaitQueue(driver.wakeups, ordered=False)
+        listeners = WaitQueue(driver.wakeups)
+        self._watchers = WaitQueue(driver.wakeups, ordered=False)
         track.on_media = readers.notify
         track.on_state = self._watchers.notify
         track.tones.on_change = listeners.notify
         ending = self._ending
-        self._packets = MediaChannel(pump, readers, self._take_packet, ending, self._drop_packets)
-        self._frames = MediaChannel(pump, readers, self._take_frame, ending, self._drop_frames)
-        self._dtmf = MediaChannel(pump, listeners, track.tones.take, ending, track.tones.clear)
+        self._packets = MediaChannel(driver, readers, self._take_packet, ending, self._drop_packets)
+        self._frames = MediaChannel(driver, readers, self._take_frame, ending, self._drop_frames)
+        self._dtmf = MediaChannel(driver, listeners, track.tones.take, ending, track.tones.clear)
 
     def __repr__(self) -> str:
         return f"<RemoteTrack {self.kind} {self.id!r}{', ended' if self.ended else ''}>"
@@ -55,7 +56,7 @@ class RemoteTrack(metaclass=NoPublicConstructor):
     def _take_packet(self) -> RtpPacket | None:
         queue = self._track.queue
         if queue.mode != "packets":
-            self._track.choose("packets", self._pump.now())
+            self._track.choose("packets", self._driver.now())
         packet = queue.take_packet()
         if queue.keyframes_needed:
             self._ask_for_keyframes()
@@ -64,16 +65,16 @@ class RemoteTrack(metaclass=NoPublicConstructor):
     def _take_frame(self) -> EncodedFrame | None:
         queue = self._track.queue
         if queue.mode != "frames":
-            self._track.choose("frames", self._pump.now())
-            self._pump.flush_media()
+            self._track.choose("frames", self._driver.now())
+            self._driver.flush()
         frame = queue.take_frame()
         if queue.keyframes_needed:
             self._ask_for_keyframes()
         return frame
 
     def _ask_for_keyframes(self) -> None:
-        self._track.ask_for_keyframes(self._pump.now())
-        self._pump.flush_media()
+        self._track.ask_for_keyframes(self._driver.now())
+        self._driver.flush()
 
     def _drop_packets(self) -> None:
         if self._track.queue.mode == "packets":
@@ -113,18 +114,18 @@ class RemoteTrack(metaclass=NoPublicConstructor):
             return
         if rid is not None and rid not in self.rids:
             raise ValueError(f"this track has no layer {rid!r}; its rids are {self.rids}")
-        self._track.request_keyframe(rid, self._pump.now())
-        self._pump.flush_media()
+        self._track.request_keyframe(rid, self._driver.now())
+        self._driver.flush()
 
     @enable_ki_protection
     def set_latency(self, seconds: float, /) -> None:
         """Set how long `frames` waits for a missing packet. Nothing waits while none is missing."""
-        if self._pump.closed:
+        if self._driver.closed:
             raise error_for(CONNECTION_CLOSED)
         if not 0 <= seconds <= MAX_LATENCY:
             raise ValueError(f"the latency must be 0 to {MAX_LATENCY:g} seconds, not {seconds}")
-        self._track.set_latency(seconds, self._pump.now())
-        self._pump.flush_media()
+        self._track.set_latency(seconds, self._driver.now())
+        self._driver.flush()
 
     def wall_clock_time(self, timestamp: int, /, *, rid: str | None = None) -> float | None:
         """When a packet's or frame's ``timestamp`` was, in seconds since 1970 on the peer's clock.

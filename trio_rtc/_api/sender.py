@@ -9,8 +9,9 @@ from .._engine.media.dtmf import check_tones
 from .._engine.media.sender import Sender
 from .._model.media import Codec, EncodedFrame, RtpPacket
 from .._model.states import CONNECTION_CLOSED
+from .._runtime.driver import Driver
 from .._runtime.errors import ClosedError
-from .._runtime.waiting import Pump, WaitQueue
+from .._runtime.waiting import WaitQueue
 from .._util import NoPublicConstructor
 
 if TYPE_CHECKING:
@@ -32,11 +33,11 @@ class RtpSender(metaclass=NoPublicConstructor):
     stream's ``packets_dropped``. Once the transceiver is stopped, calls raise `ClosedError`.
     """
 
-    def __init__(self, sender: Sender, pump: Pump, transceiver: "RtpTransceiver") -> None:
+    def __init__(self, sender: Sender, driver: Driver, transceiver: "RtpTransceiver") -> None:
         self._sender = sender
-        self._pump = pump
+        self._driver = driver
         self._transceiver = transceiver
-        self._waiters = WaitQueue(pump.wakeups, ordered=False)
+        self._waiters = WaitQueue(driver.wakeups, ordered=False)
         sender.on_change = self._waiters.notify
 
     def __repr__(self) -> str:
@@ -44,7 +45,7 @@ class RtpSender(metaclass=NoPublicConstructor):
 
     def _open(self) -> Sender:
         if self._sender.stopped:
-            raise ClosedError(CONNECTION_CLOSED.reason if self._pump.closed else STOPPED)
+            raise ClosedError(CONNECTION_CLOSED.reason if self._driver.closed else STOPPED)
         return self._sender
 
     @enable_ki_protection
@@ -55,17 +56,15 @@ class RtpSender(metaclass=NoPublicConstructor):
         packet's ``ssrc`` or ``rid`` changes. A sequence number that its source has already used is
         dropped.
         """
-        sender, pump = self._open(), self._pump
+        sender, driver = self._open(), self._driver
         if not isinstance(packet, RtpPacket):
             raise _wrong_type("packet", "an RtpPacket", packet)
         if not isinstance(packet.payload, bytes):
             raise _wrong_type("payload", "bytes", packet.payload)
         if not isinstance(packet.sequence_number + packet.timestamp, int):
             raise TypeError("sequence_number and timestamp must be ints")
-        began = not sender.stream.active
-        sender.send_packet(packet, pump.now())
-        if began:
-            pump.flush_media()
+        sender.send_packet(packet, now := driver.now())
+        driver.flush(now)
 
     @enable_ki_protection
     def send_frame(self, frame: EncodedFrame, /) -> None:
@@ -80,8 +79,8 @@ class RtpSender(metaclass=NoPublicConstructor):
             raise _wrong_type("data", "bytes", frame.data)
         if not isinstance(frame.timestamp, int):
             raise _wrong_type("timestamp", "an int", frame.timestamp)
-        sender.send_frame(frame, self._pump.now())
-        self._pump.flush_media()
+        sender.send_frame(frame, self._driver.now())
+        self._driver.flush()
 
     @enable_ki_protection
     def send_dtmf(self, tones: str, /, *, duration: float = 0.1, gap: float = 0.07) -> None:
@@ -91,8 +90,8 @@ class RtpSender(metaclass=NoPublicConstructor):
         rate of `codec`.
         """
         sender = self._open()
-        sender.send_tones(check_tones(tones, duration, gap), duration, gap, self._pump.now())
-        self._pump.flush_media()
+        sender.send_tones(check_tones(tones, duration, gap), duration, gap, self._driver.now())
+        self._driver.flush()
 
     @enable_ki_protection
     def set_codec(self, codec: Codec, /) -> None:

@@ -14,8 +14,9 @@ from .._model.media_events import RtcpMessage
 from .._model.plan import TransceiverState
 from .._model.states import CONNECTION_CLOSED, Direction, Ending, Kind
 from .._proto.jsep import Negotiator
+from .._runtime.driver import Driver
 from .._runtime.errors import ClosedError
-from .._runtime.waiting import Pump, WaitQueue
+from .._runtime.waiting import WaitQueue
 from .._util import NoPublicConstructor
 from .iterators import MediaChannel
 from .remote_track import RemoteTrack
@@ -33,20 +34,20 @@ class RtpTransceiver(metaclass=NoPublicConstructor):
         state: TransceiverState,
         transceiver: Transceiver,
         negotiator: Negotiator,
-        pump: Pump,
+        driver: Driver,
         renegotiate: Callable[[], None],
     ) -> None:
         self._state = state
         self._transceiver = transceiver
         self._negotiator = negotiator
-        self._pump = pump
+        self._driver = driver
         self._renegotiate = renegotiate
-        self._sender: RtpSender = RtpSender._create(transceiver.sender, pump, self)
+        self._sender: RtpSender = RtpSender._create(transceiver.sender, driver, self)
         self._track: tuple[Track, RemoteTrack] | None = None
-        readers = WaitQueue(pump.wakeups)
-        transceiver.rtcp.on_change = readers.notify
+        readers = WaitQueue(driver.wakeups)
+        transceiver.reports.on_change = readers.notify
         self._rtcp = MediaChannel(
-            pump, readers, transceiver.rtcp.take, self._ending, transceiver.rtcp.clear
+            driver, readers, transceiver.reports.take, self._ending, transceiver.reports.clear
         )
 
     def __repr__(self) -> str:
@@ -57,7 +58,7 @@ class RtpTransceiver(metaclass=NoPublicConstructor):
 
     def _check_open(self) -> None:
         if self._transceiver.sender.stopped:
-            raise ClosedError(CONNECTION_CLOSED.reason if self._pump.closed else STOPPED)
+            raise ClosedError(CONNECTION_CLOSED.reason if self._driver.closed else STOPPED)
 
     @enable_ki_protection
     def set_direction(self, direction: Direction, /) -> None:
@@ -113,7 +114,7 @@ class RtpTransceiver(metaclass=NoPublicConstructor):
             self._track = None
             return None
         if self._track is None or self._track[0] is not track:
-            self._track = (track, RemoteTrack._create(track, self._pump, self))
+            self._track = (track, RemoteTrack._create(track, self._driver, self))
         return self._track[1]
 
     @property
@@ -133,12 +134,12 @@ class TransceiverSet:
         self,
         negotiator: Negotiator,
         router: MediaRouter,
-        pump: Pump,
+        driver: Driver,
         renegotiate: Callable[[], None],
     ) -> None:
         self._negotiator = negotiator
         self._router = router
-        self._pump = pump
+        self._driver = driver
         self._renegotiate = renegotiate
         self._wrappers: dict[TransceiverState, RtpTransceiver] = {}
 
@@ -171,7 +172,7 @@ class TransceiverSet:
                 state,
                 self._router.transceiver(state),
                 self._negotiator,
-                self._pump,
+                self._driver,
                 self._renegotiate,
             )
         return self._wrappers[state]

@@ -1,5 +1,26 @@
-"""One peer connection without its tasks: applies each negotiated plan, routes datagrams to the
-session, and replaces the session when the peer changes. The rules are in docs/closing.md.
+"""One peer connection, without its tasks.
+
+How it works
+============
+
+A connection joins three things that have different lifetimes. The JSEP `Negotiator` and the ICE
+transport last as long as the connection does. A `PeerSession` lasts for one DTLS association, and
+holds the SCTP association and the data channels. When the peer changes, the session is replaced and
+the rest stays. docs/closing.md has the rules.
+
+The negotiator touches no transport. After each description or candidate it gives a frozen `Plan`,
+and the connection applies the difference from what is running. New local credentials begin an ICE
+generation, and a rollback abandons it. A new session number replaces the session. The remote
+credentials and candidates go to ICE, the role and fingerprints to the session, and the audio and
+video sections to the media router.
+
+ICE reports back through `Connection.ice_changed`. Its first working pair starts the DTLS handshake.
+If it fails and no restart mends it in time, the session ends.
+
+`Connection.receive` sorts a batch of datagrams by their first byte. SRTP is handled at once. DTLS
+records join the session's inbox, and `Batching` decides whether they are processed now or in the
+record loop's next turn. No method here sends anything but a session's goodbyes: the caller flushes
+the egress afterwards.
 """
 
 from collections import deque
@@ -174,21 +195,25 @@ class Connection:
             self.end_session(Ending("failed", ice.gave_up), now)
         self._setup.on_change()
 
-    def receive(self, datagrams: list[bytes], generation: int, now: float) -> bool:
-        """Handle SRTP, and queue DTLS for `process`. Returns whether there was any SRTP."""
+    def receive(self, datagrams: list[bytes], generation: int, now: float) -> None:
+        """``generation`` is the newest in which the datagrams' source has passed a check."""
+        session = self.session
         records = [datagram for datagram in datagrams if datagram[:1] in DTLS_FIRST_BYTES]
-        media = None
         if len(records) < len(datagrams):
             media = [datagram for datagram in datagrams if datagram[:1] in RTP_FIRST_BYTES]
             if junk := len(datagrams) - len(records) - len(media):
                 self._ice.count_drop(junk)
             if media:
-                self.session.receive_media(media, now)
+                session.receive_media(media, now)
         if records:
             if self._agent.unanswered and generation == self._ice.generation:
                 records = self._hold_hellos(records)
-            self.session.queue_records(records)
-        return bool(media)
+            session.queue_records(records)
+            inbox, setup = session.inbox, self._setup
+            if inbox and setup.batching.add_records(
+                inbox, session.connected, setup.egress.sctp, now
+            ):
+                self.process(now)
 
     def _hold_hellos(self, records: list[bytes]) -> list[bytes]:
         """Until the answer is here, we can't tell whether a handshake is a new peer's."""
@@ -202,12 +227,8 @@ class Connection:
                 self._ice.count_drop()
         return others
 
-    @property
-    def deadline(self) -> float:
-        return self.session.deadline
-
     def process(self, now: float) -> None:
-        """One turn of the record loop."""
+        """Handle the DTLS records that wait, and the DTLS and SCTP timers that are due."""
         if (ending := self.session.process(now)) is not None:
             self.end_session(ending, now)
 

@@ -1,12 +1,11 @@
 """One DTLS association and all that depends on it: SCTP, the channels and the media keys.
 
 A session exists before anything is negotiated, so that channels can be created early. It is then
-*negotiated* (an answer names the role and the fingerprint), *started* (ICE has a path), *connected*
+*negotiated* (an answer names the role and the fingerprint), *started* (ICE has a pair), *connected*
 and *ended*. It never comes back: a new peer gets a new session.
 """
 
 import logging
-import math
 from collections.abc import Callable
 
 import attrs
@@ -17,7 +16,9 @@ from .._model.plan import Plan
 from .._model.states import DtlsState, Ending
 from .._model.stats import DtlsStats
 from .._proto.dtls import DtlsEndpoint
+from .batching import Batching
 from .channels import ChannelTable
+from .egress import Egress
 from .ice import IceTransportInterface
 from .media import MediaRouter
 
@@ -47,6 +48,8 @@ class SessionSetup:
     """What every session of one connection has in common."""
 
     ice: IceTransportInterface
+    egress: Egress
+    batching: Batching
     media: MediaRouter
     certificate: Certificate | None  # let go at close, with its private key
     limits: Limits
@@ -57,20 +60,21 @@ class SessionSetup:
 class PeerSession:
     def __init__(self, number: int, setup: SessionSetup) -> None:
         self.number = number
-        self.channels = ChannelTable(setup.limits, setup.on_change)
+        self.channels = ChannelTable(setup.limits, setup.batching, setup.on_change)
         self.inbox: list[bytes] = []
         self.started = False
         self.connected = False
         self.ending: Ending | None = None
         self._setup = setup
         self._ice = setup.ice
+        self._egress = setup.egress
         self._dtls: DtlsEndpoint | None = None
         self._final_stats = _NO_DTLS
         self._dtls_dropped = 0
         self._early_media: list[bytes] = []
         self._sctp_negotiated = False
         self._sctp_started = False
-        self._emptied = False
+        self._emptied = False  # An answer has rejected every section.
 
     @property
     def negotiated(self) -> bool:
@@ -88,12 +92,6 @@ class PeerSession:
     def dropped(self) -> int:
         return self.channels.dropped + (self._dtls.dropped if self._dtls else self._dtls_dropped)
 
-    @property
-    def deadline(self) -> float:
-        if self._dtls is None:
-            return math.inf
-        return min(self._dtls.deadline, self.channels.deadline)
-
     def dtls_stats(self) -> DtlsStats:
         stats = self._dtls.stats() if self._dtls else self._final_stats
         return attrs.evolve(stats, state=self.dtls_state)
@@ -103,7 +101,7 @@ class PeerSession:
             return
         if self._dtls is None:
             assert self._setup.certificate is not None
-            self._dtls = DtlsEndpoint(
+            self._dtls = self._egress.dtls = DtlsEndpoint(
                 role=plan.dtls.role,
                 certificate=self._setup.certificate,
                 remote_fingerprints=plan.dtls.remote_fingerprints,
@@ -113,24 +111,27 @@ class PeerSession:
         if plan.sctp is not None:
             self.channels.negotiate(plan.sctp, plan.dtls.role)
             self._sctp_negotiated = True
-            self._start_sctp(self._dtls, now)
+            self._start_sctp(self._dtls)
         elif plan.data_rejected and self.channels.ending is None:
             self.channels.end(_DATA_REJECTED)
+            self._egress.sctp = None
 
     def ice_usable(self, now: float) -> None:
-        """ICE has a working path, for the first time or again."""
+        """ICE has a working pair, for the first time or again."""
         if self._dtls is None:
             return
         if not self.started:
             self.started = True
             self._dtls.start(now, self._ice.round_trip_time)
+            if self.inbox:
+                self._setup.batching.add_records(self.inbox, False, None, now)
             self._setup.on_change()
-        elif self._sctp_started:
-            self.channels.path_restored(now)
+        elif self._egress.sctp is not None:
+            self._egress.sctp.transport_restored(now)
 
     def ice_lost(self) -> None:
-        if self._sctp_started:
-            self.channels.path_lost()
+        if self._egress.sctp is not None:
+            self._egress.sctp.transport_lost()
 
     def queue_records(self, datagrams: list[bytes]) -> None:
         """Keep DTLS datagrams for `process`."""
@@ -159,7 +160,7 @@ class PeerSession:
                 self._ice.count_drop(len(packets))
         if now >= dtls.deadline:
             dtls.handle_timeout(now)
-        if now >= self.channels.deadline:
+        if (sctp := self._egress.sctp) is not None and now >= sctp.deadline:
             self.channels.handle_timeout(now)
         if self.channels.ending is not None and self.channels.ending.kind == "failed":
             return self.channels.ending
@@ -167,38 +168,36 @@ class PeerSession:
             return Ending("failed", dtls.failure_reason or "the DTLS handshake failed")
         return _PEER_CLOSED if dtls.state == "closed" else None
 
-    def transmit(self, now: float) -> None:
-        dtls = self._dtls
-        if dtls is None:
-            return
-        if dtls.outgoing:
-            self._ice.send(dtls.poll_output())
-        if self._sctp_started and (packets := self.channels.transmit(now)):
-            self._ice.send(dtls.protect(packets))
-            if dtls.outgoing:  # a key update
-                self._ice.send(dtls.poll_output())
-
     def end(self, ending: Ending, now: float) -> None:
         """Say what goodbyes are due and let go of keys and buffers. The first ending sticks."""
         closing = ending.kind == "closed"
         if self.ending is not None and not closing:
             return
         self._setup.media.end_session(ending, now)
-        abort = self.channels.end(ending, abort=ending.kind != "peer-closed")
-        dtls, self._dtls = self._dtls, None
-        if dtls is not None:
-            goodbyes = dtls.protect(abort) if abort and dtls.state == "connected" else []
-            dtls.close()
-            goodbyes += dtls.poll_output()
-            if goodbyes and self._ice.writable:
-                self._ice.send(goodbyes)
-            self._final_stats, self._dtls_dropped = dtls.stats(), dtls.dropped
+        self.channels.end(ending)
+        if (dtls := self._dtls) is not None:
+            self._say_goodbye(dtls, ending, now)
+            self._dtls, self._final_stats, self._dtls_dropped = None, dtls.stats(), dtls.dropped
         if self.ending is None:
             logger.info("session %d ended: %s", self.number, ending.reason)
             self.ending = ending
         self.connected = self._sctp_started = False
         self.inbox, self._early_media = [], []
         self._setup.on_change()
+
+    def _say_goodbye(self, dtls: DtlsEndpoint, ending: Ending, now: float) -> None:
+        """Send RTCP's BYEs and SCTP's ABORT while there are keys, and then close_notify."""
+        egress = self._egress
+        if ending.kind == "peer-closed":
+            egress.sctp = None
+        elif egress.sctp is not None:
+            egress.sctp.abort()
+        if self._ice.writable:
+            egress.flush(now)
+        dtls.close()
+        if self._ice.writable:
+            egress.flush(now)
+        egress.reset()
 
     def give_way(self, number: int, ending: Ending, now: float) -> "PeerSession":
         """End this session, and return the next."""
@@ -213,20 +212,18 @@ class PeerSession:
     def _connect(self, dtls: DtlsEndpoint, now: float) -> None:
         logger.info("session %d connected", self.number)
         self.connected = True
-        self.transmit(now)  # the handshake's last flight goes ahead of any media
         if dtls.srtp_keys is not None:
             self._setup.media.start_session(dtls.srtp_keys, now)
         if self._early_media:
             early, self._early_media = self._early_media, []
             self._setup.media.receive(early, now)
-        self._start_sctp(dtls, now)
+        self._start_sctp(dtls)
         self._setup.on_change()
 
-    def _start_sctp(self, dtls: DtlsEndpoint, now: float) -> None:
+    def _start_sctp(self, dtls: DtlsEndpoint) -> None:
         if self.connected and self._sctp_negotiated and not self._sctp_started:
             self._sctp_started = True
-            self.channels.start(
-                now,
+            self._egress.sctp = self.channels.start(
                 max_packet_size=dtls.max_payload_size,
                 round_trip_time=self._ice.round_trip_time,
             )

@@ -1,18 +1,37 @@
 """Runs one connection's engine under Trio.
 
-The connectivity scope holds the ICE transport's nursery and one nursery per session, which owns the
-DTLS record loop and the media timers. Socket readers handle SRTP and a few DTLS records
-inline, and leave handshakes and larger batches for the record loop. Each entry into the engine ends
-in a flush, which transmits, serves the waiting tasks and re-arms the timers.
+How it works
+============
+
+The engine is synchronous and does no I/O. The driver gives it the time, calls it when something
+happens, and owns the tasks that wait in between. They all live in the connectivity scope, which
+`Driver.close` cancels: the ICE transport with its own nursery, and a nursery for each session that
+holds the DTLS record loop and the media timers.
+
+The engine is entered in four ways: by a call from the application, by a socket reader with a batch
+of datagrams, by ICE with a change of state, and by one of the two timer tasks. None of these
+awaits, so no task ever sees the engine halfway through a change. Each of them ends in
+`Driver.flush`, which does three things:
+
+1. It has the egress send whatever is ready.
+2. It sets the two timer tasks to the engine's next deadlines.
+3. It runs the attempts of the tasks that were waiting for this change (see ``waiting``).
+
+A flush with nothing to do is cheap, so a caller need not know what its call has touched. The
+driver has no policy of its own about when packets wait: that is in ``_engine.batching``.
+
+There are two ways to end. `Driver.linger` delivers what is queued for as long as the peer keeps
+acknowledging it. `Driver.close` is synchronous: it sends the goodbyes once and cancels the tasks.
 """
 
-import math
 import time
 from collections.abc import Callable, Sequence
 
 import trio
 
+from .._engine.batching import NEXT_PASS, Batching
 from .._engine.connection import Connection
+from .._engine.egress import Egress
 from .._engine.media import MediaRouter
 from .._engine.session import PeerSession, SessionSetup
 from .._model.certificate import Certificate
@@ -25,26 +44,12 @@ from .ice import IceOptions, IceTransport
 from .net.abc import Network
 from .waiting import WaitQueue, Wakeups
 
-# A burst of small messages is bundled until two of the record loop's turns see no new one; Trio
-# runs each pass in random order, so one quiet turn proves nothing. Watching costs a turn per
-# message, so after some turns a timer takes over, and at once if the last bundle was large and
-# has only just gone.
-_QUIET_TURNS = 2
-_WATCHED_TURNS = 12
-_BUNDLE_TIME = 0.001
-_FLOOD_GAP = 3 * _BUNDLE_TIME
-# Waking the record loop costs a scheduler pass, which is an eighth of an echo. So a socket reader
-# handles this many records itself.
-_INLINE_RECORDS = 4
-# Other stacks send a long message one datagram at a time, and a turn for each costs more than the
-# datagram. So full ones are gathered for a moment. A short one, such as the last, ends the wait.
-_FULL_RECORD = 1100
-_GATHERED = 24
-_GATHER_TIME = 0.002
-
 
 class Driver:
-    """Implements `Pump` for the channels, senders and tracks of one connection."""
+    """``closing`` is set once the application has begun to close, and ``closed`` once it is over.
+
+    After that Trio may no longer be running, so ``now`` stops at the time of the close.
+    """
 
     def __init__(
         self,
@@ -71,26 +76,30 @@ class Driver:
             on_datagrams=self._on_datagrams,
             on_change=self._on_ice_change,
         )
+        self._batching = Batching(trio.current_time)
+        self._egress = Egress(self.ice.send, self._batching)
         self.media = MediaRouter(
             limits=limits,
             cname=negotiator.cname,
-            send=self.ice.send,
+            egress=self._egress,
             wall_clock=time.time,
             on_change=self.changes.notify,
         )
-        self.connection = Connection(
-            negotiator,
-            SessionSetup(self.ice, self.media, certificate, limits, key_log, self.changes.notify),
+        setup = SessionSetup(
+            ice=self.ice,
+            egress=self._egress,
+            batching=self._batching,
+            media=self.media,
+            certificate=certificate,
+            limits=limits,
+            key_log=key_log,
+            on_change=self.changes.notify,
         )
+        self.connection = Connection(negotiator, setup)
         self._scope = scope
         self._linger_time = limits.linger_time
         self._record_alarm = Alarm()
         self._media_alarm = Alarm()
-        self._bundle_deadline = math.inf
-        self._bundle_began = -math.inf
-        self._bundled = 0  # messages since then
-        self._bundle_turns = 0
-        self._quiet_turns = 0
 
     # Tasks
 
@@ -117,102 +126,40 @@ class Driver:
             await self.changes.wait(ended)
             nursery.cancel_scope.cancel()
 
-    def _record_turn(self) -> None:
-        if self.closed:
-            return
-        now, connection = self.now(), self.connection
-        if (
-            self._bundle_deadline != math.inf
-            and not connection.session.inbox
-            and now < connection.deadline
-            and self._keep_bundling(now)
-        ):
-            self._record_alarm.arm(min(self._bundle_deadline, connection.deadline))
-            return
-        connection.process(now)
-        self._flush(now)
-        self._media_alarm.arm(self.media.deadline)
+    # Entries into the engine
 
-    def _keep_bundling(self, now: float) -> bool:
-        self._bundle_turns += 1
-        self._quiet_turns += 1
-        if now >= self._bundle_deadline or self._quiet_turns > _QUIET_TURNS:
-            return False
-        if self._bundle_turns < _WATCHED_TURNS:
-            self._record_alarm.wake()
-        return True
+    def _record_turn(self) -> None:
+        if not self.closed:
+            self._batching.turn()
+            self.connection.process(now := self.now())
+            self.flush(now)
 
     def _media_turn(self) -> None:
         if not self.closed:
-            now = self.now()
-            if now >= self.media.deadline:
-                self.media.handle_timeout(now)
-            self.flush_media()
-
-    # From ICE
+            if (now := self.now()) >= self.media.timers.deadline:
+                self.media.timers.run(now)
+            self.flush(now)
 
     def _on_datagrams(self, datagrams: list[bytes], generation: int) -> None:
-        now = self.now()
-        if self.connection.receive(datagrams, generation, now):
-            self.flush_media()
-        session = self.connection.session
-        inbox = session.inbox
-        if not inbox:
-            return
-        if len(inbox[-1]) >= _FULL_RECORD and len(inbox) < _GATHERED and session.channels.trickling:
-            self._record_alarm.arm(now + _GATHER_TIME)
-        elif session.connected and len(inbox) <= _INLINE_RECORDS:
-            self.connection.process(now)
-            self._flush(now)
-        else:
-            self._record_alarm.wake()
+        self.connection.receive(datagrams, generation, now := self.now())
+        self.flush(now)
 
     def _on_ice_change(self) -> None:
         self.connection.ice_changed(self.now())
-        self.settle()
-
-    # Flushing
-
-    def settle(self) -> None:
-        """The flush that follows a negotiation step or a change of path."""
-        if self.connection.session.inbox:
-            self._record_alarm.wake()
         self.flush()
-        self.flush_media()
 
-    def flush(self) -> None:
-        if not self.closed:
-            self._flush(self.now())
-
-    def _flush(self, now: float) -> None:
-        self._bundle_deadline = math.inf
-        session = self.connection.session
-        session.transmit(now)
-        if session.inbox:  # and the alarm is set for it
-            self._record_alarm.arm(self.connection.deadline)
+    def flush(self, now: float | None = None) -> None:
+        """End an entry into the engine. A caller that has just read the clock may pass ``now``."""
+        if self.closed:
+            return
+        deadline = self._egress.flush(self.now() if now is None else now)
+        if deadline == NEXT_PASS:
+            self._record_alarm.wake()
         else:
-            self._record_alarm.follow(self.connection.deadline)
+            self._record_alarm.follow(deadline)
+        self._media_alarm.arm(self.media.timers.deadline)
         if self.closing:
             self.changes.notify()  # `linger` is watching for progress
-        if self.wakeups.pending:
-            self.wakeups.run()
-
-    def flush_soon(self) -> None:
-        self._quiet_turns = 0
-        self._bundled += 1
-        if self._bundle_deadline == math.inf and not self.closed:
-            now = self.now()
-            in_a_flood = self._bundled > _WATCHED_TURNS and now < self._bundle_began + _FLOOD_GAP
-            self._bundle_began, self._bundle_deadline = now, now + _BUNDLE_TIME
-            self._bundled = self._bundle_turns = 0
-            if in_a_flood:
-                self._bundle_turns = _WATCHED_TURNS
-                self._record_alarm.arm(self._bundle_deadline)
-            else:
-                self._record_alarm.wake()
-
-    def flush_media(self) -> None:
-        self._media_alarm.arm(self.media.deadline)
         if self.wakeups.pending:
             self.wakeups.run()
 
@@ -224,7 +171,7 @@ class Driver:
         if not self.closing:
             self.closing = True
             if session.ending is None:
-                session.channels.shutdown(self.now())
+                session.channels.shutdown()
             self.flush()
         while self._can_deliver(session) and await self._makes_progress(session):
             pass
@@ -253,7 +200,8 @@ class Driver:
     def close(self) -> None:
         if self.closed:
             return
-        self.flush()  # messages that were only waiting to be bundled
+        self._batching.end_bundle()
+        self.flush()
         now = self.now()
         self.now = lambda: now
         self.closing = self.closed = True

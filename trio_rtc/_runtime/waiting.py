@@ -7,7 +7,7 @@ and a cancelled call has done nothing.
 """
 
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import outcome
 import trio
@@ -100,29 +100,3 @@ class WaitQueue:
             if self in self._wakeups.pending:
                 self._wakeups.run()
         return value
-
-
-class Pump(Protocol):
-    """What channels, senders and tracks need from their connection."""
-
-    @property
-    def wakeups(self) -> Wakeups: ...
-
-    @property
-    def closed(self) -> bool:
-        """Whether we closed the connection. If so, Trio may no longer be running."""
-
-    def now(self) -> float:
-        """Trio's clock, which stops at close."""
-
-    def flush(self) -> None:
-        """Transmit what SCTP has ready, serve the notified queues and re-arm its timer."""
-
-    def flush_soon(self) -> None:
-        """Have the record loop flush once a scheduler pass goes by with no further such call.
-
-        It waits a millisecond at most. This is what bundles small messages.
-        """
-
-    def flush_media(self) -> None:
-        """Serve the notified queues and re-arm the media timer. Cheap when nothing changed."""

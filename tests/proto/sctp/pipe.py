@@ -5,6 +5,7 @@ import itertools
 import math
 import random
 
+from trio_rtc._engine.batching import Batching
 from trio_rtc._engine.channels import ChannelTable
 from trio_rtc._model.limits import Limits
 from trio_rtc._model.plan import SctpPlan
@@ -15,10 +16,42 @@ PACKET_SIZE = 1160
 PORT = 5000
 
 
+class Table(ChannelTable):
+    """A channel table with the egress's part added: it polls SCTP only when that says to."""
+
+    def __init__(self, limits=None):
+        self.batching, self.sctp, self.budget = Batching(lambda: 0.0), None, math.inf
+        super().__init__(limits or Limits(), self.batching, lambda: None)
+
+    @property
+    def deadline(self):
+        return self.sctp.deadline if self.sctp else math.inf
+
+    def start(self, **options):
+        self.sctp = super().start(**options)
+
+    def transmit(self, now):
+        if not (self.sctp and (self.sctp.due or self.batching.send_at < math.inf)):
+            return []
+        self.batching.send_at = math.inf
+        packets = self.sctp.poll_output(now, self.budget)
+        self.budget -= sum(map(len, packets))
+        return packets
+
+    def end(self, ending, *, abort=False):
+        """With ``abort``, returns the goodbye."""
+        super().end(ending)
+        sctp, self.sctp = self.sctp, None
+        if sctp and abort:
+            sctp.abort()
+            return sctp.poll_output(0.0)
+        return []
+
+
 def make_table(role, limits=None, round_trip_time=None):
-    table = ChannelTable(limits or Limits(), lambda: None)
+    table = Table(limits)
     table.negotiate(SctpPlan(local_port=PORT, remote_port=PORT, max_message_size=262_144), role)
-    table.start(0.0, max_packet_size=PACKET_SIZE, round_trip_time=round_trip_time)
+    table.start(max_packet_size=PACKET_SIZE, round_trip_time=round_trip_time)
     return table
 
 

@@ -155,7 +155,7 @@ def test_shutdown_delivers_the_queue_and_ends_the_peers_channels_cleanly(seed):
     sent = [bytes([number]) * 700 for number in range(40)]
     pipe.send(ours, *sent)
     pipe.send(theirs, *sent)
-    pipe.a.shutdown(pipe.now)
+    pipe.a.shutdown()
     pipe.run(lambda: pipe.a.ending)
     assert pipe.b.ending.kind == "peer-closed"
     assert (read_all(theirs), theirs.closed_cleanly) == (sent, True)
@@ -168,8 +168,8 @@ def test_two_ends_that_shut_down_with_full_buffers_do_not_wait_on_each_other(see
     ends = pipe.open()
     for end in ends:
         pipe.send(end, *[bytes(1000)] * 50)
-    pipe.a.shutdown(pipe.now)
-    pipe.b.shutdown(pipe.now)
+    pipe.a.shutdown()
+    pipe.b.shutdown()
     pipe.run(lambda: pipe.a.ending and pipe.b.ending, within=5)
     assert "failed" not in (pipe.a.ending.kind, pipe.b.ending.kind)
 
@@ -238,6 +238,6 @@ def test_a_reset_is_repeated_at_once_when_the_path_is_back():
     ours.close()
     pipe.wait(60)
     pipe.loss = 0
-    pipe.a.path_restored(pipe.now)
+    pipe.a.sctp.transport_restored(pipe.now)
     pipe.wait(0.06)
     assert ours.state == "closed"

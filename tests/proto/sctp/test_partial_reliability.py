@@ -38,7 +38,7 @@ def test_lost_messages_are_skipped_whole_beside_a_reliable_channel(limit, ordere
     assert not ordered or received == sorted(received)
     assert read_all(reliable_end) == sure
     assert ours.is_flushed(mark)
-    last_sack = Sack.parse(theirs.association.receiver.take_sack()[4:])
+    last_sack = Sack.parse(theirs.association._receiver.take_sack()[4:])
     assert last_sack.a_rwnd == Limits().receive_buffer_size  # no fragment was left behind
 
 

@@ -88,6 +88,6 @@ def test_all_is_delivered_or_accounted_for(seed):
         if channel.reliable and (channel.closed_cleanly or channel.state == "open"):
             assert sorted(received) == sent
         if channel.state == "open":
-            window = Sack.parse(channel.association.receiver.take_sack()[4:]).a_rwnd
+            window = Sack.parse(channel.association._receiver.take_sack()[4:]).a_rwnd
             assert window == schedule.limits.receive_buffer_size
     assert schedule.pipe.a.ending is schedule.pipe.b.ending is None

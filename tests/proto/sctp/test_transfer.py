@@ -229,12 +229,12 @@ def test_a_transfer_rides_out_an_outage_and_resumes_when_told():
     pipe.send(ours, *sent)
     pipe.wait(0.1)
     pipe.loss = 1
-    pipe.a.path_lost()
+    pipe.a.sctp.transport_lost()
     before = len(pipe.log)
     pipe.wait(600)
     assert len(pipe.log) - before < 200
     pipe.loss = 0
-    pipe.a.path_restored(pipe.now)
+    pipe.a.sctp.transport_restored(pipe.now)
     assert pipe.receive(theirs, len(sent), within=0.6) == sent
 
 
@@ -248,17 +248,17 @@ def test_a_silent_peer_fails_the_association_after_recovery_time_and_more():
     assert ours.ending.kind == "failed"
 
 
-def test_only_another_stack_in_the_middle_of_a_message_is_trickling():
+def test_only_another_stack_in_the_middle_of_a_message_is_awaited():
     peer = ScriptedPeer()
     peer.open()
     seen = []
     for tsn, flags in [(1, wire.BEGIN), (3, 0), (2, 0), (4, wire.END)]:
         peer.send(data(tsn, ssn=1, flags=flags))
-        seen.append(peer.table.trickling)
+        seen.append(peer.table.sctp.awaits_fragments)
     assert seen == [True, False, True, False]
 
     pipe = Pipe()
     ours, _ = pipe.open()
     pipe.send(ours, bytes(100_000))
     pipe.wait(0.03)
-    assert not pipe.b.trickling
+    assert not pipe.b.sctp.awaits_fragments

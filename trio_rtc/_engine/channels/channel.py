@@ -7,7 +7,7 @@ theirs may come before or after it. The channel is ``"closing"`` from the first 
 
 from collections import deque
 from collections.abc import Callable
-from typing import Final, Literal, TypeAlias
+from typing import Final
 
 from ..._model.errors import MessageTooLargeError
 from ..._model.states import DataChannelState, Ending
@@ -21,6 +21,8 @@ from ..._proto.dcep import (
     Open,
 )
 from ..._proto.sctp import MESSAGE_CHARGE, Association, Delivery, OutboundStream
+from ..batching import Batching
+from ..events import ignore
 from .streams import charge_for
 
 USER_PPIDS: Final = frozenset({PPID_STRING, PPID_BINARY, PPID_STRING_EMPTY, PPID_BINARY_EMPTY})
@@ -30,25 +32,23 @@ PEER_CLOSED_CHANNEL: Final = Ending("peer-closed", "the peer closed the data cha
 # What has been read goes back to the window about a packet at a time.
 _RELEASE_STEP: Final = 1000
 
-# When to transmit after a send. A lone message leaves at once. One that follows another waits a
-# moment for company, and one that SCTP has no room for leaves when a SACK makes some.
-Flush: TypeAlias = Literal["now", "soon", "never"]
-
-
-def _nothing() -> None:
-    """Stands in for a callback until the application has the channel."""
-
 
 class Channel:
-    """``ending`` is why nothing more can be sent, ``read_ending`` why nothing more will come.
+    """The engine's side of a data channel.
 
-    ``on_readable`` and ``on_change`` tell the application's side to look again, and
-    ``on_window`` to transmit. ``on_done`` tells the table that
-    the channel is closed, or closed and now has nothing unread.
+    ``ending`` says why nothing more can be sent, and ``read_ending`` why nothing more will come.
+    ``on_readable`` and ``on_change`` tell the application's side to look again. ``on_output`` asks
+    it for a flush, when a message that it sent or read has given SCTP something to do. ``on_done``
+    tells the table that the channel is closed, and again when it then has nothing unread.
     """
 
     def __init__(
-        self, options: Open, *, negotiated: bool, on_done: Callable[["Channel"], None]
+        self,
+        options: Open,
+        batching: Batching,
+        *,
+        negotiated: bool,
+        on_done: Callable[["Channel"], None],
     ) -> None:
         self.options = options
         self.lifetime = None if options.lifetime_ms is None else options.lifetime_ms / 1000
@@ -62,17 +62,18 @@ class Channel:
         self.inbox: deque[Delivery] = deque()
         self.stream: OutboundStream | None = None
         self.association: Association | None = None
-        self.on_readable: Callable[[], None] = _nothing
-        self.on_change: Callable[[], None] = _nothing
-        self.on_window: Callable[[], None] = _nothing
+        self.on_readable: Callable[[], None] = ignore
+        self.on_change: Callable[[], None] = ignore
+        self.on_output: Callable[[], None] = ignore
         self.reset_requested = self.outgoing_reset = self.incoming_reset = False
+        self._batching = batching
         self._on_done = on_done
-        self._known = False  # to the peer
+        self._known = False  # Whether the peer has shown that it has the channel.
         self._messages_sent = self._bytes_sent = 0
         self._messages_received = self._bytes_received = self._bytes_unread = 0
-        self._charge_read = 0  # and not yet given back
+        self._charge_read = 0  # Read, and not yet given back to the receive window.
         self.undelivered: Ending | None = None  # why nothing more will be confirmed
-        self._confirmed = 0  # messages, as of then
+        self._confirmed = 0  # The messages that had been confirmed by then.
 
     @property
     def reliable(self) -> bool:
@@ -80,10 +81,10 @@ class Channel:
 
     @property
     def progress(self) -> int:
-        """Changes while closing gets anywhere. Until our reset, any acknowledgement counts."""
+        """Changes whenever closing advances. Until our reset is sent, any new SACK counts."""
         if self.reset_requested or self.association is None:
             return -1 - self.outgoing_reset - self.incoming_reset
-        return self.association.sender.progress
+        return self.association.data_progress
 
     def open(
         self, association: Association, stream_id: int, greeting: bytes | None, next_ssn: int = 0
@@ -100,9 +101,7 @@ class Channel:
         if greeting is None:
             self.peer_knows()
         else:
-            stream.preamble = 1
-            stream.put(greeting, PPID_DCEP, 0.0)
-            association.sender.scheduler.schedule(stream)
+            association.open_stream(stream, greeting, PPID_DCEP)
         self.state = "open"
         self.on_change()
 
@@ -118,57 +117,47 @@ class Channel:
 
     # Sending
 
-    def try_send(self, data: bytes, ppid: int, buffer_size: float, now: float) -> Flush | None:
-        """Queue a message and say when to transmit. None if the channel is full or not open.
+    def try_send(self, data: bytes, ppid: int, buffer_size: float, now: float) -> bool:
+        """Queue a message. Returns False if the channel is full or not yet open.
 
-        ``now`` matters only to a channel with a lifetime. Only while ``ending`` is None.
+        Call it only while ``ending`` is None. ``now`` matters only to a channel with a lifetime.
         """
         stream, association, size = self.stream, self.association, len(data)
         if self.max_message_size is not None and size > self.max_message_size:
-            raise self._too_large(size)
+            raise MessageTooLargeError(
+                f"the message is {size} bytes, and the peer takes at most {self.max_message_size}"
+            )
         if stream is None or association is None:
-            return None
-        buffered, waiting = stream.buffered + size, stream.queued - stream.taken
-        if buffered + waiting * MESSAGE_CHARGE > buffer_size and waiting and self._messages_sent:
-            return None  # an empty buffer takes any message
-        stream.queue.append((data, ppid, now))  # `OutboundStream.put`, less the call
-        stream.queued += 1
-        stream.buffered = buffered
+            return False
+        waiting = stream.queued - stream.taken
+        full = stream.buffered + size + waiting * MESSAGE_CHARGE > buffer_size
+        if full and waiting and self._messages_sent:  # An empty buffer takes any message.
+            return False
         self._messages_sent += 1
         self._bytes_sent += size
-        sender = association.sender
-        if not stream.scheduled:
-            alone = not (sender.scheduler.pending or sender.flight.unacknowledged)
-            sender.scheduler.schedule(stream)
-            if alone:
-                return "now"
-        return "never" if sender.blocked else "soon"
-
-    def _too_large(self, size: int) -> MessageTooLargeError:
-        return MessageTooLargeError(
-            f"the message is {size} bytes, and the peer takes at most {self.max_message_size}"
-        )
+        has_room = association.send(stream, data, ppid, now)
+        if association.due or (has_room and self._batching.add_message()):
+            self.on_output()
+        return True
 
     def watch_flush(self) -> int:
         """A mark for `is_flushed`, after everything sent so far."""
         if self.undelivered is None and self.stream is not None and self.association is not None:
-            self.association.sender.watch(self.stream)
+            self.association.watch(self.stream)
         return self._messages_sent
 
     def is_flushed(self, mark: int) -> bool | None:
         """Whether the first ``mark`` messages got through or expired; None if too soon to say."""
         if self.undelivered is not None or self.stream is None:
             return mark <= self._confirmed
-        confirmed = self.stream.confirmed - self.stream.preamble if self._known else 0
-        return True if mark <= max(confirmed, 0) else None
+        return True if mark <= (self.stream.delivered if self._known else 0) else None
 
     def stop_delivering(self, ending: Ending) -> None:
         """The peer will read no more, so drop the queue and believe no later acknowledgement."""
         stream = self.stream
         if self.undelivered is None and stream is not None and self.association is not None:
-            self.association.sender.confirm(stream)
-            self._confirmed = max(stream.confirmed - stream.preamble, 0) if self._known else 0
-            stream.discard(keep_preamble=True)
+            self.association.stop_sending(stream)
+            self._confirmed = stream.delivered if self._known else 0
         self.undelivered = self.undelivered or ending
 
     def _on_progress(self) -> None:
@@ -193,7 +182,7 @@ class Channel:
         self.on_readable()
 
     def pop(self) -> str | bytes:
-        """The oldest unread message. If reading it gives SCTP something to send, `on_window`."""
+        """Take the oldest unread message, and give its place back to the receive window."""
         inbox = self.inbox
         _, ppid, data = inbox.popleft()
         size = len(data)
@@ -213,13 +202,13 @@ class Channel:
         association, drained = self.association, not self.inbox
         if drained and self.state == "closed":
             self._on_done(self)
-        if association is not None and association.receiver.release(charge, drained):
-            self.on_window()
+        if association is not None and association.release(charge, reader_idle=drained):
+            self.on_output()
 
     def discard_unread(self) -> None:
         if self.inbox:
             if self.association is not None:
-                self.association.receiver.release(self._charge_read + charge_for(self.inbox), True)
+                self.association.release(self._charge_read + charge_for(self.inbox))
             self.inbox.clear()
             self._bytes_unread = 0
             self.closed_cleanly = False
@@ -284,10 +273,10 @@ class Channel:
         stream, association = self.stream, self.association
         if self.reset_requested or stream is None or association is None:
             return
-        association.sender.watch(stream)
+        association.watch(stream)
         if stream.confirmed >= stream.queued:
             self.reset_requested = True
-            association.resets.request(stream.id)
+            association.reset_stream(stream.id)
 
     def finish(self) -> None:
         """Become ``"closed"``, and let go of the stream."""

@@ -1,7 +1,11 @@
-"""All the data channels of one session, and the SCTP association beneath them."""
+"""All the data channels of one session (RFC 8831), and how they open (RFC 8832).
+
+The table gives each channel a stream id, and hands it the messages and stream resets that the SCTP
+association reports. A channel may be created before there is an association. It gets its id when
+the DTLS role is known, and opens when the peer's INIT has said how many streams there are.
+"""
 
 import logging
-import math
 from collections import deque
 from collections.abc import Callable
 from itertools import groupby
@@ -14,7 +18,8 @@ from ..._model.plan import SctpPlan
 from ..._model.states import CONNECTION_CLOSED, DtlsRole, Ending
 from ..._model.stats import DataChannelStats, SctpStats
 from ..._proto.dcep import ACK, PPID_DCEP, DcepParseError, Open, is_ack
-from ..._proto.sctp import MESSAGE_CHARGE, Association, Delivery, StreamEvent
+from ..._proto.sctp import Association, Delivery, StreamEvent
+from ..batching import Batching
 from .channel import USER_PPIDS, Channel
 from .options import MAX_STREAM_ID, make_open, optional_number
 from .streams import EarlyMessages, StreamIds, charge_for
@@ -30,11 +35,11 @@ _stream_and_ppid: Final = itemgetter(0, 1)
 
 
 class ChannelTable:
-    """``on_change`` is called when the accept queue, or ``ending``, has changed."""
+    """Calls ``on_change`` when there is a new channel to accept, or when ``ending`` is set."""
 
-    def __init__(self, limits: Limits, on_change: Callable[[], None]) -> None:
+    def __init__(self, limits: Limits, batching: Batching, on_change: Callable[[], None]) -> None:
         self.ending: Ending | None = None
-        self.deadline = math.inf  # as of the last `transmit`
+        self._batching = batching
         self._limits = limits
         self._on_change = on_change
         self._plan: SctpPlan | None = None
@@ -56,18 +61,12 @@ class ChannelTable:
     @property
     def progress(self) -> int:
         """Grows whenever the peer acknowledges something new."""
-        sctp = self._association
-        return self._progress + (sctp.sender.progress + sctp.resets.progress if sctp else 0)
+        return self._progress + (self._association.progress if self._association else 0)
 
     @property
     def dropped(self) -> int:
         """Packets, chunks and messages that were malformed or had no room."""
         return self._dropped + (self._association.dropped if self._association else 0)
-
-    @property
-    def trickling(self) -> bool:
-        """Whether a peer that doesn't send in batches is in the middle of a message."""
-        return self._association is not None and self._association.trickling
 
     # Opening
 
@@ -100,7 +99,7 @@ class ChannelTable:
         return channel
 
     def _add(self, options: Open, *, negotiated: bool) -> Channel:
-        channel = Channel(options, negotiated=negotiated, on_done=self._on_done)
+        channel = Channel(options, self._batching, negotiated=negotiated, on_done=self._on_done)
         channel.max_message_size = self._plan.max_message_size if self._plan else None
         self._channels[channel] = None
         self._live.add(channel)
@@ -115,9 +114,8 @@ class ChannelTable:
         if channel.id is None and (stream_id := self._ids.allocate()) is not None:
             self._give_id(channel, stream_id)
         sctp = self._association
-        if sctp is None or sctp.peer is None:
+        if sctp is None or (streams := sctp.stream_count) is None:
             return
-        streams = min(sctp.peer.inbound_streams, sctp.peer.outbound_streams)
         if channel.id is None or channel.id >= streams:
             channel.fail(f"the peer has only {streams} SCTP streams, and none for this channel")
             return
@@ -144,8 +142,8 @@ class ChannelTable:
         for channel in list(self._connecting):
             self._advance(channel)
 
-    def start(self, now: float, *, max_packet_size: int, round_trip_time: float | None) -> None:
-        """DTLS is up. The next `transmit` has our INIT."""
+    def start(self, *, max_packet_size: int, round_trip_time: float | None) -> Association | None:
+        """DTLS is up, so make the association. Returns None if the channels have ended already."""
         if self._plan is not None and self.ending is None:
             self._association = Association(
                 local_port=self._plan.local_port,
@@ -157,6 +155,7 @@ class ChannelTable:
                 round_trip_time=round_trip_time,
                 patience=self._limits.recovery_time + EXTRA_PATIENCE,
             )
+        return self._association
 
     def accept(self) -> Channel | None:
         channel = next(iter(self._unaccepted), None)
@@ -173,21 +172,13 @@ class ChannelTable:
         if sctp is None:
             return
         sctp.receive(packets, now)
-        if self._connecting and sctp.peer is not None:
+        if self._connecting and sctp.stream_count is not None:
             for channel in list(self._connecting):
                 self._advance(channel)
-        if deliveries := sctp.take_deliveries():
+        if deliveries := sctp.poll_events():
             self._dispatch(sctp, deliveries)
         if sctp.ending is not None:
             self._on_sctp_ending(sctp, sctp.ending)
-
-    def transmit(self, now: float) -> list[bytes]:
-        sctp = self._association
-        if sctp is None:
-            return []
-        packets = sctp.transmit(now)
-        self.deadline = sctp.deadline
-        return packets
 
     def handle_timeout(self, now: float) -> None:
         sctp = self._association
@@ -195,16 +186,6 @@ class ChannelTable:
             sctp.handle_timeout(now)
             if sctp.ending is not None:
                 self._on_sctp_ending(sctp, sctp.ending)
-
-    def path_lost(self) -> None:
-        """ICE has no path. Until `path_restored`, when to give up is for ICE to say."""
-        if self._association is not None:
-            self._association.patience = math.inf
-
-    def path_restored(self, now: float) -> None:
-        if self._association is not None:
-            self._association.patience = self._limits.recovery_time + EXTRA_PATIENCE
-            self._association.path_restored(now)
 
     def _dispatch(self, sctp: Association, deliveries: list[Delivery]) -> None:
         for (stream_id, ppid), group in groupby(deliveries, _stream_and_ppid):
@@ -216,7 +197,7 @@ class ChannelTable:
                 if ppid < 0 and ppid != StreamEvent.MESSAGE_TOO_LARGE:
                     self._on_reset(sctp, stream_id, ppid)
                 elif not self._on_other(sctp, message):
-                    sctp.receiver.release(len(message[2]) + MESSAGE_CHARGE, True)
+                    sctp.release(charge_for([message]))
 
     def _on_other(self, sctp: Association, message: Delivery) -> bool:
         """Anything but a reset or a message for a reader. True if it has been kept."""
@@ -247,12 +228,10 @@ class ChannelTable:
             logger.debug("ignored an opening on stream %d, which is in use", stream_id)
             return
         # The peer has reused the id, so it has done with ours even if we haven't heard so.
-        next_ssn = 0
+        unreset = sctp.cancel_reset(stream_id)
+        next_ssn = old.stream.next_ssn if unreset and old and old.stream else 0
         if old is not None:
-            if old.stream is not None and not sctp.resets.is_requested(stream_id):
-                next_ssn = old.stream.next_ssn
             old.finish()
-        sctp.resets.withdraw(stream_id)
         ids.awaiting_ours.discard(stream_id)
         try:
             channel = self._add(self._admit(data), negotiated=False)
@@ -304,9 +283,9 @@ class ChannelTable:
         ids.release(stream_id)
 
     def _reset_unowned(self, sctp: Association, stream_id: int) -> None:
-        sctp.receiver.release(charge_for(self._early.take(stream_id)[0]), True)
+        sctp.release(charge_for(self._early.take(stream_id)[0]))
         self._ids.awaiting_ours.add(stream_id)
-        sctp.resets.request(stream_id)
+        sctp.reset_stream(stream_id)
 
     def _on_done(self, channel: Channel) -> None:
         self._connecting.pop(channel, None)
@@ -320,11 +299,11 @@ class ChannelTable:
             channel.association = None
             self._closed_stats.append(channel.stats())
 
-    def shutdown(self, now: float) -> None:
+    def shutdown(self) -> None:
         """Deliver what is queued, discard what comes, and shut SCTP down."""
         self._shutting_down = True
         sctp = self._association
-        if sctp is None or sctp.peer is None or self.ending is not None:
+        if sctp is None or sctp.stream_count is None or self.ending is not None:
             self._end_channels(CONNECTION_CLOSED)
             return
         for channel in list(self._channels):
@@ -336,15 +315,12 @@ class ChannelTable:
         if self.ending is None:
             self._end_channels(ending, cleanly=sctp.peer_shut_down)
 
-    def end(self, ending: Ending, *, abort: bool = False) -> list[bytes]:
-        """End every channel and drop the association. With ``abort``, returns its goodbye."""
+    def end(self, ending: Ending) -> None:
+        """End every channel, and keep only the association's final figures."""
         self._end_channels(ending)
-        sctp = self._association
-        if sctp is None:
-            return []
-        self._dropped, self._progress, self._final_stats = self.dropped, self.progress, sctp.stats()
-        self._association, self.deadline = None, math.inf
-        return sctp.abort() if abort else []
+        if (sctp := self._association) is not None:
+            self._dropped, self._progress = self.dropped, self.progress
+            self._association, self._final_stats = None, sctp.stats()
 
     def _end_channels(self, ending: Ending, *, cleanly: bool = False) -> None:
         incomplete = self._association.incomplete_streams() if self._association else set()

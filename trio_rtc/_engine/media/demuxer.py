@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from ..._model.stats import RtpStreamStats
-from .link import Link
 from .source import Source
 from .track import Track
 
@@ -20,10 +19,9 @@ Route: TypeAlias = tuple[Track, Source]
 
 
 class RtpDemuxer:
-    def __init__(self, link: Link, retire: Callable[[RtpStreamStats], None]) -> None:
+    def __init__(self, retire: Callable[[RtpStreamStats], None]) -> None:
         self.by_ssrc: dict[int, Route] = {}  # RTX sources too
         self.transport_id = 0  # for packets of no section; zero if we give no such feedback
-        self._link = link
         self._retire = retire
         self._mid_ids: set[int] = set()
         self._by_mid: dict[tuple[int, bytes], Track] = {}
@@ -103,8 +101,7 @@ class RtpDemuxer:
         self._release(ssrc)
         if len(track.sources) >= len(track.numbers.rids) + MAX_SPARE_SOURCES:
             self._forget(track, min(track.sources.values(), key=lambda source: source.heard_at))
-        source = Source(self._link, ssrc, rid, track.plan.receive_formats[0])
-        track.sources[ssrc] = source
+        source = track.add_source(ssrc, rid)
         self.by_ssrc[ssrc] = (track, source)
         return source
 

@@ -20,8 +20,9 @@ from ..._proto.rtp.header import (
 )
 from ..._proto.srtp import SrtpReceiver
 from .demuxer import Route, RtpDemuxer
-from .link import Link
+from .rtcp_sender import RtcpSender
 from .send_stream import RTX_OVERHEAD
+from .timers import Timers
 
 # A peer may start to send as it answers, so its media can overtake the answer. These packets wait
 # for the description that explains them.
@@ -37,14 +38,16 @@ class RtpIngress:
     def __init__(
         self,
         keys: SrtpKeys,
-        link: Link,
-        routes: RtpDemuxer,
+        timers: Timers,
+        rtcp: RtcpSender,
+        demuxer: RtpDemuxer,
         on_rtcp: Callable[[list[Packet], float], None],
     ) -> None:
         self.dropped = 0
         self._srtp = SrtpReceiver(keys)
-        self._link = link
-        self._routes = routes
+        self._timers = timers
+        self._rtcp = rtcp
+        self._demuxer = demuxer
         self._on_rtcp = on_rtcp
         self._arrivals = ArrivalLog()
         self._feedback_ssrc = 0  # Chromium ignores feedback that names none of its streams
@@ -77,10 +80,10 @@ class RtpIngress:
             return
         if flags & PADDING_FLAG:
             payload = strip_padding(payload)
-        routes, elements = self._routes, parse_extensions(datagram, size)
-        route = routes.find(ssrc, second & 0x7F, elements, learn=bool(payload))
-        if routes.transport_id:
-            number = elements.get(route[0].numbers.transport_id if route else routes.transport_id)
+        demuxer, elements = self._demuxer, parse_extensions(datagram, size)
+        route = demuxer.find(ssrc, second & 0x7F, elements, learn=bool(payload))
+        if demuxer.transport_id:
+            number = elements.get(route[0].numbers.transport_id if route else demuxer.transport_id)
             if number is not None:
                 self._note_arrival(number, route[1].ssrc if route else None, ssrc, now)
         self._deliver(route, datagram, header, elements, payload, now, now)
@@ -131,14 +134,14 @@ class RtpIngress:
     def _note_arrival(self, number: bytes, routed: int | None, ssrc: int, now: float) -> None:
         pending = self._arrivals.pending
         if not pending:
-            self._link.timers.schedule(self._send_arrivals, now + _FEEDBACK_INTERVAL)
+            self._timers.schedule(self._send_arrivals, now + _FEEDBACK_INTERVAL)
         if len(pending) < MAX_PENDING_ARRIVALS:
             pending.append((number, now))
         self._feedback_ssrc = routed or self._feedback_ssrc or ssrc
 
     def _send_arrivals(self, _now: float) -> None:
-        reports = self._arrivals.take_reports(self._link.ssrc, self._feedback_ssrc)
-        self._link.send_feedback(*[report.serialize() for report in reports])
+        for report in self._arrivals.take_reports(self._rtcp.ssrc, self._feedback_ssrc):
+            self._rtcp.send_feedback(report.serialize())
 
     # Packets that nothing explains yet
 
@@ -149,7 +152,7 @@ class RtpIngress:
             self.dropped += 1  # the first are the ones to keep: they hold the keyframe
             return
         self._unrouted.append((header, payload, arrived_at))
-        self._link.timers.schedule(self._expire, arrived_at + UNROUTED_TIME)
+        self._timers.schedule(self._expire, arrived_at + UNROUTED_TIME)
 
     def _expire(self, now: float) -> None:
         unrouted = self._unrouted
@@ -157,14 +160,14 @@ class RtpIngress:
             unrouted.popleft()
             self.dropped += 1
         if unrouted:
-            self._link.timers.schedule(self._expire, unrouted[0][2] + UNROUTED_TIME)
+            self._timers.schedule(self._expire, unrouted[0][2] + UNROUTED_TIME)
 
     def retry_unrouted(self, now: float) -> None:
         unrouted, self._unrouted = self._unrouted, deque()
         for data, payload, arrived_at in unrouted:
             header = _, second, _, _, ssrc, size = parse_header(data)
             elements = parse_extensions(data, size)
-            route = self._routes.find(ssrc, second & 0x7F, elements, learn=True)
+            route = self._demuxer.find(ssrc, second & 0x7F, elements, learn=True)
             self._deliver(route, data, header, elements, payload, arrived_at, now)
 
     def close(self) -> int:

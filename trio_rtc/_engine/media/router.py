@@ -1,9 +1,27 @@
 """The media of one connection: applies each plan, and follows the sessions as they come and go.
 
-Senders outlive a session and tracks don't. The rules for ending them are in docs/closing.md.
+How it works
+============
+
+Each audio or video section has a `Transceiver`. It holds a `Sender` and, once the peer says that it
+will send, a `Track`. `MediaRouter.apply` compares each section's negotiated plan with the last one
+and reconfigures what differs. Senders outlive a session, so they carry on to a new peer. Tracks and
+keys end with their session. The rules for ending them are in docs/closing.md.
+
+On the way in, `RtpIngress` decrypts each datagram and notes its arrival for transport-wide
+feedback. `RtpDemuxer` finds the track and the `Source` (one per SSRC) that it belongs to. The
+source looks for gaps and asks for repairs, and the track queues the packet or builds frames for its
+reader. RTCP goes to `RtcpHandler`, which passes each message to the stream that it is about.
+
+On the way out, senders queue plaintext RTP in the connection's `Egress`, and `RtcpSender` queues
+reports and feedback there. Nothing in this package sends or encrypts.
+
+All streams share one `Timers`, whose earliest deadline is the router's, and one `BitrateAllocator`,
+which divides the bandwidth estimate among the senders.
 """
 
 from collections.abc import Callable
+from functools import partial
 from weakref import WeakSet
 
 from ..._model.keys import SrtpKeys
@@ -11,10 +29,16 @@ from ..._model.limits import Limits
 from ..._model.plan import MediaPlan, TransceiverState
 from ..._model.states import Ending
 from ..._model.stats import RtpStreamStats
+from ..._proto.rtp.bitrate import BitrateEstimator
+from ..._proto.srtp import SrtpSender
+from ..egress import Egress
+from .allocator import BitrateAllocator
 from .demuxer import RtpDemuxer
 from .ingress import RtpIngress
-from .link import Link
 from .rtcp_handler import RtcpHandler
+from .rtcp_sender import RtcpSender
+from .sender import Sender
+from .timers import Timers
 from .track import Track
 from .transceiver import Transceiver
 
@@ -37,7 +61,7 @@ class MediaRouter:
         *,
         limits: Limits,
         cname: str,
-        send: Callable[[list[bytes]], None],
+        egress: Egress,
         wall_clock: Callable[[], float],
         on_change: Callable[[], None],
     ) -> None:
@@ -51,12 +75,15 @@ class MediaRouter:
         self._earlier_inbound: list[RtpStreamStats] = []
         self._earlier_outbound: list[RtpStreamStats] = []
         self._earlier_dropped = 0
-        self._link = Link(cname, send, self._send_reports)
-        self._routes = RtpDemuxer(self._link, self._retire)
-        self._control = RtcpHandler(self._link, self._routes, self._by_ssrc)
+        self._egress = egress
+        self.timers = Timers()
+        self._allocator = BitrateAllocator()
+        self._rtcp = RtcpSender(egress, self.timers, cname, self._send_reports)
+        self._demuxer = RtpDemuxer(partial(_remember, self._earlier_inbound))
+        self._handler = RtcpHandler(self._rtcp, self._allocator, self._demuxer, self._by_ssrc)
         self._keys: SrtpKeys | None = None  # until there is media, which alone needs the ciphers
-        self._inbound: RtpIngress | None = None
-        self._writable = False
+        self._ingress: RtpIngress | None = None
+        self._had_keys = False
         self._ending: Ending | None = None
 
     # For the public wrappers
@@ -64,7 +91,9 @@ class MediaRouter:
     def transceiver(self, state: TransceiverState) -> Transceiver:
         transceiver = self._transceivers.get(state)
         if transceiver is None:
-            transceiver = Transceiver(self._link, state)
+            transceiver = Transceiver(
+                Sender(state, self._egress, self.timers, self._rtcp, self._allocator)
+            )
             if state.direction == "stopped" or (self._ending and self._ending.kind == "closed"):
                 transceiver.stop()
             else:
@@ -92,10 +121,10 @@ class MediaRouter:
                 self._configure(transceiver, plan)
                 changed = True
         if changed:
-            self._routes.update(self._live_tracks())
+            self._demuxer.update(self._live_tracks())
             self._make_ciphers(now)
-            if self._inbound is not None:
-                self._inbound.retry_unrouted(now)
+            if self._ingress is not None:
+                self._ingress.retry_unrouted(now)
 
     def _configure(self, transceiver: Transceiver, plan: MediaPlan | None) -> None:
         transceiver.plan = plan
@@ -108,15 +137,19 @@ class MediaRouter:
             transceiver.track.configure(plan)
         elif plan.receiving:
             transceiver.track = Track(
-                self._link, plan, self._limits.track_buffer_packets, transceiver.rtcp
+                self.timers,
+                self._rtcp,
+                plan,
+                self._limits.track_buffer_packets,
+                transceiver.reports,
             )
             self._unaccepted[transceiver.track] = None
             self._on_change()
         if transceiver.track is not None and plan.receiving:
-            self._routes.announce(transceiver.track)
+            self._demuxer.announce(transceiver.track)
 
     def _stop(self, state: TransceiverState, transceiver: Transceiver, now: float) -> None:
-        self._link.send_rtcp(transceiver.sender.goodbye(now))
+        transceiver.sender.say_goodbye(now)
         transceiver.stop()
         self._remove_track(transceiver)
         _remember(self._earlier_outbound, transceiver.sender.stats())
@@ -126,7 +159,7 @@ class MediaRouter:
     def _remove_track(self, transceiver: Transceiver, ending: Ending = _STOPPED) -> None:
         if transceiver.track is not None:
             transceiver.track.end(ending)
-            self._routes.remove(transceiver.track)
+            self._demuxer.remove(transceiver.track)
             self._unaccepted.pop(transceiver.track, None)
             if self._removed is None:
                 self._removed = WeakSet()
@@ -135,9 +168,6 @@ class MediaRouter:
     def _live_tracks(self) -> list[Track]:
         tracks = [transceiver.track for transceiver in self._transceivers.values()]
         return [track for track in tracks if track is not None and track.ending is None]
-
-    def _retire(self, stats: RtpStreamStats) -> None:
-        _remember(self._earlier_inbound, stats)
 
     # Sessions
 
@@ -149,19 +179,19 @@ class MediaRouter:
         if self._keys is not None and any(
             transceiver.plan for transceiver in self._transceivers.values()
         ):
-            keys, self._keys = self._keys, None
-            self._link.start(keys, self._wall_clock(), now)
-            self._inbound = RtpIngress(keys, self._link, self._routes, self._control.receive)
+            keys, self._keys, self._had_keys = self._keys, None, True
+            self._egress.start_media(SrtpSender(keys), self._allocator.estimator)
+            self._rtcp.set_clock(self._wall_clock(), now)
+            self._ingress = RtpIngress(
+                keys, self.timers, self._rtcp, self._demuxer, self._handler.receive
+            )
             for transceiver in self._transceivers.values():
-                transceiver.sender.path_changed()
+                transceiver.sender.readiness_changed()
 
     def end_session(self, ending: Ending, now: float) -> None:
         self._ending = ending
         transceivers = self._transceivers.values()
         if ending.kind == "closed":
-            self._link.send_rtcp(
-                [bye for transceiver in transceivers for bye in transceiver.sender.goodbye(now)]
-            )
             self._unaccepted.clear()
             for track in self._removed or ():
                 track.end(ending)
@@ -169,6 +199,7 @@ class MediaRouter:
             if transceiver.track is not None:
                 transceiver.track.end(ending)
             if ending.kind == "closed":
+                transceiver.sender.say_goodbye(now)
                 transceiver.stop()
         self._drop_keys()
 
@@ -180,48 +211,40 @@ class MediaRouter:
             ) = None
             transceiver.sender.configure(None)
         self._drop_keys()
-        self._routes.update(())
+        self._demuxer.update(())
         self._ending = None
 
     def _drop_keys(self) -> None:
-        if self._inbound is not None:
-            self._earlier_dropped += self._inbound.close()
-        self._keys = self._inbound = None
-        self._link.stop()
+        if self._ingress is not None:
+            self._earlier_dropped += self._ingress.close()
+        self._keys = self._ingress = self._rtcp.round_trip_time = None
+        self._allocator.estimator = BitrateEstimator()
+        self.timers.clear()
         for transceiver in self._transceivers.values():
-            transceiver.sender.end_session()
+            transceiver.sender.end_session(interrupted=self._had_keys)
 
     def set_writable(self, writable: bool) -> None:
-        if writable != self._writable:
-            self._writable = writable
-            self._link.set_writable(writable)
+        if self._egress.set_writable(writable):
             for transceiver in self._transceivers.values():
-                transceiver.sender.path_changed()
+                transceiver.sender.readiness_changed()
 
-    # Packets and time
+    # Packets
 
     def receive(self, datagrams: list[bytes], now: float) -> None:
-        if self._inbound is None:
+        if self._ingress is None:
             self._earlier_dropped += len(datagrams)
         else:
-            self._inbound.receive(datagrams, now)
-
-    @property
-    def deadline(self) -> float:
-        return self._link.timers.deadline
-
-    def handle_timeout(self, now: float) -> None:
-        self._link.timers.run(now)
+            self._ingress.receive(datagrams, now)
 
     def _send_reports(self, now: float) -> None:
-        self._control.send_reports(now)
+        self._handler.send_reports(now)
 
     # Stats
 
     @property
     def dropped(self) -> int:
         """Datagrams that were forged, replayed, malformed or of no section."""
-        return self._earlier_dropped + (self._inbound.dropped if self._inbound else 0)
+        return self._earlier_dropped + (self._ingress.dropped if self._ingress else 0)
 
     def stats(self) -> tuple[tuple[RtpStreamStats, ...], tuple[RtpStreamStats, ...]]:
         transceivers = self._transceivers.values()

@@ -15,8 +15,9 @@ from ..._proto.rtcp import (
     SenderInfo,
 )
 from ..._proto.rtcp.framing import MAX_COUNT
+from .allocator import BitrateAllocator
 from .demuxer import RtpDemuxer
-from .link import Link, unix_time
+from .rtcp_sender import RtcpSender, unix_time
 from .track import SILENCE_TIME, Track
 from .transceiver import Transceiver
 
@@ -29,12 +30,16 @@ class RtcpHandler:
     """``transceivers`` is the router's own table, by the SSRC that each sends."""
 
     def __init__(
-        self, link: Link, routes: RtpDemuxer, transceivers: dict[int, Transceiver]
+        self,
+        rtcp: RtcpSender,
+        allocator: BitrateAllocator,
+        demuxer: RtpDemuxer,
+        transceivers: dict[int, Transceiver],
     ) -> None:
-        self._link = link
-        self._routes = routes
+        self._rtcp = rtcp
+        self._allocator = allocator
+        self._demuxer = demuxer
         self._transceivers = transceivers
-        self._send_rate = 0.0
 
     def receive(self, packets: list[Packet], now: float) -> None:
         for packet in packets:
@@ -53,16 +58,16 @@ class RtcpHandler:
             elif isinstance(packet, Bye):
                 self._on_bye(packet.ssrcs)
             else:
-                estimator = self._link.estimator
+                estimator = self._allocator.estimator
                 estimator.on_transport_report(packet.base, packet.count, packet.arrivals, now)
 
     # About what the peer sends
 
     def _on_sender_report(self, ssrc: int, info: SenderInfo, now: float) -> None:
-        track, source = self._routes.by_ssrc.get(ssrc, (None, None))
+        track, source = self._demuxer.by_ssrc.get(ssrc, (None, None))
         if track is not None and source is not None and source.ssrc == ssrc:
             source.on_sender_report(info, now)
-            track.rtcp.put(
+            track.reports.put(
                 SenderReport(
                     ssrc=ssrc,
                     rid=source.rid,
@@ -75,10 +80,10 @@ class RtcpHandler:
 
     def _on_bye(self, ssrcs: Collection[int]) -> None:
         for ssrc in ssrcs:
-            track, source = self._routes.by_ssrc.get(ssrc, (None, None))
+            track, source = self._demuxer.by_ssrc.get(ssrc, (None, None))
             if track is not None and source is not None and source.ssrc == ssrc:
                 track.mute(source)
-                track.rtcp.put(Goodbye(ssrc=ssrc, rid=source.rid))
+                track.reports.put(Goodbye(ssrc=ssrc, rid=source.rid))
 
     # About what we send
 
@@ -90,18 +95,18 @@ class RtcpHandler:
             ) is not None and transceiver.sender.stream.used:
                 stream = transceiver.sender.stream
                 report = stream.on_report(block, transceiver.sender.clock_rate, now)
-                transceiver.rtcp.put(report)
+                transceiver.reports.put(report)
                 losses.append((stream.bitrate, report.fraction_lost))
         if losses:
             # The busiest stream has the most packets behind its figure.
-            self._link.estimator.on_loss_report(max(losses)[1], self._send_rate, now)
+            self._allocator.estimator.on_loss_report(max(losses)[1], self._allocator.send_rate, now)
 
     def _on_nack(self, nack: GenericNack, now: float) -> None:
         if (
             transceiver := self._transceivers.get(nack.ssrc)
         ) is not None and transceiver.sender.stream.used:
             transceiver.sender.stream.resend(nack.sequences, now)
-            transceiver.rtcp.put(
+            transceiver.reports.put(
                 Nack(ssrc=nack.ssrc, sequence_numbers=nack.sequences[:MAX_SHOWN_NACKS])
             )
 
@@ -109,7 +114,7 @@ class RtcpHandler:
         if (transceiver := self._transceivers.get(request.ssrc)) is not None:
             transceiver.sender.stream.pli_count += 1
             transceiver.sender.want_keyframe()
-            transceiver.rtcp.put(request)
+            transceiver.reports.put(request)
 
     def _on_fir(self, fir: FullIntraRequest) -> None:
         for ssrc, number in fir.requests:
@@ -119,37 +124,27 @@ class RtcpHandler:
                 self._on_keyframe_request(KeyframeRequest(ssrc=ssrc, type="fir"))
 
     def _on_remb(self, remb: MaximumBitrate) -> None:
-        self._link.estimator.on_remb(remb.bitrate)
+        self._allocator.estimator.on_remb(remb.bitrate)
         message = Remb(ssrcs=remb.ssrcs, bitrate=remb.bitrate)
         for ssrc in dict.fromkeys(remb.ssrcs):
             if (transceiver := self._transceivers.get(ssrc)) is not None:
-                transceiver.rtcp.put(message)
+                transceiver.reports.put(message)
 
     # Regular reports
 
     def send_reports(self, now: float) -> None:
-        """They stop when all streams are idle, so a quiet connection has no timer."""
-        link, transceivers = self._link, self._transceivers.values()
-        for transceiver in transceivers:
-            if transceiver.sender.stream.active:
-                transceiver.sender.stream.measure(now)
-        senders = [
-            transceiver.sender for transceiver in transceivers if transceiver.sender.stream.active
-        ]
-        self._send_rate = sum(sender.stream.bitrate for sender in senders)
-        link.audio_bitrate = sum(s.stream.bitrate for s in senders if s.kind == "audio")
-        link.video_streams = sum(sender.kind == "video" for sender in senders)
-        link.audio_streams = len(senders) - link.video_streams
-        tracks = [
-            transceiver.track for transceiver in transceivers if transceiver.track is not None
-        ]
+        """Send a round of reports. Rounds stop when all streams are idle, to save the timer."""
+        rtcp, transceivers = self._rtcp, self._transceivers.values()
+        senders = [each.sender for each in transceivers if each.sender.stream.measure(now)]
+        self._allocator.set_rates([(sender.kind, sender.stream.bitrate) for sender in senders])
+        for sender in senders:
+            rtcp.send(sender.report(now))
+        tracks = [each.track for each in transceivers if each.track is not None]
         blocks = [block for track in tracks for block in _report_blocks(track, now)]
-        reports = [sender.report(now) for sender in senders]
         for at in range(0, len(blocks), MAX_COUNT):
-            reports.append(Report(link.ssrc, None, tuple(blocks[at : at + MAX_COUNT])))
-        link.send_rtcp([link.compound(report) for report in reports])
+            rtcp.send(Report(rtcp.ssrc, None, tuple(blocks[at : at + MAX_COUNT])))
         if senders or not all(track.muted for track in tracks):
-            link.timers.schedule(link.send_reports, now + REPORT_INTERVAL)
+            rtcp.schedule_reports(now, REPORT_INTERVAL)
 
 
 def _report_blocks(track: Track, now: float) -> list[ReportBlock]:

@@ -1,17 +1,19 @@
-"""One outgoing SSRC on the wire: headers, encryption, retransmission and sender reports."""
+"""One outgoing SSRC: its counters, its retransmissions (RFC 4588) and its sender reports.
+
+A packet is counted, and kept for retransmission, when the egress reports that it has left.
+"""
 
 import secrets
 from collections.abc import Sequence
 from typing import TypeAlias
 
 from ..._model.media_events import ReceiverReport
-from ..._model.plan import Format
 from ..._proto.rtcp import ReportBlock, SenderInfo
-from ..._proto.rtp.header import MARKER_FLAG, HeaderWriter, pad_empty
+from ..._proto.rtp.header import MARKER_FLAG
 from ..._proto.rtp.repair import HISTORY_SIZE, History
 from ..._proto.serial import UINT32, serial_difference
-from ..._proto.srtp import SrtpSender
-from .link import Link
+from ..egress import Egress, OutgoingRtp
+from .rtcp_sender import RtcpSender
 
 RTX_OVERHEAD = 2  # RFC 4588 4: the original sequence number
 
@@ -23,9 +25,9 @@ _IDLE_TIME = 2.0  # RFC 3550 6.3.8: two report intervals
 _MAX_ROUND_TRIP = 60.0
 _CLOCK_SLACK = 0.01
 
-# With RTX: its marker and payload type, the timestamp, the payload and the header's writer.
-# Without it, the datagram itself: sending that again encrypts nothing.
-_Sent: TypeAlias = tuple[int, int, bytes, HeaderWriter] | bytes
+# With RTX, a packet is kept as plaintext and goes again under a new index. Without RTX it is kept
+# as the datagram, which goes again unchanged.
+_Sent: TypeAlias = OutgoingRtp | bytes
 
 
 def first_sequence_number() -> int:
@@ -34,9 +36,9 @@ def first_sequence_number() -> int:
 
 
 class SendStream:
-    """It outlives sessions, and so do ``packets`` and the other counters."""
+    """A stream outlives sessions, and its counters run on across them."""
 
-    def __init__(self, link: Link, ssrc: int, rtx_ssrc: int) -> None:
+    def __init__(self, egress: Egress, rtcp: RtcpSender, ssrc: int, rtx_ssrc: int) -> None:
         self.ssrc = ssrc
         self.rtx_ssrc = rtx_ssrc
         self.packets = self.payload_bytes = self.dropped = 0
@@ -44,7 +46,8 @@ class SendStream:
         self.active = False  # it has sent lately, so it is due sender reports
         self.bitrate = 0.0  # of payload, as of the last `measure`
         self.last_report: ReceiverReport | None = None
-        self._link = link
+        self._egress = egress
+        self._rtcp = rtcp
         self._history: History[_Sent] = History()
         self._rtx_sequence = first_sequence_number()
         self._sent_at = 0.0
@@ -57,97 +60,65 @@ class SendStream:
         """Whether this session's peer has been sent anything."""
         return self.packets > self._earlier[0]
 
-    def seal(
-        self,
-        srtp: SrtpSender,
-        form: Format,
-        writer: HeaderWriter,
-        marker: bool,
-        sequence: int,
-        timestamp: int,
-        payload: bytes,
-        now: float,
-    ) -> bytes | None:
-        """The datagram of a new packet, or None if its sequence number has been used."""
-        flag = MARKER_FLAG if marker else 0
-        estimator = self._link.estimator
-        number = estimator.next_number & 0xFFFF
-        header = writer.write(flag | form.payload_type, sequence, timestamp, self.ssrc, number)
-        if payload:
-            datagram = srtp.protect(header, payload, self.ssrc, sequence)
-        else:
-            datagram = srtp.protect(*pad_empty(header), self.ssrc, sequence)
-        if datagram is None:
-            self.dropped += 1
-            return None
-        if writer.numbered:
-            estimator.sent(len(datagram), now)
+    def on_sent(self, packet: OutgoingRtp, datagram: bytes, now: float) -> None:
+        form, sequence = packet.form, packet.sequence
         if "nack" in form.feedback:
-            sent: _Sent = datagram
-            if form.rtx_payload_type is not None and payload:
-                sent = (flag | form.rtx_payload_type, timestamp, payload, writer)
+            sent = packet if form.rtx_payload_type is not None and packet.payload else datagram
             self._history.ring[sequence % HISTORY_SIZE] = (sequence, now, sent)
         if not self.active:
             self.active = True
             self._measured = (now, self.payload_bytes)
-            self._link.stream_began(now)
+            self._rtcp.schedule_reports(now)
         self.packets += 1
-        self.payload_bytes += len(payload)
+        self.payload_bytes += len(packet.payload)
         self._sent_at = now
-        return datagram
 
     def resend(self, sequences: Sequence[int], now: float) -> None:
-        link, srtp = self._link, self._link.srtp
+        egress = self._egress
         self.nack_count += 1
-        if srtp is None:
+        if not egress.media_ready:
             return
         budget, counted = self._repair_budget
         budget = min(_REPAIR_BURST, budget + int((self.payload_bytes - counted) * _REPAIR_SHARE))
-        batch = []
         for sequence in sequences:
             if budget <= 0:
                 break
-            sent = self._history.take(sequence, now, link.round_trip_time)
-            datagram = self._wrap(srtp, sequence, sent, now) if isinstance(sent, tuple) else sent
-            if datagram is not None:
-                budget -= len(datagram)
-                batch.append(datagram)
+            sent = self._history.take(sequence, now, self._rtcp.round_trip_time)
+            if isinstance(sent, OutgoingRtp):
+                egress.queue_rtp(repair := self._as_rtx(sent))
+                budget -= repair.writer.size + len(repair.payload) + egress.tag_size
+            elif sent is not None:
+                egress.queue_rtp(sent)
+                budget -= len(sent)
         self._repair_budget = (budget, self.payload_bytes)
-        if batch:
-            link.send(batch)
 
-    def _wrap(
-        self,
-        srtp: SrtpSender,
-        original: int,
-        sent: tuple[int, int, bytes, HeaderWriter],
-        now: float,
-    ) -> bytes | None:
-        second, timestamp, payload, writer = sent
-        estimator = self._link.estimator
-        sequence = self._rtx_sequence = self._rtx_sequence + 1 & 0xFFFF
-        number = estimator.next_number & 0xFFFF
-        header = writer.write(second, sequence, timestamp, self.rtx_ssrc, number)
-        payload = original.to_bytes(RTX_OVERHEAD) + payload
-        datagram = srtp.protect(header, payload, self.rtx_ssrc, sequence)
-        if datagram is not None and writer.numbered:
-            estimator.sent(len(datagram), now)
-        return datagram
+    def _as_rtx(self, packet: OutgoingRtp) -> OutgoingRtp:
+        self._rtx_sequence = self._rtx_sequence + 1 & 0xFFFF
+        return OutgoingRtp(
+            packet.form,
+            packet.writer,
+            packet.second & MARKER_FLAG | (packet.form.rtx_payload_type or 0),
+            self._rtx_sequence,
+            packet.timestamp,
+            self.rtx_ssrc,
+            packet.sequence.to_bytes(RTX_OVERHEAD) + packet.payload,
+        )
 
-    def measure(self, now: float) -> None:
-        """Update ``bitrate`` and ``active``, before a round of reports."""
+    def measure(self, now: float) -> bool:
+        """Update ``bitrate`` before a round of reports. Returns whether it is still ``active``."""
         since, payload_bytes = self._measured
-        if now - since >= _IDLE_TIME / 4:
-            self.bitrate = 8 * (self.payload_bytes - payload_bytes) / (now - since)
-            self._measured = (now, self.payload_bytes)
-        if now - self._sent_at > _IDLE_TIME:
+        if self.active and now - self._sent_at > _IDLE_TIME:
             self.active, self.bitrate = False, 0.0
             self._history.clear()
+        elif self.active and now - since >= _IDLE_TIME / 4:
+            self.bitrate = 8 * (self.payload_bytes - payload_bytes) / (now - since)
+            self._measured = (now, self.payload_bytes)
+        return self.active
 
     def sender_info(self, timestamp: int, now: float) -> SenderInfo:
         packets, payload_bytes = self._earlier
         return SenderInfo(
-            self._link.ntp_time(now),
+            self._rtcp.ntp_time(now),
             timestamp,
             self.packets - packets,
             self.payload_bytes - payload_bytes,
@@ -157,10 +128,10 @@ class SendStream:
         round_trip = self.last_report.round_trip_time if self.last_report else None
         if block.last_report:
             # RFC 3550 6.4.1, in 65536ths of a second.
-            arrival = self._link.ntp_time(now) >> 16
+            arrival = self._rtcp.ntp_time(now) >> 16
             seconds = serial_difference(arrival, block.last_report + block.delay, UINT32) / 65536
             if -_CLOCK_SLACK < seconds < _MAX_ROUND_TRIP:
-                round_trip = self._link.round_trip_time = max(seconds, 0.0)
+                round_trip = self._rtcp.round_trip_time = max(seconds, 0.0)
         self.last_report = ReceiverReport(
             ssrc=self.ssrc,
             fraction_lost=block.fraction_lost / 256,

@@ -1,6 +1,8 @@
 """The sending half of a transceiver: takes packets, frames and tones, and makes one stream of them.
 
-It never blocks and never queues. What can't go at once is dropped and counted.
+It chooses the payload type, cuts frames into packets, keeps sequence numbers and timestamps
+continuous when the source changes, and queues the result in the egress. It never blocks: media that
+is not negotiated, or that has no keys or candidate pair yet, is dropped and counted.
 """
 
 import logging
@@ -14,11 +16,15 @@ from ..._model.plan import Format, MediaPlan, TransceiverState
 from ..._model.stats import RtpStreamStats
 from ..._proto.payload import PayloadError, RtpRewriter
 from ..._proto.rtcp import Bye, Report
+from ..._proto.rtp.header import MARKER_FLAG, HeaderWriter
+from ..egress import Egress, OutgoingRtp
+from ..events import ignore
+from .allocator import BitrateAllocator
 from .dtmf import ToneSchedule
-from .events import ignore
-from .link import Link
+from .rtcp_sender import RtcpSender
 from .send_settings import TELEPHONE_EVENT, SendSettings
 from .send_stream import RTX_OVERHEAD, SendStream, first_sequence_number
+from .timers import Timers
 
 logger = logging.getLogger("trio_rtc.media")
 
@@ -35,14 +41,21 @@ def _new_rewriter() -> RtpRewriter:
 
 
 class Sender:
-    def __init__(self, link: Link, state: TransceiverState) -> None:
-        self.stream = SendStream(link, state.ssrc, state.rtx_ssrc)
+    def __init__(
+        self,
+        state: TransceiverState,
+        egress: Egress,
+        timers: Timers,
+        rtcp: RtcpSender,
+        allocator: BitrateAllocator,
+    ) -> None:
+        self.stream = SendStream(egress, rtcp, state.ssrc, state.rtx_ssrc)
         self.on_change: Callable[[], None] = ignore
         self.kind = state.kind
         self.stopped = False
         self.keyframe_wanted = False
         self.clock_rate = _VIDEO_CLOCK_RATE  # of what was last sent
-        self._link = link
+        self._egress, self._timers, self._rtcp, self._allocator = egress, timers, rtcp, allocator
         self._mid: str | None = None
         self._sending = self._ever_sending = False
         self._settings: SendSettings | None = None
@@ -61,7 +74,7 @@ class Sender:
 
     @property
     def ready(self) -> bool:
-        return self._sending and self._link.srtp is not None
+        return self._sending and self._egress.media_ready
 
     @property
     def codec(self) -> Codec | None:
@@ -80,7 +93,7 @@ class Sender:
         if not self._sending:
             self._tones = None
         self._choose_default()
-        self.path_changed()
+        self.readiness_changed()
 
     def set_codec(self, codec: Codec) -> None:
         if self._settings is None:
@@ -98,7 +111,7 @@ class Sender:
             self._default = chosen or settings.media_formats[0]
         self._codec, self._format = None, self._default if self._sending else None
 
-    def path_changed(self) -> None:
+    def readiness_changed(self) -> None:
         if self._interrupted and self.ready:
             self._interrupted = False
             self.want_keyframe()
@@ -114,13 +127,13 @@ class Sender:
     def send_packet(self, packet: RtpPacket, now: float) -> None:
         if packet.codec is not self._codec:
             self._select(packet)
-        form, settings, srtp = self._format, self._settings, self._link.srtp
-        if form is None or settings is None or srtp is None:
+        form, settings, egress = self._format, self._settings, self._egress
+        if form is None or settings is None or not egress.media_ready:
             return self._drop()
         writer = settings.writer
         if packet.extensions or packet.csrcs:
             writer = settings.writer_for(packet.extensions, packet.csrcs)
-        if writer.size + len(packet.payload) + srtp.tag_size > MAX_PACKET_SIZE:
+        if writer.size + len(packet.payload) + egress.tag_size > MAX_PACKET_SIZE:
             self._complain(packet, f"a packet is over {MAX_PACKET_SIZE} bytes with its headers")
             return self._drop()
         rewritten = self._rewriter.rewrite(packet, form.codec, now)
@@ -128,23 +141,17 @@ class Sender:
             return self._drop()
         sequence, timestamp, payload = rewritten
         self.clock_rate = form.codec.clock_rate
-        datagram = self.stream.seal(
-            srtp, form, writer, packet.marker, sequence, timestamp, payload, now
-        )
-        if datagram is not None:
-            self._link.send([datagram])
-        else:
-            self._complain(packet, "its source has used or long passed that sequence number")
+        self._queue(form, writer, packet.marker, sequence, timestamp, payload, packet)
 
     def send_frame(self, frame: EncodedFrame, now: float) -> None:
         if frame.codec is not self._codec:
             self._select(frame)
-        form, settings, srtp = self._format, self._settings, self._link.srtp
-        if form is None or settings is None or srtp is None:
+        form, settings, egress = self._format, self._settings, self._egress
+        if form is None or settings is None or not egress.media_ready:
             return self._drop()
         writer, video = settings.writer, self.kind == "video"
         room = MAX_DATAGRAM_SIZE if video else MAX_PACKET_SIZE
-        room -= writer.size + srtp.tag_size + RTX_OVERHEAD
+        room -= writer.size + egress.tag_size + RTX_OVERHEAD
         try:
             first, timestamp, payloads = self._rewriter.packetize(frame, form.codec, room, now)
         except PayloadError as error:
@@ -152,16 +159,35 @@ class Sender:
             self._complain(frame, f"a {form.codec.mime_type!r} frame can't be sent", error)
             return self._drop()
         self.clock_rate = form.codec.clock_rate
-        last, seal = first + len(payloads) - 1 if video else -1, self.stream.seal
-        batch = [
-            datagram
-            for n, payload in enumerate(payloads, first)
-            if (
-                datagram := seal(srtp, form, writer, n == last, n & 0xFFFF, timestamp, payload, now)
+        last = first + len(payloads) - 1 if video else -1
+        for number, payload in enumerate(payloads, first):
+            self._queue(form, writer, number == last, number & 0xFFFF, timestamp, payload)
+
+    def _queue(
+        self,
+        form: Format,
+        writer: HeaderWriter,
+        marker: bool,
+        sequence: int,
+        timestamp: int,
+        payload: bytes,
+        origin: RtpPacket | None = None,
+    ) -> None:
+        second, ssrc = form.payload_type | (MARKER_FLAG if marker else 0), self.stream.ssrc
+        self._egress.queue_rtp(
+            OutgoingRtp(
+                form, writer, second, sequence, timestamp, ssrc, payload, self._on_leave, origin
             )
-        ]
-        if batch:
-            self._link.send(batch)
+        )
+
+    def _on_leave(self, packet: OutgoingRtp, datagram: bytes | None, now: float) -> None:
+        # The history may keep the packet, and must keep neither of these alive.
+        origin, packet.origin, packet.on_leave = packet.origin, None, None
+        if datagram is not None:
+            return self.stream.on_sent(packet, datagram, now)
+        self.stream.dropped += 1
+        if origin is not None:
+            self._complain(origin, "its source has used or long passed that sequence number")
 
     def _select(self, media: RtpPacket | EncodedFrame) -> None:
         codec = media.codec
@@ -205,30 +231,27 @@ class Sender:
         if self._tones is None or self._tones.clock_rate != clock_rate:
             self._tones = ToneSchedule(clock_rate)
         self._tones.add(tones, duration, gap, now)
-        self._link.timers.schedule(self._send_due_tones, self._tones.deadline)
+        self._timers.schedule(self._send_due_tones, self._tones.deadline)
 
     def _tone_format(self, clock_rate: int) -> Format | None:
         codec = Codec(TELEPHONE_EVENT, clock_rate)
         return self._settings.format_for(codec) if self._settings else None
 
     def _send_due_tones(self, now: float) -> None:
-        tones, settings, srtp = self._tones, self._settings, self._link.srtp
+        tones, settings, egress = self._tones, self._settings, self._egress
         if tones is None or settings is None:
             return
         form = self._tone_format(tones.clock_rate)
         for _, first, offset, payload in tones.take(now):
             if first:
                 self._tone_timestamp = self._rewriter.timestamp_at(tones.began_at, tones.clock_rate)
-            if form is None or srtp is None:
+            if form is None or not egress.media_ready:
                 self.stream.dropped += 1
                 continue
             self.clock_rate = tones.clock_rate
             sequence, timestamp = self._rewriter.insert(), self._tone_timestamp + offset
-            if datagram := self.stream.seal(
-                srtp, form, settings.writer, first, sequence, timestamp % 2**32, payload, now
-            ):
-                self._link.send([datagram])
-        self._link.timers.schedule(self._send_due_tones, tones.deadline)
+            self._queue(form, settings.writer, first, sequence, timestamp % 2**32, payload)
+        self._timers.schedule(self._send_due_tones, tones.deadline)
 
     # Reports and endings
 
@@ -238,19 +261,19 @@ class Sender:
 
     @property
     def estimated_bitrate(self) -> int | None:
-        return self._link.bitrate_for(self.kind)
+        return self._allocator.share_for(self.kind)
 
-    def goodbye(self, now: float) -> list[bytes]:
+    def say_goodbye(self, now: float) -> None:
         """RFC 3550 6.3.7: a source that has sent nothing sends no BYE."""
-        if not self.stream.used:
-            return []
-        bye = Bye((self.stream.ssrc, self.stream.rtx_ssrc))
-        return [self._link.compound(self.report(now), bye.serialize())]
+        if self.stream.used:
+            bye = Bye((self.stream.ssrc, self.stream.rtx_ssrc))
+            self._rtcp.send(self.report(now), bye.serialize())
 
-    def end_session(self) -> None:
+    def end_session(self, *, interrupted: bool) -> None:
+        """If ``interrupted``, an earlier peer could get media, so the next will need a keyframe."""
         self.stream.end_session()
         self._rewriter = _new_rewriter()
-        self._interrupted = self._interrupted or self._link.sessions > 0
+        self._interrupted |= interrupted
         self.keyframe_wanted = False
         self._tones = None
 
@@ -258,7 +281,7 @@ class Sender:
         self.stopped = True
         self._sending = False
         self._codec = self._format = None
-        self.end_session()
+        self.end_session(interrupted=False)
         self.on_change()
 
     def stats(self) -> RtpStreamStats | None:

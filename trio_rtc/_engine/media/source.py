@@ -11,14 +11,17 @@ from ..._proto.rtcp import FullIntraRequest, GenericNack, PictureLoss, ReportBlo
 from ..._proto.rtp.reception import Reception
 from ..._proto.rtp.repair import MissingPackets
 from ..._proto.serial import UINT32, serial_difference
-from .link import Link, unix_time
+from .rtcp_sender import RtcpSender, unix_time
+from .timers import Timers
 
 KEYFRAME_INTERVAL = 0.5  # between requests to one source; a keyframe costs many other frames
 _NACK_SIZE = 256  # sequence numbers in one message, so that it fits a datagram
 
 
 class Source:
-    def __init__(self, link: Link, ssrc: int, rid: str | None, form: Format) -> None:
+    def __init__(
+        self, timers: Timers, rtcp: RtcpSender, ssrc: int, rid: str | None, form: Format
+    ) -> None:
         self.ssrc = ssrc
         self.rid = rid
         self.rtx_ssrc: int | None = None
@@ -26,7 +29,8 @@ class Source:
         self.live = False  # it is sending: not silent for long, and no BYE since
         self.heard_at = -math.inf
         self.dropped = 0
-        self._link = link
+        self._timers = timers
+        self._rtcp = rtcp
         self._format = form  # of the latest packet
         self._reception: Reception | None = None
         self._missing: MissingPackets | None = None
@@ -69,20 +73,20 @@ class Source:
             if self._missing is None:
                 self._missing = MissingPackets()
             if self._missing.add(sequences, now):
-                self._link.timers.schedule(self._send_nacks, self._missing.deadline)
+                self._timers.schedule(self._send_nacks, self._missing.deadline)
             else:
                 self.request_keyframe(now)
 
     def _send_nacks(self, now: float) -> None:
-        link, missing = self._link, self._missing
+        rtcp, missing = self._rtcp, self._missing
         if missing is None:
             return
-        sequences = tuple(missing.take_requests(now, link.round_trip_time))
+        sequences = tuple(missing.take_requests(now, rtcp.round_trip_time))
         for at in range(0, len(sequences), _NACK_SIZE):
             self._nack_count += 1
-            nack = GenericNack(link.ssrc, self.ssrc, sequences[at : at + _NACK_SIZE])
-            link.send_feedback(nack.serialize())
-        link.timers.schedule(self._send_nacks, missing.deadline)
+            nack = GenericNack(rtcp.ssrc, self.ssrc, sequences[at : at + _NACK_SIZE])
+            rtcp.send_feedback(nack.serialize())
+        self._timers.schedule(self._send_nacks, missing.deadline)
 
     def request_keyframe(self, now: float) -> None:
         """Ask now, or once the interval is over unless a keyframe has begun by then."""
@@ -95,22 +99,22 @@ class Source:
         return self._keyframe_asked_at + KEYFRAME_INTERVAL
 
     def _ask_for_keyframe(self, now: float) -> None:
-        link, allowed_at = self._link, self.keyframe_allowed_at
+        rtcp, allowed_at = self._rtcp, self.keyframe_allowed_at
         if not self._keyframe_due:
             return
         if now < allowed_at:
-            link.timers.schedule(self._ask_for_keyframe, allowed_at)
+            self._timers.schedule(self._ask_for_keyframe, allowed_at)
             return
         self._keyframe_due = False
-        if link.srtp is None:
+        if not rtcp.ready:
             return
         self._keyframe_asked_at = now
         self._pli_count += 1
         if "pli" in self.feedback:
-            link.send_feedback(PictureLoss(link.ssrc, self.ssrc).serialize())
+            rtcp.send_feedback(PictureLoss(rtcp.ssrc, self.ssrc).serialize())
         else:
             request = (self.ssrc, self._pli_count & 0xFF)
-            link.send_feedback(FullIntraRequest(link.ssrc, (request,)).serialize())
+            rtcp.send_feedback(FullIntraRequest(rtcp.ssrc, (request,)).serialize())
 
     def silence(self) -> None:
         """It has stopped sending, so there is nothing to ask it for."""

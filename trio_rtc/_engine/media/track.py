@@ -17,11 +17,12 @@ from ..._model.plan import (
 from ..._model.states import Ending
 from ..._model.stats import RtpStreamStats
 from ..._proto.payload import starts_keyframe
+from ..events import EventQueue, ignore
 from .dtmf import ToneDetector
-from .events import EventQueue, ignore
-from .link import Link
+from .rtcp_sender import RtcpSender
 from .send_settings import HOP_URIS, TELEPHONE_EVENT
 from .source import KEYFRAME_INTERVAL, Source
+from .timers import Timers
 from .track_queue import TrackQueue
 
 SILENCE_TIME = 5.0  # RFC 3550 6.3.5: five report intervals
@@ -52,20 +53,26 @@ class ReceiveSettings:
 
 class Track:
     def __init__(
-        self, link: Link, plan: MediaPlan, capacity: int, rtcp: EventQueue[RtcpMessage]
+        self,
+        timers: Timers,
+        rtcp: RtcpSender,
+        plan: MediaPlan,
+        capacity: int,
+        reports: EventQueue[RtcpMessage],
     ) -> None:
         self.plan = plan
         self.numbers = ReceiveSettings(plan)
         self.queue = TrackQueue(capacity)
         self.tones: EventQueue[DtmfEvent] = EventQueue()
-        self.rtcp = rtcp
+        self.reports = reports
         self.sources: dict[int, Source] = {}
         self.layers: dict[str | None, Source] = {}  # the source that each rid now comes from
         self.muted = True
         self.ending: Ending | None = None
         self.on_media: Callable[[], None] = ignore
         self.on_state: Callable[[], None] = ignore
-        self._link = link
+        self._timers = timers
+        self._rtcp = rtcp
         self._detector: ToneDetector | None = None
         self._mending = False  # `_mend` is scheduled
         self._early_requests: set[str | None] = set()  # for layers that haven't begun
@@ -76,6 +83,11 @@ class Track:
         self.numbers = ReceiveSettings(plan)
         if not plan.receiving:
             self.mute(*self.sources.values())
+
+    def add_source(self, ssrc: int, rid: str | None) -> Source:
+        source = Source(self._timers, self._rtcp, ssrc, rid, self.plan.receive_formats[0])
+        self.sources[ssrc] = source
+        return source
 
     # From the network
 
@@ -96,7 +108,7 @@ class Track:
             self._hear_tone(packet, form, now)
         deadline = self.queue.put(packet, now)
         if deadline != math.inf:
-            self._link.timers.schedule(self._release_frames, deadline)
+            self._timers.schedule(self._release_frames, deadline)
         if self.queue.keyframes_needed or (self.queue.damaged and not self._mending):
             self.ask_for_keyframes(now)
         self.on_media()
@@ -104,7 +116,7 @@ class Track:
     def _begin(self, source: Source, packet: RtpPacket, form: Format, now: float) -> None:
         source.live = True
         self._follow(source)
-        self._link.stream_began(now)
+        self._rtcp.schedule_reports(now)
         if source.rid in self._early_requests:
             self._early_requests.remove(source.rid)
             if not starts_keyframe(form.codec, packet.payload):
@@ -122,7 +134,7 @@ class Track:
 
     def _release_frames(self, now: float) -> None:
         if self.ending is None:
-            self._link.timers.schedule(self._release_frames, self.queue.handle_timeout(now))
+            self._timers.schedule(self._release_frames, self.queue.handle_timeout(now))
             self.ask_for_keyframes(now)
             self.on_media()
 
@@ -132,7 +144,7 @@ class Track:
         clock_rate = form.codec.clock_rate
         for event in self._detector.push(packet.payload, packet.timestamp, clock_rate, now):
             self.tones.put(event)
-        self._link.timers.schedule(self._finish_tone, self._detector.deadline)
+        self._timers.schedule(self._finish_tone, self._detector.deadline)
 
     def _finish_tone(self, now: float) -> None:
         if self._detector is None:
@@ -140,7 +152,7 @@ class Track:
         if now >= self._detector.deadline:
             for event in self._detector.finish():
                 self.tones.put(event)
-        self._link.timers.schedule(self._finish_tone, self._detector.deadline)
+        self._timers.schedule(self._finish_tone, self._detector.deadline)
 
     def mute(self, *sources: Source) -> None:
         for source in sources:
@@ -194,7 +206,7 @@ class Track:
                     source.request_keyframe(now)
                 allowed_at = source.keyframe_allowed_at
                 due = allowed_at if allowed_at > now else now + KEYFRAME_INTERVAL
-                self._link.timers.schedule(self._mend, due)
+                self._timers.schedule(self._mend, due)
                 self._mending = True
 
     def _request(self, rid: str | None, now: float) -> None:
@@ -203,7 +215,7 @@ class Track:
         source = self.layers.get(rid)
         if source is None and rid is None:
             source = next(iter(self.sources.values()), None)  # one that was only announced
-        if source is None or self._link.srtp is None:
+        if source is None or not self._rtcp.ready:
             self._early_requests.add(rid)
         else:
             source.request_keyframe(now)

@@ -25,6 +25,7 @@ from .receiver import DataReceiver, NoUserDataError
 from .reconfig import StreamResets
 from .sender import DataSender
 from .shutdown import PEER_CLOSED, Shutdown, ending_of_abort
+from .streams import OutboundStream
 from .timing import RetryTimer, RoundTrip
 
 logger = logging.getLogger("trio_rtc.sctp")
@@ -42,12 +43,15 @@ _SHUT_DOWN: Final = Ending("closed", "the data channels are shut down")
 
 
 class Association:
-    """Call `take_deliveries` after `receive`, and `transmit` after anything: it sets ``deadline``.
+    """All that the data channels see of SCTP.
 
-    Messages may be queued with ``sender`` from the start. ``peer`` is set once the other end's INIT
-    is known. ``ending`` is set when no more messages will come; a shutdown may still have packets
-    to exchange after that. The association fails when a retransmission has gone unanswered for
-    ``patience`` seconds. ``larger_sizes`` lets messages of some PPIDs be over the usual limit.
+    The owner calls `poll_events` after `receive`. It calls `poll_output` whenever ``due`` is set,
+    and reads ``deadline`` after that.
+
+    Streams may be opened and messages queued from the start. ``stream_count`` is set once the
+    peer's INIT is known. ``ending`` is set when no more messages will come, though a shutdown may
+    still have packets to exchange. The association fails when a retransmission has gone unanswered
+    for ``patience`` seconds. ``larger_sizes`` lets messages of some PPIDs exceed the usual limit.
     """
 
     def __init__(
@@ -63,10 +67,13 @@ class Association:
         patience: float,
     ) -> None:
         local = make_init(receive_buffer_size)
-        self.peer: Init | None = None
+        self._peer: Init | None = None
         self.ending: Ending | None = None
-        self.patience = patience
+        self.stream_count: int | None = None  # that both directions have
+        self.due = True
         self.deadline = math.inf
+        self._patience = patience
+        self._transport_up = True
         self._ports = (local_port, remote_port)
         self._room = (max_packet_size - HEADER_SIZE) & ~3
         self._round_trip = RoundTrip(round_trip_time)
@@ -75,35 +82,97 @@ class Association:
         self._handshake = InitHandshake(self._ports, local, max_packet_size, self._round_trip.rto)
         self._reassembly = Reassembly(max_message_size, larger_sizes)
         self._shutdown = Shutdown()
-        self.receiver = DataReceiver(self._reassembly, receive_buffer_size)
-        self.sender = DataSender(local.initial_tsn, self._room, self._round_trip)
-        self.resets = StreamResets(self._reassembly, local.initial_tsn)
+        self._receiver = DataReceiver(self._reassembly, receive_buffer_size)
+        self._sender = DataSender(local.initial_tsn, self._room, self._round_trip)
+        self._resets = StreamResets(self._reassembly, local.initial_tsn)
         self._established = self._dead = self._zero_checksum = self._cookie_ack_due = False
         self._routine = False  # established, with nothing to send but DATA and SACK
         self._packets_per_sack = _PACKETS_PER_SACK
         self._sacks: list[bytes] = []  # taken in the middle of a batch
         self._replies: list[bytes] = []
-        self._abort: bytes | None = None
+        self._goodbyes: list[bytes] = []  # chunks that go after the end, each in its own packet
         self._dropped = 0
 
     @property
     def dropped(self) -> int:
         """Packets that were malformed or misaddressed, and chunks that met a full buffer."""
-        return self._dropped + self.receiver.dropped
+        return self._dropped + self._receiver.dropped
 
     @property
-    def trickling(self) -> bool:
-        """Whether another stack is in the middle of a message, and has lost nothing."""
+    def awaits_fragments(self) -> bool:
+        """Whether another stack is in the middle of a message, and none of it has been lost."""
         other_stack = self._packets_per_sack == _PACKETS_PER_SACK
-        return other_stack and self._reassembly.has_fragments and not self.receiver.has_gaps
+        return other_stack and self._reassembly.has_fragments and not self._receiver.has_gaps
+
+    @property
+    def data_progress(self) -> int:
+        """Grows whenever the peer acknowledges new DATA."""
+        return self._sender.progress
+
+    @property
+    def progress(self) -> int:
+        """Grows whenever the peer acknowledges new DATA or a stream reset."""
+        return self._sender.progress + self._resets.progress
 
     @property
     def peer_shut_down(self) -> bool:
         """Whether the peer has said, with SHUTDOWN, that we have all that it meant to send."""
-        return self._shutdown.heard and not self.receiver.has_gaps
+        return self._shutdown.heard and not self._receiver.has_gaps
+
+    # Streams
+
+    def open_stream(self, stream: OutboundStream, opening: bytes, ppid: int) -> None:
+        """Queue a first message that is ordered and reliable, whatever the stream is."""
+        stream.preamble = 1
+        self.send(stream, opening, ppid, 0.0)
+        self.due = True
+
+    def send(self, stream: OutboundStream, data: bytes, ppid: int, now: float) -> bool:
+        """Queue a message. Returns False if it has to wait for a SACK or a timer.
+
+        This sets ``due`` only for a message with nothing ahead of it, queued or in flight. Others
+        leave with the next `poll_output`, which the owner may put off so that they are bundled.
+        """
+        stream.queue.append((data, ppid, now))
+        stream.queued += 1
+        stream.buffered += len(data)
+        sender = self._sender
+        if not stream.scheduled:
+            if not (sender.scheduler.pending or sender.flight.unacknowledged):
+                self.due = True
+            sender.scheduler.schedule(stream)
+        return not sender.blocked
+
+    def watch(self, stream: OutboundStream) -> None:
+        """Have ``stream.confirmed`` reach what is queued now, as soon as that is acknowledged."""
+        self._sender.watch(stream)
+        self.due = True
+
+    def stop_sending(self, stream: OutboundStream) -> None:
+        """Bring ``stream.confirmed`` up to date, and drop the messages that are still queued."""
+        self._sender.confirm(stream)
+        stream.discard(keep_preamble=True)
+
+    def reset_stream(self, stream_id: int) -> None:
+        """Reset an outgoing stream that has nothing unacknowledged."""
+        self._resets.request(stream_id)
+        self.due = True
+
+    def cancel_reset(self, stream_id: int) -> bool:
+        """Keep the stream after all. Returns False if the request has already been sent."""
+        return self._resets.withdraw(stream_id)
+
+    def release(self, charge: int, *, reader_idle: bool = True) -> bool:
+        """Give the receive window back what delivered messages held of it. Returns ``due``."""
+        if self._receiver.release(charge, reader_idle):
+            self.due = True
+        return self.due
+
+    # Input
 
     def receive(self, packets: list[bytes], now: float) -> None:
-        unchecked, receiver = self._inbound.unchecked, self.receiver
+        self.due = True
+        unchecked, receiver = self._inbound.unchecked, self._receiver
         for packet in packets:
             if self._dead:
                 return
@@ -115,11 +184,11 @@ class Association:
                     if packet[offset] == DATA and self._established:
                         offset = receiver.on_data(packet, offset)
                     elif packet.startswith(PLAIN_SACK_HEADER, offset) and self._established:
-                        offset = self.sender.on_plain_sack(packet, offset, now)
+                        offset = self._sender.on_plain_sack(packet, offset, now)
                     else:
                         offset = self._on_control(packet, offset, now)
             except NoUserDataError:
-                tsn = ((self.receiver.cumulative_tsn + 1) & wire.TSN_MASK).to_bytes(4)
+                tsn = ((self._receiver.cumulative_tsn + 1) & wire.TSN_MASK).to_bytes(4)
                 self._fail("the peer sent a DATA chunk with no data", (NO_USER_DATA, tsn))
             except SctpParseError as error:
                 self._dropped += 1
@@ -128,8 +197,8 @@ class Association:
             if waiting >= self._packets_per_sack or (receiver.gap_reports_owed and waiting):
                 self._sacks.append(receiver.take_sack())
                 self._routine = False
-        if self.resets.deferred is not None:
-            self.resets.resume(self.receiver.cumulative_tsn)
+        if self._resets.deferred is not None:
+            self._resets.resume(self._receiver.cumulative_tsn)
         receiver.end_batch(now)
 
     def _check_other_tag(self, packet: bytes) -> None:
@@ -138,8 +207,8 @@ class Association:
         tag = None
         if kind == wire.INIT:
             tag = 0
-        elif kind in (wire.ABORT, wire.SHUTDOWN_COMPLETE) and self.peer is not None:
-            tag = self.peer.tag if packet[HEADER_SIZE + 1] & wire.REFLECTED else None
+        elif kind in (wire.ABORT, wire.SHUTDOWN_COMPLETE) and self._peer is not None:
+            tag = self._peer.tag if packet[HEADER_SIZE + 1] & wire.REFLECTED else None
         local_port, remote_port = self._ports
         if tag is None or end < len(packet):
             raise SctpParseError("wrong port, tag or checksum")
@@ -151,7 +220,7 @@ class Association:
         self._routine = False
         if kind == wire.SACK and self._established:
             sack = Sack.parse(value)
-            self.sender.on_sack(sack.cumulative_tsn, sack.a_rwnd, now, sack)
+            self._sender.on_sack(sack.cumulative_tsn, sack.a_rwnd, now, sack)
         elif kind in (wire.INIT, wire.INIT_ACK, wire.COOKIE_ECHO, wire.COOKIE_ACK):
             self._on_handshake(kind, value, now)
         elif kind == wire.ABORT:
@@ -164,10 +233,10 @@ class Association:
                 raise SctpParseError(f"chunk {kind} came before the association was up")
             return offset  # to be read again
         elif kind == wire.FORWARD_TSN:
-            self.receiver.on_forward_tsn(ForwardTsn.parse(value))
+            self._receiver.on_forward_tsn(ForwardTsn.parse(value))
         elif kind == wire.RE_CONFIG:
-            self.resets.resume(self.receiver.cumulative_tsn)
-            self.resets.on_chunk(value, self.receiver.cumulative_tsn)
+            self._resets.resume(self._receiver.cumulative_tsn)
+            self._resets.on_chunk(value, self._receiver.cumulative_tsn)
         elif kind == wire.HEARTBEAT:
             self._reply(chunk(wire.HEARTBEAT_ACK, value))
         elif kind in (wire.SHUTDOWN, wire.SHUTDOWN_ACK, wire.SHUTDOWN_COMPLETE):
@@ -195,28 +264,29 @@ class Association:
         else:
             handshake.on_cookie_echo(value)
             self._cookie_ack_due = True
-        if handshake.peer is not None and handshake.peer is not self.peer:
+        if handshake.peer is not None and handshake.peer is not self._peer:
             self._adopt(handshake.peer)
         if handshake.done and not self._established:
             logger.debug("association established")
             self._established = True
-            self.sender.timer.stop()  # the handshake's timer has been covering our first DATA
+            self._sender.timer.stop()  # the handshake's timer has been covering our first DATA
 
     def _adopt(self, peer: Init) -> None:
-        self.peer = peer
+        self._peer = peer
+        self.stream_count = min(peer.inbound_streams, peer.outbound_streams)
         self._outbound = CommonHeader(*self._ports, peer.tag)
         self._zero_checksum = peer.zero_checksum
         ours = resembles_ours(peer)
         self._packets_per_sack = _PACKETS_PER_SACK_BETWEEN_OURS if ours else _PACKETS_PER_SACK
-        self.receiver.cumulative_tsn = peer.initial_tsn - 1
-        self.resets.expected_number = peer.initial_tsn
-        self.resets.supported = peer.can_reset
-        self.sender.a_rwnd = peer.a_rwnd
-        self.sender.scheduler.supports_forward_tsn = peer.supports_forward_tsn
+        self._receiver.cumulative_tsn = peer.initial_tsn - 1
+        self._resets.expected_number = peer.initial_tsn
+        self._resets.supported = peer.can_reset
+        self._sender.a_rwnd = peer.a_rwnd
+        self._sender.scheduler.supports_forward_tsn = peer.supports_forward_tsn
 
     def _on_shutdown(self, kind: int, value: bytes, now: float) -> None:
         if kind == wire.SHUTDOWN:
-            self.sender.on_sack(parse_number(value), self.sender.a_rwnd, now)
+            self._sender.on_sack(parse_number(value), self._sender.a_rwnd, now)
             self._shutdown.on_shutdown()
             self.ending = self.ending or PEER_CLOSED
         elif kind == wire.SHUTDOWN_ACK:
@@ -226,7 +296,7 @@ class Association:
         if self._shutdown.state == "done":
             self.ending = self.ending or _SHUT_DOWN
 
-    def take_deliveries(self) -> list[Delivery]:
+    def poll_events(self) -> list[Delivery]:
         """Messages and stream events. Each message holds its charge until it is released."""
         deliveries = self._reassembly.deliveries
         if deliveries:
@@ -235,43 +305,51 @@ class Association:
 
     def incomplete_streams(self) -> set[int]:
         """The incoming streams that are known to be missing something."""
-        return self._reassembly.incomplete_streams(self.receiver.cumulative_tsn)
+        return self._reassembly.incomplete_streams(self._receiver.cumulative_tsn)
 
-    def transmit(self, now: float) -> list[bytes]:
-        receiver, sender = self.receiver, self.sender
-        if not self._routine or self.resets.due:
-            return self._transmit_anything(now)
+    # Output
+
+    def poll_output(self, now: float, budget: float = math.inf) -> list[bytes]:
+        """The packets to send now. DATA stops with the packet that uses up ``budget`` bytes.
+
+        The budget never holds back a control chunk, nor the one packet that a loss or a timeout
+        sends past the congestion window. What it holds back waits for a call with more.
+        """
+        receiver, sender, self.due = self._receiver, self._sender, False
+        if not self._routine or self._resets.due:
+            return self._any_packets(now, budget)
+        # The rest is the short way for an established association with only DATA and SACKs to send.
         if sender.scheduler.pending or sender.due:
             sack = receiver.take_sack() if receiver.sack_deadline < math.inf else b""
-            lone = sender.transmit_lone(now, sack)
-            packets = self._seal([lone] if lone else sender.transmit(now, sack))
+            lone = sender.poll_lone(now, sack) if budget > 0 else None
+            packets = self._seal([lone] if lone else sender.poll_output(now, sack, budget))
         elif now >= receiver.sack_deadline:
             packets = self._seal([receiver.take_sack()])
         else:
             packets = []
-        resets_at = now if self.resets.due else self.resets.timer.deadline
+        resets_at = now if self._resets.due else self._resets.timer.deadline
         self.deadline = min(sender.deadline, receiver.sack_deadline, resets_at)
         return packets
 
-    def _transmit_anything(self, now: float) -> list[bytes]:
+    def _any_packets(self, now: float, budget: float) -> list[bytes]:
         if self._dead:
-            abort, self._abort = self._abort, None
-            return [self._outbound.seal(abort)] if abort else []
+            goodbyes, self._goodbyes = self._goodbyes, []
+            return list(map(self._outbound.seal, goodbyes))
         if not self._established:
-            packets = self._transmit_handshake(now)
+            packets = self._handshake_packets(now, budget)
             self.deadline = self._handshake.timer.deadline
             return packets
         packets = self._control_packets(now)
-        packets += self.sender.transmit(now, packets.pop())
-        if self.resets.due:  # a stream has just been drained
+        packets += self._sender.poll_output(now, packets.pop(), budget)
+        if self._resets.due:  # a stream has just been drained
             packets += self._bundle(self._reset_chunks(now))
         self._routine = self._shutdown.state == "none"
         if not self._routine:
-            tsn, timeout = self.receiver.cumulative_tsn, self._round_trip.rto
-            if last := self._shutdown.take_chunk(self.sender.idle, tsn, now, timeout):
+            tsn, timeout = self._receiver.cumulative_tsn, self._round_trip.rto
+            if last := self._shutdown.take_chunk(self._sender.idle, tsn, now, timeout):
                 packets.append(last)
-        timers = (self.resets.timer.deadline, self._shutdown.timer.deadline)
-        self.deadline = min(self.sender.deadline, self.receiver.sack_deadline, *timers)
+        timers = (self._resets.timer.deadline, self._shutdown.timer.deadline)
+        self.deadline = min(self._sender.deadline, self._receiver.sack_deadline, *timers)
         if self._shutdown.state == "done":
             self._die(_SHUT_DOWN)
         return self._seal(packets)
@@ -282,22 +360,22 @@ class Association:
             return [header + packet for packet in packets]
         return list(map(self._outbound.seal, packets))
 
-    def _transmit_handshake(self, now: float) -> list[bytes]:
+    def _handshake_packets(self, now: float, budget: float) -> list[bytes]:
         cookie_echo = self._handshake.take_cookie_echo()
         if cookie_echo is not None:
-            (packet,) = self.sender.transmit(now, cookie_echo, only_one=True)
+            (packet,) = self._sender.poll_output(now, cookie_echo, budget, only_one=True)
             self._handshake.echo_with(self._outbound.seal(packet))
-        return self._handshake.transmit(now)
+        return self._handshake.poll_output(now)
 
     def _control_packets(self, now: float) -> list[bytes]:
         """The last of these, which may be empty, is for DATA to follow in."""
-        receiver, packets = self.receiver, self._sacks
+        receiver, packets = self._receiver, self._sacks
         self._sacks = []
-        others = self.resets.due or self._replies or self._cookie_ack_due
+        others = self._resets.due or self._replies or self._cookie_ack_due
         # With a reset goes a SACK, so that the peer knows what arrived before it hears of the end.
-        sack_due = now >= receiver.sack_deadline or self.resets.due
+        sack_due = now >= receiver.sack_deadline or self._resets.due
         if not sack_due and receiver.packets_unacknowledged:
-            sack_due = self.sender.scheduler.pending or bool(others)
+            sack_due = self._sender.scheduler.pending or bool(others)
         sack = receiver.take_sack() if sack_due else b""
         if not others:
             return [*packets, sack]
@@ -309,8 +387,8 @@ class Association:
         return self._bundle(chunks) or [b""]
 
     def _reset_chunks(self, now: float) -> list[bytes]:
-        tsn = self.sender.flight.cumulative_tsn
-        return self.resets.take_chunks(tsn, now, self._round_trip.rto)
+        tsn = self._sender.flight.cumulative_tsn
+        return self._resets.take_chunks(tsn, now, self._round_trip.rto)
 
     def _bundle(self, chunks: list[bytes]) -> list[bytes]:
         packets: list[bytes] = []
@@ -321,48 +399,57 @@ class Association:
                 packets.append(data)
         return packets
 
+    # Time
+
     def _timers(self) -> tuple[RetryTimer, ...]:
-        return self._handshake.timer, self.sender.timer, self.resets.timer, self._shutdown.timer
+        return self._handshake.timer, self._sender.timer, self._resets.timer, self._shutdown.timer
 
     def handle_timeout(self, now: float) -> None:
         if now < self.deadline or self._dead:
             return
+        self.due = True
         self._handshake.handle_timeout(now)
         if self._established:
-            self.sender.handle_timeout(now)
-            self.resets.handle_timeout(now)
+            self._sender.handle_timeout(now)
+            self._resets.handle_timeout(now)
             self._shutdown.timer.expire(now)
         silence = now - min(timer.unanswered_since for timer in self._timers())
-        if silence >= self.patience:
+        if silence >= self._patience and self._transport_up:
             self._fail(f"the peer has not answered SCTP retransmissions for {silence:.0f} s")
 
-    def path_restored(self, now: float) -> None:
+    def transport_lost(self) -> None:
+        """No packet can get through. Until that changes, it is for ICE to say when to give up."""
+        self._transport_up = False
+
+    def transport_restored(self, now: float) -> None:
         """Packets can get through again, so retransmit now instead of at the back-off's end."""
-        self.sender.path_restored(now)
+        self._transport_up = self.due = True
+        self._sender.restart()
         for timer in self._timers():
             timer.unanswered_since = math.inf
-            if timer is not self.sender.timer:
+            if timer is not self._sender.timer:
                 timer.hasten(now)
+
+    # Ending
 
     def shutdown(self) -> None:
         """Deliver what is queued, then end the association."""
         self._shutdown.begin()
-        self._routine = False
+        self._routine, self.due = False, True
 
-    def abort(self) -> list[bytes]:
-        """End at once. The packets acknowledge what has arrived, and then say goodbye."""
-        chunks = []
+    def abort(self) -> None:
+        """End at once. The last packets acknowledge what has arrived, and then say goodbye."""
         if self._established and not self._dead:
-            chunks.append(self.receiver.take_sack())
-        if self.peer is not None and not self._dead:
+            self._goodbyes.append(self._receiver.take_sack())
+        if self._peer is not None and not self._dead:
             goodbye = chunk(wire.ABORT, serialize_parameters((USER_INITIATED_ABORT, b"")))
-            chunks.append(self._shutdown.last_chunk(self.sender.idle) or goodbye)
+            self._goodbyes.append(self._shutdown.last_chunk(self._sender.idle) or goodbye)
         self._die(Ending("closed", "the data channels are closed"))
-        return [*map(self._outbound.seal, chunks), *self.transmit(0.0)]
+        self.due = True
 
     def _fail(self, reason: str, *causes: tuple[int, bytes]) -> None:
-        if self.peer is not None and causes:
-            self._abort = chunk(wire.ABORT, serialize_parameters(*causes))
+        if self._peer is not None and causes:
+            self._goodbyes.append(chunk(wire.ABORT, serialize_parameters(*causes)))
         self._die(Ending("failed", reason))
 
     def _die(self, ending: Ending) -> None:
@@ -374,6 +461,6 @@ class Association:
         round_trip = self._round_trip
         return SctpStats(
             round_trip_time=round_trip.srtt if round_trip.measured else None,
-            congestion_window=int(self.sender.congestion.cwnd),
-            retransmissions=self.sender.retransmissions,
+            congestion_window=int(self._sender.congestion.cwnd),
+            retransmissions=self._sender.retransmissions,
         )

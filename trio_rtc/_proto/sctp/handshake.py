@@ -142,7 +142,7 @@ class InitHandshake:
         self._packet = packet
         self.timer.stop()
 
-    def transmit(self, now: float) -> list[bytes]:
+    def poll_output(self, now: float) -> list[bytes]:
         packets = []
         if self._due:
             self._due = False

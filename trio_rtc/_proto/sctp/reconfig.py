@@ -56,12 +56,10 @@ class StreamResets:
         self._wanted[stream] = None
         self.due = True
 
-    def withdraw(self, stream: int) -> None:
-        """Don't reset the stream after all, unless the request has gone."""
+    def withdraw(self, stream: int) -> bool:
+        """Don't reset the stream after all. Returns False if the request has already gone."""
         self._wanted.pop(stream, None)
-
-    def is_requested(self, stream: int) -> bool:
-        return self._request is not None and stream in self._request.streams
+        return self._request is None or stream not in self._request.streams
 
     def on_chunk(self, value: bytes, cumulative_tsn: int) -> None:
         for kind, parameter in parse_parameters(value):

@@ -175,10 +175,10 @@ class DataSender:
             if self.flight.unacknowledged:
                 self._note_congestion(self.flight.unacknowledged)
                 self.congestion.on_timeout()
-        elif segments and not (self.scheduler.pending and self._window() > 0):
+        elif segments and not (self.scheduler.pending and self._rwnd() > 0):
             self.flight.mark_lost(segments[-1])  # new data would be the better probe
 
-    def path_restored(self, now: float) -> None:
+    def restart(self) -> None:
         """If the timer has been backing off, start afresh at once."""
         if self.timer.expiries > _PROBES:
             self.timer.stop()
@@ -191,12 +191,12 @@ class DataSender:
             self._owed_packet = True
             self.due = True
 
-    def _window(self) -> int:
-        """What the peer's window has left for new data."""
+    def _rwnd(self) -> int:
+        """What the peer's receive window has left for new data (RFC 9260 6.2.1)."""
         spare_tsns = self.flight.cumulative_tsn + _MAX_TSNS_OUTSTANDING - self.scheduler.next_tsn
         return min(self.a_rwnd - self.flight.charge, spare_tsns * CHUNK_CHARGE)
 
-    def transmit_lone(self, now: float, lead: bytes) -> bytes | None:
+    def poll_lone(self, now: float, lead: bytes) -> bytes | None:
         """The short way for one small message with nothing else outstanding: one packet."""
         flight, scheduler = self.flight, self.scheduler
         if self.due or not self.a_rwnd or flight.cumulative_tsn + 1 != scheduler.next_tsn:
@@ -213,20 +213,25 @@ class DataSender:
         self._report_progress()
         return lead + segment.data
 
-    def transmit(self, now: float, lead: bytes, *, only_one: bool = False) -> list[bytes]:
-        """The packets that may go now. The first begins with the control chunks in ``lead``."""
+    def poll_output(
+        self, now: float, lead: bytes, allowed: float, *, only_one: bool = False
+    ) -> list[bytes]:
+        """The packets that may go now. The first begins with the control chunks in ``lead``.
+
+        ``allowed`` is the owner's budget in bytes, which limits DATA as the congestion window does.
+        """
         packets, scheduler, timer = [lead], self.scheduler, self.timer
         self._resume_at = math.inf
         self.blocked = self.due = sent = False
         if scheduler.pending or self.flight.lost:
-            sent = self._send_data(packets, now, only_one)
+            sent = self._send_data(packets, now, allowed, only_one)
         self._owed_packet = False
         if self._forward_tsn.due:
             self._send_forward_tsn(packets, now)
         if sent and not timer.expiries:
             timer.start(now, self._round_trip.rto)
-        elif self.idle:
-            timer.stop()
+        elif self.idle or (allowed <= 0 and self.flight.cumulative_tsn + 1 == scheduler.next_tsn):
+            timer.stop()  # The peer owes us nothing, so its silence means nothing.
         elif timer.deadline == math.inf:
             at_least = _MIN_T3_TIMEOUT if timer.expiries >= _PROBES else 0.0
             timer.start(now, self._round_trip.rto, at_least)
@@ -237,16 +242,16 @@ class DataSender:
             packets.pop()
         return packets
 
-    def _send_data(self, packets: list[bytes], now: float, only_one: bool) -> bool:
+    def _send_data(self, packets: list[bytes], now: float, allowed: float, only_one: bool) -> bool:
         flight = self.flight
-        by_window, by_pacing = self.congestion.allowance(flight.flight_size, now)
-        budget = min(by_window, by_pacing, _MAX_BURST_PACKETS * self._room)
+        by_cwnd, by_pacing = self.congestion.allowance(flight.flight_size, now)
+        budget = min(by_cwnd, by_pacing, _MAX_BURST_PACKETS * self._room, allowed)
         if only_one:
             budget = min(budget, self._room - len(packets[0]) - MIN_CHUNK_SIZE + 1)
         elif self._owed_packet:
             budget = max(budget, 1)
         size = self._resend(packets, budget, now) if flight.lost else 0
-        window = self._window()
+        window = self._rwnd()
         if self._owed_packet and not flight.unacknowledged and not self._forward_tsn.segments:
             window = max(window, 1)
         if size < budget and window > 0:
@@ -254,9 +259,9 @@ class DataSender:
         self.congestion.spend(size)
         if self.scheduler.pending or flight.lost:
             self.blocked = True
-            if size >= min(by_window, by_pacing):
+            if size >= min(by_cwnd, by_pacing):
                 self._limited_tsn = self.scheduler.next_tsn - 1
-            if budget <= size < by_window:
+            if budget <= size < min(by_cwnd, allowed):
                 self._resume_at = now + (self.congestion.pacing_delay() if size >= by_pacing else 0)
         return size > 0
 

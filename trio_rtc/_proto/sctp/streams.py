@@ -24,7 +24,7 @@ class OutboundStream:
     Messages are counted from the first: ``queued`` were handed in, ``taken`` of those have TSNs or
     expired, and ``confirmed`` are known to need nothing more. The first ``preamble`` messages are
     ordered and reliable whatever the stream is. ``on_progress`` is called when the queue has
-    shrunk, or a count given to `DataSender.watch` is confirmed.
+    shrunk, or a count given to `Association.watch` is confirmed.
     """
 
     __slots__ = (
@@ -72,11 +72,10 @@ class OutboundStream:
         self.scheduled = False
         self.service = 0  # bytes sent, on the scheduler's common scale
 
-    def put(self, data: bytes, ppid: int, now: float) -> None:
-        """Queue a message. The caller sees to it that the stream is ``scheduled``."""
-        self.queue.append((data, ppid, now))
-        self.queued += 1
-        self.buffered += len(data)
+    @property
+    def delivered(self) -> int:
+        """The confirmed messages, not counting the preamble."""
+        return max(self.confirmed - self.preamble, 0)
 
     def expire(self, now: float) -> None:
         """Drop the messages whose lifetime ended in the queue. None may be half sent."""
