@@ -44,7 +44,11 @@ class Agreement:
 
 
 class HandshakeContext:
-    """The conversation so far, and the ways to add to it."""
+    """The state and the steps that the handlers of handshake messages share.
+
+    It holds the transcript and what has been agreed, adds our messages to the next flight, checks
+    the peer's identity and exports the keys for SRTP.
+    """
 
     def __init__(
         self, config: Config, flights: Flights, inbound: Inbound, outbound: Outbound
@@ -97,7 +101,8 @@ class HandshakeContext:
             )
         self.agreement.remote_fingerprint = self._peer_fingerprint
 
-    # DTLS-SRTP (RFC 5764 4.1). Data channels need none, so it is no error to agree on none.
+    # DTLS-SRTP (RFC 5764 4.1). Data channels need no SRTP profile, so a handshake that agrees on
+    # none still succeeds.
 
     def answer_srtp(self, offered: dict[int, bytes]) -> dict[int, bytes]:
         """Choose a profile as the server, and give the extension that says so."""
@@ -135,7 +140,10 @@ class HandshakeContext:
 def split_key_block(
     block: bytes, key_size: int, role: DtlsRole
 ) -> tuple[tuple[bytes, bytes], tuple[bytes, bytes]]:
-    """Our key and salt, then the peer's, from: client key, server key, client salt, server salt."""
+    """Return our key and salt, and then the peer's.
+
+    The block holds the client's key, the server's key, the client's salt and the server's salt.
+    """
     salts = block[2 * key_size :]
     client = (block[:key_size], salts[: len(salts) // 2])
     server = (block[key_size : 2 * key_size], salts[len(salts) // 2 :])

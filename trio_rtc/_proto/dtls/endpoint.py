@@ -1,7 +1,8 @@
 """One DTLS association: its states, and what each kind of record does in them.
 
-Nothing that the peer sends raises from here. It is a counted drop, or it ends the association with
-a reason. Once connected, only records that are authentic and new have any effect.
+Nothing that the peer sends raises from here. Bad input is either dropped and counted, or it ends
+the association with a reason. Once connected, only records that are authentic and new have any
+effect.
 """
 
 import logging
@@ -40,18 +41,21 @@ from .wire import (
 
 logger = logging.getLogger("trio_rtc.dtls")
 
-# Long enough for a peer whose ICE already answers while our description is still on its way.
+# This is long because a peer may answer ICE checks while our description is still on its way to it,
+# and it can't complete the handshake without that description.
 HANDSHAKE_TIMEOUT = 60.0
-# The answers to one batch, or all that is sent before the path is writable.
+# Nothing more is queued while this many datagrams wait for `poll_output`. That bounds the replies
+# to one batch, and all that is sent before ICE has a pair to send on.
 MAX_OUTGOING = 64
 
 _CERTIFICATE_ALERTS = (Alert.BAD_CERTIFICATE, Alert.CERTIFICATE_UNKNOWN, Alert.UNKNOWN_CA)
 
 
 class DtlsEndpoint:
-    """After any call, send `poll_output()` and read `state` and `deadline` again.
+    """One side of a DTLS association, as a state machine that does no I/O.
 
-    `srtp_keys` is set only while connected, and only if the peer agreed on an SRTP profile.
+    After any call, send `poll_output()` and read `state` and `deadline` again. `srtp_keys` is set
+    only while connected, and only if the peer agreed on an SRTP profile.
     """
 
     __slots__ = (
@@ -116,7 +120,11 @@ class DtlsEndpoint:
         return self._inbound.dropped
 
     def start(self, now: float, round_trip_time: float | None) -> None:
-        """The path is writable: say hello, or repeat what was sent while it wasn't."""
+        """Start the timers, now that ICE can send.
+
+        A client sends its ClientHello. A server that has already answered a ClientHello sends that
+        flight again, since the first copy may have had no way to reach the peer.
+        """
         if self._started_at is not None or self.state in ("failed", "closed"):
             return
         self._started_at = now
@@ -136,6 +144,7 @@ class DtlsEndpoint:
         """Take in datagrams, and return the application data in them."""
         payloads: list[bytes] = []
         remaining = iter(datagrams)
+        # The fast path can't make any output due, so `_flush` runs only if it refused a datagram.
         unusual = False
         while True:
             if self._reader is not None:
@@ -151,7 +160,10 @@ class DtlsEndpoint:
         return payloads
 
     def protect(self, payloads: list[bytes]) -> list[bytes]:
-        """A datagram for each payload of up to `max_payload_size`. None unless connected."""
+        """Encrypt each payload, of up to `max_payload_size` bytes, into a datagram.
+
+        The result is empty unless the association is connected.
+        """
         writer = self._writer
         if writer is None:
             return []
@@ -160,7 +172,8 @@ class DtlsEndpoint:
                 self._fail(AlertError(Alert.INTERNAL_ERROR, "the keys have reached their limit"))
                 return []
             if self._key_updates and not self._reliability.flights.outstanding:
-                # A KeyUpdate needs the time for its timer, so ask to be called at once.
+                # A KeyUpdate is due, but its timer needs the current time, which this call lacks. A
+                # deadline in the past makes the owner call `handle_timeout` at once.
                 self.deadline = math.inf if self._started_at is None else self._started_at
         return writer.seal_data(payloads)
 
@@ -175,7 +188,7 @@ class DtlsEndpoint:
         self._flush(now)
 
     def close(self) -> None:
-        """Send close_notify if there are keys for it, and forget them. A failure sticks."""
+        """Send close_notify if we have keys, and discard them. A failed endpoint stays failed."""
         if self.state in ("failed", "closed"):
             return
         if self._outbound.epoch:
@@ -206,13 +219,14 @@ class DtlsEndpoint:
                 record = inbound.open(queue.popleft())
                 if record is not None and not self._receive_record(record, payloads, now):
                     inbound.dropped += 1
+                # New keys, or the end of the handshake, may make the held records usable.
                 if inbound.newest is not keys or self._handshake is None:
                     inbound.release_held(queue, last_time=self._handshake is None)
         except AlertError as error:
             self._fail(error)
 
     def _receive_record(self, record: Record, payloads: list[bytes], now: float) -> bool:
-        """False if the record is dropped."""
+        """Act on one opened record. Return False if it is dropped."""
         content_type = record.content_type
         if record.epoch == 0:
             return self._receive_plaintext(record, now)
@@ -232,7 +246,11 @@ class DtlsEndpoint:
         return content_type == ALERT and self._receive_alert(record)
 
     def _receive_plaintext(self, record: Record, now: float) -> bool:
-        """Anybody could have sent this, so it counts only until the peer has used its keys."""
+        """Act on a record of epoch 0. Return False if it is dropped.
+
+        Anyone could have sent it, so it is accepted only until the peer has used its keys. For the
+        same reason, a malformed ACK or fragment is dropped here instead of ending the association.
+        """
         if self._handshake is None or self._inbound.authenticated:
             return False
         if record.content_type == ALERT:
@@ -255,13 +273,14 @@ class DtlsEndpoint:
         if len(record.content) != 2:
             return False
         level, alert = record.content
-        # 1.3's handshake keys are shared with nobody in particular until the handshake is over.
+        # In 1.3 the handshake keys come from a key exchange that is not authenticated until the
+        # handshake is over. A close_notify under them is therefore not a clean close by the peer.
         proven = self._handshake is None or record.epoch not in (0, HANDSHAKE_EPOCH)
         if alert == Alert.CLOSE_NOTIFY and proven:
             self.close()
         elif alert == Alert.CLOSE_NOTIFY:
             self._end("failed", "the peer hung up during the DTLS handshake")
-        # 1.3 has no warnings but this one, whatever the level says (RFC 8446 6).
+        # In 1.3 every other alert but user_canceled is fatal, whatever its level (RFC 8446 6).
         elif level == FATAL or (self._agreement.version == "1.3" and alert != Alert.USER_CANCELED):
             reason = f"the peer ended DTLS with the alert {name_of(Alert, alert)}"
             if alert in _CERTIFICATE_ALERTS:
@@ -273,17 +292,20 @@ class DtlsEndpoint:
         reliability = self._reliability
         kept = True
         for fragment in fragments:
+            # An association that is connected and has no key updates is a 1.2 one.
             if self._writer and not self._key_updates and self._refuse_renegotiation(fragment):
                 return False
             kept &= reliability.receive_fragment(fragment, record.epoch)
             while (message := reliability.reassembler.pop()) is not None:
                 self._receive_message(message, now)
         if kept and not reliability.is_answered(fragments[-1]):
+            # During the handshake the ACK is delayed, since the rest of the flight may be about to
+            # come and our answer would then replace the ACK. Afterwards no flight will answer.
             reliability.owe_ack(record, now, at_once=self._handshake is None)
         return kept
 
     def _refuse_renegotiation(self, fragment: Fragment) -> bool:
-        """A 1.2 peer may ask for another handshake; it is told no (RFC 5246 7.2.2)."""
+        """If a 1.2 peer asks for another handshake, refuse it and return True (RFC 5246 7.2.2)."""
         if fragment.kind not in (Kind.HELLO_REQUEST, Kind.CLIENT_HELLO):
             return False
         if fragment.offset == 0:
@@ -301,6 +323,7 @@ class DtlsEndpoint:
                 # Nothing answers 1.2's last flight; it is resent when the peer repeats its own.
                 self._send(reliability.launch(now, timed=is_1_3 or not finished))
             elif finished or (is_1_3 and self._inbound.newest is not None):
+                # The peer could not have sent this message without all of our last flight.
                 reliability.flights.settle()
             if not finished:
                 reliability.reassembler.expect_epoch(handshake.epoch)
@@ -341,7 +364,9 @@ class DtlsEndpoint:
         # The handshake's time limit holds until a 1.3 client's last flight is acknowledged.
         if self._handshake is None and reliability.flights.deadline == math.inf:
             self._expires = math.inf
-            if self._role == "client":  # A server can't tell whether it will have to ACK again.
+            # A server keeps its handshake keys. If its ACK was lost, the client will repeat its
+            # last flight under them, and the server has to acknowledge that again.
+            if self._role == "client":
                 self._inbound.forget_handshake_keys()
         if self._key_updates is not None:
             try:
@@ -356,7 +381,8 @@ class DtlsEndpoint:
     def _expire(self) -> None:
         self._expires = math.inf
         if self._reader is not None and self._reader.window.highest >= 0:
-            return  # The server uses its data keys; only its ACK is missing, so keep asking.
+            # The server has used its data keys, so only its ACK is missing. Keep retransmitting.
+            return
         awaited = self._handshake.awaited if self._handshake else "acknowledgement"
         self._end(
             "failed",

@@ -1,4 +1,9 @@
-"""Our handshake messages: cut to fit datagrams, and resent until they arrive (RFC 9147 5.8)."""
+"""Fragmentation and retransmission of our handshake messages (RFC 9147 5.8).
+
+A flight is the group of messages that one side sends before it waits for the other. Each message is
+fragmented as it is added, so that the flight fills as few datagrams as it can. The fragments are
+kept unencrypted and sealed anew for every transmission, since a record number is never reused.
+"""
 
 import math
 from collections.abc import Iterable
@@ -19,8 +24,8 @@ ROUND_TRIPS_PER_TIMEOUT = 1.5
 DEFAULT_TIMEOUT = 0.4
 # On a short path the peer's signing and scheduling take longer than the round trip does.
 MIN_TIMEOUT = 0.05
-# The RFC backs off to 60 s, by when the caller has hung up. A flight a second is no burden on a
-# path that has consented to media.
+# The RFC lets the timeout double up to 60 s, by which time a caller would have hung up. One flight
+# a second is no burden on a path whose peer has consented to receive media.
 MAX_BACKOFF = 1.0
 
 # A fragment is begun in a new datagram if less than this would fit.
@@ -40,7 +45,10 @@ class _Piece:
 
 
 class Flights:
-    """Builds the next flight, and keeps what is unacknowledged of the last one."""
+    """Builds our next flight, and retransmits the unacknowledged records of the last one.
+
+    ``timeout`` is the initial retransmission timeout, and ``deadline`` is when the timer expires.
+    """
 
     __slots__ = (
         "_backoff",
@@ -61,6 +69,7 @@ class Flights:
         self._next: list[_Piece] = []
         self._room = MAX_DATAGRAM_SIZE
         self._unacknowledged: list[_Piece] = []
+        # ACKs name record numbers, so this maps each transmission back to what it carried.
         self._sent: dict[RecordNumber, _Piece] = {}
         self._sent_at = -math.inf
         self._backoff = self.timeout = DEFAULT_TIMEOUT
@@ -109,7 +118,10 @@ class Flights:
         self._room = (self._room if size <= self._room else MAX_DATAGRAM_SIZE) - size
 
     def launch(self, now: float, *, timed: bool = True) -> list[bytes]:
-        """Send the next flight, which replaces the last. Only a timed one is resent unasked."""
+        """Send the flight that has been built, in place of the last one.
+
+        Unless it is ``timed``, it has no timer and is resent only when the peer seems to lack it.
+        """
         self.settle()
         self._unacknowledged, self._next = self._next, []
         self._room = MAX_DATAGRAM_SIZE
@@ -119,7 +131,7 @@ class Flights:
         return self.seal(now)
 
     def settle(self) -> None:
-        """The last flight has arrived, or no longer matters."""
+        """Stop retransmitting the last flight, because it has arrived or no longer matters."""
         self._unacknowledged = []
         self._sent = {}
         self.deadline = math.inf
@@ -129,7 +141,7 @@ class Flights:
         self._next = []
 
     def acknowledge(self, numbers: Iterable[RecordNumber]) -> bool:
-        """Forget the records that the peer has. True if any of that is news."""
+        """Forget the records that an ACK names. Return True if any was still unacknowledged."""
         arrived = {self._sent.get(number) for number in numbers}
         before = len(self._unacknowledged)
         self._unacknowledged = [piece for piece in self._unacknowledged if piece not in arrived]
@@ -142,7 +154,11 @@ class Flights:
         return self.seal(now)
 
     def seal_if_rested(self, now: float) -> list[bytes]:
-        """Resend because the peer seems to lack the flight, at a rate that it can't drive up."""
+        """Retransmit, unless the flight was sent less than half a timeout ago.
+
+        This is for when the peer seems to lack the flight. The limit keeps a stream of duplicates
+        from making us send at any rate that the peer likes.
+        """
         return self.seal(now) if now >= self._sent_at + self.timeout / 2 else []
 
     def seal(self, now: float) -> list[bytes]:

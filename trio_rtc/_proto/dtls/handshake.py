@@ -1,4 +1,4 @@
-"""Walks the handshake table, and hands each message that it allows to the code for it."""
+"""Checks each handshake message against the state table, and passes it to its handler."""
 
 from .context import HandshakeContext
 from .handshake12 import Client12, Server12
@@ -12,7 +12,11 @@ _WAITING_FOR_CHANGE = (HandshakeState.C12_FINISHED, HandshakeState.S12_FINISHED)
 
 
 class Handshake:
-    """All the state that only the handshake needs. It is dropped as a whole when that ends."""
+    """A handshake in progress. The endpoint discards it, with its secrets, when it ends.
+
+    ``_opening`` handles the hellos. Once they have settled the version, it returns the object that
+    handles the remaining messages, which is kept in ``_rest``.
+    """
 
     def __init__(self, context: HandshakeContext) -> None:
         is_client = context.config.role == "client"
@@ -29,7 +33,7 @@ class Handshake:
 
     @property
     def awaited(self) -> str:
-        """The next message's name."""
+        """The name of the message that we are waiting for, for use in error messages."""
         if self._rest is None:
             return "client_hello" if self.context.config.role == "server" else "server_hello"
         [kind] = TABLE[self.state].moves
@@ -62,9 +66,10 @@ class Handshake:
         self._change_cipher_if_due()
 
     def receive_change_cipher_spec(self) -> None:
-        """Note 1.2's signal. It has no message number, so it may overtake the messages before it.
+        """Note that the peer's ChangeCipherSpec (1.2 only) has arrived.
 
-        However early it comes, it takes effect only once the peer's signature has been checked.
+        It has no ``message_seq``, so it may overtake the messages that were sent before it. However
+        early it comes, the new keys are installed only once the peer's signature has been checked.
         """
         self._saw_change_cipher_spec = True
         self._change_cipher_if_due()

@@ -1,6 +1,6 @@
 """The DTLS 1.2 handshake from the ServerHello on, in both roles (RFC 5246 7.4, RFC 8422).
 
-The order of the messages is ``table``'s business; here is what each one does.
+This module says what each message does. ``table`` has already checked that it came in order.
 
 The extended master secret (RFC 7627) is used whenever the peer has it. Some media servers don't.
 The attack that it stops needs resumption or renegotiation, and we have neither.
@@ -65,7 +65,7 @@ class _Keys:
     def __init__(
         self, context: HandshakeContext, suite: Suite, hello: ServerHello, premaster: bytes
     ) -> None:
-        """Made when the ClientKeyExchange is the last message in the transcript."""
+        """Derive the keys. The ClientKeyExchange must be the last message in the transcript."""
         self._context = context
         self._hash_name = suite.hash_name
         self._randoms = context.client_random + hello.random
@@ -100,7 +100,7 @@ class _Keys:
 
 
 class Client12:
-    """Made from the ServerHello."""
+    """The client's part of a 1.2 handshake. It is created when the ServerHello arrives."""
 
     def __init__(self, context: HandshakeContext, hello: ServerHello) -> None:
         if hello.suite not in SUITES_1_2:
@@ -170,7 +170,7 @@ class Client12:
 
 
 class Server12:
-    """Made from the ClientHello, which it answers."""
+    """The server's part of a 1.2 handshake. Creating it answers the ClientHello."""
 
     def __init__(self, context: HandshakeContext, hello: ClientHello) -> None:
         _check_extensions(hello.extensions)
@@ -231,6 +231,7 @@ def _answer_hello(context: HandshakeContext, hello: ClientHello, suite: int) -> 
         extensions[ExtensionType.RENEGOTIATION_INFO] = FIRST_HANDSHAKE
     if ExtensionType.EC_POINT_FORMATS in hello.extensions:
         extensions[ExtensionType.EC_POINT_FORMATS] = UNCOMPRESSED_POINTS
+    # The marker lets a client that also offered 1.3 detect a forced downgrade (RFC 8446 4.1.3).
     marker = DOWNGRADE_MARKERS[0] if DTLS_1_3 in context.config.versions else b""
     random = os.urandom(RANDOM_SIZE - len(marker)) + marker
     return ServerHello(random=random, suite=suite, extensions=extensions)
@@ -253,6 +254,7 @@ def _check_extensions(extensions: dict[int, bytes]) -> None:
 
 
 def _groups(context: HandshakeContext) -> list[int]:
+    # The hybrid group is defined only for 1.3.
     return [group for group in context.config.groups if group != X25519MLKEM768]
 
 

@@ -1,6 +1,6 @@
 """The DTLS 1.3 handshake from the ServerHello on, in both roles (RFC 8446 4, RFC 9147 5).
 
-The order of the messages is ``table``'s business; here is what each one does.
+This module says what each message does. ``table`` has already checked that it came in order.
 """
 
 import os
@@ -44,7 +44,11 @@ def signed_content(role: str, transcript_hash: bytes) -> bytes:
 
 
 class Handshake13:
-    """Made when the ServerHello is the last message in the transcript."""
+    """The part of a 1.3 handshake that follows the ServerHello, for a client or a server.
+
+    It must be created while the ServerHello is the last message in the transcript, because it
+    derives the handshake traffic keys from the transcript and installs them at once.
+    """
 
     def __init__(
         self, context: HandshakeContext, suite: Suite, group: int, shared_secret: bytes
@@ -134,6 +138,8 @@ class Handshake13:
         context = self._context
         context.check_finished(body, self._theirs.finished(self._hash(end=-1)))
         if self._role == "client":
+            # The data keys cover the transcript without our last flight, so they are derived first.
+            # They are installed last, because that flight goes under the handshake keys.
             writer = self._derive_data_keys()
             self._prove_identity()
             context.outbound.install(writer)
@@ -150,7 +156,11 @@ class Handshake13:
         context.send(Kind.FINISHED, self._ours.finished(self._hash()))
 
     def _derive_data_keys(self) -> Writer13:
-        """Called when the server's Finished is the last message in the transcript."""
+        """Derive the application traffic keys and SRTP's keys, and return the new writer.
+
+        The server's Finished must be the last message in the transcript. The new reader is put
+        aside until the peer's Finished has been checked.
+        """
         self._secret = self._secret.next_stage()
         ours, theirs = self._traffic_secrets(b"ap", "TRAFFIC_SECRET_0")
         exporter = self._secret.derive(b"exp master", self._hash())
@@ -160,7 +170,7 @@ class Handshake13:
         return Writer13(FIRST_DATA_EPOCH, ours, self._key_size)
 
     def _traffic_secrets(self, stage: bytes, log_label: str) -> tuple[Secret, Secret]:
-        """Ours, then the peer's."""
+        """Derive both traffic secrets of a stage, and return ours and then the peer's."""
         transcript_hash = self._hash()
         client = self._secret.derive(b"c " + stage + b" traffic", transcript_hash)
         server = self._secret.derive(b"s " + stage + b" traffic", transcript_hash)

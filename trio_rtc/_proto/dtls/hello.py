@@ -1,7 +1,7 @@
 """The hellos, which settle the version (RFC 8446 4.1 and 4.2.1, RFC 6347 4.2.1).
 
-Each side first classifies a hello, so that the table can rule on it, and only then acts on it.
-As a server we send no cookie, because ICE has already proved the peer's address.
+Each side first classifies a hello, so that the state table can say whether it is allowed, and only
+then acts on it. As a server we send no cookie, because ICE has already proved the peer's address.
 """
 
 import hashlib
@@ -99,7 +99,10 @@ class ClientOpening:
         return Hello.SERVER_1_2
 
     def receive(self, event: int | Hello, body: bytes) -> Client12 | Handshake13 | None:
-        """Act on a hello that the table allows. The result, if any, does the rest."""
+        """Act on a hello that the table allows.
+
+        Return the handler for the rest of the handshake, or None if we sent another ClientHello.
+        """
         if event == Kind.HELLO_VERIFY_REQUEST:
             self._on_verify_request(body)
             return None
@@ -118,6 +121,7 @@ class ClientOpening:
     def _on_verify_request(self, body: bytes) -> None:
         with Parser(body, "HelloVerifyRequest") as parser:
             _version, cookie = parser.take(2), parser.vector(1)
+        # The first ClientHello and this request are not part of the transcript (RFC 6347 4.2.1).
         self._context.transcript.clear()
         self._send_hello(cookie)
 
@@ -174,7 +178,9 @@ class ServerOpening:
 
     def __init__(self, context: HandshakeContext) -> None:
         self._context = context
-        self._retried: tuple[ClientHello, int] | None = None  # And the group that we asked for.
+        # After a HelloRetryRequest: the part of the first ClientHello that the second must repeat,
+        # and the group that we asked for.
+        self._retried: tuple[ClientHello, int] | None = None
 
     def classify(self, message: HandshakeMessage) -> int | Hello:
         if message.kind != Kind.CLIENT_HELLO:
@@ -186,7 +192,10 @@ class ServerOpening:
         return Hello.CLIENT_WITHOUT_KEY_SHARE if usable is None else Hello.CLIENT_1_3
 
     def receive(self, event: int | Hello, body: bytes) -> Server12 | Handshake13 | None:
-        """Act on a hello that the table allows. The result, if any, does the rest."""
+        """Act on a hello that the table allows.
+
+        Return the handler for the rest of the handshake, or None if we asked for another hello.
+        """
         context = self._context
         hello = ClientHello.parse(body)
         context.client_random = hello.random
@@ -211,6 +220,7 @@ class ServerOpening:
         if group is None:
             self._send_retry_request(hello, suite, supported)
             return None
+        # The second ClientHello must repeat the first, with one key share, for the group we named.
         if self._retried is not None and self._retried != (_lasting_part(hello), *shares):
             raise AlertError(
                 Alert.ILLEGAL_PARAMETER, "the peer's second ClientHello is not what we asked for"
@@ -258,7 +268,7 @@ def _lasting_part(hello: ClientHello) -> ClientHello:
 
 
 def _hash_first_hello(transcript: list[HandshakeMessage], suite: int) -> None:
-    """After a HelloRetryRequest, its hash stands for the first ClientHello (RFC 8446 4.4.1)."""
+    """Replace the first ClientHello by its hash, as a HelloRetryRequest needs (RFC 8446 4.4.1)."""
     digest = hashlib.new(SUITES_1_3[suite].hash_name, transcript_bytes(transcript[:1])).digest()
     transcript[:1] = [HandshakeMessage(Kind.MESSAGE_HASH, 0, digest)]
 

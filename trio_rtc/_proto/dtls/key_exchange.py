@@ -51,7 +51,11 @@ class _Hybrid:
 
 
 class KeyOffer:
-    """The side that speaks first: a 1.3 client or a 1.2 server."""
+    """An ephemeral key of the side that sends its share first: a 1.3 client or a 1.2 server.
+
+    The other side uses `answer_offer`. The two differ because ML-KEM is not symmetric: the reply is
+    a ciphertext made with the offered key, and not a second public key.
+    """
 
     def __init__(self, group: int) -> None:
         self._group = group
@@ -59,7 +63,7 @@ class KeyOffer:
         self.share = self._key.share
 
     def finish(self, reply: bytes) -> bytes:
-        """The shared secret."""
+        """Compute the shared secret from the peer's reply."""
         try:
             return self._key.finish(reply)
         except ValueError:

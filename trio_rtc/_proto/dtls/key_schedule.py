@@ -5,7 +5,7 @@ import hmac
 
 from .wire import vector
 
-# RFC 9147 5.9. Unlike that of TLS, it has no trailing space.
+# RFC 9147 5.9. Unlike TLS's prefix, "tls13 ", it has no trailing space.
 LABEL_PREFIX = b"dtls13"
 
 
@@ -50,7 +50,11 @@ class Secret:
         return Secret(self._hash_name, self.expand(label, len(self.value), transcript_hash))
 
     def next_stage(self, key_material: bytes | None = None) -> "Secret":
-        """From the early to the handshake secret, or with no new material on to the main one."""
+        """The schedule's next HKDF-Extract step.
+
+        With the key exchange's shared secret, it turns the early secret into the handshake secret.
+        With no key material, it turns the handshake secret into the main secret.
+        """
         salt = self.derive(b"derived", self.hash(b"")).value
         material = bytes(len(salt)) if key_material is None else key_material
         return Secret(self._hash_name, hmac.digest(salt, material, self._hash_name))
@@ -64,6 +68,6 @@ class Secret:
         return hmac.digest(key, transcript_hash, self._hash_name)
 
     def export(self, label: bytes, size: int) -> bytes:
-        """TLS-Exporter with an empty context, of the exporter secret."""
+        """TLS-Exporter with an empty context. This secret must be the exporter secret."""
         empty = self.hash(b"")
         return self.derive(label, empty).expand(b"exporter", size, empty)

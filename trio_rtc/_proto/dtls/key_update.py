@@ -14,6 +14,14 @@ _REQUESTED = b"\x01"
 
 
 class KeyUpdates:
+    """Moves each direction of a connected 1.3 association on to its next epoch.
+
+    Our receiving keys change as soon as the peer's KeyUpdate arrives. Our sending keys change only
+    when our own KeyUpdate has been acknowledged, because until then the peer may be unable to read
+    the new epoch. A KeyUpdate is sent as a flight of one message, and only while no other flight is
+    outstanding.
+    """
+
     __slots__ = ("_flights", "_in_flight", "_inbound", "_is_client", "_outbound", "_requested")
 
     def __init__(

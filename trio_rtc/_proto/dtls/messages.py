@@ -25,13 +25,14 @@ RANDOM_SIZE = 32
 FRAGMENT_HEADER_SIZE = 12
 _MAX_SESSION_ID_SIZE = 32
 
-# RFC 8446 4.1.3: the random that marks a HelloRetryRequest, and how the random ends when a server
-# that has 1.3 settles for 1.2, or for less.
+# RFC 8446 4.1.3 gives special meanings to the server's random. One value marks a HelloRetryRequest.
+# Two endings say that a server which supports 1.3 has chosen 1.2, or an older version.
 RETRY_RANDOM = hashlib.sha256(b"HelloRetryRequest").digest()
 DOWNGRADE_MARKERS = (b"DOWNGRD\x01", b"DOWNGRD\x00")
 
 NULL_COMPRESSION = b"\0"
-# RFC 8422 5.1.2 and RFC 5746 3.2.
+# The bodies of ec_point_formats (RFC 8422 5.1.2), and of renegotiation_info in a handshake that is
+# not a renegotiation (RFC 5746 3.2).
 UNCOMPRESSED_POINTS = b"\x01\x00"
 FIRST_HANDSHAKE = b"\0"
 
@@ -199,7 +200,7 @@ def required_codes(extensions: dict[int, bytes], extension: ExtensionType) -> tu
 
 
 def refuse_other_extensions(extensions: dict[int, bytes], allowed: Collection[int]) -> None:
-    """A reply may hold only what we asked for, each in its own message (RFC 8446 4.2)."""
+    """Refuse an extension that we didn't offer, or that is in the wrong message (RFC 8446 4.2)."""
     for extension in extensions:
         if extension not in allowed:
             raise AlertError(

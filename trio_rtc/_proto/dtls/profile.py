@@ -1,4 +1,7 @@
-"""All that we negotiate, each list in order of preference. Names are IANA's."""
+"""The versions, groups, cipher suites and SRTP profiles that we negotiate.
+
+Each list is in order of preference, and the names are IANA's.
+"""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -63,6 +66,6 @@ SRTP_PROFILES = {
 
 
 def first_common(ours: Iterable[int], theirs: Iterable[int]) -> int | None:
-    """Our favourite among what the peer offers."""
+    """The first of our code points that the peer also offers, or None."""
     offered = set(theirs)
     return next((code for code in ours if code in offered), None)

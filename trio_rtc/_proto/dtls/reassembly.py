@@ -15,12 +15,17 @@ class _Partial:
     def __init__(self, kind: int, length: int) -> None:
         self.kind = kind
         self.body = bytearray(length)
-        # A bit for each byte, since a peer may cut a message differently each time it sends it.
+        # Bit n is set while byte n is missing. Bytes are tracked rather than fragments, because a
+        # peer may cut a message differently each time that it sends it.
         self.missing = (1 << length) - 1
 
 
 class Reassembler:
-    """Collects the messages of one epoch, so that plaintext can't mix with what was protected."""
+    """Collects the peer's fragments, and gives out whole messages in ``message_seq`` order.
+
+    Incomplete messages are discarded when the epoch changes, so that a forged plaintext fragment
+    can't become part of a protected message.
+    """
 
     __slots__ = ("_partials", "epoch", "next_sequence")
 

@@ -1,7 +1,11 @@
 """Records with the 13-byte header: plaintext, and DTLS 1.2's AES-GCM (RFC 6347 4.1, RFC 5288).
 
-`seal_data` and `open_data` are the packet path. The latter repeats `open` for the common case,
-so that in-order data skips the splitting, the dispatch and the replay window's arithmetic.
+In a protected record, the header is followed by an explicit nonce of 8 bytes, the ciphertext and
+the tag. We use the record's epoch and sequence number as that nonce, so it never repeats.
+
+`seal_data` and `open_data` are the fast path for application data. `open_data` duplicates `open`
+for the common case, so that in-order data skips the splitting of datagrams, the dispatch on content
+type and the replay window's arithmetic.
 """
 
 import struct
@@ -13,7 +17,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from ..serial import ReplayWindow
 from .wire import APPLICATION_DATA, DTLS_1_2
 
-# Content type, version, epoch and sequence number as one, length.
+# Content type, version, the epoch and the sequence number as one 64-bit number, and length.
 HEADER = struct.Struct("!BHQH")
 SEQUENCE_BITS = 48
 SALT_SIZE = 4
@@ -21,13 +25,13 @@ SALT_SIZE = 4
 _HEADER_AND_NONCE = struct.Struct("!BHQHQ")
 _ADDITIONAL_DATA = struct.Struct("!QBHH")
 _EXPANSION = 8 + 16  # The explicit nonce and the tag.
-# There is one handshake, so one protected epoch.
+# We never renegotiate, so epoch 1 is the only protected epoch.
 _EPOCH = 1
 _FIRST_NUMBER = _EPOCH << SEQUENCE_BITS
 
 
 class PlainWriter:
-    """Epoch 0, in either version."""
+    """Writes the unprotected records of epoch 0, which are the same in both versions."""
 
     __slots__ = ("sequence",)
 
@@ -99,7 +103,11 @@ class Reader12:
         return (content_type, sequence, content) if self.window.admit(sequence) else None
 
     def open_data(self, datagrams: Iterator[bytes], payloads: list[bytes]) -> bytes | None:
-        """Open datagrams while each is just the next data record. Return the first that isn't."""
+        """Append to ``payloads`` for as long as each datagram is the next data record, alone.
+
+        Return the first datagram that is anything else, for the caller to handle in the general
+        way, or None when the iterator is exhausted.
+        """
         decrypt, salt = self._decrypt, self._salt
         unpack_header, pack_additional = HEADER.unpack_from, _ADDITIONAL_DATA.pack
         number = _FIRST_NUMBER + self.window.highest + 1

@@ -1,7 +1,14 @@
 """DTLS 1.3's protected records: the unified header and record number encryption (RFC 9147 4).
 
-`seal_data` and `open_data` are the packet path. The latter repeats `open` for the common case,
-so that in-order data skips the splitting, the dispatch and the replay window's arithmetic.
+A record is a short header and then the AEAD encryption of its content and content type. The header
+carries only the low bits of the epoch and of the sequence number. The sequence number's bits are
+hidden by XOR with a mask, which is the AES encryption of the first 16 bytes of the ciphertext. The
+AEAD authenticates the header as it is before masking, and its nonce is the IV XOR the full sequence
+number.
+
+`seal_data` and `open_data` are the fast path for application data. `open_data` duplicates `open`
+for the common case, so that in-order data skips the splitting of datagrams, the dispatch on content
+type and the replay window's arithmetic.
 """
 
 import struct
@@ -28,6 +35,7 @@ FIRST_DATA_EPOCH = 3
 _IV_SIZE = 12
 _TAG_SIZE = 16
 _DATA_TYPE = APPLICATION_DATA.to_bytes()
+# From this many records on, a batch is sealed by `_seal_large_batch`.
 _LARGE_BATCH = 12
 _MASK = struct.Struct("!H14x")
 _unpack_mask, _unpack_masks = _MASK.unpack, _MASK.iter_unpack
@@ -75,6 +83,7 @@ class Writer13:
         datagrams = []
         for payload in payloads:
             low = sequence & 0xFFFF
+            # 17 is the content type's byte and the tag.
             size = len(payload) + 17
             nonce = (iv ^ sequence).to_bytes(12)
             sealed = encrypt(nonce, payload + content_type, _pack_header(flags, low, size))
@@ -84,7 +93,10 @@ class Writer13:
         return datagrams
 
     def _seal_large_batch(self, payloads: list[bytes], content_type: bytes) -> list[bytes]:
-        """One AES call for all the masks. It saves a tenth on 32 records, and loses on a few."""
+        """Seal a batch, computing all its masks with one AES call.
+
+        This saves a tenth of the time on 32 records, but is slower on only a few.
+        """
         encrypt, iv, flags = self._encrypt, self._iv, self._flags
         sequences = range(self.sequence, self.sequence + len(payloads))
         self.sequence = sequences.stop
@@ -146,13 +158,18 @@ class Reader13:
         except InvalidTag:
             self.forgeries += 1
             return None
+        # Zeros at the end are padding, and the last byte before them is the content type.
         inner = inner.rstrip(b"\0")
         if not inner or not self.window.admit(sequence):
             return None
         return inner[-1], sequence, inner[:-1]
 
     def open_data(self, datagrams: Iterator[bytes], payloads: list[bytes]) -> bytes | None:
-        """Open datagrams while each is just the next data record. Return the first that isn't."""
+        """Append to ``payloads`` for as long as each datagram is the next data record, alone.
+
+        Return the first datagram that is anything else, for the caller to handle in the general
+        way, or None when the iterator is exhausted.
+        """
         decrypt, iv, mask, flags = self._decrypt, self._iv, self._mask, self._flags
         sequence = self.window.highest + 1
         try:

@@ -1,6 +1,7 @@
 """The record layer: the keys of each epoch, and datagrams cut into records (RFC 9147 4).
 
-A record that is malformed, forged, replayed or of a forgotten epoch is a counted drop.
+A record is dropped and counted if it is malformed, forged or replayed, or if the keys of its epoch
+have been discarded.
 """
 
 from collections import deque
@@ -22,17 +23,18 @@ from .wire import ACK, APPLICATION_DATA, CHANGE_CIPHER_SPEC, Alert, AlertError
 Reader: TypeAlias = Reader12 | Reader13
 Writer: TypeAlias = Writer12 | Writer13
 
-# Records that overtake the message which brings their keys.
+# During the handshake, a record may arrive before the message that its keys are derived from. These
+# bound the records that are held until then.
 MAX_HELD_RECORDS = 32
 MAX_HELD_RECORD_SIZE = 2048
-# RFC 9147 4.5.3, per key.
+# How many records may fail authentication under one key (RFC 9147 4.5.3).
 FORGERY_LIMIT = 2**36
 
 _DTLS_MAJOR_VERSION = 0xFE
 
 
 class Record(NamedTuple):
-    """An opened record. Only those of epoch 0 could have come from anybody."""
+    """A record with its protection removed. Those of epoch 0 are not authenticated."""
 
     content_type: int
     epoch: int
@@ -41,15 +43,16 @@ class Record(NamedTuple):
 
 
 class Inbound:
-    """Opens records with the keys of the two newest epochs."""
+    """The receiving half of the record layer. It keeps the keys of the two newest epochs."""
 
     __slots__ = ("_held", "_previous", "authenticated", "dropped", "newest")
 
     def __init__(self) -> None:
         self.newest: Reader | None = None
         self._previous: Reader | None = None
+        # This becomes None when the handshake ends, and no record is held after that.
         self._held: list[bytes] | None = []
-        self.authenticated = False  # The peer has shown that it has keys.
+        self.authenticated = False  # True once any protected record has been opened.
         self.dropped = 0
 
     def install(self, reader: Reader) -> None:
@@ -69,7 +72,7 @@ class Inbound:
             self._held = None if last_time else []
 
     def split(self, datagram: bytes) -> deque[bytes]:
-        """The whole records at the start of a datagram. The rest is one drop."""
+        """Cut a datagram into records. A malformed remainder counts as one dropped record."""
         records: deque[bytes] = deque()
         start = 0
         while start < len(datagram) or not records:
@@ -82,7 +85,7 @@ class Inbound:
         return records
 
     def open(self, data: bytes) -> Record | None:
-        """Open one of the records that `split` gave, or hold it, or drop it."""
+        """Open one of the records from `split`. Return None if it is held or dropped."""
         unified = data[0] & UNIFIED_MASK == UNIFIED
         if unified:
             epoch = data[0] & EPOCH_BITS
@@ -92,7 +95,8 @@ class Inbound:
             if epoch == 0:
                 return Record(content_type, 0, number, data[HEADER.size :])
             if content_type == APPLICATION_DATA and self._held is not None:
-                # In 1.2 the Finished has the same keys as the data that must wait for it.
+                # In 1.2, data has the same keys as the Finished, so we might be able to open it
+                # already. It must still wait until the Finished has been checked.
                 self._hold(data)
                 return None
         for reader in (self.newest, self._previous):
@@ -140,7 +144,10 @@ def _end_of_record(datagram: bytes, start: int) -> int | None:
 
 
 class Outbound:
-    """The keys that new records get. A flight keeps those of its own epochs for resending."""
+    """The sending half of the record layer: the epoch and the writer for new records.
+
+    A flight keeps the writers that it was built with, so it is retransmitted in its own epochs.
+    """
 
     __slots__ = ("epoch", "writer")
 

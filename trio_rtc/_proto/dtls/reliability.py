@@ -1,6 +1,8 @@
-"""Carries handshake messages both ways over a path that loses and reorders (RFC 9147 5.8, 7).
+"""Reliable delivery of handshake messages despite loss and reordering (RFC 9147 5.8 and 7).
 
-It joins reassembly, flights and ACKs, and knows nothing of what the messages say.
+`Flights` retransmits our messages and `Reassembler` puts the peer's in order. This module ties the
+two together, and it reads, writes and schedules the ACKs of DTLS 1.3. It does not look at what the
+messages say.
 """
 
 import math
@@ -14,7 +16,7 @@ from .record13 import HANDSHAKE_EPOCH, Writer13
 from .records import Outbound, Record
 from .wire import ACK, Alert, AlertError, Parser, vector
 
-# The newest records are the ones named, so that an ACK is one datagram.
+# An ACK lists at most this many records, the newest ones, so that it fits in one datagram.
 MAX_ACKED_RECORDS = 32
 
 _RECORD_NUMBER = struct.Struct("!QQ")
@@ -36,7 +38,7 @@ def serialize_ack(numbers: Iterable[RecordNumber]) -> bytes:
 
 
 class PendingAck:
-    """The records of the peer's current flight that we have kept."""
+    """The next ACK: which records of the peer's current flight we have, and when to say so."""
 
     __slots__ = ("_numbers", "deadline")
 
@@ -51,7 +53,7 @@ class PendingAck:
         self.deadline = min(self.deadline, due)
 
     def clear(self) -> None:
-        """Our next flight acknowledges the peer's by itself."""
+        """Cancel the ACK, as when our next flight acknowledges the peer's implicitly."""
         self._numbers.clear()
         self.deadline = math.inf
 
@@ -61,6 +63,12 @@ class PendingAck:
 
 
 class ReliabilityLayer:
+    """Decides when to acknowledge the peer's flight and when to retransmit ours.
+
+    Receiving only notes what is due, and `poll_output` then sends it. So a batch of datagrams
+    causes at most one ACK and one retransmission.
+    """
+
     __slots__ = (
         "_answered",
         "_outbound",
@@ -84,7 +92,7 @@ class ReliabilityLayer:
         return min(self.flights.deadline, self._pending_ack.deadline)
 
     def receive_fragment(self, fragment: Fragment, epoch: int) -> bool:
-        """Take a fragment in. True if we now have it, or had it before."""
+        """Pass a fragment to the reassembler. Return True if it was kept or is a duplicate."""
         if fragment.sequence < self.reassembler.next_sequence:
             # The peer repeats the flight that we answered, so our answer has not reached it.
             self._resend_soon |= fragment.sequence == self._answered - 1
@@ -106,22 +114,28 @@ class ReliabilityLayer:
 
     def receive_ack(self, record: Record) -> None:
         numbers = parse_ack(record.content)
-        # An ACK is no more trustworthy than its own epoch. A peer may still acknowledge one of our
-        # key updates under its older keys, so this matters only during the handshake.
+        # An ACK may acknowledge only records of its own epoch or an earlier one. Otherwise a forged
+        # plaintext ACK could stop the retransmission of protected records. The rule applies only to
+        # the handshake's epochs, because a peer may acknowledge our KeyUpdate under its older keys.
         if record.epoch <= HANDSHAKE_EPOCH:
             numbers = [number for number in numbers if number[0] <= record.epoch]
+        # An ACK of new records means that the rest were probably lost, so they are resent at once.
+        # An empty ACK also asks for a retransmission, but shows no progress, so it is rate-limited.
         self._resend_now |= self.flights.acknowledge(numbers)
         self._resend_soon |= not numbers
 
     def launch(self, now: float, *, timed: bool = True) -> list[bytes]:
-        """Send the flight that answers all that has come so far."""
+        """Send our next flight, which answers every message that has been received so far."""
         self._answered = self.reassembler.next_sequence
         self._pending_ack.clear()
         self._resend_now = self._resend_soon = False
         return self.flights.launch(now, timed=timed)
 
     def poll_output(self, now: float, *, timers: bool) -> list[bytes]:
-        """All that is due: an ACK, and what the peer still lacks."""
+        """Return the datagrams that are due: an ACK, a retransmission, or both.
+
+        The retransmission timer is ignored unless ``timers`` is true.
+        """
         datagrams = []
         if self._pending_ack.deadline <= now:
             ack = self._pending_ack.take()

@@ -98,10 +98,11 @@ def verify(key: PublicKey, version: int, signature: Signature, content: bytes) -
 
 
 def public_key_of(der: bytes) -> PublicKey:
-    """The key in a certificate.
+    """Extract the public key from a DER certificate.
 
-    Nothing else in it matters, since its fingerprint is what we trust. Devices make certificates
-    that a strict X.509 parser refuses, so we only step over the other fields.
+    We trust a certificate for its fingerprint, so none of its other fields matter. Some devices
+    make certificates that a strict X.509 parser refuses, so those fields are skipped without being
+    parsed.
     """
     certificate = Parser(_read_field(Parser(der, "certificate"))[1], "certificate")
     fields = Parser(_read_field(certificate)[1], "certificate")

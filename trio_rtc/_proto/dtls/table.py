@@ -1,8 +1,9 @@
 """The handshake as a table: in each state, the messages that may come, and where each leads.
 
 Any other message is fatal. Certificates are mutual and nothing is resumed, so once the hellos have
-settled the version each side has exactly one road to CONNECTED, and it passes the fingerprint
-check (CERTIFICATE), the signature check (CERTIFICATE_VERIFY or SERVER_KEY_EXCHANGE) and FINISHED.
+settled the version each side has exactly one sequence of states that ends in CONNECTED. That
+sequence includes the fingerprint check (CERTIFICATE), the signature check (CERTIFICATE_VERIFY or
+SERVER_KEY_EXCHANGE) and FINISHED.
 
 The flows are those of RFC 9147 5.7 and RFC 6347 4.2.4.
 """
@@ -14,7 +15,7 @@ from .wire import Kind
 
 
 class Hello(Enum):
-    """What a hello means, which its message type alone doesn't tell."""
+    """The kinds of ClientHello and ServerHello, which the message type alone doesn't tell apart."""
 
     CLIENT_1_2 = auto()
     CLIENT_1_3 = auto()
@@ -25,7 +26,7 @@ class Hello(Enum):
 
 
 class HandshakeState(Enum):
-    """Each is named for our role (Client or Server), the version, and what we wait for."""
+    """The states. Each is named for our role (Client or Server), the version, and what we await."""
 
     C_HELLO = auto()
     C12_HELLO = auto()
@@ -53,7 +54,7 @@ class HandshakeState(Enum):
 
 
 class Row(NamedTuple):
-    epoch: int  # The message counts only under these keys. Epoch 0 has none.
+    epoch: int  # The epoch in which the message must arrive. Epoch 0 is plaintext.
     moves: dict[int | Hello, HandshakeState]
 
 
