@@ -26,7 +26,7 @@ from .transceivers import Transceivers
 
 
 def _check_follows(offer: RemoteDescription, last: Exchange) -> None:
-    """Live sections keep their place, mid and kind, whoever the offer is from."""
+    """Raise unless each live section keeps its index, mid and kind, even if the peer is new."""
     sections = offer.sdp.sections
     for index, ours in enumerate(last.local.sdp.sections):
         if ours.mid not in last.accepted:
@@ -41,7 +41,10 @@ def _check_follows(offer: RemoteDescription, last: Exchange) -> None:
 def _acceptable(
     offer: RemoteDescription, capabilities: Capabilities
 ) -> dict[str, tuple[Format, ...]]:
-    """The formats that we accept by mid, with none for the one data section."""
+    """Map the mid of each section that we can accept to the formats that we accept in it.
+
+    Only one data section is accepted, and it maps to an empty tuple.
+    """
     usable = {section.mid for section in offer.usable}
     found: dict[str, tuple[Format, ...]] = {}
     has_data = False
@@ -56,7 +59,10 @@ def _acceptable(
 
 
 class RemoteOffer:
-    """Raises `NegotiationError` if the offer is unusable. Making one changes nothing."""
+    """An offer from the peer, checked against the last exchange, from which we write answers.
+
+    Creating one raises `NegotiationError` if the offer is unusable, and changes no other state.
+    """
 
     def __init__(
         self,
@@ -79,9 +85,11 @@ class RemoteOffer:
         mids = [section.mid for section in remote.usable]
         accepted = [mid for mid in mids if mid in self._formats]
         for mid in accepted or mids[:1]:
+            # This raises if the section lacks ICE credentials or a fingerprint.
             remote.credentials(mid)
         if any(self._formats.values()):
             check_rtcp_mux([section for section in remote.usable if section.formats])
+        # The offer is an ICE restart unless some section still has the credentials that we know.
         known = last.remote_credentials if last else None
         kept = [mid for mid in mids if known and remote.transport(mid).credentials == known]
         self.restarts = not kept  # the first offer counts as a restart
@@ -92,7 +100,11 @@ class RemoteOffer:
         self.transceivers = transceivers.match(sections, keep_pending=keep_pending)
 
     def early_plan(self, mid: str) -> MediaPlan | None:
-        """What a section would be if we answered now. Kept, since each call asks for them all."""
+        """The plan for receiving on a section before the offer is answered.
+
+        It is what an answer made now would give, except that it does not send. The result is
+        cached, because every new `Plan` asks for that of every section.
+        """
         transceiver = self.transceivers[mid]
         key = (transceiver.direction, transceiver.codec_preferences)
         old_key, old = self._early_plans.get(mid, (None, None))
@@ -138,6 +150,7 @@ class RemoteOffer:
             return self._media_section(offered, transport)
         if offered.mid not in self._formats:
             return rejected_section(offered, transport)
+        # The older form of a data section has the SCTP port as its format. We answer in kind.
         modern = offered.format_names[0].lower() == DATA_FORMAT
         return attrs.evolve(
             data_section(offered.mid, transport, self._identity.max_message_size),

@@ -44,7 +44,7 @@ def has_media(formats: Iterable[Format]) -> bool:
 
 
 def checked_codec(codec: Codec) -> Codec:
-    """A copy that is safe to write, whatever becomes of the caller's ``parameters``."""
+    """Check that a codec can be written in SDP, and copy it so that the caller can't alter it."""
     if not isinstance(codec, Codec):
         raise TypeError(f"expected a Codec, not {type(codec).__name__}")
     name, parameters = codec.mime_type, dict(codec.parameters)
@@ -75,13 +75,15 @@ def preferred(formats: Sequence[Format], preferences: Sequence[Codec]) -> tuple[
 
 
 def concrete(codec: Codec) -> Codec:
-    """``codec`` as an offer states it."""
+    """``codec`` as an offer states it, which for H.264 includes a profile and a mode."""
     if codec.mime_type.lower() == "video/h264":
         return attrs.evolve(codec, parameters={**_OFFERED_H264, **codec.parameters})
     return codec
 
 
 class Capabilities:
+    """The codecs, header extensions and RTCP feedback that a connection offers and accepts."""
+
     def __init__(
         self,
         codecs: Sequence[Codec],
@@ -106,7 +108,10 @@ class Capabilities:
             raise ValueError(f"the connection's codecs include none for {kind}")
 
     def checked_preferences(self, kind: str, codecs: Sequence[Codec]) -> tuple[Codec, ...]:
-        """Codecs of the other kind are left out, so that one list can serve all transceivers."""
+        """Check a transceiver's codec preferences.
+
+        Codecs of the other kind are left out, so that one list can serve all transceivers.
+        """
         given = [checked_codec(codec) for codec in codecs]
         kept = tuple(dict.fromkeys(codec for codec in given if kind_of(codec) == kind))
         if given and all(map(is_dtmf, kept)):
@@ -117,7 +122,11 @@ class Capabilities:
         return kept
 
     def offered_codecs(self, kind: str, preferences: Sequence[Codec] = ()) -> list[Codec]:
-        """Ours, and any preference that only a codec with open parameters covers."""
+        """The codecs that we offer for one kind of media.
+
+        These are the connection's own, followed by any preference that is a more specific form of
+        one of them, such as another H.264 profile.
+        """
         found: dict[Hashable, Codec] = {}
         for codec in map(concrete, (*self._codecs, *preferences)):
             if kind_of(codec) == kind and any(covers(ours, codec) for ours in self._codecs):
@@ -165,7 +174,7 @@ class Capabilities:
         ours = next((codec for codec in named if covers(codec, theirs)), None)
         if ours is None or _h264_mode(theirs) not in (None, "0", "1"):  # 2 is interleaved
             return None
-        # Nothing is decoded here, so the peer's profile and level are ours.
+        # This layer decodes nothing, so it can accept whatever profile and level the peer offers.
         echoed = defining_parameters(theirs)
         if not all(map(_PARAMETER_VALUE.fullmatch, echoed.values())):
             return None

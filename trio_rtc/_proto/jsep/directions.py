@@ -1,4 +1,4 @@
-"""The arithmetic of directions (RFC 3264 6.1)."""
+"""Testing, reversing and combining the directions of m= sections (RFC 3264 6.1)."""
 
 from ..._model.states import Direction
 

@@ -21,8 +21,11 @@ _LARGEST_MESSAGE = 2**30  # what we take "no limit" to be
 
 @attrs.frozen(kw_only=True, eq=False)
 class Exchange:
-    """``accepted`` has the mids that both sides left live, and ``tag`` is that of the remote
-    section that stands for the transport, or None if there is none."""
+    """An offer and its answer, with the media and SCTP plans that they settle.
+
+    ``accepted`` has the mids that both sides left live. ``tag`` is the mid of the remote section
+    that describes the transport, or None if every section was rejected.
+    """
 
     local: LocalDescription
     remote: RemoteDescription
@@ -48,7 +51,7 @@ class Exchange:
         return self.tag
 
     def is_parked(self, ours: Section) -> bool:
-        """Whether this is the anchor, and all that is left of a stopped transceiver."""
+        """Whether this section is the anchor, kept inactive after its transceiver has stopped."""
         stopped = self.media[ours.mid].transceiver.direction == "stopped"
         return stopped and ours.mid == self.anchor and ours.direction == "inactive"
 
@@ -104,6 +107,7 @@ def read_answer(offer: LocalDescription, answer: RemoteDescription) -> Exchange:
     if not sections:
         return conclude(offer, answer, frozenset(), None)
     tag = sections[0]
+    # This raises if the section lacks ICE credentials or a fingerprint.
     answer.credentials(tag.mid)
     if answer.transport(tag.mid).setup == "actpass":
         raise section_error(tag, "an answer's a=setup is active or passive; is this an offer?")
@@ -119,7 +123,11 @@ def check_rtcp_mux(sections: list[Section]) -> None:
 def media_plan(
     transceiver: TransceiverState, ours: Section, theirs: Section, order: str
 ) -> MediaPlan:
-    """``order`` says whose section is the answer, which has the last word on preference."""
+    """Work out what our section and the peer's agree on.
+
+    ``order`` is "ours" or "theirs". It names the section that is the answer, whose order of formats
+    is the one that counts.
+    """
     pairs = _pair_formats(ours, theirs)
     if not has_media(own for own, _ in pairs):
         raise section_error(theirs, "the section has none of the codecs that were offered")
@@ -146,7 +154,11 @@ def media_plan(
 
 
 def _pair_formats(ours: Section, theirs: Section) -> list[tuple[Format, Format]]:
-    """Ours and theirs. An answer should keep the offer's numbers, but need not (RFC 3264 6.1)."""
+    """Pair each of our formats with the peer's format for the same codec.
+
+    They are matched by payload type if possible, and otherwise by format, because an answer should
+    keep the offer's numbers but need not (RFC 3264 6.1).
+    """
     by_number = {entry.payload_type: entry for entry in ours.formats}
     pairs: dict[int, tuple[Format, Format]] = {}
     for other in theirs.formats:
@@ -166,7 +178,7 @@ def _same_name(own: Format, other: Format) -> bool:
 
 
 def _agreed_format(own: Format, other: Format, numbers: Format) -> Format:
-    """The peer's parameters describe the stream, and our spelling of the name is kept."""
+    """Merge a pair: our codec name, the peer's parameters, and the payload types of ``numbers``."""
     feedback = own.feedback & other.feedback
     return Format(
         numbers.payload_type,
@@ -177,7 +189,11 @@ def _agreed_format(own: Format, other: Format, numbers: Format) -> Format:
 
 
 def _receive_formats(ours: Section, pairs: list[tuple[Format, Format]]) -> tuple[Format, ...]:
-    """Under our numbers, as is due. A peer that renumbers may send under its own all the same."""
+    """The formats that we accept, under our own payload types, which the peer ought to use.
+
+    A peer that answered with other numbers may send with those instead, so they are accepted too
+    unless our section uses them for something else.
+    """
     formats = [_agreed_format(own, other, own) for own, other in pairs]
     formats += (
         _agreed_format(own, other, other)

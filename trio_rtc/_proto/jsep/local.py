@@ -52,7 +52,7 @@ class LocalDescription:
 
     @property
     def tag(self) -> str | None:
-        """The mid of the section that stands for the transport."""
+        """The mid of the section that describes the transport, or None if all are rejected."""
         live = (section.mid for section in self.sdp.sections if not section.rejected)
         return self.sdp.bundle[0] if self.sdp.bundle else next(live, None)
 
@@ -62,7 +62,8 @@ class LocalDescription:
     def description(self, gathered: Gathered) -> SessionDescription:
         tag, sections = self.tag, []
         for section in self.sdp.sections:
-            # An answerer that rejects the tag of an offer goes on with the next section.
+            # An offer has candidates in every live section, because an answerer that rejects the
+            # tag uses the next section's transport.
             if section.mid == tag or (self.type == "offer" and not section.rejected):
                 section = _with_candidates(section, gathered)
             sections.append(section if self.names_mids else attrs.evolve(section, mid=""))
@@ -75,6 +76,7 @@ class LocalDescription:
 
 
 def _essence(text: str) -> list[str]:
+    """The lines of a description, without the ``o=`` line and whatever gathering changes."""
     lines = []
     for line in split_lines(text):
         if line.startswith("m="):
@@ -128,7 +130,10 @@ def data_section(mid: str, transport: Transport, max_message_size: int) -> Secti
 
 
 def rejected_section(section: Section, transport: Transport) -> Section:
-    """It needs none of these attributes (RFC 3264 8.2), but aiortc and Firefox look for them."""
+    """The rejected form of ``section``, with port 0.
+
+    It needs no attributes (RFC 3264 8.2), but aiortc and Firefox look for those that are kept here.
+    """
     formats = tuple(
         Format(entry.payload_type, attrs.evolve(entry.codec, parameters={}))
         for entry in section.formats[:1]

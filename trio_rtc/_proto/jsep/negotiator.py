@@ -26,6 +26,12 @@ from .transceivers import Transceivers, check_direction
 
 
 class Negotiator:
+    """The signaling side of one peer connection. Read `plan` again after any call.
+
+    Most methods are those of W3C's ``RTCPeerConnection``. The engine also reports the candidates
+    that it has gathered, which are written into our descriptions whenever those are read.
+    """
+
     def __init__(
         self,
         *,
@@ -47,6 +53,8 @@ class Negotiator:
         self._held = HeldCandidates()
         self._gathered: dict[IceCredentials, Gathered] = {}
         self._created: LocalDescription | None = None
+        # The credentials for the next ICE generation. They are replaced only once they have been
+        # applied, so that a description which is drafted twice comes out the same.
         self._spare_credentials = new_credentials()
         self._version = 1
         self._next_mid = 0
@@ -145,7 +153,7 @@ class Negotiator:
         return self._written(self._created)
 
     def _draft(self) -> LocalDescription:
-        """The answer if there is a remote offer, or else an offer."""
+        """Write an answer if there is a remote offer, or else an offer, without applying it."""
         state, offer = self._state, self._state.remote_offer
         credentials = state.reusable_credentials() or self._spare_credentials
         transport = state.local_transport(credentials, self._identity.fingerprint)
@@ -169,6 +177,7 @@ class Negotiator:
             self._state.require("local", "answer" if self._state.remote_offer else "offer")
             return self._draft()
         self._state.require("local", description.type)
+        # Local SDP is never parsed. The text only has to match a description that we wrote.
         created = self._created
         if created is None or not created.is_written_as(description.sdp):
             created = self._draft()
@@ -184,7 +193,10 @@ class Negotiator:
     def set_local_description(
         self, description: SessionDescription | None, before_commit: Callable[[Plan], None]
     ) -> SessionDescription:
-        """``before_commit`` gets the new plan. If it raises, nothing has changed."""
+        """Apply a description of ours, or with None, the offer or answer that is due.
+
+        ``before_commit`` is called with the new plan. If it raises, nothing has changed.
+        """
         if description is not None and description.type == "rollback":
             self._state.require("local", "rollback")
             before_commit(self._state.rolled_back().plan())
@@ -237,7 +249,7 @@ class Negotiator:
     def _note_answer(self, exchange: Exchange, *, final: bool) -> None:
         self._transceivers.answered(exchange, final=final)
         if final and exchange.local.type == "offer" and exchange.declined_data:
-            self._wants_data = False  # or we would offer it for ever
+            self._wants_data = False  # Otherwise negotiation would be needed for ever.
 
     def _commit(self, state: NegotiationState) -> None:
         self._state, self._plan, self._created = state, None, None
@@ -261,12 +273,14 @@ class Negotiator:
         elif current is not None and not (state.restart_pending or state.association.ended):
             current.add(trickled)
         elif current is None or trickled.candidate is not None:
-            # It may be the next generation's. An end marker can't be told from the last one's.
+            # The candidate may belong to a description that is still to come, so it is held. An
+            # end-of-candidates is held only before the first exchange, because later it could as
+            # well belong to the previous generation.
             self._held.hold(trickled)
         self._plan = None
 
     def set_local_candidates(self, candidates: Sequence[Candidate], complete: bool) -> None:
-        """Those gathered so far for ``plan.local_ice``."""
+        """Record the candidates that have been gathered so far for ``plan.local_ice``."""
         if (local := self._state.local) is not None:
             self._gathered[local.credentials] = Gathered(tuple(candidates), complete)
 

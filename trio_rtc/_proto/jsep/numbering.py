@@ -37,9 +37,12 @@ def _free(choices: Sequence[int], taken: set[int], avoided: frozenset[int]) -> i
 
 @attrs.define
 class Numbering:
+    """The payload types of formats and the ids of header extensions, assigned on first use."""
+
     _formats: dict[tuple[str | int, ...], Format] = attrs.Factory(dict)
     _extensions: dict[str, int] = attrs.Factory(dict)
-    # All that the peer's last offer used, also for what we declined.
+    # Every number in the peer's last offer, even for formats and extensions that we declined. We
+    # assign these only when no others are left.
     _their_types: frozenset[int] = frozenset()
     _their_ids: frozenset[int] = frozenset()
 
@@ -47,7 +50,7 @@ class Numbering:
         return attrs.evolve(self, formats=dict(self._formats), extensions=dict(self._extensions))
 
     def format(self, codec: Codec, feedback: frozenset[Feedback]) -> Format | None:
-        """``codec`` under its numbers, which it gets now if need be. None if they are used up."""
+        """``codec`` with its payload types, which are assigned if needed. None if none is free."""
         key = format_key(codec)
         entry = self._formats.get(key)
         if entry is None:
@@ -71,7 +74,10 @@ class Numbering:
         return Extension(self._extensions[uri], uri)
 
     def adopting(self, offer: Sdp, answer: Sdp, accepted: Mapping[str, Sequence[Format]]) -> Self:
-        """The numbering once we have answered ``offer``, of whose formats we know ``accepted``."""
+        """The numbering after we answer ``offer``, whose formats in ``accepted`` we support.
+
+        The offer's numbers are adopted, and those of ours that clash with them are forgotten.
+        """
         sections = [section for section in offer.sections if section.mid in accepted]
         names = {name for section in sections for name in section.format_names}
         types = frozenset(number for number in range(128) if str(number) in names)

@@ -1,6 +1,7 @@
 """Our offers (RFC 9429 5.2), and when one is needed (W3C WebRTC).
 
-Any offer can be a new peer's first: it has every codec, and the transport in every section.
+Any of our offers may be the first that a new peer sees. So each one lists every codec, and repeats
+the ICE and DTLS attributes in every section.
 """
 
 from collections import deque
@@ -23,7 +24,7 @@ _MAX_COUNTED_MID = 9  # digits
 
 
 def next_mid(sections: Sequence[Section], at_least: int) -> int:
-    """A mid is never used again, so ours count on from the highest that either side has had."""
+    """The number for our next mid. Mids are never reused, so it exceeds all those seen so far."""
     mids = (s.mid for s in sections if s.mid.isdigit() and len(s.mid) <= _MAX_COUNTED_MID)
     return max([at_least, *(int(mid) + 1 for mid in mids)])
 
@@ -33,9 +34,9 @@ class OfferWriter:
     """Writes one offer.
 
     Attributes:
-        earlier: The sections of our last description, whose places are kept.
-        dead: The mids among them that a final answer rejected, whose places can be recycled.
-        agreed: The exchange that is in force with this peer, whose choices come first.
+        earlier: The sections of our last description, which keep their indexes.
+        dead: The mids among them that a final answer rejected. Their sections can be recycled.
+        agreed: The exchange that is in force with this peer. Its codecs are listed first.
     """
 
     capabilities: Capabilities
@@ -85,14 +86,15 @@ class OfferWriter:
         new = deque(each for each in transceivers if each.mid is None)
         sections: list[Section] = []
         for section in self.earlier:
-            # Chromium fails on a new section ahead of the one that stands for the transport.
+            # A rejected section is recycled only if a live one comes before it, or if all are
+            # rejected. Chromium fails on a new section that is ahead of the tag.
             free = section.mid in self.dead and not all(each.rejected for each in sections)
             if new and section.media in ("audio", "video") and (free or self._all_dead):
                 sections.append(self._media(next(mids), new.popleft()))
             else:
                 sections.append(self._again(section))
         sections += (self._media(next(mids), each) for each in new)
-        # An offer of nothing at all could never connect.
+        # An offer with no sections could never connect, so it gets a data section.
         if wants_data or not sections:
             self._add_data(sections, mids)
         return sections
@@ -141,7 +143,10 @@ class OfferWriter:
         return with_media(section, formats, transceiver, self.identity.cname)
 
     def _formats(self, transceiver: TransceiverState, before: Section | None) -> tuple[Format, ...]:
-        """The last answer's in its order, so that the peer's choice stands, then the rest."""
+        """List the formats of the last answer, in its order, and then our other codecs.
+
+        This order keeps a renegotiation from changing the codec that the peer chose.
+        """
         found = {}
         if before is not None and self.agreed is not None:
             known = {entry.payload_type: entry for entry in before.formats}

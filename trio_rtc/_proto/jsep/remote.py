@@ -23,7 +23,7 @@ def section_error(section: Section, cause: str) -> NegotiationError:
 
 
 def _with_mids(sdp: Sdp, earlier: Sequence[Section]) -> Sdp:
-    """A section with no mid has the one that its place had before, or else a number."""
+    """Give each section that has no mid the one that its index had before, or an unused number."""
     taken = set()
     for section in sdp.sections:
         if section.mid in taken:
@@ -44,8 +44,9 @@ def _with_mids(sdp: Sdp, earlier: Sequence[Section]) -> Sdp:
 class RemoteDescription:
     """A parsed description, in which every section has a mid.
 
-    ``usable`` are the sections that can share our one transport: the live ones of the first
-    BUNDLE group, tag first, or with no group all live ones, of which only one can be accepted.
+    ``usable`` lists the sections that could run over our single transport. These are the live
+    sections of the first BUNDLE group, with the tag first. If there is no group, they are all the
+    live sections, and only one of them can be accepted.
     """
 
     def __init__(self, description: SessionDescription, earlier: Sequence[Section]) -> None:
@@ -69,7 +70,10 @@ class RemoteDescription:
         self._ended: set[str] = set()
 
     def transport(self, mid: str) -> Transport:
-        """A bundled section may leave its transport to the group's tag (RFC 9143 7.1.3)."""
+        """A section's ICE and DTLS attributes.
+
+        A bundled section may leave them out, and then has those of the tag (RFC 9143 7.1.3).
+        """
         own, shared = self.sections[mid].transport, self._group_transport
         return Transport(
             credentials=own.credentials or shared.credentials,
@@ -79,7 +83,7 @@ class RemoteDescription:
         )
 
     def credentials(self, mid: str) -> IceCredentials:
-        """The section's ICE credentials. Raises unless it has all that a connection needs."""
+        """The section's ICE credentials. Raises if it lacks them or lacks a fingerprint."""
         transport = self.transport(mid)
         credentials = transport.credentials or IceCredentials("", "")
         for name, value in (
@@ -93,9 +97,10 @@ class RemoteDescription:
         return credentials
 
     def ice(self, mid: str) -> RemoteIce:
-        """The ICE side of the transport that section ``mid`` stands for."""
+        """The peer's ICE credentials and candidates, when section ``mid`` is the tag."""
         credentials = self.credentials(mid)
-        # Bundling closes the other sections' ports, so theirs are only a last resort.
+        # The peer closes the other sections' ports when it bundles, so their candidates are used
+        # only if the tag has none.
         candidates = self._candidates([mid]) or self._candidates(
             s.mid for s in self.usable if self.transport(s.mid).credentials == credentials
         )
@@ -114,7 +119,7 @@ class RemoteDescription:
         return tuple(dict.fromkeys(each for each in both if each.component == 1))
 
     def add(self, trickled: Trickled) -> bool:
-        """Take a candidate, unless it is of another ICE generation."""
+        """Add a trickled candidate. Return False if it fits no section or another generation."""
         named = self.sections.get(trickled.mid or "")
         if named is None and trickled.position in range(len(self.sdp.sections)):
             named = self.sdp.sections[trickled.position or 0]
@@ -136,7 +141,7 @@ class RemoteDescription:
         return credentials.username_fragment if credentials else None
 
     def description(self) -> SessionDescription:
-        """As it was given, with the trickled candidates written in."""
+        """The description as it was given to us, with the trickled candidates written in."""
         if not (self._trickled or self._ended):
             return self._description
         added: dict[str, list[str]] = {mid: [] for mid in self.sections}

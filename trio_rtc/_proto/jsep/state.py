@@ -1,8 +1,9 @@
 """The offer/answer state as one frozen value, and the plan that follows from it (RFC 9429 3.2).
 
-The state includes which DTLS association the descriptions speak of (RFC 8842). A new association
-always comes with an ICE restart, which keeps its packets apart from the old one's. So only an
-exchange that restarts ICE settles it, as the first exchange does.
+The state includes which DTLS association the descriptions refer to (RFC 8842). A new association
+always comes with an ICE restart, which keeps its packets apart from the old one's. So a new
+association's role and fingerprints are taken only from an exchange that restarts ICE. The first
+exchange counts as a restart.
 """
 
 from typing import Self
@@ -22,7 +23,8 @@ from .remote import RemoteDescription
 
 _TLS_ID_LENGTH = 24  # RFC 8842: at least 120 bits
 
-# The states in which each description can be set. A remote offer wins over our own.
+# The signaling states in which each kind of description can be set. A remote offer is accepted
+# while our own is pending, and rolls ours back.
 _DUE: dict[tuple[str, str], tuple[SignalingState, ...]] = {
     ("local", "offer"): ("stable", "have-local-offer"),
     ("local", "pranswer"): ("have-remote-offer", "have-local-pranswer"),
@@ -37,6 +39,12 @@ _DUE: dict[tuple[str, str], tuple[SignalingState, ...]] = {
 
 @attrs.frozen(kw_only=True)
 class DtlsAssociation:
+    """What negotiation knows of one DTLS association. ``number`` becomes `Plan.session`.
+
+    ``dtls`` is None until an answer settles the association. Once it has ``ended``, the next ICE
+    restart replaces it with its successor.
+    """
+
     number: int = 0
     tls_id: str = attrs.Factory(lambda: random_token(_TLS_ID_LENGTH))
     dtls: DtlsPlan | None = None
@@ -48,7 +56,11 @@ class DtlsAssociation:
         return type(self)(number=self.number + 1)
 
     def meeting(self, peer: Transport, *, restart: bool) -> Self:
-        """The association that a remote description speaks of: this one or the next."""
+        """The association that a remote description refers to: this one or its successor.
+
+        An ICE restart begins a new association if this one has ended, or if the peer's fingerprints
+        or tls-id have changed.
+        """
         if self.dtls is None:
             return self.successor() if self.ended and restart else self
         other_key = set(peer.fingerprints) != set(self.dtls.remote_fingerprints)
@@ -61,13 +73,17 @@ class DtlsAssociation:
         return self.successor() if self.ended or other_key or other_id else self
 
     def answer_setup(self, offered: Setup | None) -> Setup:
-        """Active saves a round trip. An offer that doesn't say is active (RFC 4145 4)."""
+        """Choose the ``a=setup`` of our answer. An existing association keeps its roles.
+
+        Otherwise we prefer to be active, which saves a round trip. An offer with no ``a=setup`` is
+        itself active (RFC 4145 4).
+        """
         if self.dtls is not None:
             return "active" if self.dtls.role == "client" else "passive"
         return "active" if offered in ("actpass", "passive") else "passive"
 
     def settled(self, ours: Transport, peer: Transport, role: DtlsRole, ice_role: IceRole) -> Self:
-        """After an answer. Roles are kept for as long as the association lasts."""
+        """The association after an answer. Its DTLS and ICE roles never change once set."""
         return attrs.evolve(
             self,
             tls_id=ours.tls_id or self.tls_id,
@@ -79,13 +95,20 @@ class DtlsAssociation:
 
 @attrs.frozen(kw_only=True)
 class NegotiationState:
+    """The current and pending descriptions. A transition returns a new state.
+
+    ``current`` is the last exchange with a final answer. At most one of ``local_offer`` and
+    ``remote_offer`` is set, and it stays set during a provisional answer.
+    """
+
     lite: bool
     association: DtlsAssociation = attrs.Factory(DtlsAssociation)
     current: Exchange | None = None
-    provisional: Exchange | None = None  # with a pranswer
+    provisional: Exchange | None = None  # The pending offer with its pranswer.
     local_offer: LocalDescription | None = None
     remote_offer: RemoteOffer | None = None
-    to_replace: frozenset[IceCredentials] = frozenset()  # ours, by restart_ice
+    # Our credentials that `restart_ice` has retired. The next offer must not use them.
+    to_replace: frozenset[IceCredentials] = frozenset()
     data_rejected: bool = False  # the last final answer ended the data section or declined it
 
     @property
@@ -151,7 +174,7 @@ class NegotiationState:
         return self.restart_due or (self.restarting and self.latest is not None)
 
     def reusable_credentials(self) -> IceCredentials | None:
-        """Ours for the next description, unless that begins a generation."""
+        """The ICE credentials for our next description, or None if it needs new ones."""
         local = self.local
         if local is None:
             return None
@@ -179,7 +202,10 @@ class NegotiationState:
     # Descriptions
 
     def local_transport(self, credentials: IceCredentials, fingerprint: str) -> Transport:
-        """For our next description. An answer has a tls-id if the offer has (RFC 8842)."""
+        """The ICE and DTLS attributes of our next description.
+
+        An answer has a tls-id only if the offer has one (RFC 8842).
+        """
         association, offer = self.association, self.remote_offer
         ours = Transport(
             credentials=credentials,
@@ -224,7 +250,8 @@ class NegotiationState:
 
     def _association_after(self, exchange: Exchange, *, final: bool) -> DtlsAssociation:
         association, tag = self.association, exchange.tag
-        if tag is None:  # With its last section, a browser gives up its transport.
+        # A browser closes its transport when the last section is rejected, so the association ends.
+        if tag is None:
             over = final and association.dtls is not None
             return attrs.evolve(association, ended=True) if over else association
         peer = exchange.remote.transport(tag)
@@ -237,7 +264,9 @@ class NegotiationState:
                 )
             association = association.meeting(peer, restart=self.restarting)
         if association.dtls is None and not self.restarting:
-            return association  # The old peer's late word settles nothing.
+            # This exchange is no ICE restart, so it is with the previous peer and says nothing
+            # about the new association.
+            return association
         ice_role = self._first_ice_role(exchange.remote.sdp.ice_lite)
         role = exchange.dtls_role(tag)
         return association.settled(exchange.local.transport, peer, role, ice_role)
@@ -269,7 +298,10 @@ class NegotiationState:
         )
 
     def _media(self) -> list[MediaPlan]:
-        """What is in force. A remote offer at once changes what we receive, and nothing else."""
+        """The media plans of the exchange in force, adjusted for a pending remote offer.
+
+        Such an offer changes what we receive at once. What we send changes only with the answer.
+        """
         plans = dict(self.in_force.media) if self.in_force else {}
         offer = self.remote_offer
         if offer is not None and not self.provisional and (self.in_force or offer.restarts):

@@ -15,7 +15,7 @@ from ..sdp.parse_rtp import MAX_STREAM_IDS
 from .directions import direction_of, receives, sends
 from .exchange import Exchange
 
-# RFC 8830 allows less, but ids that came from one peer must be fit to pass on to another.
+# RFC 8830 is stricter, but an application must be able to pass one peer's ids on to another.
 _STREAM_ID = re.compile(r"[!-~]{1,256}")
 
 
@@ -48,16 +48,24 @@ def _new(kind: Kind, direction: Direction) -> TransceiverState:
 
 
 class Transceivers:
+    """The list of transceivers, and the rules for giving them mids and for removing them.
+
+    A mid from an offer is tentative until a final answer confirms it. Until then, a rollback or
+    another offer takes it away again.
+    """
+
     def __init__(self, limit: int) -> None:
         self.all: tuple[TransceiverState, ...] = ()
         self._limit = limit
-        self._parked: TransceiverState | None = None  # stopped, but its section has to stay
-        self._settled: set[TransceiverState] = set()  # whose mid a final answer confirmed
-        self._claimed: set[TransceiverState] = set()  # that the application ever meant to send on
+        # A stopped transceiver whose section has to stay live. See `Exchange.anchor`.
+        self._parked: TransceiverState | None = None
+        self._settled: set[TransceiverState] = set()  # Those whose mid a final answer confirmed.
+        # Those that the application has ever set to send, which `add_track` does not reuse.
+        self._claimed: set[TransceiverState] = set()
 
     @property
     def listed(self) -> tuple[TransceiverState, ...]:
-        """Those that the application sees."""
+        """The transceivers that the application sees, which are all but the parked one."""
         return tuple(each for each in self.all if each is not self._parked)
 
     def by_mid(self) -> dict[str, TransceiverState]:
@@ -102,7 +110,13 @@ class Transceivers:
     def match(
         self, offered: Sequence[Section], *, keep_pending: bool
     ) -> dict[str, TransceiverState]:
-        """A transceiver for each section that we accept of a remote offer. It changes nothing."""
+        """Choose a transceiver for each accepted section of a remote offer, by mid.
+
+        A section keeps the transceiver that has its mid. Otherwise, if the peer will receive on it,
+        it takes a free one that `add_track` made. Failing that it gets a new one. Nothing is
+        changed until the result is passed to `associate`. ``keep_pending`` says that this offer
+        replaces an unanswered remote offer, whose tentative mids still count.
+        """
         kinds = {section.mid: section.media for section in offered}
         found = {
             mid: each
@@ -115,6 +129,7 @@ class Transceivers:
             kind: deque(t for t in waiting if t.kind == kind and t.origin == "add_track")
             for kind in get_args(Kind)
         }
+        # Transceivers that this offer will remove don't count toward the limit.
         live = self._live() - sum(each.origin == "remote" for each in waiting)
         live -= sum(t.mid not in kinds and t.direction != "stopped" for t in self._settled)
         for section in offered:
@@ -130,7 +145,10 @@ class Transceivers:
         return {section.mid: found[section.mid] for section in offered}
 
     def associate(self, by_mid: Mapping[str, TransceiverState]) -> None:
-        """Take an offer's mids in place of any earlier offer's. With none, this is a rollback."""
+        """Give transceivers the mids of an offer, in place of those of any unanswered offer.
+
+        With an empty mapping, this is a rollback.
+        """
         known = set(self.all)
         for each in known - self._settled:
             each.mid = None
