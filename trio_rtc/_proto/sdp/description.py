@@ -1,4 +1,8 @@
-"""A description as values. What a section inherits from session level is already in it."""
+"""A description as values. A section includes what it inherits from session level.
+
+Fields marked "written only" are ignored by the parser, and the one marked "read only" by the
+writer.
+"""
 
 from typing import Literal, TypeAlias
 
@@ -13,7 +17,7 @@ from ..._model.states import Direction
 Setup: TypeAlias = Literal["actpass", "active", "passive"]
 
 DATA_FORMAT = "webrtc-datachannel"  # RFC 8841
-DISCARD_PORT = 9  # stands in for a candidate's port (RFC 8840 4.1.1)
+DISCARD_PORT = 9  # The port of a section that has no default candidate (RFC 8840 4.1.1).
 
 RTCP_FEEDBACK: dict[Feedback, str] = {
     "nack": "nack",

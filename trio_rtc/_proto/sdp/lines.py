@@ -1,7 +1,8 @@
 """The attribute lines of one level of a description, and how a bad one is reported.
 
-A line that the connection depends on is refused, by number. A line that is only a hint, such as
-one candidate among several, is skipped and logged: devices get those wrong and still work.
+If the connection depends on the bad line, the description is refused with an error that gives the
+line's number. If the line is only a hint, such as one candidate among several, it is logged and
+skipped, because devices get such lines wrong and still work.
 """
 
 import logging
@@ -51,11 +52,11 @@ class Attributes:
         return self._lines.get(name, [])
 
     def stated(self, name: str) -> list[Line]:
-        """Those that have a value. A device fills in its template even with nothing to say."""
+        """The lines of this name that have a value. Some devices write attributes with none."""
         return [line for line in self.all(name) if line.value]
 
     def required(self, name: str, pattern: re.Pattern[str], expected: str) -> str | None:
-        """The value of the first such line, if there is one. It has to match."""
+        """The value of the first line of this name, or None. Raises if the value doesn't match."""
         for line in self.stated(name):
             if not pattern.fullmatch(line.value):
                 raise line.error(f"expected {expected}")
@@ -68,7 +69,7 @@ class Attributes:
         return None
 
     def hints(self, name: str, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
-        """A match for each such line that is well formed."""
+        """Match each line of this name against the pattern, and skip those that don't match."""
         for line in self.all(name):
             if match := pattern.fullmatch(line.value):
                 yield match

@@ -41,7 +41,7 @@ def split_lines(text: str) -> list[str]:
 
 
 def parse(text: str) -> Sdp:
-    """Raises `NegotiationError`, naming the line and the cause."""
+    """Parse a description, or raise a `NegotiationError` that names the line and the cause."""
     if len(text) > MAX_SDP_SIZE:
         raise NegotiationError(f"the SDP has {len(text)} characters; the limit is {MAX_SDP_SIZE}")
     attributes, blocks = _split_sections(split_lines(text))
@@ -138,7 +138,8 @@ def _read_transport(attributes: Attributes, inherited: Transport) -> Transport:
         password = password or inherited.credentials.password
     stated = attributes.required("setup", _SETUP, "actpass, active or passive") or ""
     return Transport(
-        # Half of the pair may be at session level. Negotiation refuses one that stays a half.
+        # The ufrag and the password may be given at different levels, so one may be missing here.
+        # Negotiation refuses a section in which one is still missing.
         credentials=IceCredentials(ufrag or "", password or "") if ufrag or password else None,
         fingerprints=_read_fingerprints(attributes) or inherited.fingerprints,
         setup=next((s for s in get_args(Setup) if s == stated.lower()), inherited.setup),
@@ -180,7 +181,11 @@ def _read_candidates(attributes: Attributes) -> tuple[Candidate, ...]:
 
 
 def _read_sctp(section: Section, attributes: Attributes) -> Section:
-    """The port is in ``a=sctp-port`` (RFC 8841), or is the format (its drafts), or both."""
+    """Read the SCTP attributes of a data section.
+
+    The port is in ``a=sctp-port`` (RFC 8841). In that RFC's drafts it is the ``m=`` line's format
+    instead, and some peers write both.
+    """
     port = attributes.number("sctp-port", _PORTS)
     mapped = [
         int(match[1])

@@ -109,7 +109,10 @@ def _is_rtx(codec: Codec) -> bool:
 
 
 def _read_codecs(section: Section, attributes: Attributes) -> dict[int, Codec]:
-    """In the ``m=`` line's order. A bad ``rtpmap`` is refused only if no codec is left."""
+    """The section's codecs by payload type, in the order of the ``m=`` line.
+
+    A bad ``rtpmap`` is skipped, and is an error only if that leaves no codec for media.
+    """
     kind = section.media
     codecs = dict(STATIC_AUDIO) if kind == "audio" else {}
     malformed = []
@@ -134,7 +137,7 @@ def _read_codecs(section: Section, attributes: Attributes) -> dict[int, Codec]:
 
 
 def _split_parameters(text: str) -> dict[str, str]:
-    """A parameter with no name, such as telephone-event's ``0-15``, is a name with no value."""
+    """Split an ``fmtp`` value. A bare item, such as telephone-event's ``0-15``, maps to ``""``."""
     pairs = (part.partition("=") for part in text.split(";", MAX_PARAMETERS)[:MAX_PARAMETERS])
     return {name.strip().lower(): value.strip() for name, _, value in pairs if name.strip()}
 

@@ -1,4 +1,7 @@
-"""`Sdp` to text, in the form of RFC 9429 5.2.1. Values were checked where they came in."""
+"""`Sdp` to text, in the form of RFC 9429 5.2.1.
+
+Nothing is checked or escaped here. Values are checked when they come from the peer or the user.
+"""
 
 from collections.abc import Iterator
 
