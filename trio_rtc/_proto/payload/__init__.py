@@ -1,4 +1,19 @@
-"""RTP payload formats, and what is built on them: the jitter buffer and the stream rewriter."""
+"""RTP payload formats, and what is built on them: the jitter buffer and the stream rewriter.
+
+A `PayloadFormat` cuts one codec's frames into RTP payloads and joins them again. It reads enough of
+the bitstream to recognize a keyframe, but decodes nothing. ``base`` defines the interface,
+``audio``, ``vp8``, ``vp9``, ``h264`` and ``av1`` implement it, and ``formats`` finds the one for a
+codec.
+
+To receive frames, the owner pushes packets into a `ReorderBuffer` (``jitter_buffer``) and calls
+``handle_timeout`` at its ``deadline``. The buffer puts the packets in order, waits a limited time
+for missing ones, and passes them to a `FrameAssembler` (``assembler``). The assembler makes whole
+frames, discards damaged ones, and notes when the decoder will need a keyframe.
+
+To send, every packet or frame goes through an `RtpRewriter` (``rewriter``). It assigns sequence
+numbers, timestamps and picture ids, so that the peer sees one continuous stream even when the
+application switches from one source to another.
+"""
 
 from .audio import DTMF_TONES, TelephoneEvent
 from .base import PayloadError, PayloadFormat

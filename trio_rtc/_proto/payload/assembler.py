@@ -11,7 +11,7 @@ from .formats import format_for
 
 MAX_FRAME_PACKETS = 8192  # about 9 MB, several times a 4K keyframe
 
-# These share the audio's sequence numbers but hold no frame of it.
+# DTMF and comfort noise use the audio stream's sequence numbers, but carry none of its frames.
 _FILLERS = frozenset({"audio/telephone-event", "audio/cn"})
 
 
@@ -41,7 +41,7 @@ class FrameAssembler:
         self._last: RtpPacket | None = None  # of the frame in progress
         self._timestamp: int | None = None  # of the latest frame, unwrapped
         self._damaged_timestamp: int | None = None
-        self._seeking = True
+        self._seeking = True  # packets are dropped until one starts a frame
         self._follows_gap = False
         self._restarted = True  # no frame of this source and codec has been delivered
 
@@ -74,7 +74,7 @@ class FrameAssembler:
             self.note_loss()
 
     def note_loss(self) -> None:
-        """Packets are missing here, so the frame in progress is useless."""
+        """Record that packets are missing at this point, and discard the frame in progress."""
         if self._last is not None:
             self._damaged_timestamp = self._last.timestamp
             self.dropped += len(self._payloads)
@@ -83,7 +83,7 @@ class FrameAssembler:
         self.needs_keyframe = self._format is not None and self._format.is_video
 
     def restart(self) -> None:
-        """What follows is another stream, with unrelated timestamps."""
+        """Prepare for another stream, whose timestamps are unrelated to those so far."""
         self.note_loss()
         self._damaged_timestamp = None
         self.needs_keyframe = False

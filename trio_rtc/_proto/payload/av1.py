@@ -84,8 +84,8 @@ class Av1(PayloadFormat):
     __slots__ = ()
 
     def packetize(self, data: bytes, max_size: int, picture_id: int) -> list[bytes]:
-        # Payloads are filled to the brim: Chromium takes one that ends with an OBU for a frame's
-        # last, so a sequence header must not travel alone.
+        # Every payload is filled completely. Chromium takes a payload that ends at an OBU boundary
+        # for the last of its frame, so a sequence header must not be sent by itself.
         payloads: list[bytes] = []
         elements: list[bytes] = []
         flags = _NEW_SEQUENCE if self.is_keyframe(data) else 0
@@ -164,7 +164,7 @@ class Av1(PayloadFormat):
 
 
 def sequence_header(keyframe: bytes) -> bytes:
-    """A keyframe's sequence header OBU, which containers keep apart."""
+    """A keyframe's sequence header OBU, which container formats store separately."""
     for kind, header, body in _obus(keyframe):
         if kind == _SEQUENCE_HEADER:
             return _with_size(header, body)

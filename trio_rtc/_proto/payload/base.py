@@ -25,7 +25,7 @@ class PayloadFormat(ABC):
 
     @abstractmethod
     def depacketize(self, payloads: Sequence[bytes]) -> bytes:
-        """The frame in these payloads, which are all of it, in order. Empty if there is none."""
+        """Join all the payloads of one frame, given in order. Empty if they hold no frame."""
 
     @staticmethod
     @abstractmethod
@@ -49,7 +49,10 @@ class PayloadFormat(ABC):
 
 
 def split_evenly(data: bytes, max_size: int, start: int = 0) -> list[bytes]:
-    """Cut ``data[start:]`` into the fewest pieces, of like size so that they batch well."""
+    """Cut ``data[start:]`` into the fewest pieces of at most ``max_size`` bytes.
+
+    All but the last have the same size, because equal datagrams can be sent in one system call.
+    """
     size = len(data) - start
     if size <= 0:
         return []

@@ -104,7 +104,10 @@ def _unit_heads(payload: bytes) -> list[tuple[int, bool]]:
 
 
 class H264(PayloadFormat):
-    """Either way, a keyframe that lacks parameter sets is given the latest ones."""
+    """The H.264 format. It remembers the latest SPS and PPS that it has seen.
+
+    Both when packetizing and when depacketizing, it adds them to a keyframe that lacks them.
+    """
 
     __slots__ = ("_aggregates", "_parameter_sets")
 

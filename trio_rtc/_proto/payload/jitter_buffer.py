@@ -26,6 +26,11 @@ def _starts_frame(packet: RtpPacket) -> bool:
 
 
 class ReorderBuffer:
+    """The jitter buffer of one stream. `push` and `handle_timeout` return the completed frames.
+
+    It only restores order. It does not delay frames to smooth their timing.
+    """
+
     __slots__ = (
         "_assembler",
         "_capacity",
@@ -45,9 +50,12 @@ class ReorderBuffer:
         self._assembler = FrameAssembler()
         self._ssrc: int | None = None
         self._next = 0  # the sequence number that is due, unwrapped
-        self._started = False  # until then, earlier packets than the first may still come
+        # False until we know where the stream starts: at a packet that begins a frame, or after the
+        # wait for one. Until then, packets older than the first to arrive are still accepted.
+        self._started = False
         self._held: OrderedDict[int, tuple[RtpPacket, float]] = OrderedDict()  # by arrival
         self._order: list[int] = []  # a heap of the same keys
+        # The last packet that was far out of sequence. If its successor comes, we restart there.
         self._stray: RtpPacket | None = None
         self._dropped = 0
 
@@ -59,7 +67,7 @@ class ReorderBuffer:
 
     @property
     def needs_keyframe(self) -> bool:
-        """Video can't be decoded until a keyframe comes."""
+        """Whether the video can't be decoded until a keyframe comes."""
         return self._assembler.needs_keyframe
 
     @property

@@ -1,7 +1,10 @@
 """Makes one continuous RTP stream out of packets and frames from changing sources.
 
-Each run of packets from one source gets fixed offsets, chosen so that it carries on from the last
-output. Gaps and reordering within a run are kept, so that the receiver can ask for repair.
+A *run* is a stretch of forwarded packets from one source, which is known by its SSRC and rid. When
+a run begins, we choose offsets for its sequence numbers, timestamps, picture ids and TL0PICIDX, so
+that each carries on from the last packet that we sent. The timestamp advances by the time that has
+really passed. A new run also begins when a source's sequence numbers jump. Gaps and reordering
+within a run are kept, so that the receiver can ask for repair.
 """
 
 import math
@@ -14,12 +17,19 @@ from .base import MIN_PAYLOAD_SIZE, PayloadError, PayloadFormat
 from .formats import format_class, format_for
 from .jitter_buffer import MAX_DROPOUT
 
-_AUDIO_STEP = 0.02  # the usual packet time: a new source must not overlap the last packet
-_MAX_FRAME_REORDER = 1.0  # seconds; B-frames step back less, so more is a new timeline
-_MAX_FRAME_LEAD = 10.0  # seconds; a received frame that leaps further is another peer's
-_REPAIR_TIME = 1.0  # seconds after a switch in which the last source may still fill its holes
-_MAX_LATENESS = 3.0  # seconds; after a longer pause, a step back is a wrap and not a late packet
-_MAX_ELAPSED_TICKS = 1 << 30  # further would look like a step back
+# The usual audio packet time. A new source starts at least this long after the last packet, so that
+# the two don't overlap.
+_AUDIO_STEP = 0.02
+# B-frames step back by less than this many seconds, so a larger step back is a new timeline.
+_MAX_FRAME_REORDER = 1.0
+# A forwarded frame whose timestamp gains this many seconds on the clock is from another peer.
+_MAX_FRAME_LEAD = 10.0
+# For this many seconds after a switch, late packets of the previous source are still forwarded.
+_REPAIR_TIME = 1.0
+# After a pause of this many seconds, a lower sequence number has wrapped and is not a late packet.
+_MAX_LATENESS = 3.0
+# The largest step forward in a timestamp. A much larger one would look like a step back.
+_MAX_ELAPSED_TICKS = 1 << 30
 
 
 @attrs.define
@@ -28,7 +38,8 @@ class _SourceMapping:
 
     ssrc: int
     rid: str | None
-    lowest: float  # below it, our numbers belong to something else
+    # Older packets are dropped, because the numbers that they would map to are already used.
+    lowest: float
     highest: int
     sequence_offset: int
     timestamp_offset: int
@@ -40,7 +51,11 @@ class _SourceMapping:
 
 
 class RtpRewriter:
-    """The first output has the numbers given here, or those of its source."""
+    """Numbers the packets of one outgoing stream.
+
+    The first packet gets the ``sequence_number`` and ``timestamp`` given here. Where one is None, a
+    forwarded packet keeps its own.
+    """
 
     __slots__ = (
         "_codec",
@@ -144,7 +159,7 @@ class RtpRewriter:
         return first & 0xFFFF, self._timestamp, payloads
 
     def insert(self) -> int:
-        """A sequence number for a packet of the caller's own, such as DTMF."""
+        """Reserve the next sequence number for a packet that the caller makes, such as DTMF."""
         number = self._next or 0
         self._next = number + 1
         if (run := self._run) is not None:
@@ -153,7 +168,7 @@ class RtpRewriter:
         return number & 0xFFFF
 
     def timestamp_at(self, now: float, clock_rate: int) -> int:
-        """What the output's clock reads now. It starts running if nothing has been sent."""
+        """The RTP timestamp for ``now``. If nothing has been sent, this starts the clock."""
         if self._timestamp is None:
             self._timestamp, self._time = self._first_timestamp or 0, now
         return (self._timestamp + round((now - self._time) * clock_rate)) & 0xFFFF_FFFF
@@ -168,7 +183,8 @@ class RtpRewriter:
         return self._timestamp + ticks - timestamp
 
     def _run_for(self, packet: RtpPacket, codec: Codec, now: float) -> _SourceMapping:
-        # A late repair from the last source fills its old place; it is not a switch back.
+        # A late packet from the previous source fills the gap that it left in the output. It does
+        # not mean that the application has switched back.
         old = self._previous
         if old is not None and (packet.ssrc, packet.rid) == (old.ssrc, old.rid):
             step = old.step_to(packet)
