@@ -1,6 +1,7 @@
 """NACK and PLI (RFC 4585 6), FIR (RFC 5104 4.3.1) and REMB (draft-alvestrand-rmcat-remb-03).
 
-Each ``parse`` takes the packet's body, and leaves short bodies to `struct.error`.
+Each ``parse`` takes the packet's body, and raises `struct.error` if it is too short.
+`parse_compound` turns that into `RtcpError`.
 """
 
 import struct
@@ -71,7 +72,9 @@ class FullIntraRequest:
     FORMAT: ClassVar[int] = 4
 
     sender_ssrc: int
-    requests: tuple[tuple[int, int], ...]  # a source, and a number that a repeat keeps
+    # Each is an SSRC and a command sequence number, which stays the same when a request is
+    # repeated.
+    requests: tuple[tuple[int, int], ...]
 
     @classmethod
     def parse(cls, body: bytes) -> Self:
@@ -93,7 +96,7 @@ class MaximumBitrate:
 
     @classmethod
     def parse(cls, body: bytes) -> Self | None:
-        """None for the other application feedback that shares this format."""
+        """Parse a REMB. Return None for other application layer feedback with the same FMT."""
         if body[_SOURCES.size : _SOURCES.size + 4] != _REMB_NAME:
             return None
         sender_ssrc, _, _, word = _REMB.unpack_from(body)

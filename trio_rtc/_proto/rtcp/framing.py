@@ -20,6 +20,9 @@ class RtcpError(ValueError):
 
 
 def frame(packet_type: int, count: int, body: bytes) -> bytes:
-    """One packet. ``count`` is the format, for feedback. Zeros fill the last word."""
+    """Put the RTCP header before a body, which is padded with zeros to a whole word.
+
+    In a feedback packet, ``count`` is the feedback message type (FMT).
+    """
     body += bytes(-len(body) % 4)
     return HEADER.pack(VERSION | count, packet_type, len(body) // 4) + body

@@ -1,6 +1,7 @@
 """Sender and receiver reports, source descriptions and BYE (RFC 3550 6.4 to 6.6).
 
-Each ``parse`` takes the count field and the body, and leaves short bodies to `struct.error`.
+Each ``parse`` takes the count field and the body, and raises `struct.error` if the body is too
+short. `parse_compound` turns that into `RtcpError`.
 """
 
 import struct
@@ -90,7 +91,10 @@ class Bye:
 
 
 def source_description(ssrc: int, cname: str) -> bytes:
-    """The packet that every compound must hold. The peer's own tell us nothing that we use."""
+    """The SDES packet with our CNAME, which every compound packet must hold.
+
+    There is no parser for SDES, because we use nothing in the peer's.
+    """
     name = cname.encode()
     item = bytes([_CNAME_ITEM, len(name)]) + name
     return frame(SOURCE_DESCRIPTION, 1, _SSRC.pack(ssrc) + item + b"\0")

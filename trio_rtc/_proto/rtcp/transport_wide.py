@@ -1,6 +1,11 @@
 """Transport-wide feedback: draft-holmer-rmcat-transport-wide-cc-extensions-01 3.1.
 
-Work follows the packets that arrived, never the runs of lost ones, which a few bytes can make long.
+The sender numbers every packet of the connection in a header extension. The receiver reports, for a
+range of those numbers, which packets arrived and when. A report holds a status symbol for each
+number (lost, small delta or large delta), packed into chunks, and then the time deltas.
+
+Two bytes can describe thousands of lost packets. So the parser lists only the packets that arrived,
+and does no work for each lost one in a run.
 """
 
 import struct
@@ -53,6 +58,7 @@ class TransportFeedback:
                         ticks += body[at]
                     else:
                         ticks += _LARGE_DELTA.unpack_from(body, at)[0]
+                    # The symbol's value is also the size of its delta in bytes.
                     at += symbol
                     arrivals.append((offset, ticks * _TICK))
         except IndexError:
@@ -60,7 +66,7 @@ class TransportFeedback:
         return cls(sender_ssrc, ssrc, base, count, word & 0xFF, arrivals)
 
     def serialize(self) -> bytes:
-        """Needs at least one arrival, and each within eight seconds of the one before."""
+        """Write the report. It needs an arrival, and no gap of over 8 s between two of them."""
         reference = round(self.arrivals[0][1] / _TICK) // _TICKS_PER_REFERENCE
         last = reference * _TICKS_PER_REFERENCE
         symbols, deltas = bytearray(self.count), bytearray()
@@ -113,10 +119,12 @@ def _chunks(symbols: bytes) -> bytes:
 
 
 class ArrivalLog:
-    """When each numbered packet came. The packet path appends to ``pending``; reports do the rest.
+    """Records when each packet with a transport-wide sequence number came, and makes the reports.
 
-    A packet that is later than its report is reported again with those that followed it, if that
-    report was the last one.
+    The receiving code only appends to ``pending``, which is cheap. `take_reports` does the rest.
+
+    A packet may arrive after it was reported lost. If it falls within the latest round of reports,
+    it is reported now, along with the packets that followed it. If it is older, it is left out.
     """
 
     __slots__ = ("_highest", "_number", "_reported", "pending")

@@ -1,9 +1,13 @@
-"""The bitrate that a peer's reports allow.
+"""Estimates, from the peer's feedback, the bitrate at which we may send.
 
 The rules for loss and for raising and cutting the rate follow draft-ietf-rmcat-gcc-02 5.5 and 6.
-Overuse is judged by the queue itself, not by a filtered gradient: the least one-way delay in each
-transport-wide report, above the least seen lately. Taking the least keeps a frame's own burst from
-counting. A REMB is a ceiling.
+The estimate grows while loss is low and the queue on the path is short. It is cut when loss is
+high, or when the queue is long and not draining. A REMB from the peer is an upper limit.
+
+Unlike the draft, we detect overuse from the queuing delay itself and not from a filtered delay
+gradient. The queuing delay is the least one-way delay in a transport-wide report, minus the least
+seen lately. The subtraction cancels the offset between the two clocks. Using the least delay in a
+report ignores the time that a frame's packets spend queued behind each other.
 """
 
 import math
@@ -26,11 +30,13 @@ _BACKOFF = 0.85
 _GROWTH = 1.08  # per second
 _START_GROWTH = 1.5  # per second, until the first sign of congestion
 _HEADROOM = 1.5  # the estimate grows no further than this above what really gets through
+# These five are in seconds.
 _LONG_QUEUE = 0.06
 _SHORT_QUEUE = 0.03
 _CUT_INTERVAL = 0.3
 _RATE_WINDOW = 0.5
-_BASE_WINDOW = 10.0  # the least delay is that of the last two such periods, as clocks drift
+# The base delay is the least of the last two such periods. It expires because clocks drift.
+_BASE_WINDOW = 10.0
 _MAX_RATE_SAMPLES = 64
 
 
@@ -58,6 +64,7 @@ class BitrateEstimator:
         """Bits per second for the whole connection, or None before any report."""
         if not self._heard:
             return None
+        # Receiver reports without high loss say little of the path, so a REMB is then used as is.
         untested = not (self._transport_wide or self._congested) and self._ceiling != math.inf
         return int(min(self._ceiling, MAX_BITRATE if untested else self._rate))
 
@@ -77,7 +84,10 @@ class BitrateEstimator:
         self._ceiling = bitrate
 
     def on_loss_report(self, loss: float, send_rate: float, now: float) -> None:
-        """A receiver report. Transport-wide reports say the same sooner, and take its place."""
+        """Use the loss in a receiver report.
+
+        It is ignored once there are transport-wide reports, which show the same loss sooner.
+        """
         if not self._transport_wide:
             self._heard = True
             self._loss = loss
@@ -88,7 +98,11 @@ class BitrateEstimator:
     def on_transport_report(
         self, base: int, count: int, arrivals: Sequence[tuple[int, float]], now: float
     ) -> None:
-        """``arrivals`` has the offset from ``base`` and the peer's time, of those that came."""
+        """Use a transport-wide report on ``count`` packets, numbered from ``base``.
+
+        For each packet that arrived, ``arrivals`` has its offset from ``base`` and its arrival time
+        on the peer's clock.
+        """
         newest = self.next_number - 1
         first = unwrap(base, newest, UINT16)
         if first < max(1, newest - LOG_SIZE + 1) or first + count - 1 > newest or not arrivals:
@@ -105,6 +119,7 @@ class BitrateEstimator:
         earlier, self._queue = self._queue, delay - self._base_delay(delay, now)
         if self._count_loss(count, count - len(arrivals)) and self._loss > _HIGH_LOSS:
             self._cut(min(self._rate, rate * _HEADROOM or math.inf) * (1 - self._loss / 2), now)
+        # The queue was already long at the previous report, and has hardly shrunk since.
         elif _LONG_QUEUE < earlier <= self._queue + _SHORT_QUEUE / 10 and rate:
             self._cut(rate * _BACKOFF, now)
         self._grow(rate, now)
@@ -128,7 +143,7 @@ class BitrateEstimator:
         return min(self._base_delays)
 
     def _count_loss(self, packets: int, lost: int) -> bool:
-        """Returns whether there is a new figure."""
+        """Add to the loss sample. Return True if that completed it and updated the loss rate."""
         self._reported += packets
         self._reported_lost += lost
         if self._reported < _LOSS_SAMPLE:

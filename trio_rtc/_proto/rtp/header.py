@@ -1,7 +1,7 @@
 """The RTP header (RFC 3550 5.1) and its extensions in both forms (RFC 8285).
 
-This is the packet path, so a parsed header is a tuple and a stream's usual header is one `struct`
-call.
+This code runs for every packet. So a parsed header is a plain tuple, and `HeaderWriter` prepares
+the constant part of a stream's header once and then writes each header with one `struct` call.
 """
 
 import struct
@@ -106,7 +106,11 @@ def _block(elements: Mapping[int, bytes]) -> tuple[bytes, int]:
 
 
 class HeaderWriter:
-    """Writes headers that share their CSRCs and extensions, but for a transport-wide number."""
+    """Writes headers that all have the same CSRCs and extensions.
+
+    The exception is the transport-wide sequence number, whose extension id is ``transport_id``.
+    That element is put last, so that its value can be packed as a separate field.
+    """
 
     __slots__ = ("_flags", "_pack", "_shared", "numbered", "size")
 
@@ -133,12 +137,16 @@ class HeaderWriter:
         self.size = layout.size
 
     def write(self, second: int, sequence: int, timestamp: int, ssrc: int, number: int) -> bytes:
-        """``second`` is the marker flag and the payload type."""
+        """Write one header.
+
+        ``second`` is its second byte, with the marker bit and the payload type. ``number`` is the
+        transport-wide sequence number, which is ignored unless the writer is ``numbered``.
+        """
         if self.numbered:
             return self._pack(self._flags, second, sequence, timestamp, ssrc, self._shared, number)
         return self._pack(self._flags, second, sequence, timestamp, ssrc, self._shared)
 
 
 def pad_empty(header: bytes) -> tuple[bytes, bytes]:
-    """The header and payload of a packet that only takes up a sequence number."""
+    """The header and payload of a padding-only packet, which just uses up a sequence number."""
     return bytes([header[0] | PADDING_FLAG]) + header[1:], b"\0\0\0\4"

@@ -10,7 +10,10 @@ _MAX_TRANSIT_STEP = 5.0  # a larger one is a jump of the timestamps, not jitter
 
 
 class Reception:
-    """Loss is the network's: a packet that only a retransmission brought still counts as lost."""
+    """The reception statistics of one SSRC.
+
+    They describe the network, so a packet that came only as a retransmission still counts as lost.
+    """
 
     __slots__ = (
         "_expected_prior",
@@ -34,13 +37,19 @@ class Reception:
         self._last_arrival = 0.0
 
     def admit(self, sequence: int, repair: bool) -> int | None:
-        """How far ahead of the newest packet this one is, or None if it is no news."""
+        """Record a packet, and return how far ahead of the newest one it is.
+
+        The result is negative for a late packet, and None for one to drop, such as a duplicate.
+        ``repair`` says that the packet is a retransmission.
+        """
         highest = self._window.highest
         ahead = serial_difference(sequence, highest, UINT16)
         if ahead <= -WINDOW_SIZE and not repair:
             ahead += UINT16  # SRTP lets nothing that old through, so it is far ahead
         if repair and ahead >= WINDOW_SIZE // 2:
-            return None  # it would put the real stream behind the window
+            # Accepting it would move the window so far on that the stream's own packets were
+            # refused.
+            return None
         if not self._window.admit(highest + ahead):
             return None
         if not repair:
@@ -50,7 +59,10 @@ class Reception:
         return ahead
 
     def time_arrival(self, timestamp: int, clock_rate: int, now: float) -> None:
-        """Update the jitter. Only a frame's first packet counts: the others waited behind it."""
+        """Update the jitter from the first packet of each frame.
+
+        The frame's other packets are ignored, since they were delayed by queuing behind the first.
+        """
         if timestamp == self._last_timestamp:
             return
         if self._last_timestamp >= 0:

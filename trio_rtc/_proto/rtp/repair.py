@@ -3,7 +3,7 @@
 import math
 from typing import Generic, TypeVar
 
-# Packets that one stream waits for. A larger hole is cheaper to mend with a keyframe.
+# The most packets that one stream waits for. If more are missing, a keyframe is the cheaper repair.
 MAX_MISSING = 1000
 MAX_REQUESTS = 10
 MAX_REPAIR_TIME = 2.0
@@ -29,7 +29,11 @@ class _Hole:
 
 
 class MissingPackets:
-    """Asks for a packet as soon as it is missed, and again after each round trip."""
+    """The packets that one incoming stream lacks, and when to ask for each with a NACK.
+
+    A packet is requested as soon as it is missed, and again after each round trip, until it arrives
+    or `MAX_REQUESTS` or `MAX_REPAIR_TIME` is reached. Call `take_requests` at ``deadline``.
+    """
 
     __slots__ = ("_holes", "_repair_time", "deadline")
 
@@ -39,13 +43,14 @@ class MissingPackets:
         self._repair_time: float | None = None
 
     def add(self, sequences: range, now: float) -> bool:
-        """Returns False, and waits for nothing, if too much is missing."""
+        """Note a gap. If too much is then missing, give up on all of it and return False."""
         if len(self._holes) + len(sequences) > MAX_MISSING:
             self._holes.clear()
             return False
         for sequence in sequences:
             self._holes[sequence & 0xFFFF] = _Hole(now)
-        # Each turn looks at every hole, so a crowd of them waits to share one.
+        # `take_requests` scans every missing packet. When there are many, it is put off briefly so
+        # that one scan serves several new gaps.
         crowded = len(self._holes) > MAX_MISSING // 10
         self.deadline = min(self.deadline, now + _MIN_RETRY_TIME if crowded else now)
         return True
@@ -54,7 +59,9 @@ class MissingPackets:
         hole = self._holes.pop(sequence, None)
         if hole is None or not repair or not hole.requests:
             return
-        # A receiver that sends nothing has no other measure of the round trip.
+        # The time that a repair takes stands in for the round-trip time, which a receiver that
+        # sends no media can't measure otherwise. After several requests we can't tell which was
+        # answered, so such a packet is used only for the first estimate.
         if self._repair_time is None:
             self._repair_time = now - hole.found_at
         elif hole.requests == 1:
@@ -82,7 +89,10 @@ class MissingPackets:
 
 
 class History(Generic[_T]):
-    """The latest packets of one stream, in a ring that the packet path writes to directly."""
+    """The latest packets sent on one stream, kept for retransmission.
+
+    The sending code writes to ``ring`` directly, which saves a call for each packet.
+    """
 
     __slots__ = ("_resent", "ring")
 
@@ -92,7 +102,11 @@ class History(Generic[_T]):
         self._resent: dict[int, tuple[float, int, float]] = {}
 
     def take(self, sequence: int, now: float, round_trip_time: float | None) -> _T | None:
-        """The packet, unless it is gone or a copy is still on its way."""
+        """The packet to retransmit for a NACK, or None.
+
+        It is None if the packet is too old, has been resent too often, or was resent so recently
+        that the copy may still be on its way.
+        """
         slot = sequence % HISTORY_SIZE
         entry = self.ring.get(slot)
         if entry is None or entry[0] != sequence or now - entry[1] > MAX_REPAIR_TIME:
