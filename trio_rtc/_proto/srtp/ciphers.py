@@ -32,7 +32,10 @@ _pack_word = struct.Struct("!I").pack
 
 
 def derive(master_key: bytes, master_salt: bytes, label: int, size: int) -> bytes:
-    """RFC 3711 4.3.1, at a derivation rate of zero. GCM's shorter salt is padded on the right."""
+    """Derive a session key or salt, with a key derivation rate of zero (RFC 3711 4.3.1).
+
+    GCM's master salt is shorter than the derivation expects, so it is padded on the right.
+    """
     block = int.from_bytes(master_salt.ljust(_MASTER_SALT_SIZE, b"\0")) ^ label << 48
     counter = modes.CTR((block << 16).to_bytes(16))
     return Cipher(algorithms.AES(master_key), counter).encryptor().update(bytes(size))
@@ -41,8 +44,8 @@ def derive(master_key: bytes, master_salt: bytes, label: int, size: int) -> byte
 class CounterMode:
     """AES-CM with HMAC-SHA1-80.
 
-    The cipher and the keyed hash are built once. Resetting the one and copying the other costs
-    about a third of building them for each packet.
+    The cipher and the keyed hash are built once. Resetting the cipher's nonce and copying the hash
+    costs about a third of building them for each packet.
     """
 
     __slots__ = ("_crypt", "_new_mac", "_reset", "_salt")

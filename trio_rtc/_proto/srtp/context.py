@@ -1,7 +1,7 @@
 """The cryptographic contexts of one direction: packet indexes and replay lists (RFC 3711 3.3).
 
-The sender keeps a replay list too. It refuses an index that it has used, or can no longer vouch
-for, so no mistake above this layer can reuse a keystream.
+The sender keeps a replay list too. It refuses an index that it has used, or that is too old for the
+list to tell, so no mistake above this layer can reuse a keystream.
 """
 
 from ..._model.keys import SrtpKeys
@@ -35,7 +35,7 @@ class SrtpSender:
         self._rtcp_index = 0  # shared by all our sources; their indexes may have gaps
 
     def protect(self, header: bytes, payload: bytes, ssrc: int, sequence: int) -> bytes | None:
-        """The datagram, or None if the index that ``sequence`` stands for is not free."""
+        """Encrypt an RTP packet. Return None if its index may have been used before."""
         window = self._windows.get(ssrc) or self._windows.setdefault(ssrc, ReplayWindow(sequence))
         index = unwrap(sequence, window.highest, UINT16)
         if 0 <= index <= _MAX_RTP_INDEX and window.admit(index):
@@ -51,7 +51,10 @@ class SrtpSender:
 
 
 class SrtpReceiver:
-    """Both methods return None for what is short, forged or replayed, and then change nothing."""
+    """Authenticates and decrypts what the peer sends.
+
+    Both methods return None, and change nothing, if a packet is too short, forged or replayed.
+    """
 
     __slots__ = ("_open", "_rtcp", "_rtcp_windows", "_tag_size", "_windows")
 
@@ -66,7 +69,7 @@ class SrtpReceiver:
     def unprotect(
         self, datagram: bytes, header_size: int, ssrc: int, sequence: int
     ) -> bytes | None:
-        """The payload, with its padding."""
+        """Return an SRTP packet's decrypted payload, which still has any RTP padding."""
         if len(datagram) < header_size + self._tag_size:
             return None
         window = self._windows.get(ssrc)
@@ -74,19 +77,22 @@ class SrtpReceiver:
             return self._unprotect_first(datagram, header_size, ssrc, sequence)
         index = unwrap(sequence, window.highest, UINT16)
         if index < 0:
-            index += UINT16  # there is no roll-over before the first
+            index += UINT16  # The rollover counter can't be negative.
         if index > _MAX_RTP_INDEX:
             return None
         payload = self._open(datagram, header_size, ssrc, index)
         if payload is None and index + UINT16 <= _MAX_RTP_INDEX:
-            index += UINT16  # an outage of over 32767 packets hides a roll-over (RFC 3711 3.3.1)
+            # After a loss of over 32767 packets, the estimate of the rollover counter is one too
+            # low (RFC 3711 3.3.1), so the next value is tried too.
+            index += UINT16
             payload = self._open(datagram, header_size, ssrc, index)
         return payload if payload is not None and window.admit(index) else None
 
     def _unprotect_first(
         self, datagram: bytes, header_size: int, ssrc: int, sequence: int
     ) -> bytes | None:
-        # The source may have begun just short of 65535, with all before the roll-over lost.
+        # The rollover counter starts at 0. It is already 1 if the source began just short of 65535
+        # and all its packets before the rollover were lost.
         for index in (sequence, sequence + UINT16):
             payload = self._open(datagram, header_size, ssrc, index)
             if payload is not None:
@@ -94,7 +100,7 @@ class SrtpReceiver:
         return None
 
     def unprotect_rtcp(self, datagram: bytes) -> bytes | None:
-        """The compound packet."""
+        """Return the compound RTCP packet inside an SRTCP packet."""
         if len(datagram) < _MIN_RTCP_SIZE + self._tag_size:
             return None
         ssrc, word = int.from_bytes(datagram[4:8]), self._rtcp.rtcp_word(datagram)
