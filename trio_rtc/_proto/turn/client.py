@@ -30,8 +30,9 @@ _DEFAULT_LIFETIME = 600
 _MAX_DATA_SIZE = 65_400  # so that a Send indication fits a UDP datagram
 _FIRST_CHANNEL_BYTE = 0x40
 
-# Far more often than the lifetime needs. It keeps a NAT's mapping open, and the nonce fresh for the
-# single goodbye of a synchronous close.
+# We refresh far more often than the lifetime requires. That keeps a NAT's mapping open. It also
+# keeps the nonce fresh, which matters because a synchronous close sends its release only once and
+# can't answer a stale nonce error.
 _REFRESH_TIME = 25.0
 _MIN_REFRESH_TIME = 1.0
 
@@ -53,7 +54,10 @@ class TurnFailure:
 
 
 class TurnClient:
-    """After any call, the owner sends `poll_output` and looks at the state and the deadline."""
+    """One allocation on a TURN server, as a state machine that does no I/O.
+
+    After any call, the owner sends `poll_output` and reads ``state`` and `deadline` again.
+    """
 
     def __init__(self, username: str, password: str, *, reliable: bool, now: float) -> None:
         self.state: Literal["allocating", "allocated", "releasing", "ended"] = "allocating"
@@ -108,7 +112,8 @@ class TurnClient:
         if self.state in ("releasing", "ended"):
             return
         if self.state == "allocating" and self._requester.credentials.key is None:
-            self._end(None)  # no request that could succeed has gone out
+            # No authenticated request has been sent, so there is no allocation to release.
+            self._end(None)
             return
         self.state = "releasing"
         self._requester.abandon_all()
@@ -132,7 +137,7 @@ class TurnClient:
         return relayed is not None and (":" in ip) == (":" in relayed[0])
 
     def wrap(self, datagrams: list[bytes], peer: Address, now: float) -> tuple[list[bytes], int]:
-        """The messages that carry these datagrams now, and how many datagrams were dropped."""
+        """Wrap datagrams for a peer. Return the messages to send now, and the number dropped."""
         fitting = [data for data in datagrams if len(data) <= _MAX_DATA_SIZE]
         dropped = len(datagrams) - len(fitting)
         if number := self._channels.numbers.get(peer):
@@ -143,7 +148,11 @@ class TurnClient:
         return messages, dropped + unsent
 
     def receive(self, messages: list[bytes], now: float) -> tuple[dict[Address, list[bytes]], bool]:
-        """What peers sent, and whether there was also a response, which may change anything."""
+        """Handle messages from the server.
+
+        Return the relayed datagrams by peer, and whether any message was a response to one of our
+        requests. After a response, the state, the output and the deadline may all have changed.
+        """
         relayed: dict[Address, list[bytes]] = {}
         responses = False
         for message in messages:

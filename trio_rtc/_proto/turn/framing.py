@@ -38,7 +38,10 @@ class StreamSplitter:
         self._needed = _HEADER.size
 
     def feed(self, data: bytes) -> list[bytes]:
-        """Raises StunError if the stream is not TURN, after which it is of no use."""
+        """Return the messages that ``data`` completes.
+
+        Raises StunError if the stream is not TURN. The splitter can't be used after that.
+        """
         if self._partial:
             self._partial += data
             if len(self._partial) < self._needed:
@@ -50,6 +53,7 @@ class StreamSplitter:
             kind, length = _HEADER.unpack_from(data, start)
             if kind >= _CHANNEL_TYPES:
                 raise StunError("neither STUN nor ChannelData")
+            # In a stream, ChannelData is padded to a multiple of four bytes.
             size = HEADER_SIZE + length if kind < _STUN_TYPES else (length + 7) & ~3
             if start + size > len(data):
                 break

@@ -1,7 +1,7 @@
 """Who may use an allocation: permissions (RFC 8656 9 and 10) and channels (RFC 8656 12).
 
-A permission is kept up for as long as it is used. A channel is kept up until it is forgotten, and
-refreshing it also refreshes its peer's permission at the server.
+A permission is refreshed for as long as it is used. A channel is refreshed until `forget` is
+called, and refreshing it also refreshes its peer's permission at the server.
 """
 
 import math
@@ -36,7 +36,7 @@ _UNSURE = {ErrorCode.UNAUTHENTICATED, ErrorCode.STALE_NONCE}
 
 
 def _is_refusal(answer: Answer) -> bool:
-    """Whether asking again would be of no use."""
+    """Whether the answer is an error that asking again would not cure."""
     code = answer.code
     return code is not None and code < _FIRST_SERVER_ERROR and code not in _UNSURE
 
@@ -61,8 +61,15 @@ class _Permission:
 
 
 class Permissions:
+    """The permissions of one allocation, by the peer's IP address.
+
+    A permission is requested on first use, and a few datagrams are held until it is granted. A
+    refusal is remembered for one refresh interval, so that we don't ask again for each datagram.
+    """
+
     def __init__(self, requester: Requester) -> None:
-        self.refused: dict[Address, str] = {}  # news for the owner, who clears it
+        # The peers that were newly refused, with the reasons. `TurnClient.poll_events` empties it.
+        self.refused: dict[Address, str] = {}
         self._requester = requester
         self._by_ip: dict[str, _Permission] = {}
 
@@ -123,14 +130,22 @@ class _Channel:
     number: int
     peer: Address
     wanted: bool = True
-    retiring: bool = False  # no longer refreshed, and only waiting out its quarantine
+    # The channel is no longer refreshed. It is kept only so that its number is not reused too soon.
+    retiring: bool = False
     due: float = math.inf
 
 
 class Channels:
+    """The channel bindings of one allocation.
+
+    TURN has no way to unbind a channel. One that is no longer wanted is left to expire at the
+    server, and its number stays reserved until the server would allow it to be bound again.
+    """
+
     def __init__(self, requester: Requester) -> None:
-        self.numbers: dict[Address, int] = {}  # that we may send on
-        self.peers: dict[int, Address] = {}  # that the server may send on, even before it answers
+        self.numbers: dict[Address, int] = {}  # The confirmed bindings, on which we may send.
+        # Every binding that we have asked for, since the server's data may overtake its answer.
+        self.peers: dict[int, Address] = {}
         self._requester = requester
         self._by_peer: dict[Address, _Channel] = {}
         self._count = 0

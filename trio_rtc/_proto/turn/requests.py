@@ -26,7 +26,7 @@ _MAX_PHRASE_LENGTH = 80
 
 @attrs.frozen
 class Answer:
-    """What became of a request. With no ``message`` it timed out."""
+    """The outcome of a request. ``message`` is None if the request timed out."""
 
     message: Message | None
     code: int | None = None  # of an error response
@@ -48,7 +48,9 @@ class TurnRequest:
     method: Method
     on_answer: OnAnswer
     attributes: Sequence[tuple[int, bytes]] = ()
-    peer: Address | None = None  # apart, since its encoding depends on the transaction ID
+    # XOR-PEER-ADDRESS is kept out of the attributes, since its encoding depends on the transaction
+    # ID.
+    peer: Address | None = None
 
 
 @attrs.frozen
@@ -60,6 +62,12 @@ class _Pending:
 
 
 class Requester:
+    """Sends requests to one server, and calls each one's ``on_answer`` with the outcome.
+
+    When the server asks for credentials or a fresh nonce, the request is signed and sent again as a
+    new transaction, without the caller being told.
+    """
+
     def __init__(self, credentials: LongTermCredentials, *, reliable: bool) -> None:
         self.outgoing: list[bytes] = []
         self.answered = False  # whether the server has been heard from at all
@@ -107,8 +115,9 @@ class Requester:
             if pending.signed and not self.credentials.verify(response):
                 raise StunError("a response that the server did not sign")
             return Answer(response)
-        # Servers leave many errors unsigned. Only somebody on the path knows the transaction ID,
-        # and they could as well drop our packets.
+        # An error is accepted without MESSAGE-INTEGRITY, because servers leave many errors
+        # unsigned. Only an attacker on the path knows the transaction ID, and could as easily drop
+        # our packets.
         error = response.get_error()
         if error is None:
             raise StunError("an error response without a code")
