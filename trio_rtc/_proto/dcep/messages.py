@@ -29,13 +29,13 @@ class DcepParseError(ValueError):
 
 
 def is_ack(message: bytes) -> bool:
-    """Some peers pad the one byte to four."""
+    """Whether this is a DATA_CHANNEL_ACK. It is one byte long, but some peers pad it to four."""
     return message.startswith(ACK)
 
 
 @attrs.frozen(kw_only=True)
 class Open:
-    """The properties of a channel. At most one limit is set."""
+    """A DATA_CHANNEL_OPEN. At most one of ``max_retransmits`` and ``lifetime_ms`` is set."""
 
     label: str
     protocol: str = ""

@@ -21,7 +21,8 @@ _OPCODE_AND_RCODE = 0x780F  # both must be zero (RFC 6762 18.3 and 18.11)
 _POINTER = 0xC0
 _MAX_LABEL_SIZE = 63
 _MAX_NAME_SIZE = 255
-_MAX_POINTERS = 16  # in one name, so that a message costs time in step with its length
+# Compression pointers followed in one name. The limit keeps parsing linear in the message's length.
+_MAX_POINTERS = 16
 
 
 class MdnsError(ValueError):
@@ -44,13 +45,16 @@ def encode_name(name: str) -> bytes:
 
 
 def serialize_query(name: bytes, *, ipv6: bool) -> bytes:
-    """One question, to be answered by multicast. Not every responder reads a second one."""
+    """A query for a name's A or AAAA record, to be answered by multicast.
+
+    It has a single question, because not every responder reads a second one.
+    """
     question = _QUESTION.pack(_AAAA if ipv6 else _A, _INTERNET)
     return _HEADER.pack(0, 0, 1, 0, 0, 0) + name + question
 
 
 def parse_response(data: bytes) -> list[AddressRecord]:
-    """The live address records of a response. A query has none."""
+    """The address records in a response, except those with a TTL of 0. A query gives none."""
     if len(data) < _HEADER.size:
         raise MdnsError("shorter than a DNS header")
     _, flags, questions, *record_counts = _HEADER.unpack_from(data)

@@ -19,7 +19,10 @@ def long_term_key(username: str, realm: bytes, password: str) -> bytes:
 
 
 def _prepare(text: str) -> bytes:
-    """SASLprep's mapping and normalization (RFC 4013 2). The server may refuse the rest."""
+    """Apply SASLprep's mapping and normalization (RFC 4013 2).
+
+    Prohibited characters are left for the server to refuse.
+    """
     if not text.isascii():
         kept = (char for char in text if not stringprep.in_table_b1(char))
         spaced = "".join(" " if stringprep.in_table_c12(char) else char for char in kept)
@@ -63,5 +66,5 @@ class LongTermCredentials:
         return attrs.evolve(request, attributes=attributes).serialize(self.key)
 
     def verify(self, response: Message) -> bool:
-        """Whether a response is the server's own. Before a challenge there is no telling."""
+        """Check a response's MESSAGE-INTEGRITY. Before a challenge there is no key, so all pass."""
         return self.key is None or response.verify(self.key)

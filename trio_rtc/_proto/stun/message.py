@@ -104,6 +104,7 @@ class Message:
         signed = self._signed
         if not signed:
             return False
+        # The HMAC is computed with a length field that ends at MESSAGE-INTEGRITY.
         covered = signed[:2] + (len(signed) - HEADER_SIZE).to_bytes(2) + signed[4:-_INTEGRITY_SIZE]
         return hmac.compare_digest(hmac.digest(key, covered, "sha1"), signed[-20:])
 

@@ -9,9 +9,10 @@ TIMEOUT = 39.5  # the RFC's, for both UDP and TCP
 
 
 class Transaction:
-    """One request, which its owner has just sent for the first time.
+    """The retransmission timer of one request, which its owner has just sent for the first time.
 
-    At ``deadline`` the owner calls `retransmit`. Over a ``reliable`` transport that only times out.
+    At ``deadline`` the owner calls `retransmit`. Over a ``reliable`` transport the request is never
+    sent again, and the only deadline is the timeout.
     """
 
     __slots__ = ("_expires", "_max_rto", "_rto", "deadline", "request", "sends", "started")

@@ -123,7 +123,8 @@ def _mask(packed: bytes, transaction_id: bytes) -> bytes:
     return (int.from_bytes(packed) ^ int.from_bytes(mask)).to_bytes(len(packed))
 
 
-# The ipaddress module would cost as much as all the rest of a check or a relayed datagram.
+# These are cached because the ipaddress module would take as long as all the rest of the work on a
+# connectivity check or a relayed datagram.
 @functools.lru_cache(_CACHED_ADDRESSES)
 def _pack_ip(text: str) -> bytes:
     return ipaddress.ip_address(text).packed
