@@ -25,7 +25,7 @@ class DatagramSocket(Protocol):
         """Never blocks or raises. Returns how many were dropped."""
 
     async def run(self, deliver: Deliver) -> None:
-        """Hand over each run of datagrams from one source. Returns once closed."""
+        """Call ``deliver`` with each batch of datagrams from one source, until closed."""
 
     def close(self) -> None: ...
 

@@ -3,8 +3,8 @@
 Browsers hide their host candidates behind such names. Queries go over IPv4 where the machine has
 it, and over IPv6 otherwise; either can return an address of either family.
 
-The look-ups under way share one socket. Each socket hears every query on the link, ours too, so a
-socket for each would cost time in the square of their number.
+The look-ups under way share one socket. Each socket hears every query on the link, ours too, so
+with a socket for each look-up the work would grow with the square of their number.
 """
 
 import errno
@@ -137,7 +137,10 @@ class _Querier:
             raise OSError(errno.ENETUNREACH, f"multicast is unavailable: {trouble}")
 
     async def listen(self) -> None:
-        """Until cancelled. The tasks of the look-ups take turns to read for all of them."""
+        """Read responses until cancelled.
+
+        There is no reader task. Whichever look-up holds the lock reads on behalf of all of them.
+        """
         async with self._reading:
             while True:
                 await wait_readable(self._sock)

@@ -20,6 +20,8 @@ _ANY_PORT_TRIES = 8  # the port that the system picks for one socket may be take
 
 
 class MuxSockets:
+    """The sockets behind a `UdpMux`, with a `MuxRouter` for each address and protocol."""
+
     def __init__(
         self, host: Host, ip: IpAddress | None, port: int, tcp: bool, scope: trio.CancelScope
     ) -> None:

@@ -7,7 +7,8 @@
 | anything else   | has authenticated a check from its source    |
 
 A remote address belongs to one connection. Another can take it over only once the first has had no
-check from there for a while, so a peer can't divert a stranger's data by forging an address.
+check from there for a while, so a peer can't divert another connection's data by forging its
+address.
 """
 
 from typing import Literal
@@ -20,8 +21,10 @@ from .abc import Address, DatagramSocket
 from .port import Port, PortOwner, TcpType
 from .tcp_peers import TcpPeers
 
-MAX_ADDRESSES = 64  # of one connection; past it, the least recently confirmed is forgotten
-MAX_TRANSACTIONS = 256  # unanswered, of one connection; past it, the oldest gets no response
+# The remote addresses of one connection. Beyond it, the least recently confirmed is forgotten.
+MAX_ADDRESSES = 64
+# The unanswered requests of one connection. Beyond it, a response to the oldest is dropped.
+MAX_TRANSACTIONS = 256
 TAKEOVER_TIME = 8.0  # consent checks come every 4 to 6 s (RFC 7675 5.1)
 
 _BINDING_REQUEST = b"\x00\x01"
@@ -29,6 +32,8 @@ _RESPONSE_BIT = 0x01  # of the first byte
 
 
 class MuxRouter:
+    """Reads one shared UDP socket or TCP listener, and routes what arrives to a `MuxShare`."""
+
     def __init__(self, address: Address, transport: DatagramSocket | TcpPeers) -> None:
         self.address = address
         self.transport = transport
@@ -105,12 +110,15 @@ class MuxRouter:
 
 
 class MuxShare(Port):
+    """One connection's port on a mux. It adds and removes its own entries in the router."""
+
     __slots__ = ("_closed", "_router", "_ufrags", "confirmed", "owner", "transactions")
 
     def __init__(self, router: MuxRouter, owner: PortOwner) -> None:
         self.address = router.address
         self.owner = owner
-        self.confirmed: dict[Address, float] = {}  # when, least recently first
+        # When each remote address was last confirmed, least recent first.
+        self.confirmed: dict[Address, float] = {}
         self._router = router
         self._ufrags: set[bytes] = set()
         self.transactions: dict[bytes, None] = {}  # oldest first

@@ -1,4 +1,4 @@
-"""A port is the base of a local candidate: it trades batches of datagrams with remote addresses.
+"""A port is the base of a local candidate: it exchanges datagrams with remote addresses.
 
 ICE treats the four kinds alike. It opens one, runs `Port.run` in its nursery and hears from it
 through a `PortOwner`:
@@ -33,13 +33,14 @@ _random = random.SystemRandom()
 
 
 class PortOwner(Protocol):
-    """Called from a background task, never from inside a call to the port, nor after its close.
+    """The callbacks by which a port reports to ICE.
 
-    Each method may call any port, `Port.close` included.
+    They are called from a background task, never from inside a call to the port, nor after its
+    close. Each method may call any port, `Port.close` included.
     """
 
     def port_received(self, port: "Port", datagrams: list[bytes], source: Address) -> None:
-        """Datagrams of any kind, STUN too. None is empty. The list is the owner's to keep."""
+        """Datagrams have arrived, STUN among them. None is empty. The owner may keep the list."""
 
     def port_ready(self, port: "Port") -> None:
         """A relay has its allocation."""
@@ -81,7 +82,7 @@ class Port(ABC):
 
     @property
     def dropped(self) -> int:
-        """What arrived and never reached the owner. A TCP connection turned away counts once."""
+        """How many datagrams never reached the owner. A rejected TCP connection counts as one."""
         return 0
 
     @abstractmethod
@@ -94,11 +95,14 @@ class Port(ABC):
 
     @abstractmethod
     async def run(self) -> None:
-        """Read, and keep timers. Returns once there is no more to do. Always call `close` too."""
+        """Read and run timers until there is no more to do. The owner must still call `close`."""
 
     @abstractmethod
     def close(self) -> None:
-        """Say goodbye once and close the sockets. Idempotent, and works outside a Trio task."""
+        """Close the sockets. A relay first sends one request to release its allocation.
+
+        This is idempotent, and works outside a Trio task.
+        """
 
     async def release(self) -> None:
         """Wait until a relay's server has confirmed the end of the allocation."""
@@ -110,7 +114,7 @@ class Port(ABC):
         """Checks that name this local ufrag are ours. A mux routes by it."""
 
     def remove_ufrag(self, ufrag: str) -> None:  # noqa: B027
-        """That generation has ended."""
+        """The ICE generation that used this local ufrag has ended."""
 
     def permit(self, ip: str) -> None:  # noqa: B027
         """A remote candidate has this address, so a relay should let its checks in."""
@@ -118,8 +122,8 @@ class Port(ABC):
     def confirm(self, remote: Address) -> None:  # noqa: B027
         """Call for EVERY authenticated request or response from ``remote``, consent too.
 
-        A mux then routes its data here, a TCP connection stops being a stranger, and a relay binds
-        a channel.
+        A mux then routes its data here, a TCP connection is freed from the limits on
+        unauthenticated ones, and a relay binds a channel.
         """
 
     def forget(self, remote: Address) -> None:  # noqa: B027
@@ -127,7 +131,10 @@ class Port(ABC):
 
 
 def bind_in_range(bind: Callable[[str, int], _T], ip: str, port_range: range | None) -> _T:
-    """Start anywhere in the range, so that a busy server doesn't try the same ports each time."""
+    """Bind to a free port of ``port_range``, or to any port if that is None.
+
+    The search starts at random, so that a busy server doesn't try the same ports each time.
+    """
     if port_range is None:
         return bind(ip, 0)
     start = _random.randrange(len(port_range))

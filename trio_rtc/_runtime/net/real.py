@@ -48,7 +48,10 @@ class RealHost:
 
 
 def _is_usable(ip: IpAddress) -> bool:
-    """RFC 8445 5.1.1.1. A link-local IPv6 address would need a zone, which SDP can't carry."""
+    """Whether an address may be a host candidate (RFC 8445 5.1.1.1).
+
+    A link-local IPv6 address is left out because it would need a zone, which SDP can't carry.
+    """
     if isinstance(ip, ipaddress.IPv6Address) and not ip.is_loopback:
         embeds_ipv4 = ip.ipv4_mapped is not None or int(ip) < 2**32
         return not (ip.is_link_local or ip.is_site_local or embeds_ipv4)

@@ -23,7 +23,8 @@ _log = logging.getLogger("trio_rtc.turn")
 
 MAX_REDIRECTS = 3
 MAX_MISMATCHES = 3  # RFC 8656 7.4
-_PATIENCE = 1.5  # with a silent address, while the server has another
+# Seconds to wait for a first response from one of the server's addresses, if it has another to try.
+_PATIENCE = 1.5
 
 
 class RelayPort(Port):
@@ -160,13 +161,16 @@ class RelayPort(Port):
                 return failure
 
     async def _attempt(self, server: Address, patience: float) -> TurnFailure | None:
-        """Live on one transport. The result is None if we released the allocation."""
+        """Open one transport, allocate on it, and serve the allocation until either ends.
+
+        Return why it failed, or None if we released the allocation.
+        """
         with trio.move_on_after(patience) as self._patience:
             try:
                 transport = self._transport = await self._dialer.dial(server)
             except DialError as error:
                 return TurnFailure(str(error))
-            if self._closed.is_set():  # while the last step of dialling was already on its way
+            if self._closed.is_set():  # The port was closed just as the dialling finished.
                 return None
             username, password = self._server.username or "", self._server.credential or ""
             reliable = self._url.transport != "udp"
@@ -226,7 +230,10 @@ class RelayPort(Port):
 
 
 def _may_redirect(server: Address, alternate: Address) -> bool:
-    """A server elsewhere has no business pointing us at this machine or its link."""
+    """Whether to follow an ALTERNATE-SERVER.
+
+    A remote server must not be able to direct our packets at a loopback or link-local address.
+    """
     old, new = ipaddress.ip_address(server[0]), ipaddress.ip_address(alternate[0])
     if new.is_unspecified or new.is_multicast or getattr(new, "ipv4_mapped", None):
         return False

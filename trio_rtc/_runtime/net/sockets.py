@@ -3,6 +3,9 @@
 Trio's own sockets would cost a checkpoint per datagram, and can't send from a synchronous
 ``close()``. Here a send is a plain system call, and a reader waits once and then drains a batch.
 On Linux, GSO and GRO (udp(7)) move up to 64 datagrams in each system call.
+
+A *train* is a group of datagrams that GSO or GRO moves as one buffer. They all have the same size,
+except that the last may be shorter.
 """
 
 import errno
@@ -22,8 +25,9 @@ from .abc import Address, Deliver, describe
 _log = logging.getLogger("trio_rtc.net")
 
 MAX_BATCH = 128  # datagrams read before other tasks get a turn
-# With one batch a turn for all its connections, a shared socket would fall behind their own tasks
-# and timers. So it reads on while batches come from a crowd, which one flooding sender is not.
+# If a shared socket read only one batch each time that it was scheduled, it would fall behind the
+# tasks and timers of its many connections. So it reads further batches, up to this many, for as
+# long as each comes from at least `_CROWD` sources. One flooding sender can't trigger that.
 MAX_SHARED_BATCHES = 16
 _CROWD = 8
 _MAX_UDP_SIZE = 65_535
@@ -31,7 +35,9 @@ _BUFFER_SIZE = 2 << 20  # asked of the kernel, which uses it only while datagram
 _SHARED_BUFFER_SIZE = 16 << 20
 _SMALLEST_BUFFER_SIZE = 128 << 10
 _BACKLOG = 128
-_MAX_UNSENT = 128 << 10  # or the kernel would queue megabytes ahead of a consent check
+# The limit on a TCP socket's unsent bytes. Without it, the kernel would queue megabytes of data
+# ahead of a consent check.
+_MAX_UNSENT = 128 << 10
 
 # linux/udp.h
 _UDP_SEGMENT = 103
@@ -41,7 +47,8 @@ _MAX_TRAIN_SIZE = 65_000  # one IP packet, less its headers
 _SEGMENT_SIZE = struct.Struct("H")
 _GRO_SIZE = struct.Struct("i")
 _CONTROL_SIZE = 64
-# A device without checksum offload, a segment over the MTU, or a kernel that only pretends.
+# The errors by which a send with GSO is refused: the device lacks checksum offload, a segment is
+# over the MTU, or the kernel accepts the option without supporting it.
 _GSO_REFUSALS = {errno.EIO, errno.EINVAL, errno.EMSGSIZE, errno.ENOPROTOOPT, errno.EOPNOTSUPP}
 
 
@@ -78,7 +85,7 @@ def try_option(sock: socket.socket, level: int, option: int, value: int | bytes)
 
 
 async def wait_readable(sock: socket.socket) -> None:
-    """As Trio's, but a closed socket is an `OSError` like any other trouble."""
+    """Like Trio's ``wait_readable``, except that a closed socket raises `OSError`."""
     try:
         if sock.fileno() < 0:
             await trio.lowlevel.checkpoint()
@@ -170,7 +177,9 @@ class UdpSocket:
                 self._refused(error)
                 return len(train)
             dropped = self._send_each(train, to)
-            if not dropped:  # so the fault was not in the address, which a peer may choose
+            # The same datagrams went out one by one, so GSO was at fault. Had they failed too, the
+            # cause could be the address, and a peer must not be able to turn GSO off.
+            if not dropped:
                 _log.debug("GSO is off for %s: %s", self.address, describe(error))
                 self._gso = False
             return dropped
@@ -198,8 +207,8 @@ class UdpSocket:
         await trio.lowlevel.cancel_shielded_checkpoint()
 
     def _drain(self, deliver: Deliver) -> bool:
-        """Deliver one batch. True if it came from a crowd."""
-        # A function of its own, so that no datagram stays alive while the reader waits.
+        """Read and deliver one batch. Return True if it came from at least `_CROWD` sources."""
+        # This is separate from `run` so that no local keeps datagrams alive while that waits.
         batches: dict[Any, list[bytes]] = {}
         try:
             if self._gro:
@@ -274,7 +283,7 @@ class TcpStream:
 
     def close(self) -> None:
         try:
-            # Closing with unread input resets the connection, and our goodbye could be lost.
+            # Closing with unread input resets the connection, and our last bytes could be lost.
             self._sock.recv(_MAX_UDP_SIZE)
         except OSError:
             pass
@@ -299,7 +308,8 @@ class TcpListener:
 
     def __init__(self, ip: str, port: int) -> None:
         with new_socket(ip, socket.SOCK_STREAM) as sock:
-            if sys.platform != "win32":  # there it would let another program take the port
+            # On Windows, SO_REUSEADDR would let another program take the port.
+            if sys.platform != "win32":
                 sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             sock.bind((ip, port))
             sock.listen(_BACKLOG)

@@ -1,6 +1,7 @@
 """A TCP or TLS connection that is written to like a datagram socket: without waiting.
 
-TLS runs over memory buffers, so that a synchronous ``close()`` can still send a goodbye.
+TLS runs over memory buffers, so that a synchronous ``close()`` can still send its last data and
+close_notify.
 """
 
 import errno
@@ -12,7 +13,9 @@ import trio
 from .abc import Stream, describe
 
 MAX_BACKLOG = 256 << 10  # bytes that the system has not taken; beyond it, data is dropped
-_URGENT_BACKLOG = 2 * MAX_BACKLOG  # so that checks and refreshes outlast a flood of data
+# Urgent messages have a higher limit, so that ICE checks and TURN refreshes are still accepted when
+# data has filled the backlog.
+_URGENT_BACKLOG = 2 * MAX_BACKLOG
 _TLS_READ_SIZE = 1 << 14  # one record
 
 
@@ -31,7 +34,7 @@ class Tls:
         return self.outgoing.read()
 
     def decrypt(self, data: bytes) -> tuple[bytes, bool]:
-        """The plain text, and whether the stream goes on."""
+        """Return the plaintext so far, and False if the peer has closed TLS or else True."""
         self.incoming.write(data)
         chunks = []
         try:
@@ -50,6 +53,12 @@ class Tls:
 
 
 class TcpConnection:
+    """A stream, with or without TLS, and a bounded backlog of bytes to write.
+
+    `send` writes what the socket takes at once and queues the rest. A writer task is started in the
+    nursery of `run` only while there is a backlog.
+    """
+
     __slots__ = ("_backlog", "_ending", "_nursery", "_stream", "_tls", "_writing")
 
     def __init__(self, stream: Stream, tls: Tls | None = None) -> None:
@@ -61,7 +70,7 @@ class TcpConnection:
         self._ending: str | None = None
 
     async def handshake(self) -> None:
-        """Raises `OSError`, of which `ssl.SSLError` is one."""
+        """Do the TLS handshake, if there is TLS. Raises `OSError`, such as `ssl.SSLError`."""
         await trio.lowlevel.checkpoint()
         while self._tls is not None:
             try:
@@ -80,7 +89,10 @@ class TcpConnection:
             self._tls.incoming.write(data)
 
     def send(self, data: bytes, *, urgent: bool = False) -> bool:
-        """Whether all of it was taken. Otherwise none was, and the stream's framing holds."""
+        """Send or queue ``data``, and return whether it was accepted.
+
+        It is accepted whole or not at all, so dropping it never breaks the stream's framing.
+        """
         if self._ending or len(self._backlog) >= (_URGENT_BACKLOG if urgent else MAX_BACKLOG):
             return False
         try:
@@ -123,6 +135,7 @@ class TcpConnection:
                 data = b""  # TLS may hold records that came with the end of its handshake
                 while self._ending is None:
                     self._take(data, receive)
+                    # Don't keep the last chunk alive while waiting for the next.
                     del data
                     data = await self._read()
             finally:
@@ -156,7 +169,7 @@ class TcpConnection:
             self.close("the other side closed the connection")
 
     def close(self, reason: str = "we closed the connection") -> None:
-        """Send what the system takes at once of the backlog, and close."""
+        """Send as much of the backlog as the socket takes without waiting, and close."""
         if self._ending is None:
             if self._tls is not None:
                 self._backlog += self._tls.goodbye()

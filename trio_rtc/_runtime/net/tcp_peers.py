@@ -1,7 +1,9 @@
 """The TCP connections of one local address, which carry framed datagrams (RFC 6544, RFC 4571).
 
-A connection is a *stranger* until ICE has authenticated a check on it. Strangers are few, small
-and short-lived, and a new one pushes out the oldest, so that idle ones can't lock a real peer out.
+A connection is a *stranger* until ICE has authenticated a check on it. Anyone can open one, so
+there are limits on how many strangers there are, how long they live and how large a frame they may
+send. When there are too many, an incoming connection replaces the oldest, so that idle ones can't
+lock a real peer out.
 """
 
 import logging
@@ -22,14 +24,19 @@ STRANGER_TIME = 10.0
 MAX_STRANGER_FRAME = 2048  # a check with the longest legal username is under 700 bytes
 MAX_HELD = 4  # datagrams that wait for a connection to be made
 _MAX_FRAME = 65_535
-_ACCEPT_PAUSE = 0.1  # with no descriptors left, the listener stays readable
+# The pause after a failed accept. With no file descriptors left, the listener stays readable, and
+# the loop would otherwise spin.
+_ACCEPT_PAUSE = 0.1
 
 Connect: TypeAlias = Callable[[Address], Awaitable[Stream]]
 Ended: TypeAlias = Callable[[Address, str], None]
 
 
 class Deframer:
-    """Cuts a stream at its two-byte lengths. ``needed`` is the size of the frame under way."""
+    """Splits a stream into RFC 4571 frames, each of which follows its two-byte length.
+
+    ``needed`` is the size of the incomplete frame, including that length.
+    """
 
     __slots__ = ("_partial", "needed")
 
@@ -84,7 +91,11 @@ class _TcpPeer:
 
 
 class TcpPeers:
-    """Passive with a ``listener``. Active with ``connect``, and then a check opens a connection."""
+    """The TCP connections of one candidate, by remote address.
+
+    A passive candidate has a ``listener``, and accepts connections. An active one has ``connect``,
+    and opens a connection when a STUN message is first sent to an address.
+    """
 
     def __init__(
         self,

@@ -11,7 +11,7 @@ from .tcp_peers import TcpPeers
 
 MAX_STRANGERS = 32
 MAX_CONFIRMED = 32
-_DISCARD_PORT = 9  # stands for "any" in an active candidate (RFC 6544 4.5)
+_DISCARD_PORT = 9  # An active candidate listens on no port, and names this one (RFC 6544 4.5).
 
 
 class TcpPort(Port):

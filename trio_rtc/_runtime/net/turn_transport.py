@@ -33,7 +33,10 @@ class TurnTransport(Protocol):
         """Never blocks or raises. Returns how many were dropped."""
 
     async def run(self, receive: Receive) -> str:
-        """Returns why the link ended. Cancelling it leaves the link open, for a goodbye."""
+        """Pass incoming messages to ``receive`` until the transport ends, and return why it did.
+
+        Cancelling this leaves the transport open, so that the allocation can still be released.
+        """
 
     def close(self) -> None: ...
 
@@ -86,19 +89,23 @@ def default_ssl_context() -> ssl.SSLContext:
     return _load_authorities(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
 
 
-# Loading them blocks for tens of milliseconds and takes a megabyte, too much for each connection.
+# Loading the CA certificates blocks for tens of milliseconds and takes a megabyte, which is too
+# much to repeat for each connection. The arguments are only the cache's key.
 @functools.lru_cache(maxsize=1)
 def _load_authorities(*_environment: str | None) -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
 class DialError(Exception):
-    """The message is for ``server_errors``."""
+    """A TURN server can't be reached. Users see the message in ``IceStats.server_errors``."""
 
 
 @attrs.define
 class TurnDialer:
-    """``progress`` says what we are waiting for, for an owner who stops waiting."""
+    """Resolves one TURN URL, and opens transports to the server's addresses.
+
+    ``progress`` describes the step under way as a failure, for an owner that stops waiting for it.
+    """
 
     _host: Host
     _url: ServerUrl
@@ -118,7 +125,8 @@ class TurnDialer:
             raise DialError(
                 f"the name {name!r} does not resolve ({describe(error)}); check the URL and DNS"
             ) from None
-        # IPv4 first: a relay is the last resort, and broken IPv6 is the commoner fault.
+        # IPv4 is tried first. A relay is the last resort, so it must work, and IPv6 is more often
+        # broken than IPv4.
         ipv4, ipv6 = [ip for ip in ips if ":" not in ip], [ip for ip in ips if ":" in ip]
         ordered = [*ipv4[:1], *ipv6[:1], *ipv4[1:], *ipv6[1:]]
         return [(ip, self._url.port) for ip in ordered[:_MAX_SERVER_ADDRESSES]]
@@ -175,7 +183,7 @@ class TurnDialer:
         return socket
 
     def _new_tls(self) -> Tls:
-        """After a redirect too, the certificate must be for the name that the user gave."""
+        """Set up TLS. Even after a redirect, the certificate must match the name in the URL."""
         try:
             return Tls(self._ssl_context or default_ssl_context(), self._url.host.removesuffix("."))
         except OSError as error:
