@@ -11,7 +11,7 @@ import attrs
 from .errors import NegotiationError
 from .signalling import IceCandidate
 
-MAX_HELD = 256  # candidates that fit no description yet; the oldest is dropped
+MAX_HELD = 256  # How many candidates `HeldCandidates` keeps. Beyond it the oldest is dropped.
 
 _END = ("", "end-of-candidates", "a=end-of-candidates")
 
@@ -29,7 +29,7 @@ _T = TypeVar("_T", bound=str)
 
 @attrs.frozen
 class Candidate:
-    """One transport address on offer.
+    """An ICE candidate: a transport address at which an agent may be reachable.
 
     ``protocol`` is in lower case, and may be one that we don't speak. ``address`` is an IP address
     in its canonical form, or a name in lower case.
@@ -129,7 +129,7 @@ def _address(text: str) -> str:
 
 
 def _related(extensions: dict[str, str]) -> tuple[str | None, int | None]:
-    """The related address is only for diagnosis, so a bad one costs the candidate nothing."""
+    """Read ``raddr`` and ``rport``. They are only diagnostic, so bad ones are ignored."""
     try:
         return _address(extensions["raddr"]), _number("rport", extensions["rport"], 65535)
     except (KeyError, ValueError):
@@ -137,7 +137,7 @@ def _related(extensions: dict[str, str]) -> tuple[str | None, int | None]:
 
 
 class Trickled(NamedTuple):
-    """A candidate that came by itself (RFC 8838), with the section and generation it names."""
+    """A trickled candidate (RFC 8838), with the m= section and the ICE generation that it names."""
 
     candidate: Candidate | None  # None is the end of candidates
     mid: str | None = None
@@ -151,7 +151,8 @@ class Trickled(NamedTuple):
         text = value.candidate.replace("\ufeff", "").strip()
         candidate = None if text in _END else Candidate.parse(text)
         ufrag = value.username_fragment or (candidate.username_fragment if candidate else None)
-        # No description has a longer mid or ufrag, and a held one must not keep much memory.
+        # No description has a mid or ufrag of over 256 characters. Cutting them to 257 bounds the
+        # memory of a held candidate, and one that was too long still matches nothing.
         mid = value.sdp_mid and value.sdp_mid[:257]
         return cls(candidate, mid, value.sdp_mline_index, ufrag and ufrag[:257])
 

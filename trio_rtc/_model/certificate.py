@@ -45,9 +45,10 @@ def compute_fingerprint(der: bytes, hash_name: str = "sha-256") -> str:
 
 
 def strongest_fingerprints(fingerprints: Iterable[str]) -> tuple[str, ...]:
-    """Those under the strongest hash offered (RFC 8122 5.1), in canonical letter case.
+    """Select the fingerprints that use the strongest hash offered (RFC 8122 5.1).
 
-    The result is empty if none uses a hash that we accept.
+    They are returned in canonical letter case. The result is empty if none uses a hash that we
+    accept.
     """
     by_hash: dict[str, list[str]] = {}
     for fingerprint in fingerprints:
@@ -58,7 +59,7 @@ def strongest_fingerprints(fingerprints: Iterable[str]) -> tuple[str, ...]:
 
 
 def matching_fingerprint(der: bytes, fingerprints: Iterable[str]) -> str | None:
-    """The one of the strongest fingerprints that the certificate has, if any."""
+    """Return the certificate's fingerprint if it is among the `strongest_fingerprints`, or None."""
     candidates = strongest_fingerprints(fingerprints)
     if not candidates:
         return None
@@ -153,7 +154,7 @@ class Certificate:
 
 
 def key_and_der(certificate: Certificate) -> tuple[PrivateKey, bytes]:
-    """What the handshake needs of a certificate, which users have no access to."""
+    """The private key and the DER certificate, for DTLS. They are not public attributes."""
     return certificate._key, certificate._der
 
 

@@ -109,7 +109,10 @@ def covers(wanted: Codec, concrete: Codec) -> bool:
 
 
 def find_format(codec: Codec, negotiated: Sequence[Codec]) -> int | None:
-    """The index of the negotiated codec under which media of ``codec`` can be sent."""
+    """The index of the negotiated codec under which media of ``codec`` can be sent.
+
+    An exact match of the format is preferred to one that ``codec`` only `covers`.
+    """
     for matches in (same_format, covers):
         for index, other in enumerate(negotiated):
             if matches(codec, other):

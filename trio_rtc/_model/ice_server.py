@@ -36,7 +36,7 @@ class ServerUrl:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Raises `ValueError`, naming the URL."""
+        """Parse a STUN or TURN URL, or raise a `ValueError` that names it."""
         match = _URL.fullmatch(text.strip().removeprefix("\ufeff"))
         if match is None:
             raise _bad_url(text, _FORM)

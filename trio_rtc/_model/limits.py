@@ -26,7 +26,7 @@ def _seconds(_: object, field: "attrs.Attribute[float]", value: float) -> None:
 
 @attrs.frozen(kw_only=True)
 class Limits:
-    """Bounds on one connection's memory and patience. Sizes are bytes and times are seconds.
+    """Bounds on one connection's memory and waiting. Sizes are bytes and times are seconds.
 
     Attributes:
         max_message_size: The largest data channel message that we advertise and accept.

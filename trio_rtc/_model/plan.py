@@ -18,10 +18,11 @@ TWCC_URI = "http://www.ietf.org/id/draft-holmer-rmcat-transport-wide-cc-extensio
 
 @attrs.define(eq=False, kw_only=True)
 class TransceiverState:
-    """One transceiver, compared by identity. Only the negotiator writes to it.
+    """The negotiation state of one transceiver, compared by identity.
 
-    ``direction`` is ``"stopped"`` from the moment that either side stops it, or a rollback
-    removes it; ``current_direction`` follows once that has been negotiated.
+    Only the negotiator writes to it. ``direction`` is ``"stopped"`` from the moment that either
+    side stops it, or a rollback removes it; ``current_direction`` follows once that has been
+    negotiated.
     """
 
     kind: Kind
@@ -38,7 +39,7 @@ class TransceiverState:
 
 @attrs.frozen
 class Format:
-    """A codec under its negotiated numbers. ``feedback`` has "rtx" when there is an RTX type."""
+    """A codec with its payload types. ``feedback`` has "rtx" if there is an RTX payload type."""
 
     payload_type: int
     codec: Codec
@@ -56,11 +57,12 @@ class RemoteSource:
 
 @attrs.frozen(kw_only=True)
 class MediaPlan:
-    """One live audio or video section.
+    """What has been negotiated for one audio or video m= section that is not rejected.
 
-    Formats are in order of preference and may include telephone-event. Payload types and
-    extension ids are the same in both directions, except with a peer that answers under numbers
-    of its own. A remote offer gives a plan that receives at once, and sends only once answered.
+    Formats are in order of preference and may include telephone-event. Payload types and extension
+    ids are the same in both directions, except with a peer whose answer uses other numbers than our
+    offer. A remote offer changes what we receive at once, but changes what we send only when it has
+    been answered.
     """
 
     transceiver: TransceiverState
@@ -108,19 +110,19 @@ class SctpPlan:
 
 @attrs.frozen(kw_only=True)
 class Plan:
-    """All that the descriptions applied so far ask of the transports.
+    """Everything that the descriptions applied so far require of ICE, DTLS, SCTP and media.
 
     Attributes:
-        local_ice: Of the applied local description. A change is a restart, and a change back
-            is a rollback.
-        ice_role: For a generation that begins now.
+        local_ice: The credentials in the applied local description. New ones mean an ICE
+            restart, and a return to the previous ones means a rollback.
+        ice_role: Our role in an ICE generation that begins now.
         remote_ice: Present once an answer or a provisional answer pairs it with ``local_ice``.
-        session: Grows when a new DTLS association is due, and never goes back.
-        dtls: Present once an answer settles this session.
-        sctp: Likewise, if that answer has a data section.
+        session: A number that grows when a new DTLS association is due, and never decreases.
+        dtls: Present once an answer has settled this session's DTLS role and fingerprints.
+        sctp: Present from the same moment, if that answer has a data section.
         data_rejected: The final answer for this session rejected the data section.
         all_rejected: Signaling is stable, and the last answer left no section to connect.
-        media: The live sections, in order.
+        media: The audio and video sections that are not rejected or stopped, in order.
     """
 
     local_ice: IceCredentials | None = None

@@ -21,7 +21,7 @@ class CandidateStats:
 
 @attrs.frozen(kw_only=True)
 class CandidatePairStats:
-    """One path that ICE tries or uses."""
+    """One pair of a local and a remote candidate that ICE checks or uses."""
 
     local: CandidateStats
     remote: CandidateStats
@@ -76,7 +76,7 @@ class SctpStats:
 
 @attrs.frozen(kw_only=True)
 class DataChannelStats:
-    """One data channel. ``bytes_unread`` finds the reader that is holding up the others."""
+    """One data channel. ``bytes_unread`` shows whose slow reader is holding up the others."""
 
     id: int | None
     label: str

@@ -5,7 +5,8 @@ import string
 
 from .signalling import IceCredentials
 
-# RFC 8445 5.3 asks for 24 and 128 bits. A longer fragment keeps those on a shared port apart.
+# RFC 8445 5.3 asks for 24 random bits in the username fragment and 128 in the password. Our
+# fragment is longer than that, because it is what tells apart the connections that share a port.
 _UFRAG_LENGTH = 8
 _PASSWORD_LENGTH = 24
 _ALPHABET = string.ascii_letters + string.digits
