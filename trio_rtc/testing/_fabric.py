@@ -1,4 +1,19 @@
-"""The middle of the virtual network: its addresses, names, and one queue of timed events."""
+"""The core of the virtual network: its addresses, its names and its queue of timed events.
+
+The library reaches the network only through the `Host` interface. `VirtualHost` (``_host``)
+implements that interface in memory, so ICE, the TURN client and all above them run unchanged. Each
+host has an access link in each direction (``_link``) and may have a NAT (``_nat``). The `Fabric`
+joins the hosts, and adds no delay or loss itself.
+
+Sending is a plain function call. It works out whether and when each datagram gets through the
+sender's link, and puts an event for that time into the fabric's queue. That event does the same for
+the receiver's link, and the datagram finally lands in a socket, whose reader is woken. One task
+runs all the events, in order of time and then of creation. It waits on Trio's clock alone, so a
+`MockClock` can skip the waits.
+
+TCP (``_tcp``) is modelled as delayed bytes and not as segments. ``_ice_server`` is a STUN and TURN
+server that runs on a virtual host, and ``_network`` is the public interface.
+"""
 
 import heapq
 import ipaddress
@@ -20,6 +35,8 @@ _PUBLIC_V6 = ipaddress.ip_network("2001:db8::/32")
 
 
 class Signal:
+    """A reusable wake-up for one waiting task. A `wake` while no task waits has no effect."""
+
     __slots__ = ("_task",)
 
     def __init__(self) -> None:
@@ -31,7 +48,7 @@ class Signal:
             trio.lowlevel.reschedule(task)
 
     async def wait(self, *, unless: object) -> None:
-        """Wait for `wake`, or only pass a checkpoint if there is something to do already."""
+        """Wait for `wake`. If ``unless`` is true, only pass a checkpoint."""
         if unless:
             await trio.lowlevel.checkpoint()
         else:

@@ -56,7 +56,7 @@ class VirtualHost:
     def _nat_for(self, ip: str) -> Nat | None:
         return None if ":" in ip else self.nat
 
-    # The seam
+    # The `Host` interface
 
     def interface_addresses(self) -> list[IpAddress]:
         return [ipaddress.ip_address(ip) for ip in self.ips]
@@ -121,7 +121,7 @@ class VirtualHost:
         return ours
 
     async def _reach(self, local_ip: str, remote_ip: str) -> "VirtualHost":
-        """Wait out the round trip of the handshake."""
+        """Wait for the round trip of TCP's handshake, and return the host at the other end."""
         with trio.move_on_after(GIVE_UP_TIME):
             while True:
                 far = self if remote_ip in self.ips else self.fabric.routes.get(remote_ip)

@@ -118,7 +118,11 @@ class _Client:
 
 
 class VirtualIceServer:
-    """``refuse`` sees each authentic TURN request first, and may answer it with an error."""
+    """A STUN server on a virtual host, which with ``relay`` is also a TURN server.
+
+    A test may replace ``refuse``. It is called with each authenticated TURN request, and may return
+    an error to answer it with.
+    """
 
     def __init__(self, host: VirtualHost, *, relay: bool) -> None:
         self.host = host

@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-# A bottleneck's drop-tail queue holds this long a backlog, and never less than so many bytes.
+# A bottleneck's drop-tail queue holds this many seconds of traffic, but at least this many bytes.
 _QUEUE_TIME = 0.1
 _MIN_QUEUE_SIZE = 48_000
 _MIN_MTU = 68  # RFC 791
@@ -37,7 +37,10 @@ class LinkSettings:
 
 
 class Link:
-    """Each direction has its own random numbers, so other traffic doesn't change its luck."""
+    """One direction of an access link.
+
+    It has its own random generator, so traffic on other links doesn't change what this one loses.
+    """
 
     __slots__ = ("_busy_until", "_random", "settings")
 
@@ -72,7 +75,7 @@ class Link:
         return arrivals
 
     def carry_reliably(self, size: int, now: float, retransmission_time: float) -> float:
-        """When bytes of a TCP stream arrive. A loss costs them one retransmission."""
+        """When ``size`` bytes of a TCP stream arrive. A loss delays them by one retransmission."""
         link, chance = self.settings, self._random.random
         penalty = retransmission_time if chance() < link.loss else 0.0
         return self._serialize(size, now) + link.delay + link.jitter * chance() + penalty

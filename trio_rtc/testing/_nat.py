@@ -16,7 +16,8 @@ from .._runtime.net.abc import Address
 NatKind: TypeAlias = Literal["full-cone", "port-restricted", "symmetric"]
 
 IDLE_TIME = 120.0  # a mapping lasts this long after its last outbound packet (RFC 4787 REQ-5)
-_PORTS = range(10_000, 32_000)  # apart from the hosts' own, so that no port is kept by luck
+# These don't overlap the hosts' ephemeral ports, so no mapping preserves its port by chance.
+_PORTS = range(10_000, 32_000)
 
 
 @attrs.define

@@ -1,4 +1,4 @@
-"""The public face of the virtual network."""
+"""The public interface of the virtual network. ``_fabric`` explains how the simulation works."""
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
