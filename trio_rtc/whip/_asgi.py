@@ -61,7 +61,7 @@ class Incoming:
         raw = self.scope.get("raw_path")
         path = quote(raw.partition(b"?")[0], safe="/%") if raw else quote(self.scope["path"])
         root = quote(self.scope.get("root_path", "")).rstrip("/")
-        # With two slashes in front, it would name another host.
+        # A path that began with two slashes would name another host in a Location header.
         return "/" + (path if path.startswith(root) else root + path).strip("/")
 
     async def text(self, expected_type: str, limit: int) -> str:
@@ -79,7 +79,7 @@ class Incoming:
 
 
 async def serve_other(scope: Scope, receive: Receive, send: Send) -> None:
-    """Refuse a WebSocket, or go along with the server's start and stop."""
+    """Handle a scope that is not HTTP: refuse a WebSocket, or acknowledge lifespan events."""
     if scope["type"] == "websocket":
         await send({"type": "websocket.close"})
     elif scope["type"] == "lifespan":

@@ -39,8 +39,10 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("trio_rtc.whip")
 
-GATHERING_WAIT = 0.5  # before a description is sent; later candidates are trickled
-DIRECT_TIMEOUT = 3.0  # without a path by then, ICE restarts with the endpoint's servers
+# Seconds to gather candidates before a description is sent. Later ones are trickled.
+GATHERING_WAIT = 0.5
+# If ICE has not connected after this many seconds, it restarts with the endpoint's ICE servers.
+DIRECT_TIMEOUT = 3.0
 DELETE_TIMEOUT = 2.0
 
 
@@ -56,7 +58,8 @@ class Session(metaclass=NoPublicConstructor):
         self._url = url
         self._etag: str | None = reply.headers.get("etag")
         self._ice_servers = read_links(reply.headers.get_list("link"))
-        self._sent: set[str] = set()  # candidates, and "" for their end
+        # The candidates that the server has been sent. "" stands for end-of-candidates.
+        self._sent: set[str] = set()
         self._restarting = trio.Lock()
 
     @property
@@ -87,6 +90,7 @@ class Session(metaclass=NoPublicConstructor):
         connection = self._connection
         self._note_sent(SdpFragment.parse(offer.sdp))
         if reply.status == 406:
+            # A WHEP server has declined our offer and made a counter-offer, which we answer.
             connection.set_remote_description(SessionDescription("offer", reply.text))
             answer = await _describe(connection)
             await self._patch({"Content-Type": SDP_TYPE}, with_mux_only(answer.sdp))
@@ -101,7 +105,8 @@ class Session(metaclass=NoPublicConstructor):
 
     async def _connect(self) -> None:
         connection = self._connection
-        if self._ice_servers and self._etag:  # A server with no entity tag has no restarts.
+        # A server that sends no ETag does not support ICE restarts.
+        if self._ice_servers and self._etag:
             await self._trickle_until_connected(DIRECT_TIMEOUT)
             candidates = connection.get_stats().ice.local_candidates
             has_relay = any(candidate.type == "relay" for candidate in candidates)
@@ -117,7 +122,7 @@ class Session(metaclass=NoPublicConstructor):
             await connection.wait_connected()  # raises the cause
 
     async def _trickle_until_connected(self, patience: float) -> None:
-        """It also returns when connecting has failed, or has taken ``patience`` seconds."""
+        """Trickle candidates until we connect or fail, or for at most ``patience`` seconds."""
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._trickle)
             with trio.move_on_after(patience):
@@ -128,7 +133,10 @@ class Session(metaclass=NoPublicConstructor):
             nursery.cancel_scope.cancel()
 
     async def _trickle(self) -> None:
-        """Each PATCH has all that was gathered while the one before it was under way."""
+        """Send new candidates by PATCH, one request at a time.
+
+        Each request carries all that were gathered while the one before it was under way.
+        """
         try:
             async for candidate in self._connection.local_candidates():
                 local = self._connection.local_description
@@ -158,7 +166,8 @@ class Session(metaclass=NoPublicConstructor):
             reply = await self._patch(headers, ours.serialize(offer.sdp))
             if not reply.text.strip():
                 raise HttpError(reply.status, "the server did not restart ICE")
-            # After a counter-offer, what the server last said was an offer, and we were active.
+            # The answer is made from the server's last description. After a counter-offer that was
+            # an offer, whose actpass an answer can't have. We were active, so it is passive.
             sdp = re.sub("(?i)a=setup:actpass", "a=setup:passive", remote.sdp)
             answer = SessionDescription("answer", SdpFragment.parse(reply.text).put_into(sdp))
             connection.set_remote_description(answer)

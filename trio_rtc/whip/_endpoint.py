@@ -151,7 +151,7 @@ class Endpoint(metaclass=NoPublicConstructor):
             ]
             return Response(200, headers)
         if self._settings.token is None:
-            # Only the handler could judge this client, so it gets no relay's credentials yet.
+            # Only the handler can authorize this client, so TURN credentials are withheld for now.
             return Response(200, [h for h in self._settings.links if "credential=" not in h[1]])
         _authorize(request, self._settings.token)
         return Response(200, list(self._settings.links))
@@ -235,4 +235,5 @@ async def open_endpoint(
             raise
     else:
         return
-    raise own  # as itself, not in our nursery's group
+    # The block's own exception is raised bare, and not inside our nursery's exception group.
+    raise own

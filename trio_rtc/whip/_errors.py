@@ -1,4 +1,4 @@
-"""The one error of WHIP's own."""
+"""The error for an HTTP request that is refused, on the client's side or the server's."""
 
 from .. import RtcError
 

@@ -45,7 +45,7 @@ def _is_live(section: Sequence[str]) -> bool:
 
 
 def _tagged(session: Sequence[str], sections: Sequence[list[str]]) -> list[str]:
-    """The section that stands for the transport."""
+    """The section that describes the transport: the BUNDLE tag, or else the first live one."""
     live = [section for section in sections if _is_live(section)]
     tag = (_value(session, "a=group:bundle") or "").split()[:1]
     return next((s for s in live if [_value(s, "a=mid:")] == tag), live[0] if live else [])
@@ -56,12 +56,15 @@ def live_sections(sdp: str) -> list[bool]:
 
 
 def with_mux_only(sdp: str) -> str:
-    """One of our descriptions, with the attribute that RFC 9725 4.4.1 asks for."""
+    """Add ``a=rtcp-mux-only`` to one of our descriptions, as RFC 9725 4.4.1 asks."""
     return sdp.replace("a=rtcp-mux\r\n", "a=rtcp-mux\r\na=rtcp-mux-only\r\n")
 
 
 def in_one_stream(sdp: str) -> str:
-    """One of our offers, with each track that has no stream put in the others' (RFC 9725 4.4.2)."""
+    """Give a stream to each track of our offer that has none (RFC 9725 4.4.2).
+
+    It is the first stream that another track names, or else a new one.
+    """
     named = re.search(r"^a=msid:(?!- )(\S+)", sdp, re.MULTILINE)
     return sdp.replace("\na=msid:- ", f"\na=msid:{named[1] if named else uuid.uuid4()} ")
 
@@ -94,7 +97,7 @@ class SdpFragment:
         )
 
     def serialize(self, sdp: str) -> str:
-        """As a fragment of our description ``sdp``."""
+        """Write the fragment, with the ``m=`` line, mid and options of our description ``sdp``."""
         session, sections = _split(sdp)
         kept = ("a=ice-lite", "a=ice-options:", "a=group:BUNDLE", "m=", "a=mid:")
         head = [line for line in (*session, *_tagged(session, sections)) if line.startswith(kept)]

@@ -21,7 +21,10 @@ class Reply:
     url: httpx.URL
 
     def location(self) -> httpx.URL | None:
-        """Where the reply points. A token that came by HTTPS must not go on in the clear."""
+        """The URL in the Location header, if there is one.
+
+        A step from HTTPS to HTTP is refused, because the token would then be sent in the clear.
+        """
         if "location" not in self.headers:
             return None
         try:
@@ -68,12 +71,15 @@ class Http:
     async def request(
         self, method: str, url: httpx.URL, headers: dict[str, str], body: str = ""
     ) -> Reply:
-        """Redirects keep the method and the token, since they are how load is balanced."""
+        """Make a request, and follow redirects.
+
+        A redirect keeps the method and the token, because servers use redirects to balance load.
+        """
         for _ in range(MAX_REDIRECTS + 1):
             try:
                 reply = await self._once(method, url, self._headers | headers, body)
             except (httpx.RequestError, httpx.InvalidURL) as error:
-                # The URL's path may be a secret.
+                # The error names only the host, because the URL's path may be a secret.
                 cause = str(error) or type(error).__name__
                 raise ConnectionFailedError(f"{method} to {url.host} failed: {cause}") from error
             if reply.status not in (301, 302, 307, 308) or (target := reply.location()) is None:

@@ -28,8 +28,10 @@ logger = logging.getLogger("trio_rtc.whip")
 Handler: TypeAlias = Callable[["Request"], Awaitable[object]]
 OpenConnection: TypeAlias = Callable[[], AbstractAsyncContextManager[PeerConnection]]
 
-GATHERING_TIMEOUT = 3.0  # then the answer goes with the candidates that it has
-CONNECT_TIMEOUT = 30.0  # from the offer; then the session's place is given up
+# Seconds to gather candidates. After that, the answer is sent with those that it has.
+GATHERING_TIMEOUT = 3.0
+# Seconds from the offer. A session that has not connected by then is ended, to free its place.
+CONNECT_TIMEOUT = 30.0
 DRAIN_TIME = 1.0  # for a handler to read what is left once the peer has gone
 
 _ENDINGS = (ClosedError, PeerClosedError, ConnectionFailedError, trio.EndOfChannel)
@@ -69,6 +71,13 @@ class Request(metaclass=NoPublicConstructor):
 
 
 class Resource:
+    """One session on the server, from its offer to its end.
+
+    `run` opens the connection and calls the handler, in a task of the endpoint's nursery, so the
+    session outlives the POST that began it. The POST's task waits in `reply` for the answer or the
+    refusal. Later requests call `patch` and `end`.
+    """
+
     def __init__(self, offer: SessionDescription, token: str | None, scope: Mapping[str, Any]):
         self.token = token
         self.scope = scope
@@ -82,7 +91,7 @@ class Resource:
         self._patching = trio.Lock()
 
     async def run(self, handler: Handler, open_connection: OpenConnection) -> None:
-        """The life of the session. Only a bug in the handler raises."""
+        """Run the session to its end. Only a bug in the handler raises."""
         try:
             with self._handler_scope:
                 async with open_connection() as connection:
@@ -139,7 +148,7 @@ class Resource:
             self._replied.set()
 
     async def reply(self) -> SessionDescription:
-        """The answer, or raise the refusal."""
+        """Wait for the handler's decision. Return the answer, or raise its `HttpError`."""
         while self._reply is None:
             await self._replied.wait()
         if isinstance(self._reply, HttpError):
@@ -154,7 +163,10 @@ class Resource:
         await self._ended.wait()
 
     async def patch(self, text: str, if_match: str) -> tuple[str, str] | None:
-        """Trickle or restart. A restart returns our new fragment and entity tag."""
+        """Apply a PATCH, which trickles candidates or restarts ICE.
+
+        For a restart, return our new SDP fragment and the new ETag.
+        """
         async with self._patching:
             tags = {tag.strip() for tag in if_match.split(",")}
             if tags.isdisjoint({self.etag, "*", '"*"'}):  # RFC 9725's example quotes the star.
@@ -201,7 +213,7 @@ def _new_etag() -> str:
 async def _answer(
     connection: PeerConnection, answer: SessionDescription | None
 ) -> SessionDescription:
-    """A server can't trickle, so its answer waits for its candidates."""
+    """Apply an answer, and return it once it has its candidates, since a server can't trickle."""
     try:
         applied = connection.set_local_description(answer)
     except (OSError, ConnectionFailedError) as error:
