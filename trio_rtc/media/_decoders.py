@@ -75,7 +75,12 @@ async def open_audio_decoder(
 
 
 class _NewestPicture:
-    """Decodes every frame in the background, since each builds on the last, and keeps one."""
+    """Decodes a video track in the background, and keeps only the newest picture.
+
+    Frames depend on those before them, so they must be decoded even while nobody is reading. One
+    task collects frames into a backlog and another decodes it. A keyframe makes the backlog
+    unnecessary, and replaces it.
+    """
 
     def __init__(
         self,

@@ -21,14 +21,21 @@ if TYPE_CHECKING:
 
 PACKET_TIME = 0.02
 MAX_QUEUED_AUDIO = 1.0  # seconds; send() waits while there is more
-_MAX_CATCH_UP = 0.2  # seconds of packets sent at once after a stall; the rest becomes a pause
+# After a stall of up to this many seconds, the overdue packets are sent at once. A longer stall
+# becomes a pause in the sound.
+_MAX_CATCH_UP = 0.2
 
 START_BITRATE = 800_000  # until the peer's first report
-_STILL_TIME = 0.2  # with no new picture for this long, the last answers a keyframe request
+# If no new picture comes this soon after a keyframe request, the last one is encoded again.
+_STILL_TIME = 0.2
 
 
 class _Playout:
-    """A queue of samples, from which one packet leaves every 20 ms: silence, if it is empty."""
+    """A queue of samples, from which a packet is encoded and sent every 20 ms.
+
+    Silence is sent while the queue is empty. ``_clears`` counts the calls to `clear`, so that an
+    `add` that was under way during one can tell that its samples are no longer wanted.
+    """
 
     def __init__(
         self,
@@ -101,7 +108,7 @@ class _Playout:
             await self._sender.wait_ready()
             self._playing = True
             await self._play()
-        except (ClosedError, ValueError) as error:  # the second: a codec with no encoder
+        except (ClosedError, ValueError) as error:  # ValueError: the codec has no encoder
             self.close(str(error))
 
     def _check_open(self) -> None:
@@ -134,7 +141,8 @@ class _Playout:
     def _take_packet(self) -> bytes:
         size = self._encoding.packet_size
         grew, self._grew = self._grew, False
-        # Less than a packet is either the end of the sound, or a source that is a little late.
+        # Less than a packet is either the end of the sound or a source that is a little late. If
+        # the queue has just grown, we assume that more is coming, and send silence meanwhile.
         if len(self._queue) < size and grew:
             return bytes(size)
         samples = bytes(self._queue[:size])
@@ -239,13 +247,13 @@ class _PictureFeed:
     async def run(self) -> None:
         try:
             await self._sender.wait_ready()
-            # A picture that came before this went nowhere.
+            # A picture that was sent before the sender was ready never reached the peer.
             self._wants_keyframe = self._latest is not None
             while True:
                 await self._repeat_if_still()
                 await self._sender.wait_keyframe_request()
                 self._wants_keyframe = True
-        except (ClosedError, ValueError) as error:  # the second: a codec with no encoder
+        except (ClosedError, ValueError) as error:  # ValueError: the codec has no encoder
             self.close(str(error))
 
     async def _repeat_if_still(self) -> None:

@@ -62,7 +62,10 @@ def _read_pages(file: BinaryIO) -> Iterator[tuple[int, int, int, bytes, bytes]]:
 
 
 def _read_packets(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
-    """The packets of each Opus stream in a chain, with their index. Long ones are clipped."""
+    """Yield each packet of each chained Opus stream, with its index in that stream.
+
+    A packet is cut off soon after it exceeds `MAX_PACKET_SIZE`.
+    """
     ours: int | None = None
     packet = bytearray()
     index = expected = 0
@@ -127,7 +130,10 @@ def _read_frames(packets: Iterator[tuple[int, bytes]]) -> Iterator[EncodedFrame]
 
 
 class OggMuxer:
-    """Writes stereo, since any packet of an RTP stream may be (RFC 7587 6.1)."""
+    """Writes an Ogg Opus file.
+
+    The header says stereo, since any packet of an RTP stream may be stereo (RFC 7587 6.1).
+    """
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file

@@ -22,14 +22,18 @@ if TYPE_CHECKING:
 
 _MAX_LATENESS = 1.0  # seconds; after a longer stall, playing resumes rather than catches up
 _MAX_JUMP = 10.0  # seconds; in formats such as MPEG-TS, a longer step is a splice, not a pause
-_MAX_PICTURE_LATENESS = 0.25  # a later picture is not worth encoding, if another was just sent
+# A picture that is this many seconds late is skipped, unless none was sent for as long.
+_MAX_PICTURE_LATENESS = 0.25
 _AUDIO_LEAD = 0.06  # how early decoded sound is queued, so that the encoder never runs dry
 _MIN_STEP = 0.001  # keeps the timestamps of frames that are read together apart
 _QUEUED_PACKETS = 256  # for each stream: files interleave by up to a few seconds
 
 
 class _Pace:
-    """Ties a source's time to Trio's clock, from the first time that it is shown."""
+    """Maps a source's time to Trio's clock, so that the first time given is due at once.
+
+    The mapping starts afresh after a stall, or after a jump in a source that ``may_jump``.
+    """
 
     def __init__(self, *, may_jump: bool = False) -> None:
         self._max_wait = _MAX_JUMP if may_jump else math.inf
@@ -154,7 +158,10 @@ class _StreamPlayer:
 async def _read(
     source: "MediaInput", players: Mapping[str, _StreamPlayer]
 ) -> MediaFileError | None:
-    """Hand out packets until the source ends. An error waits until what was good has played."""
+    """Pass packets to the players until the source ends.
+
+    An error is returned and not raised, so that the packets before it can still be played.
+    """
     limiter = trio.CapacityLimiter(1)
     try:
         # A camera or a server may never answer, so a cancelled read is left to its time-out.

@@ -1,7 +1,8 @@
 """Records tracks to WebM or MP4, with sound and picture in step.
 
-Sound sets the file's time. Pictures are first placed by when they arrived. Once the peer's sender
-reports tell when both were captured, the pictures are eased to where they belong, and kept there.
+Each track starts in the file at the time when its first frame arrived, and then follows its own
+timestamps. Once the peer's sender reports tell when both tracks were captured, the video is shifted
+a little with each frame until it matches the audio, and is kept there. The audio is never shifted.
 """
 
 import os
@@ -20,12 +21,14 @@ if TYPE_CHECKING:
     from ._ffmpeg.muxing import Recording
 
 _FORMATS = {".webm": "webm", ".mp4": "mp4"}
-_MAX_SLEW = 0.2  # of the time between two pictures: the most that one is moved
-_MAX_SKEW = 5.0  # seconds; reports that say more are wrong
+# The most that the video is shifted with one frame, as a share of the time since the frame before.
+_MAX_SLEW = 0.2
+# Sender reports that call for a shift of more seconds than this are taken to be wrong.
+_MAX_SKEW = 5.0
 
 
 class _Clock:
-    """One track's frames in the file's time."""
+    """Gives one track's frames their time in the file, in step with a ``leader`` if it has one."""
 
     def __init__(self, track: "RemoteTrack") -> None:
         self._track = track

@@ -56,7 +56,11 @@ async def require_av() -> None:
 
 
 async def run_together(*functions: Callable[[], Awaitable[None]]) -> None:
-    """Run all to their end. The first error that a caller expects is raised alone, ungrouped."""
+    """Run the functions concurrently until all have returned.
+
+    An `RtcError`, `OSError` or `ValueError` cancels the rest. The first such error is raised by
+    itself, and not in an exception group.
+    """
     errors: list[Exception] = []
 
     async def run(function: Callable[[], Awaitable[None]]) -> None:

@@ -5,7 +5,9 @@ from .._proto.payload.audio import OPUS_CLOCK_RATE, opus_samples
 
 # A timestamp that steps further than these, in seconds, belongs to a new stream.
 _MAX_STEP_BACK = 1.0  # B-frames
-_MAX_LEAD = 10.0  # ahead of the time since the first arrival: a peer can't make us fill hours
+# How far the timeline may run ahead of the time since the first frame arrived. This keeps a peer
+# from making us fill a gap of hours.
+_MAX_LEAD = 10.0
 _MAX_STEP = 3600.0  # when arrival times are unknown
 
 _DEFAULT_STEP = 0.02
@@ -16,7 +18,12 @@ _SHORTEST_OPUS_FRAME = 28 << 3  # RFC 6716 3.1: full-band CELT, 2.5 ms
 
 
 class Timeline:
-    """Seconds since the first frame. Pauses are kept, and jumps are closed up."""
+    """Converts one stream's timestamps to seconds since its first frame.
+
+    A pause keeps its length. After a jump in the timestamps, or a change of rid or clock rate, the
+    timeline carries on from the last frame by the time between the two arrivals, or by 20 ms if
+    that is shorter or unknown.
+    """
 
     def __init__(self) -> None:
         self._last: EncodedFrame | None = None
@@ -55,7 +62,10 @@ class OpusSequence:
         self._toc: int | None = None
 
     def add(self, packet: bytes, time: float) -> list[bytes]:
-        """The packets to store for this one, which starts at ``time``. None if it overlaps."""
+        """Return fillers for any gap before ``time``, followed by the packet.
+
+        The result is empty if the packet lies wholly within what has already been stored.
+        """
         samples = opus_samples(packet)
         gap = round(time * OPUS_CLOCK_RATE) - self._position
         if gap <= -samples:

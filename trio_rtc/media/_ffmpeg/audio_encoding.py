@@ -11,7 +11,8 @@ SAMPLE_RATE = 48_000
 PACKET_SAMPLES = 960
 _TELEPHONE_PACKET_SIZE = 160  # G.711 and G.722 both take 64 kbit/s
 _CHANNEL_BITRATE = 40_000
-_BITRATES = range(6000, 256_001)  # the most leaves variable-rate peaks room in one packet
+# The upper limit leaves room in one RTP packet for the peaks of a variable bitrate.
+_BITRATES = range(6000, 256_001)
 
 
 def audio_frame(samples: bytes, channels: int, sample_rate: int) -> av.AudioFrame:
@@ -24,7 +25,7 @@ def audio_frame(samples: bytes, channels: int, sample_rate: int) -> av.AudioFram
 
 
 class Resampler:
-    """From frames of any kind, which may change, to interleaved 16-bit samples."""
+    """Converts frames to interleaved 16-bit samples. Their format, layout and rate may change."""
 
     def __init__(self, channels: int, sample_rate: int = SAMPLE_RATE) -> None:
         self._channels = channels
@@ -72,7 +73,7 @@ class AudioEncoding:
         self._encoded = bytearray()
 
     def encode(self, samples: bytes, codec: Codec) -> list[bytes]:
-        """One packet, or at first none while the resampler fills."""
+        """Encode 20 ms of samples into one packet, or at first none, while the resampler fills."""
         names = require_names(codec)
         if self._context is None or names != self._names:
             self._names, self._context = names, self._open(names)

@@ -15,7 +15,7 @@ from .codecs import Names, find_names, layout_for
 logger = logging.getLogger("trio_rtc.media")
 
 MAX_PIXELS = 4096 * 4096  # a few bytes can declare a picture of gigabytes
-MAX_SILENCE = 1.0  # seconds made up for one gap
+MAX_SILENCE = 1.0  # The most seconds of silence that are inserted for one gap.
 _MIN_SILENCE = 0.002  # a shorter gap is rounding
 _SAMPLE_RATES = range(1000, 384_001)
 _VIDEO_CLOCK_RATE = 90_000
@@ -64,7 +64,10 @@ class AudioDecoding:
 
 
 class VideoDecoding:
-    """After a gap or an error it waits for a keyframe, so no picture is smeared."""
+    """Decodes one video stream.
+
+    After a gap or an error it skips to the next keyframe, so that it never gives a corrupt picture.
+    """
 
     def __init__(self) -> None:
         self.needs_keyframe = True

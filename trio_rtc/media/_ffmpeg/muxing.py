@@ -32,13 +32,16 @@ _KEYFRAME_TIME = 5.0  # seconds between transcoded keyframes, for seeking
 # The header describes the video, so sound is held until a keyframe comes, for 10 s at most.
 MAX_HELD_PACKETS = 500
 _BLANK_SIZE = 640, 480
-_LAST_FRAME_TIME = _CLOCK_RATE // 30  # any other lasts until the next; MP4 would hide one of none
+# The duration that every video packet is given. It matters only for the last, since the others last
+# until the next. MP4 would hide a last frame that had no duration.
+_LAST_FRAME_TIME = _CLOCK_RATE // 30
 _MIN_STEP = _CLOCK_RATE // 1000  # WebM counts in milliseconds
 
 # To interleave, FFmpeg holds up to 10 s of one stream while it waits for the other. So video is
 # spread out to this rate, or a peer whose timestamps stand still could fill our memory.
 MAX_BYTE_RATE = 12_500_000
-# For these codecs it waits without end. An empty frame, which shows nothing, lets the sound go.
+# For these codecs FFmpeg waits for video without limit, and holds all the audio meanwhile. So in a
+# long pause we write an empty video frame, which shows nothing but lets the audio be written.
 _AWAITED_CODECS = ("video/VP8", "video/VP9")
 _MAX_VIDEO_PAUSE = 10 * _CLOCK_RATE
 
@@ -56,7 +59,10 @@ def _add_video_stream(container: OutputContainer, keyframe: EncodedFrame, codec:
 
 
 def _makes_a_header(container: str, keyframe: EncodedFrame, codec: Codec) -> bool:
-    """Try it on a scratch file, since a muxer that has refused a header can't be used again."""
+    """Whether FFmpeg can write the container's header from this keyframe.
+
+    It is tried on a scratch file, since a muxer that has refused a header can't be used again.
+    """
     try:
         with av.open(io.BytesIO(), "w", format=container) as scratch:
             _add_video_stream(scratch, keyframe, codec)
@@ -67,7 +73,7 @@ def _makes_a_header(container: str, keyframe: EncodedFrame, codec: Codec) -> boo
 
 
 class _Sound:
-    """Any audio codec in; back-to-back Opus packets out, from time zero."""
+    """Turns audio frames of any codec into Opus packets that run from time zero without gaps."""
 
     def __init__(self) -> None:
         self._sequence = OpusSequence()
@@ -82,7 +88,8 @@ class _Sound:
                 return self._sequence.add(frame.data, time)
             except PayloadError:
                 return []
-        # Only the last is this frame's sound: the sequence fills gaps, however long.
+        # The decoder may put silence for a gap before this frame's sound. That is skipped, because
+        # `OpusSequence` fills gaps of any length.
         for decoded in self._decoding.decode(frame)[-1:]:
             time -= len(self._samples) / 2 / OPUS_CLOCK_RATE
             self._samples += self._resampler.to_bytes(decoded)
@@ -97,7 +104,11 @@ class _Sound:
 
 
 class _Pictures:
-    """Any video codec in; one codec out, settled by the first keyframe."""
+    """Turns video frames of any codec into frames of the one codec that the file has.
+
+    The first usable keyframe decides that codec. Frames are passed through for as long as they are
+    in it, and are transcoded otherwise.
+    """
 
     def __init__(self, container: str) -> None:
         self.codec: Codec | None = None
@@ -128,7 +139,7 @@ class _Pictures:
         ]
 
     def blank(self) -> list[EncodedFrame]:
-        """Give up waiting: a black picture stands in, and whatever follows is transcoded."""
+        """Stop waiting for a keyframe and start with a black picture. Later ones are transcoded."""
         self.codec = self._allowed[0]
         width, height = self.size
         black = numpy.zeros((height, width, 3), numpy.uint8)
@@ -140,7 +151,7 @@ class _Pictures:
 
     def _settle(self, frame: EncodedFrame) -> bool:
         names = find_names(frame.codec)
-        probe = VideoDecoding()  # the header must not describe junk
+        probe = VideoDecoding()  # The file's header is made only from a frame that decodes.
         pictures = probe.decode(frame, 0.0) or probe.drain()
         same = next((codec for codec in self._allowed if find_names(codec) == names), None)
         if not pictures or (same is not None and not _makes_a_header(self._container, frame, same)):
@@ -161,6 +172,8 @@ class _Pictures:
 
 
 class Recording:
+    """One WebM or MP4 file that is being written. Frames come with their time in seconds."""
+
     def __init__(self, path: Path, container: str, has_audio: bool, has_video: bool) -> None:
         self._path = path
         self._file = path.open("wb")
@@ -222,7 +235,8 @@ class Recording:
         if self._video is not None and codec is not None and codec.mime_type in _AWAITED_CODECS:
             reached = self._audio_position * _CLOCK_RATE // OPUS_CLOCK_RATE
             if reached - self._video_position > _MAX_VIDEO_PAUSE:
-                # It stays well behind, so that pictures which resume keep their times.
+                # The empty frame is dated well before the audio, so that when pictures resume they
+                # can keep their own times.
                 self._write_video(
                     [EncodedFrame(data=b"", timestamp=reached - _MAX_VIDEO_PAUSE // 2)]
                 )

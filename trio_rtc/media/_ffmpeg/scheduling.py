@@ -1,7 +1,8 @@
 """Takes back the real-time priority that SVT-AV1 gives itself when it runs as root on Linux.
 
-It raises the thread that opens it, and its own. That thread goes on to other work, and an encoder
-that spins while it waits, as libvpx does, can then starve the whole machine.
+SVT-AV1 raises the priority of the thread that opens it, and of the threads that it starts. The
+opening thread goes on to other work, and an encoder that spins while it waits, as libvpx does, can
+then starve the whole machine.
 """
 
 import os

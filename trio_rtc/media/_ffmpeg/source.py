@@ -78,7 +78,11 @@ def _find_codec(stream: Stream, accepted: Sequence[Codec]) -> Codec | None:
 
 
 class SourceStream:
-    """One stream's packets as encoded frames if it has a ``codec``, or else decoded."""
+    """One audio or video stream of a source.
+
+    If ``codec`` is set, the peer accepts the stream as it is, and `unwrap` turns its packets into
+    encoded frames. Otherwise they have to be decoded, and then encoded again.
+    """
 
     def __init__(self, stream: Stream, accepted: Sequence[Codec]) -> None:
         original = _context_of(stream)
@@ -100,7 +104,10 @@ class SourceStream:
             self._filter = BitStreamFilterContext("h264_mp4toannexb", stream)
 
     def unwrap(self, packet: "av.Packet[Any]") -> list[tuple[float, float, EncodedFrame]] | None:
-        """Each frame's time, its duration and itself. None if this packet can't be sent as is."""
+        """Return the time, duration and frame of each frame in a packet.
+
+        Return None if the packet can't be sent as it is, so that the stream needs transcoding.
+        """
         time = self._next_time
         if packet.pts is not None and packet.time_base is not None:
             time = float(packet.pts * packet.time_base)
@@ -169,7 +176,11 @@ class SourceStream:
 
 
 class MediaInput:
-    """``close`` may be called while another thread is still in ``open`` or ``read``."""
+    """A file, URL or device that FFmpeg reads.
+
+    ``close`` may be called while another thread is still in ``open`` or ``read``. That thread then
+    closes the container when its call ends.
+    """
 
     def __init__(self, location: str) -> None:
         self.streams: list[SourceStream] = []

@@ -18,7 +18,9 @@ from .codecs import Names, require_names
 from .scheduling import keep_priority
 
 MIN_BITRATE = 30_000
-_FALL, _FALL_INTERVAL = 0.85, 1.0  # follow a fall below this share, at most this often
+# The encoder is reopened when the bits per frame fall below, or rise above, this multiple of its
+# setting. Unless a keyframe is due anyway, it must first have been open for this many seconds.
+_FALL, _FALL_INTERVAL = 0.85, 1.0
 _RISE, _RISE_INTERVAL = 1.25, 3.0
 _MIN_SIDE, _MIN_AV1_SIDE = 16, 64  # one macroblock; one superblock
 _MAX_SIDE = 8192  # every encoder takes this
@@ -97,7 +99,10 @@ class VideoEncoding:
         keyframe: bool,
         now: float,
     ) -> list[EncodedFrame]:
-        """``time`` is the picture's own, if it has one. Timestamps are on the clock of ``now``."""
+        """Encode a picture. ``time`` is the picture's own, if it has one.
+
+        The frames' timestamps are on the clock of ``now``.
+        """
         names = require_names(codec)
         picture = self._copy(frame, _MIN_AV1_SIDE if names.canonical == "av1" else _MIN_SIDE)
         timestamp = round(self._advance(time, now) * codec.clock_rate)
@@ -130,7 +135,10 @@ class VideoEncoding:
             context.encode(None)
 
     def _copy(self, frame: av.VideoFrame, min_side: int) -> av.VideoFrame:
-        """The picture in 4:2:0 of even size, in a frame of our own: others may share the first."""
+        """Copy a picture into 4:2:0 with even sides.
+
+        We set fields of the frame that we encode, and the caller's frame may be shared with others.
+        """
         size = self._size or (frame.width, frame.height)
         scale = _MAX_SIDE / max(_MAX_SIDE, *size)
         width, height = (max(min_side, int(side * scale) & ~1) for side in size)
