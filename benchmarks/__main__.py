@@ -8,6 +8,7 @@ import platform
 import re
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from tests.lab import namespace
@@ -15,7 +16,7 @@ from tests.lab.replies import BrowserError
 
 from . import report
 from .measures import Effort
-from .rig import Browsers, EndpointError, Rig, is_installed
+from .rig import REPOSITORY, Browsers, EndpointError, Rig, is_installed, make_baseline
 from .workloads import WORKLOADS
 
 DISTRIBUTIONS = ("trio-rtc", "trio", "cryptography", "aiortc", "uvloop", "libdatachannel-py")
@@ -28,6 +29,7 @@ def parse_arguments():
     add("--runs", type=int, default=3, help="runs of each contender (default: 3)")
     add("--seconds", type=float, default=1.5, help="the usual window of a run (default: 1.5)")
     add("--only-ours", action="store_true", help="leave out the other implementations")
+    add("--baseline", metavar="REV", help="also run this git revision's or checkout's trio_rtc")
     add(
         "--quick", action="store_true", help="only check that it all runs: the figures mean nothing"
     )
@@ -72,17 +74,22 @@ def choose_contenders(name, only_ours):
     return chosen
 
 
-def run_workload(name, options):
+def run_workload(name, options, baseline):
     """Take turns, so that a slow spell of the machine falls on all contenders alike."""
-    contenders = choose_contenders(name, options.only_ours)
+    contenders = []
+    for contender, run in choose_contenders(name, options.only_ours).items():
+        contenders.append((contender, run, REPOSITORY))
+        if baseline and "trio_rtc" in run.needs:
+            contenders.append((report.at_baseline(contender), run, baseline))
     effort = Effort(options.seconds, options.quick)
-    repeats = 1 if options.quick else min(options.runs, WORKLOADS[name].max_repeats or options.runs)
-    results = {contender: [] for contender in contenders}
+    most = None if baseline else WORKLOADS[name].max_repeats  # a comparison needs the spread
+    repeats = 1 if options.quick else min(options.runs, most or options.runs)
+    results = {contender: [] for contender, _, _ in contenders}
     with Browsers(settle_seconds=effort.time(3)) as browsers:
-        for _ in range(repeats):
-            for contender, run in contenders.items():
+        for repeat in range(repeats):
+            for contender, run, tree in contenders[:: -1 if repeat % 2 else 1]:
                 try:
-                    with Rig(browsers) as rig:
+                    with Rig(browsers, tree) as rig:
                         figures = run.measure(rig, effort, *run.commands)
                     figures = {key: round(value, 3) for key, value in figures.items()}
                 except (EndpointError, BrowserError) as error:
@@ -101,9 +108,18 @@ def main():
             return f"can't run the benchmarks: {reason}"
         namespace.isolate()
         record["machine"] = describe_machine()
-        results.update({name: run_workload(name, options) for name in names})
+        with tempfile.TemporaryDirectory() as folder:
+            baseline = Path(folder) if options.baseline else None
+            try:
+                if baseline:
+                    make_baseline(options.baseline, baseline)
+            except ValueError as error:
+                return f"--baseline: {error}"
+            results.update({name: run_workload(name, options, baseline) for name in names})
     print(", ".join(f"{key} {value}" for key, value in record["machine"].items()), end="\n\n")
     print(report.table(results))
+    if comparison := report.baseline_table(results):
+        print(f"\n{comparison}")
     if options.json:
         options.json.write_text(json.dumps(record, indent=1) + "\n")
     if options.svg:

@@ -55,12 +55,12 @@ def flood(rig, effort, sender, receiver=None, *, size=BULK_SIZE, round_trip=0.0,
     }
 
 
-def round_trip(rig, effort, command):
+def round_trip(rig, effort, command, **options):
     ends, count = rig.start(command, command), effort.count(1000)
     rig.connect(*ends)
-    ends[0].call("ping", size=SMALL_SIZE, count=count // 5)
+    ends[0].call("ping", size=SMALL_SIZE, count=count // 5, **options)
     cpu = -sum(end.cpu() for end in ends)
-    rtts = sorted(ends[0].call("ping", size=SMALL_SIZE, count=count)["rtts"])
+    rtts = sorted(ends[0].call("ping", size=SMALL_SIZE, count=count, **options)["rtts"])
     cpu += sum(end.cpu() for end in ends)
     return {
         "median_us": statistics.median(rtts) * 1e6,

@@ -76,7 +76,37 @@ def table(results):
                 "; ".join(verdicts(line, values)),
             )
         )
+    return markdown(rows)
+
+
+def markdown(rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def at_baseline(contender):
+    return f"{contender} at the baseline"
+
+
+def baseline_table(results):
+    """Each line beside the baseline's. A difference counts only if the ranges don't overlap."""
+    rows = []
+    for workload, contenders in results.items():
+        for line in WORKLOADS[workload].lines:
+            ours, theirs = (
+                [run[line.figure] for run in contenders.get(name, ()) if line.figure in run]
+                for name in (line.subject, at_baseline(line.subject))
+            )
+            if ours and theirs:
+                verdict = "within the noise"
+                if min(ours) > max(theirs) or max(ours) < min(theirs):
+                    better = (ours[0] > theirs[0]) == line.higher_is_better
+                    verdict = "better" if better else "**worse**"
+                old = statistics.median(theirs)
+                ratio = f"{number(statistics.median(ours) / old)}x" if old else "none"
+                title = f"{line.title} ({line.unit})"
+                rows.append((title, describe(ours), describe(theirs), ratio, verdict))
+    head = [("Workload", "trio_rtc", "Baseline", "Ratio", "Verdict"), ("---",) * 5]
+    return markdown(head + rows) if rows else ""
 
 
 def chart(results):

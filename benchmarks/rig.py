@@ -1,13 +1,17 @@
 """Start endpoints, connect them, and read their counters and CPU time (Linux)."""
 
+import compileall
 import contextlib
 import importlib.util
+import io
 import json
 import re
 import select
+import shutil
 import subprocess
 import sys
 import time
+import zipfile
 from pathlib import Path
 
 import trio
@@ -30,15 +34,32 @@ def is_installed(name):
     return bool(which(name) if name == "chromium" else importlib.util.find_spec(name))
 
 
-class Process:
-    """A module of `benchmarks.endpoints`, running on this interpreter."""
+def make_baseline(source, tree):
+    """Fill `tree` with these endpoints, and the trio_rtc of a directory or a git revision."""
+    if Path(source, "trio_rtc").is_dir():
+        shutil.copytree(Path(source, "trio_rtc"), tree / "trio_rtc")
+    else:
+        archive = subprocess.run(
+            ["git", "archive", "--format=zip", source, "trio_rtc"],
+            cwd=REPOSITORY,
+            capture_output=True,
+        )
+        if archive.returncode:
+            raise ValueError(f"{source!r} is neither a checkout of trio_rtc nor a git revision")
+        zipfile.ZipFile(io.BytesIO(archive.stdout)).extractall(tree)
+    shutil.copytree(REPOSITORY / "benchmarks", tree / "benchmarks")
+    compileall.compile_dir(tree, quiet=1)  # or the first run's memory would include the compiler's
 
-    def __init__(self, module, *arguments):
+
+class Process:
+    """A module of `benchmarks.endpoints`, running on this interpreter with `tree`'s trio_rtc."""
+
+    def __init__(self, module, *arguments, tree=REPOSITORY):
         check_isolated()
         self._name = module
         self._process = subprocess.Popen(
             [sys.executable, "-m", f"benchmarks.endpoints.{module}", *map(str, arguments)],
-            cwd=REPOSITORY,
+            cwd=tree,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
@@ -112,9 +133,9 @@ class Browsers(contextlib.ExitStack):
 class Rig(contextlib.ExitStack):
     """The processes of one run. Each command is a library's name and its endpoint's arguments."""
 
-    def __init__(self, browsers):
+    def __init__(self, browsers, tree=REPOSITORY):
         super().__init__()
-        self._browsers = browsers
+        self._browsers, self._tree = browsers, tree
         self.callback(browsers.reset)  # last, or the other end would see its peer hang up
         self.path = None
 
@@ -144,7 +165,7 @@ class Rig(contextlib.ExitStack):
     def _make(self, slot, library, *arguments):
         if library == "chromium":
             return ChromiumTab(self._browsers.get(slot))
-        return self._own(Process(f"with_{library}", *arguments))
+        return self._own(Process(f"with_{library}", *arguments, tree=self._tree))
 
     def _own(self, end):
         return self.enter_context(contextlib.closing(end))

@@ -109,6 +109,10 @@ WORKLOADS = {
         each(measures.round_trip, US, AIORTC, TUNED, LDC),
         [Line("Round trip, median", "median_us", "µs", {AIORTC: 0.5})],
     ),
+    "bursts": Workload(
+        each(measures.round_trip, US, burst=5),
+        [Line("Five messages and one reply, median", "median_us", "µs")],
+    ),
     "connect": Workload(
         each(measures.set_up, *ALL),
         [Line("Offer to first echo", "median_ms", "ms", {AIORTC: 0.5})],

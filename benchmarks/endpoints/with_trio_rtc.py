@@ -50,10 +50,12 @@ class Endpoint:
 
         self._nursery.start_soon(run, self._channels[-1], b"D" * size)
 
-    async def ping(self, size, count):
+    async def ping(self, size, count, burst=1):
         rtts, message, channel = [], b"P" * size, self._channels[-1]
         for _ in range(count):
             start = time.perf_counter()
+            for _ in range(burst - 1):
+                await channel.send(b"D" * size)
             await channel.send(message)
             await channel.receive()
             rtts.append(time.perf_counter() - start)

@@ -47,3 +47,28 @@ def test_failed_runs_and_missing_peers_show_in_the_table():
     row = connect_row([100, None], [900], [])
     assert "100, 1 failed" in row
     assert "not measured" in row
+
+
+def test_a_baseline_runs_its_own_source(tmp_path):
+    (tmp_path / "trio_rtc").mkdir()
+    (tmp_path / "trio_rtc" / "__init__.py").write_text("raise SystemExit(42)")
+    options = ["--quick", "--only-ours", "--baseline", tmp_path, "--json", tmp_path / "out.json"]
+    subprocess.run([sys.executable, "-m", "benchmarks", *options, "round-trip"], cwd=REPOSITORY)
+    runs = json.loads((tmp_path / "out.json").read_text())["results"]["round-trip"]
+    assert runs["trio_rtc"][0]["median_us"] > 0
+    assert runs[report.at_baseline("trio_rtc")] == [{"error": "with_trio_rtc exited with 42"}]
+
+
+@pytest.mark.parametrize(
+    ("workload", "figure", "ours", "verdict"),
+    [
+        ("small", "messages_per_s", [7, 9], "**worse**"),
+        ("small", "messages_per_s", [7, 11], "within the noise"),
+        ("round-trip", "median_us", [7, 9], "better"),
+        ("round-trip", "median_us", [13, 14], "**worse**"),
+    ],
+)
+def test_a_difference_from_the_baseline_counts_beyond_both_ranges(workload, figure, ours, verdict):
+    values = {"trio_rtc": ours, report.at_baseline("trio_rtc"): [10, 12]}
+    runs = {name: [{figure: each} for each in figures] for name, figures in values.items()}
+    assert report.baseline_table({workload: runs}).endswith(f"| {verdict} |")

@@ -164,16 +164,16 @@ class VirtualIceServer:
 
     async def _serve_stream(self, stream: VirtualStream, context: ssl.SSLContext | None) -> None:
         connection = TcpConnection(stream, Tls(context, None) if context else None)
-        link = TurnOverTcp(connection)
-        reply = partial(link.send, urgent=False)
+        transport = TurnOverTcp(connection)
+        reply = partial(transport.send, urgent=False)
         client = _Client("tls" if context else "tcp", stream.remote_address, reply)
         try:
             await connection.handshake()
-            await link.run(partial(self._receive, client))
+            await transport.run(partial(self._receive, client))
         except OSError:
             pass  # the client gave up on the handshake
         finally:
-            link.close()
+            transport.close()
         self.end_allocation(client)
 
     def _receive(self, client: _Client, messages: list[bytes]) -> None:

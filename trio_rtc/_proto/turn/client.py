@@ -74,10 +74,6 @@ class TurnClient:
         self._refresh_trouble = "no answer"
         self._requester.send(TurnRequest(Method.ALLOCATE, self._on_allocate, [_UDP]), now)
 
-    @property
-    def answered(self) -> bool:
-        return self._requester.answered
-
     def poll_output(self) -> list[bytes]:
         """The STUN messages to send to the server."""
         messages, self._requester.outgoing = self._requester.outgoing, []

@@ -70,7 +70,6 @@ class Requester:
 
     def __init__(self, credentials: LongTermCredentials, *, reliable: bool) -> None:
         self.outgoing: list[bytes] = []
-        self.answered = False  # whether the server has been heard from at all
         self.credentials = credentials
         self._reliable = reliable
         self._pending: dict[bytes, _Pending] = {}
@@ -104,7 +103,6 @@ class Requester:
             raise StunError("a response to no request")
         answer = self._read(response, pending)
         del self._pending[response.transaction_id]
-        self.answered = True
         if self._meets_challenge(response, answer.code, pending):
             self.send(pending.request, now, pending.challenges + 1)
         else:

@@ -61,10 +61,10 @@ class MuxSockets:
             self.routers.append(MuxRouter(socket.address, socket))
             port, protocol = socket.address[1], "TCP"
             if tcp:
-                paths = TcpPeers(
+                peers = TcpPeers(
                     listener=self.host.listen_tcp(ip, port), max_strangers=MAX_STRANGERS
                 )
-                self.routers.append(MuxRouter(socket.address, paths))
+                self.routers.append(MuxRouter(socket.address, peers))
         except OSError as error:
             message = f"can't bind {protocol} port {port} on {ip}: {describe(error)}"
             raise OSError(error.errno, message) from None

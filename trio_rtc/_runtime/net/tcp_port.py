@@ -16,11 +16,11 @@ _DISCARD_PORT = 9  # An active candidate listens on no port, and names this one 
 
 class TcpPort(Port):
     def __init__(
-        self, address: Address, tcp_type: TcpType, paths: TcpPeers, owner: PortOwner
+        self, address: Address, tcp_type: TcpType, peers: TcpPeers, owner: PortOwner
     ) -> None:
         self.address = address
         self._tcp_type = tcp_type
-        self._paths = paths
+        self._peers = peers
         self._owner = owner
         self._confirmed: dict[Address, None] = {}  # least recently first
 
@@ -34,17 +34,17 @@ class TcpPort(Port):
 
     @property
     def last_error(self) -> str | None:
-        return self._paths.last_error
+        return self._peers.last_error
 
     @property
     def dropped(self) -> int:
-        return self._paths.turned_away if self._tcp_type == "passive" else 0
+        return self._peers.turned_away if self._tcp_type == "passive" else 0
 
     def send(self, datagrams: list[bytes], to: Address) -> int:
-        return self._paths.send(datagrams, to)
+        return self._peers.send(datagrams, to)
 
     def confirm(self, remote: Address) -> None:
-        self._paths.confirm(remote)
+        self._peers.confirm(remote)
         self._confirmed.pop(remote, None)
         self._confirmed[remote] = None
         if len(self._confirmed) > MAX_CONFIRMED:
@@ -52,12 +52,12 @@ class TcpPort(Port):
 
     def forget(self, remote: Address) -> None:
         self._confirmed.pop(remote, None)
-        self._paths.drop(remote)
+        self._peers.drop(remote)
 
     @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
         try:
-            await self._paths.run(partial(self._owner.port_received, self), self._on_ended)
+            await self._peers.run(partial(self._owner.port_received, self), self._on_ended)
         finally:
             self.close()
 
@@ -66,15 +66,15 @@ class TcpPort(Port):
         self._owner.remote_failed(self, remote, reason)
 
     def close(self) -> None:
-        self._paths.close()
+        self._peers.close()
 
 
 def open_tcp_port(
     host: Host, ip: str, port_range: range | None, owner: PortOwner, tcp_type: TcpType
 ) -> Port:
     if tcp_type == "active":
-        paths = TcpPeers(connect=partial(host.connect_tcp, ip), max_strangers=MAX_STRANGERS)
-        return TcpPort((ip, _DISCARD_PORT), tcp_type, paths, owner)
+        peers = TcpPeers(connect=partial(host.connect_tcp, ip), max_strangers=MAX_STRANGERS)
+        return TcpPort((ip, _DISCARD_PORT), tcp_type, peers, owner)
     listener = bind_in_range(host.listen_tcp, ip, port_range)
-    paths = TcpPeers(listener=listener, max_strangers=MAX_STRANGERS)
-    return TcpPort(listener.address, tcp_type, paths, owner)
+    peers = TcpPeers(listener=listener, max_strangers=MAX_STRANGERS)
+    return TcpPort(listener.address, tcp_type, peers, owner)
