@@ -1,9 +1,16 @@
-"""What every test gets: a private network where one can be made, a watchdog, seeded Hypothesis."""
+"""What every test gets: a private network where one can be made, a watchdog, seeded Hypothesis.
+
+Any test may also ask for `net`, or for one of the lab's fixtures.
+"""
 
 import signal
 
 import hypothesis
 import pytest
+import trio
+import trio.testing
+
+from trio_rtc.testing import open_virtual_network
 
 from .lab import namespace as network_namespace
 from .lab.fixtures import (  # noqa: F401
@@ -46,3 +53,22 @@ def pytest_runtest_call(item):
     marker = item.get_closest_marker("watchdog")
     with watchdog(marker.args[0] if marker else WATCHDOG_SECONDS):
         return (yield)
+
+
+def _run_in_virtual_time(function, *, clock, **options):
+    clock = clock or trio.testing.MockClock(autojump_threshold=0)
+    return trio.run(function, clock=clock, **options)
+
+
+def pytest_itemcollected(item):
+    # pytest-trio uses a clock only if the test itself names it, not if a fixture does.
+    if "net" in getattr(item, "fixturenames", ()):
+        item.add_marker(pytest.mark.trio(run=_run_in_virtual_time))
+
+
+@pytest.fixture
+async def net():
+    """A virtual network. A test that has it runs in virtual time."""
+    assert isinstance(trio.lowlevel.current_clock(), trio.testing.MockClock)
+    async with open_virtual_network() as network:
+        yield network

@@ -14,7 +14,7 @@ import trio_rtc
 from trio_rtc.testing import connect, open_virtual_network
 
 from ..lab import hooks
-from .peers import add_host, task_names
+from ..lab.peers import add_host, task_names
 
 CERTIFICATE = trio_rtc.Certificate.generate()
 CODECS = [trio_rtc.Codec("audio/PCMU", 8000)]

@@ -15,7 +15,7 @@ from trio_rtc import (
 )
 from trio_rtc.testing import connect
 
-from .peers import (
+from ..lab.peers import (
     DELAY,
     add_host,
     assert_echoes,

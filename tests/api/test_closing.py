@@ -10,7 +10,7 @@ import trio_rtc
 from trio_rtc import ClosedError, Limits, open_peer_connection
 from trio_rtc.testing import connect, open_virtual_network
 
-from .peers import (
+from ..lab.peers import (
     DELAY,
     add_host,
     exchange,

@@ -9,7 +9,7 @@ import trio
 from trio_rtc import ClosedError, ConnectionFailedError, Limits, PeerClosedError
 from trio_rtc.testing import connect
 
-from .peers import (
+from ..lab.peers import (
     DELAY,
     Call,
     exchange,

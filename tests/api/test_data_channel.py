@@ -7,7 +7,7 @@ import trio.testing
 import trio_rtc
 from trio_rtc.testing import connect
 
-from .peers import assert_echoes, open_connected_pair, open_pair, start_blocked
+from ..lab.peers import assert_echoes, open_connected_pair, open_pair, start_blocked
 
 TIGHT = trio_rtc.Limits(max_message_size=2000, receive_buffer_size=4000, send_buffer_size=4000)
 

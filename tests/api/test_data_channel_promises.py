@@ -6,7 +6,7 @@ import trio
 import trio_rtc
 from trio_rtc import Limits
 
-from .peers import open_connected_pair
+from ..lab.peers import open_connected_pair
 
 
 async def test_a_channel_that_the_peer_refuses_confirms_nothing(net):

@@ -8,7 +8,7 @@ import trio
 import trio_rtc
 from trio_rtc.testing import connect
 
-from .peers import DELAY, Call, add_host, open_connected_pair, open_pair, wait_for_state
+from ..lab.peers import DELAY, Call, add_host, open_connected_pair, open_pair, wait_for_state
 
 
 def pieces(total, size):

@@ -14,7 +14,7 @@ from trio_rtc._model.certificate import compute_fingerprint, key_and_der
 from trio_rtc._proto.dtls import key_update, profile
 from trio_rtc.testing import connect, open_virtual_network
 
-from .peers import add_host, assert_echoes, open_connected_pair, open_pair
+from ..lab.peers import add_host, assert_echoes, open_connected_pair, open_pair
 
 
 @pytest.fixture(params=VERSIONS)

@@ -19,7 +19,7 @@ from trio_rtc._api.ice_agent import MAX_UNREAD
 from trio_rtc._proto.stun import Message, MessageClass, Method
 
 from ..lab import hooks
-from .ice_agents import (
+from ..lab.ice_agents import (
     ROUND_TRIP,
     add_host,
     assert_talk,
@@ -34,7 +34,7 @@ from .ice_agents import (
     trickle,
     wait_state,
 )
-from .peers import start_blocked, task_names
+from ..lab.peers import start_blocked, task_names
 
 
 async def test_agents_connect_in_one_round_trip_and_count_only_data(net, nursery):

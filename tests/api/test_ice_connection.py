@@ -12,8 +12,8 @@ from trio_rtc import (
 from trio_rtc.testing import connect
 
 from ..lab import hooks
-from .ice_agents import add_host
-from .peers import assert_echoes, exchange, open_connected_pair, open_pair, wait_for_state
+from ..lab.ice_agents import add_host
+from ..lab.peers import assert_echoes, exchange, open_connected_pair, open_pair, wait_for_state
 
 
 def open_connection(host, servers=(), **options):

@@ -13,7 +13,8 @@ from trio_rtc._proto.stun import Attribute
 from trio_rtc._runtime.ice.remote import MAX_NAMES
 
 from ..lab import hooks
-from .ice_agents import (
+from ..lab.hooks import requests
+from ..lab.ice_agents import (
     ROUND_TRIP,
     add_host,
     assert_talk,
@@ -23,12 +24,11 @@ from .ice_agents import (
     open_agent,
     open_agents,
     open_connected,
-    requests,
     signal,
     trickle,
     wait_state,
 )
-from .peers import task_names
+from ..lab.peers import task_names
 
 NATS = [None, "full-cone", "port-restricted", "symmetric"]
 NOBODY = IceCredentials("nobody", "a" * 22)

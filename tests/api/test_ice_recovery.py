@@ -10,7 +10,8 @@ from trio_rtc import ConnectionFailedError, IceCredentials, IceServer
 from trio_rtc.testing import open_virtual_network
 
 from ..lab import hooks
-from .ice_agents import (
+from ..lab.hooks import requests
+from ..lab.ice_agents import (
     WORKING,
     add_host,
     assert_talk,
@@ -21,12 +22,11 @@ from .ice_agents import (
     open_agents,
     open_connected,
     record_states,
-    requests,
     signal,
     trickle,
     wait_state,
 )
-from .peers import start_blocked
+from ..lab.peers import start_blocked
 
 
 async def test_every_connection_comes_up_within_seconds_under_heavy_loss(autojump_clock):

@@ -9,7 +9,7 @@ import trio_rtc
 from tests.proto.sdp.samples import DATA, OFFERS, PASTED, sample
 from trio_rtc import EncodedFrame, IceCandidate, NegotiationError, SessionDescription
 
-from .peers import add_host, open_pair
+from ..lab.peers import add_host, open_pair
 
 EXPECTED = json.loads((DATA / "field" / "expected.json").read_text())
 

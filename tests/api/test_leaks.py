@@ -11,7 +11,7 @@ import trio
 import trio_rtc
 from trio_rtc.testing import connect
 
-from .peers import open_connected_pair, task_names
+from ..lab.peers import open_connected_pair, task_names
 
 LOOPBACK = trio_rtc.IceOptions(
     local_address_filter=lambda address: address.is_loopback and address.version == 4,

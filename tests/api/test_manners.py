@@ -12,7 +12,7 @@ from trio_rtc import IceCandidate, Limits, NegotiationError, SessionDescription
 from trio_rtc.testing import connect
 
 from ..lab import hooks
-from .peers import (
+from ..lab.peers import (
     assert_echoes,
     exchange,
     open_connected_pair,

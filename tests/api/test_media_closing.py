@@ -7,8 +7,15 @@ import trio_rtc
 from trio_rtc import ClosedError, ConnectionFailedError, Goodbye, Limits, TrackState
 from trio_rtc.testing import connect
 
-from .media_kit import VP8, VP9, drain, open_flow, packet, play, returns, vp8_frame
-from .peers import Call, add_host, open_connected_pair, open_pair, start_blocked, wait_for_state
+from ..lab.media_kit import VP8, VP9, drain, open_flow, packet, play, returns, vp8_frame
+from ..lab.peers import (
+    Call,
+    add_host,
+    open_connected_pair,
+    open_pair,
+    start_blocked,
+    wait_for_state,
+)
 
 WAITS = object()
 

@@ -8,8 +8,8 @@ import trio
 from trio_rtc import KeyframeRequest, Nack, ReceiverReport, SenderReport
 from trio_rtc.testing import connect
 
-from .media_kit import FRAME_TIME, drain, open_flow, packet, play, returns, vp8_frame
-from .peers import DELAY, Call, open_pair
+from ..lab.media_kit import FRAME_TIME, drain, open_flow, packet, play, returns, vp8_frame
+from ..lab.peers import DELAY, Call, open_pair
 
 
 async def lose(net, flow, frames):

@@ -14,8 +14,8 @@ from trio_rtc import Codec, EncodedFrame, InvalidStateError, Limits, SessionDesc
 from trio_rtc._proto.srtp.ciphers import make_transform
 from trio_rtc.testing import connect
 
-from .media_kit import PCMU, VP8, VP9, drain, open_flow, packet, play, returns, vp8_frame
-from .peers import DELAY, exchange, open_pair
+from ..lab.media_kit import PCMU, VP8, VP9, drain, open_flow, packet, play, returns, vp8_frame
+from ..lab.peers import DELAY, exchange, open_pair
 
 LEVEL = "urn:ietf:params:rtp-hdrext:ssrc-audio-level"
 NOTE = "urn:example:note"

@@ -12,7 +12,7 @@ from trio_rtc import Certificate, IceOptions, Limits, open_peer_connection, open
 from trio_rtc.testing import connect
 
 from ..lab import hooks
-from .peers import assert_echoes, wait_for_state
+from ..lab.peers import assert_echoes, wait_for_state
 
 CERTIFICATE = Certificate.generate()
 LOOPBACK = {

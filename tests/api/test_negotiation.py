@@ -7,7 +7,7 @@ import trio_rtc
 from trio_rtc import EncodedFrame, IceCandidate, SessionDescription
 from trio_rtc.testing import connect
 
-from .peers import assert_echoes, open_connected_pair, open_pair, start_blocked
+from ..lab.peers import assert_echoes, open_connected_pair, open_pair, start_blocked
 
 
 async def assert_heard(sender, listener):

@@ -8,8 +8,8 @@ from trio_rtc import IceOptions, IceServer, open_peer_connection
 from trio_rtc.testing import connect
 
 from ..lab import hooks
-from .peers import assert_echoes, open_pair
-from .ports import tls_contexts
+from ..lab.peers import assert_echoes, open_pair
+from ..lab.tls import tls_contexts
 
 RELAY_ONLY = IceOptions(transport_policy="relay")
 

@@ -8,7 +8,8 @@ from trio_rtc._model.limits import MAX_DATAGRAM_SIZE
 from trio_rtc._proto.stun import Attribute, ErrorCode, Message, Method, is_stun
 
 from ..lab import hooks
-from .ports import relay, tls_contexts, udp
+from ..lab.ports import relay, udp
+from ..lab.tls import tls_contexts
 
 
 @pytest.fixture

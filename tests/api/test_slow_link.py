@@ -5,7 +5,7 @@ import trio
 import trio_rtc
 from trio_rtc.testing import connect
 
-from .peers import add_host
+from ..lab.peers import add_host
 
 
 async def test_two_transfers_share_a_slow_link_with_little_loss(net):

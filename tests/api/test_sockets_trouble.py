@@ -13,8 +13,8 @@ from trio_rtc import IceOptions, open_ice_agent, open_peer_connection, open_udp_
 from trio_rtc._runtime.net import host_of, real
 
 from ..lab import hooks
-from .peers import open_connected_pair, wait_for_state
-from .ports import check
+from ..lab.peers import open_connected_pair, wait_for_state
+from ..lab.ports import check
 from .test_tcp_port import framed, tcp
 
 

@@ -7,7 +7,7 @@ from trio_rtc import IceOptions, open_peer_connection
 from trio_rtc.testing import connect
 
 from ..lab import hooks
-from .peers import assert_echoes, open_connected_pair
+from ..lab.peers import assert_echoes, open_connected_pair
 
 TCP, BOTH = IceOptions(protocols=["tcp"]), IceOptions(protocols=["udp", "tcp"])
 

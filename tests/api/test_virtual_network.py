@@ -8,7 +8,7 @@ from trio_rtc.testing import VirtualNetwork, open_virtual_network
 from trio_rtc.testing import _nat as nat
 
 from ..lab import hooks
-from .ports import udp
+from ..lab.ports import udp
 
 NUMBERED = [number.to_bytes(2) for number in range(1000)]
 

@@ -18,7 +18,7 @@ from tests.proto.sdp.samples import sample
 from trio_rtc import IceServer
 from trio_rtc.whip import HttpError, open_endpoint
 
-from .peers import add_host
+from ..lab.peers import add_host
 
 OFFER = sample("bundle-only").replace("sendrecv", "sendonly")
 SDP = {"Content-Type": "application/sdp"}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from trio_rtc._proto.stun import Message, MessageClass, is_stun
 from trio_rtc._runtime.net.abc import Address, Network
 from trio_rtc.testing._fabric import Packet, Tap
 from trio_rtc.testing._host import VirtualHost
@@ -76,3 +77,9 @@ def change_address(host: Network) -> str:
 def set_name(net: VirtualNetwork, name: str, ips: list[str], *, delay: float = 0.0) -> None:
     """Have a DNS or ``.local`` name resolve after ``delay``. With no addresses it fails then."""
     net._fabric.names[name.lower()] = ips, delay
+
+
+def requests(packets: list[Packet]) -> list[tuple[Message, Packet]]:
+    """The STUN requests among captured packets, each with its packet."""
+    parsed = [(Message.parse(packet.data), packet) for packet in packets if is_stun(packet.data)]
+    return [(m, packet) for m, packet in parsed if m.message_class == MessageClass.REQUEST]

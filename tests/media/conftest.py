@@ -10,7 +10,7 @@ import trio.testing
 import trio_rtc
 from trio_rtc.testing import connect, open_virtual_network
 
-from ..api.peers import Pair, open_pair
+from ..lab.peers import Pair, open_pair
 
 
 @attrs.define

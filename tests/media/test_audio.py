@@ -12,7 +12,7 @@ import trio
 from trio_rtc import ClosedError, media
 from trio_rtc.media._support import Worker
 
-from ..api.peers import start_blocked
+from ..lab.peers import start_blocked
 from . import samples
 from .conftest import collect, each
 

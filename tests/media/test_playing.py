@@ -11,7 +11,7 @@ from trio_rtc.media._ffmpeg import source
 from trio_rtc.media._ffmpeg.source import MediaInput
 from trio_rtc.testing import connect, open_virtual_network
 
-from ..api.peers import open_pair
+from ..lab.peers import open_pair
 from . import samples
 from .conftest import collect, each
 

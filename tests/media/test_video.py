@@ -13,7 +13,7 @@ from trio_rtc import ClosedError, media
 from trio_rtc.media._ffmpeg.decoding import VideoDecoding
 from trio_rtc.media._ffmpeg.video_encoding import VideoEncoding
 
-from ..api.peers import start_blocked
+from ..lab.peers import start_blocked
 from . import samples
 from .conftest import collect, each
 

@@ -9,7 +9,7 @@ import trio.testing
 import trio_rtc
 from trio_rtc.testing import open_virtual_network
 
-from ..api.peers import assert_echoes, task_names
+from ..lab.peers import assert_echoes, task_names
 from .ledger import ENDED, Flow, check_states
 
 STEPS = 25

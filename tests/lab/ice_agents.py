@@ -5,7 +5,6 @@ from contextlib import asynccontextmanager
 import trio
 
 from trio_rtc import IceCandidate, IceOptions, open_ice_agent
-from trio_rtc._proto.stun import Message, MessageClass, is_stun
 
 DELAY = 0.01  # of each host's link
 ROUND_TRIP = 4 * DELAY
@@ -92,9 +91,3 @@ async def record_states(agent, states):
     async for state in agent.watch_state():
         if [state.ice_state] != states[-1:]:
             states.append(state.ice_state)
-
-
-def requests(packets):
-    """The STUN requests among captured packets, each with its packet."""
-    parsed = [(Message.parse(packet.data), packet) for packet in packets if is_stun(packet.data)]
-    return [(m, packet) for m, packet in parsed if m.message_class == MessageClass.REQUEST]
