@@ -15,7 +15,7 @@ from trio_rtc._runtime.net import host_of, real
 from ..lab import hooks
 from ..lab.peers import open_connected_pair, wait_for_state
 from ..lab.ports import check
-from .test_tcp_port import framed, tcp
+from ..runtime.net.test_tcp_port import framed, tcp
 
 
 @contextlib.contextmanager

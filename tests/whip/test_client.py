@@ -18,7 +18,7 @@ from trio_rtc.whip._fragments import SdpFragment
 from trio_rtc.whip._headers import read_links, write_links
 
 from ..lab.peers import add_host
-from .test_whip import OFFER, SDP, TRICKLE, open_site
+from .test_endpoint import OFFER, SDP, TRICKLE, open_site
 
 URL = "https://site.test/whip"
 

@@ -7,9 +7,9 @@ import trio
 from trio_rtc._model.limits import MAX_DATAGRAM_SIZE
 from trio_rtc._proto.stun import Attribute, ErrorCode, Message, Method, is_stun
 
-from ..lab import hooks
-from ..lab.ports import relay, udp
-from ..lab.tls import tls_contexts
+from ...lab import hooks
+from ...lab.ports import relay, udp
+from ...lab.tls import tls_contexts
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from trio_rtc._runtime.net import host_of, open_tcp_port, tcp_connection, tcp_peers, tcp_port
 
-from ..lab import hooks
-from ..lab.ports import check, running
+from ...lab import hooks
+from ...lab.ports import check, running
 
 LOOPBACK = "127.0.0.1"
 

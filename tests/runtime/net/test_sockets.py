@@ -10,7 +10,7 @@ import trio
 from trio_rtc._runtime.net import host_of, open_udp_port, sockets
 from trio_rtc._runtime.net.real import without_offload
 
-from ..lab.ports import Owner, udp
+from ...lab.ports import Owner, udp
 
 LOOPBACK = "127.0.0.1"
 NETWORKS = {"offload": None, "plain": without_offload()}

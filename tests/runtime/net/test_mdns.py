@@ -14,12 +14,12 @@ import trio.testing
 from trio_rtc._proto.mdns import encode_name
 from trio_rtc._runtime.net import host_of, mdns
 
-from ..lab import hooks
-from ..lab.host import Host
-from ..lab.namespace import sysctl
-from ..lab.peers import assert_echoes, open_pair, start_blocked
-from ..lab.waiting import eventually
-from ..proto.mdns.test_message import CHROMIUM, record, response
+from ...lab import hooks
+from ...lab.host import Host
+from ...lab.namespace import sysctl
+from ...lab.peers import assert_echoes, open_pair, start_blocked
+from ...lab.waiting import eventually
+from ...proto.mdns.test_message import CHROMIUM, record, response
 
 NAME = "33c3fcd6-b39c-4862-b94b-2da2da03e49e.local"
 PORT = 5353

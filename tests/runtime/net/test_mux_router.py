@@ -8,8 +8,8 @@ import trio
 from trio_rtc._api.mux import open_udp_mux
 from trio_rtc._runtime.net import mux_router, open_mux_ports
 
-from ..lab import hooks
-from ..lab.ports import Owner, check, response_to, udp
+from ...lab import hooks
+from ...lab.ports import Owner, check, response_to, udp
 
 
 @pytest.fixture

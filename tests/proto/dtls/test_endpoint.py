@@ -1,4 +1,4 @@
-"""DTLS as a user meets it, on the virtual network."""
+"""DTLS in whole connections on the virtual network, as a user meets it in each version."""
 
 import logging
 import re
@@ -9,12 +9,12 @@ import trio
 import trio.testing
 
 import trio_rtc
-from tests.proto.dtls.peers import VERSIONS, certificate
 from trio_rtc._model.certificate import compute_fingerprint, key_and_der
 from trio_rtc._proto.dtls import key_update, profile
 from trio_rtc.testing import connect, open_virtual_network
 
-from ..lab.peers import add_host, assert_echoes, open_connected_pair, open_pair
+from ...lab.peers import add_host, assert_echoes, open_connected_pair, open_pair
+from .peers import VERSIONS, certificate
 
 
 @pytest.fixture(params=VERSIONS)
