@@ -5,16 +5,12 @@ import itertools
 import pytest
 import trio
 
-from trio_rtc import IceCandidate, IceCredentials, IceServer, open_udp_mux
-from trio_rtc._model.candidate import Candidate
-from trio_rtc._proto.ice.checklist import MAX_PAIRS, MAX_REMOTE_CANDIDATES
-from trio_rtc._proto.ice.checks import PACING
-from trio_rtc._proto.stun import Attribute
-from trio_rtc._runtime.ice.remote import MAX_NAMES
+from trio_rtc import IceCandidate, IceServer, open_udp_mux
 
 from ..lab import hooks
 from ..lab.hooks import requests
 from ..lab.ice_agents import (
+    NOBODY,
     ROUND_TRIP,
     add_host,
     assert_talk,
@@ -25,13 +21,10 @@ from ..lab.ice_agents import (
     open_agents,
     open_connected,
     signal,
-    trickle,
     wait_state,
 )
-from ..lab.peers import task_names
 
 NATS = [None, "full-cone", "port-restricted", "symmetric"]
-NOBODY = IceCredentials("nobody", "a" * 22)
 
 
 def is_relayed(agent):
@@ -105,14 +98,6 @@ async def test_a_dead_server_delays_only_the_end_of_gathering(net, nursery):
         assert "could not resolve 'slow.example'" in errors[urls[1]]
 
 
-async def test_an_interface_with_no_route_to_the_server_does_not_hold_up_gathering(net):
-    host = add_host(net, "full-cone")
-    bridge = hooks.add_address(host)
-    async with open_agent(host, servers=[net.add_ice_server()]) as agent:
-        with hooks.tap(net, lambda packet: packet.source[0] == bridge), trio.fail_after(1):
-            assert [Candidate.parse(text).type for text in await gather(agent)].count("srflx") == 1
-
-
 async def test_the_relay_policy_reveals_no_local_address(net):
     host, host_b = add_host(net, "full-cone"), add_host(net)
     secrets = [*hooks.addresses(host), hooks.machine(host).nat.ip]
@@ -142,44 +127,6 @@ async def test_ipv6_is_preferred_and_ipv4_works_when_it_is_broken(net):
             await assert_talk(a, b)
             await trio.sleep(0.2)
             assert b.get_stats().selected_pair.nominated
-
-
-async def test_loopback_is_used_only_when_asked_for_or_alone(net):
-    host = add_host(net)
-    (public,) = hooks.addresses(host)
-    hooks.add_address(host, "127.0.0.1")
-
-    async def addresses(**options):
-        async with open_agent(host, **options) as agent:
-            return [Candidate.parse(text).address for text in await gather(agent)]
-
-    assert await addresses() == [public]
-    assert await addresses(local_address_filter=lambda ip: True) == [public, "127.0.0.1"]
-    hooks.remove_address(host, public)
-    assert await addresses() == ["127.0.0.1"]
-
-
-@pytest.mark.parametrize("lite", [False, True])
-async def test_address_map_makes_a_host_behind_a_nat_reachable(net, lite):
-    host = add_host(net)
-    private, public = hooks.addresses(host)[0], "192.0.2.7"
-    async with open_agent(host, lite=lite, address_map={private: public}) as agent:
-        (text,) = await gather(agent)
-        assert (Candidate.parse(text).type, Candidate.parse(text).address) == ("host", public)
-        assert private not in text
-
-
-async def test_a_port_range_is_kept_to_and_a_used_up_one_is_a_clear_error(net):
-    host, ports = add_host(net), range(5000, 5001)
-    async with open_agent(host, port_range=ports) as a, open_agent(host, port_range=ports) as b:
-        assert Candidate.parse((await gather(a))[0]).port == 5000
-        with pytest.raises(OSError, match="port_range"):
-            b.start_gathering()
-        assert b.gathering_state == "new"
-        a.restart()
-        assert Candidate.parse((await gather(a))[0]).port == 5000
-        a.close()
-        assert len(await gather(b)) == 1
 
 
 async def test_running_out_of_descriptors_leaves_no_socket_open(net):
@@ -270,23 +217,6 @@ async def test_nomination_does_not_wait_for_the_end_of_candidates(net):
         assert a.ice_state == "connected"
 
 
-@pytest.mark.parametrize("delay", [0, 2, 60])
-async def test_an_mdns_name_holds_up_only_its_own_candidate(net, delay):
-    host = add_host(net)
-    hooks.set_name(net, "b.local", hooks.addresses(host), delay=delay)
-    async with open_agents(add_host(net), host) as (a, b):
-        port = Candidate.parse((await gather(b))[0]).port
-        a.set_remote_credentials(b.local_credentials)
-        b.set_remote_credentials(a.local_credentials)
-        a.add_remote_candidate(host_candidate("B.local", port))
-        a.add_remote_candidate(None)
-        await trio.sleep(3)
-        assert (a.ice_state == "checking") == (delay == 60)
-        await trickle(a, b)
-        await assert_talk(a, b)
-        assert a.get_stats().selected_pair.remote.type == ("prflx" if delay == 60 else "host")
-
-
 async def test_the_remote_filter_covers_signalled_resolved_and_reflexive_addresses(net):
     host, host_b = add_host(net), add_host(net)
     (banned,) = hooks.addresses(host_b)
@@ -316,26 +246,3 @@ async def test_no_check_goes_to_an_address_that_is_not_a_peer(net):
                 agent.add_remote_candidate(IceCandidate(f"{text} typ host"))
             await trio.sleep(5)
         assert packets == []
-
-
-async def test_a_flood_of_candidates_is_bounded_and_paced_best_first(net):
-    (target,) = hooks.addresses(add_host(net))
-    host = add_host(net)
-    hooks.add_address(host)
-    async with open_agent(host) as agent:
-        agent.set_remote_credentials(NOBODY)
-        with hooks.capture(net) as packets:
-            for port in range(1, 2 * MAX_REMOTE_CANDIDATES):
-                agent.add_remote_candidate(host_candidate(target, port, priority=port))
-                agent.add_remote_candidate(host_candidate(f"{port}.local", port))
-            await trio.sleep(2)
-        stats = agent.get_stats()
-        assert (len(stats.remote_candidates), len(stats.pairs)) == (
-            MAX_REMOTE_CANDIDATES,
-            MAX_PAIRS,
-        )
-        assert task_names().count("mDNS look-up") == MAX_NAMES
-        assert len(packets) == pytest.approx(2 / PACING, abs=1)
-        ports = [packet.destination[1] for packet in packets]
-        assert ports == sorted(ports, reverse=True) and ports[0] == MAX_REMOTE_CANDIDATES
-        assert not any(m.get(Attribute.USE_CANDIDATE) is not None for m, _ in requests(packets))

@@ -4,11 +4,17 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from trio_rtc import IceCandidate, IceOptions, open_ice_agent
+from trio_rtc import (
+    IceCandidate,
+    IceCredentials,
+    IceOptions,
+    open_ice_agent,
+)
 
 DELAY = 0.01  # of each host's link
 ROUND_TRIP = 4 * DELAY
 WORKING = ("connected", "completed")
+NOBODY = IceCredentials("nobody", "a" * 22)
 
 
 def add_host(net, nat=None, **link):

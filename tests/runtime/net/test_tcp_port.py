@@ -1,5 +1,9 @@
 """ICE-TCP's connections, framing and bounds on strangers."""
 
+import errno
+import os
+import socket
+
 import pytest
 import trio
 from hypothesis import given, settings
@@ -8,6 +12,7 @@ from hypothesis import strategies as st
 from trio_rtc._runtime.net import host_of, open_tcp_port, tcp_connection, tcp_peers, tcp_port
 
 from ...lab import hooks
+from ...lab.descriptors import no_descriptors_left
 from ...lab.ports import check, running
 
 LOOPBACK = "127.0.0.1"
@@ -120,3 +125,17 @@ async def test_even_a_real_peer_gets_only_so_many_connections(net):
             [(_, source)] = await passive.take()
             passive.port.confirm(source)
         assert hooks.count_sockets(server) == 1 + tcp_port.MAX_CONFIRMED
+
+
+async def test_with_no_descriptors_a_listener_waits_and_recovers():
+    async with tcp(None, "passive") as passive:
+        with socket.socket() as client:
+            client.connect(passive.port.address)
+            client.send(framed(request := check()))
+            with no_descriptors_left():
+                for _ in range(10_000):
+                    await trio.lowlevel.checkpoint()
+                    if passive.port.last_error:
+                        break
+            assert passive.port.last_error == os.strerror(errno.EMFILE)
+            assert await passive.take() == [(request, client.getsockname())]
