@@ -5,11 +5,7 @@ import pytest
 import trio
 import trio.testing
 
-from trio_rtc import (
-    ClosedError,
-    IceCandidate,
-    IceOptions,
-)
+from trio_rtc import ClosedError, IceCandidate, IceOptions
 
 from ..lab import hooks
 from ..lab.ice_agents import (

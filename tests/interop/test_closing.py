@@ -6,7 +6,7 @@ import trio
 import trio_rtc
 from tests.lab.waiting import eventually
 
-from .test_data_channels import BROWSERS, KINDS, check_echo, open_channel
+from .channel_tools import BROWSERS, KINDS, check_echo, open_channel
 
 
 async def wait_closed_there(peer):

@@ -11,28 +11,9 @@ import trio_rtc
 from tests.lab.signalling import connect
 from tests.lab.waiting import eventually
 
-BROWSERS = ("chromium", "firefox")
-KINDS = (*BROWSERS, "aiortc")
+from .channel_tools import BROWSERS, KINDS, check_echo, open_channel
+
 MESSAGES = ("héllo 🌍", "", b"", b"\x00", random.Random(1).randbytes(200_000), "é" * 100_000)
-
-
-async def open_channel(pc, peer, *, we_offer, label="chat"):
-    """Connect, with one channel that the offerer made."""
-    if we_offer:
-        channel = pc.create_data_channel(label)
-        await connect(pc, peer, we_offer=True)
-        return channel
-    await peer.create_channel(label)
-    await connect(pc, peer, we_offer=False)
-    return await pc.accept_data_channel()
-
-
-async def check_echo(channel, peer, messages=("ping",)):
-    for message in messages:
-        await channel.send(message)
-        assert await peer.receive(channel.label) == message
-        await peer.send(channel.label, message)
-        assert await channel.receive() == message
 
 
 def without_candidates(description):

@@ -11,21 +11,10 @@ from ..lab.namespace import ADDRESS, ip
 from ..lab.requirements import require_program
 from ..lab.signalling import connect
 from ..lab.waiting import eventually
+from .ice_tools import assert_echo, open_channel
 
 MUX_PORT = 5000
 SPARE_ADDRESS = "10.77.0.3"
-
-
-async def assert_echo(channel, peer):
-    await channel.send("ping")
-    assert await peer.receive(channel.label) == "ping"
-    await peer.send(channel.label, "pong")
-    assert await channel.receive() == "pong"
-
-
-async def open_channel(pc, peer):
-    await peer.create_channel("test", negotiated=True, id=0)
-    return pc.create_data_channel("test", negotiated_id=0)
 
 
 async def test_chromium_behind_a_nat_reaches_a_mux_behind_a_one_to_one_nat(open_nat_lab, open_peer):

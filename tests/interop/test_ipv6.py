@@ -17,7 +17,7 @@ from ..lab.host import Host
 from ..lab.namespace import sysctl
 from ..lab.signalling import connect
 from ..lab.waiting import eventually
-from .test_ice import assert_echo, open_channel
+from .ice_tools import assert_echo, open_channel
 
 ADDRESS = "fd77:0:0:1::2"
 

@@ -4,12 +4,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from trio_rtc import (
-    IceCandidate,
-    IceCredentials,
-    IceOptions,
-    open_ice_agent,
-)
+from trio_rtc import IceCandidate, IceCredentials, IceOptions, open_ice_agent
 
 DELAY = 0.01  # of each host's link
 ROUND_TRIP = 4 * DELAY

@@ -7,18 +7,13 @@ from contextlib import asynccontextmanager
 import httpx
 import pytest
 import trio
-from hypothesis import given
-from hypothesis import strategies as st
 
 import trio_rtc
-from tests.proto.sdp.samples import damaged
-from trio_rtc import EncodedFrame, IceServer, SessionDescription
+from trio_rtc import EncodedFrame, SessionDescription
 from trio_rtc.whip import HttpError, open_session
-from trio_rtc.whip._fragments import SdpFragment
-from trio_rtc.whip._headers import read_links, write_links
 
 from ..lab.peers import add_host
-from .test_endpoint import OFFER, SDP, TRICKLE, open_site
+from .site import SDP, open_site
 
 URL = "https://site.test/whip"
 
@@ -242,39 +237,3 @@ def test_without_httpx_the_server_side_imports_and_the_client_names_the_extra():
     )
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.stderr.endswith("pip install 'trio-rtc[web]'\n")
-
-
-def test_link_headers_in_one_field_with_others():
-    field = (
-        '<https://x.test/a,b>; rel="next", <stun:a.test>;rel=ice-server , <turn:b.test>;'
-        ' REL="ice-server"; username=u; credential="p,;q", <turn:c.test>; rel="ice-server",'
-        '<turn:d.test>; rel="ice-server"; username=u; credential=c; credential-type="oauth"'
-    )
-    turn = IceServer("turn:b.test", username="u", credential="p,;q")
-    assert read_links([field]) == (IceServer("stun:a.test"), turn)
-
-
-printable = st.text(st.characters(min_codepoint=32, max_codepoint=126), min_size=1, max_size=20)
-
-
-@given(printable, printable)
-def test_any_credentials_survive_a_link_header(username, credential):
-    server = IceServer("turns:turn.test:443", username=username, credential=credential)
-    assert read_links(write_links([server])) == (server,)
-
-
-def test_a_server_that_no_header_can_name_is_refused():
-    server = IceServer("turn:türn.test", username="user", credential="pass")
-    with pytest.raises(ValueError, match="must be ASCII"):
-        write_links([server])
-
-
-@given(st.text() | damaged(TRICKLE.replace("\n", "\r\n")))
-def test_any_fragment_gives_a_value_or_our_error(text):
-    assert all(isinstance(server, IceServer) for server in read_links([text]))
-    try:
-        fragment = SdpFragment.parse(text)
-        restarted = fragment.put_into(OFFER)
-    except trio_rtc.NegotiationError:
-        return
-    assert SdpFragment.parse(restarted) == SdpFragment.parse(fragment.serialize(OFFER)) == fragment

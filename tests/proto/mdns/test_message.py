@@ -1,6 +1,3 @@
-import struct
-from pathlib import Path
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -13,19 +10,9 @@ from trio_rtc._proto.mdns import (
     serialize_query,
 )
 
-CAPTURE = Path(__file__).parents[2] / "data/wire/chromium-mdns-responses.hex"
-CHROMIUM = [bytes.fromhex(line) for line in CAPTURE.read_text().split()]
+from .samples import CHROMIUM, record, response
+
 NAME = encode_name("peer.local")
-
-
-def record(name, packed, *, time_to_live=120):
-    kind = 1 if len(packed) == 4 else 28
-    return name + struct.pack("!HHIH", kind, 0x8001, time_to_live, len(packed)) + packed
-
-
-def response(*records, questions=(), flags=0x8400):
-    header = struct.pack("!6H", 0, flags, len(questions), len(records), 0, 0)
-    return header + b"".join((*questions, *records))
 
 
 def test_chromium_responses_with_their_nsec_records():

@@ -6,11 +6,7 @@ import trio
 from trio_rtc._model.candidate import Candidate
 
 from ...lab import hooks
-from ...lab.ice_agents import (
-    add_host,
-    gather,
-    open_agent,
-)
+from ...lab.ice_agents import add_host, gather, open_agent
 
 
 async def test_an_interface_with_no_route_to_the_server_does_not_hold_up_gathering(net):

@@ -16,12 +16,7 @@ from trio_rtc._api.ice_agent import MAX_UNREAD
 from trio_rtc._proto.stun import Message, MessageClass, Method
 
 from ...lab import hooks
-from ...lab.ice_agents import (
-    add_host,
-    assert_talk,
-    open_agent,
-    open_connected,
-)
+from ...lab.ice_agents import add_host, assert_talk, open_agent, open_connected
 
 
 async def test_datagrams_that_nobody_reads_are_dropped_and_counted(net):

@@ -19,7 +19,7 @@ from ...lab.host import Host
 from ...lab.namespace import sysctl
 from ...lab.peers import assert_echoes, open_pair, start_blocked
 from ...lab.waiting import eventually
-from ...proto.mdns.test_message import CHROMIUM, record, response
+from ...proto.mdns.samples import CHROMIUM, record, response
 
 NAME = "33c3fcd6-b39c-4862-b94b-2da2da03e49e.local"
 PORT = 5353
