@@ -26,6 +26,8 @@ from .lab.priority import give_up_real_time
 from .lab.watchdog import watchdog
 
 WATCHDOG_SECONDS = 150
+# These start other programs. Every browser fixture depends on the pool.
+SLOW_FIXTURES = {"browser_pool", "open_nat_lab", "packet_loss"}
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -39,6 +41,7 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "watchdog(seconds): wall-clock time before the test fails")
+    config.addinivalue_line("markers", "slow: left out of `nox -s quick`")
     # A shell's background job inherits an ignored SIGINT, and would pass that on to its programs.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # Now, before any test module starts a thread: threads stay in the namespace they began in.
@@ -61,8 +64,11 @@ def _run_in_virtual_time(function, *, clock, **options):
 
 
 def pytest_itemcollected(item):
+    fixtures = getattr(item, "fixturenames", ())
+    if SLOW_FIXTURES.intersection(fixtures):
+        item.add_marker(pytest.mark.slow)
     # pytest-trio uses a clock only if the test itself names it, not if a fixture does.
-    if "net" in getattr(item, "fixturenames", ()):
+    if "net" in fixtures:
         item.add_marker(pytest.mark.trio(run=_run_in_virtual_time))
 
 

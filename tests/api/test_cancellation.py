@@ -114,6 +114,7 @@ def press_ctrl_c(run):
     signal.raise_signal(signal.SIGINT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cut", "stride"), [(cancel, 1), (press_ctrl_c, 5)])
 def test_cut_at_every_checkpoint(cut, stride):
     for steps in itertools.count(1, stride):
@@ -122,6 +123,7 @@ def test_cut_at_every_checkpoint(cut, stride):
     assert steps > 200
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_the_middle_of_the_librarys_own_code():
     def at_call(calls):
         def arm(run):

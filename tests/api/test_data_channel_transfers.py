@@ -31,6 +31,7 @@ async def transfer(sender, receiver, messages):
     assert receiver.closed_cleanly
 
 
+@pytest.mark.slow
 async def test_5_mb_arrives_through_loss_reordering_and_duplication(net):
     async with open_connected_pair(net) as pair:
         net.set_link(pair.host_a, delay=DELAY, jitter=0.02, loss=0.1, duplication=0.05)
@@ -74,6 +75,7 @@ async def test_10_mb_queued_then_closed_arrives_and_the_id_waits_for_the_reset(n
         assert pair.a.create_data_channel("after the reply").id == pair.channel_a.id
 
 
+@pytest.mark.slow
 async def test_70_000_ordered_messages_arrive(net):
     async with open_connected_pair(net) as pair:
         await transfer(pair.channel_a, pair.channel_b, pieces(280_000, 4))
@@ -151,6 +153,7 @@ async def transfer_for_ever(source, destination, task_status):
             pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head_start", [0, 3])
 async def test_two_transfers_each_get_a_third_of_a_bottleneck(net, head_start):
     rate, seconds = 2_000_000, 10

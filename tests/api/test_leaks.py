@@ -42,6 +42,7 @@ def usage():
     return descriptors, len(task_names()), sys.getallocatedblocks()
 
 
+@pytest.mark.slow
 @pytest.mark.watchdog(400)
 async def test_descriptors_tasks_and_memory_stay_flat_over_many_connections():
     for index in range(WARM_UP):

@@ -49,6 +49,7 @@ def descriptors():
     resource.setrlimit(resource.RLIMIT_NOFILE, before)
 
 
+@pytest.mark.slow
 async def test_500_connections_share_one_real_port(descriptors):
     ends, all_joined = {}, trio.Event()
     joining = trio.CapacityLimiter(10)  # so that a slow machine times no handshake out
@@ -141,6 +142,7 @@ def junk(round_number):
     ]
 
 
+@pytest.mark.slow
 async def test_junk_and_a_stuck_reader_disturb_no_other_connection_and_grow_no_memory(net):
     host, message = net.add_host(), 200_000
     limits = Limits(receive_buffer_size=1 << 20)

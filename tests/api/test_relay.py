@@ -53,6 +53,7 @@ async def test_stun_alone_gets_through_cone_nats(net):
         await assert_echoes(a, b)
 
 
+@pytest.mark.slow
 async def test_a_relayed_connection_lives_for_an_hour(net):
     turn = hooks.add_relay(net)
     turn.nonce_lifetime = 20

@@ -1,5 +1,6 @@
 """On a slow link with a long queue, transfers back off rather than feed on the queue."""
 
+import pytest
 import trio
 
 import trio_rtc
@@ -8,6 +9,7 @@ from trio_rtc.testing import connect
 from ..lab.peers import add_host
 
 
+@pytest.mark.slow
 async def test_two_transfers_share_a_slow_link_with_little_loss(net):
     bottleneck = add_host(net, bits_per_second=200_000)
     stats = []

@@ -7,6 +7,10 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
+pytestmark = pytest.mark.slow  # each starts a Python
+
 COMMAND = [sys.executable, "-u", "-m", "trio_rtc", "demo"]
 
 

@@ -3,6 +3,10 @@
 import pytest
 
 
+def pytest_itemcollected(item):
+    item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True)
 def _in_namespace(namespace):
     """Skips the whole folder where no namespace can be made."""

@@ -218,6 +218,7 @@ async def test_codec_work_gets_a_thread_when_the_application_has_used_up_trios()
         assert await Worker().run(threading.get_ident) != threading.get_ident()
 
 
+@pytest.mark.slow
 def test_without_the_extra_the_error_names_it():
     program = """
 import sys, types, trio

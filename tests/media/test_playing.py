@@ -15,6 +15,8 @@ from ..lab.peers import open_pair
 from . import samples
 from .conftest import collect, each
 
+pytestmark = pytest.mark.slow  # real video codecs
+
 
 def packets_of(path, kind):
     with av.open(str(path)) as container:

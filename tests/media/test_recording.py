@@ -14,6 +14,8 @@ from trio_rtc.media._recording import _Clock
 from . import samples
 from .conftest import each
 
+pytestmark = pytest.mark.slow  # real video codecs
+
 
 def record(nursery, link, path):
     nursery.start_soon(

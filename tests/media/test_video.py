@@ -17,6 +17,8 @@ from ..lab.peers import start_blocked
 from . import samples
 from .conftest import collect, each
 
+pytestmark = pytest.mark.slow  # real video codecs
+
 each_codec = pytest.mark.parametrize("name", samples.VIDEO)
 
 

@@ -230,6 +230,7 @@ async def test_a_bad_url_or_token_is_refused_before_anything_is_offered(pc, url,
     assert pc.signaling_state == "stable"
 
 
+@pytest.mark.slow
 def test_without_httpx_the_server_side_imports_and_the_client_names_the_extra():
     program = (
         "import sys, trio; sys.modules['httpx'] = None; from trio_rtc import whip;"

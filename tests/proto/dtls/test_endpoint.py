@@ -183,6 +183,7 @@ async def seconds_to_connect(seed, loss):
         return elapsed
 
 
+@pytest.mark.slow
 def test_99_percent_of_connections_come_up_within_30_seconds_under_30_percent_loss(version):
     times = [
         trio.run(seconds_to_connect, seed, 0.3, clock=trio.testing.MockClock(autojump_threshold=0))

@@ -149,6 +149,7 @@ def free_bytes(version, kind, body):
     return []
 
 
+@pytest.mark.slow
 @each_message
 def test_altered(flow, victim, index, kind):
     _, sample = sent_by_peer(flow, victim)[index]

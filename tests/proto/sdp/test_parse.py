@@ -187,6 +187,7 @@ def video_sections(draw):
     )
 
 
+@pytest.mark.slow
 @given(st.lists(video_sections(), max_size=2), st.booleans())
 def test_what_is_written_is_read_back(sections, lite):
     sdp = Sdp(sections=tuple(sections), ice_lite=lite)
