@@ -62,6 +62,25 @@ def tests(session: nox.Session) -> None:
     session.run("pytest", "-ra", *session.posargs)
 
 
+@nox.session(reuse_venv=True)
+def quick(session: nox.Session) -> None:
+    """ruff, import-linter and the tests that are not slow. Arguments go to pytest."""
+    # pip takes seconds to find that nothing has changed.
+    installed = Path(session.create_tmp(), "installed.toml")
+    if not installed.exists() or installed.read_bytes() != Path("pyproject.toml").read_bytes():
+        linters = nox.project.dependency_groups(PYPROJECT, "lint")
+        install(session, "test")
+        session.install(*(each for each in linters if each.startswith(("ruff", "import-linter"))))
+        # As an install step, this is skipped whenever nox skips pip.
+        copy = "import shutil, sys; shutil.copy(*sys.argv[1:])"
+        session.run_install("python", "-c", copy, "pyproject.toml", installed, log=False)
+    session.env["PYTHONDONTWRITEBYTECODE"] = None  # or each worker compiles every module anew
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("lint-imports", silent=True)
+    session.run("pytest", "-q", "-m", "not slow", "-nauto", "--dist=worksteal", *session.posargs)
+
+
 @nox.session(python=["3.11", "3.12", "3.13"])
 def versions(session: nox.Session) -> None:
     """The test suite on each supported Python."""
