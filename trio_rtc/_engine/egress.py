@@ -29,7 +29,6 @@ from collections.abc import Callable
 
 import attrs
 
-from .._model.media import RtpPacket
 from .._model.plan import Format
 from .._proto.dtls import DtlsEndpoint
 from .._proto.rtp.bitrate import BitrateEstimator
@@ -44,7 +43,7 @@ class OutgoingRtp:
     """An RTP packet that waits in plaintext.
 
     ``on_leave`` is given the datagram, or None if SRTP refused a sequence number that had been
-    used. ``origin`` is the packet as the application handed it in, if it did.
+    used. ``relayed`` says that the application got the packet from a peer.
     """
 
     form: Format
@@ -55,7 +54,7 @@ class OutgoingRtp:
     ssrc: int
     payload: bytes
     on_leave: Callable[["OutgoingRtp", bytes | None, float], None] | None = None
-    origin: RtpPacket | None = None
+    relayed: bool = False
 
 
 class Egress:
@@ -76,20 +75,20 @@ class Egress:
         self.dtls: DtlsEndpoint | None = None
         self.sctp: Association | None = None
         self.media_ready = False
-        self._srtp: tuple[SrtpSender, BitrateEstimator] | None = None
+        self._media: tuple[SrtpSender, BitrateEstimator] | None = None
         self._rtp: list[OutgoingRtp | bytes] = []
         self._rtcp: list[bytes] = []
         self._sctp_budget = math.inf
 
     def start_media(self, srtp: SrtpSender, estimator: BitrateEstimator) -> None:
         """``estimator`` hands out the transport-wide numbers, and hears when each one leaves."""
-        self._srtp, self.tag_size = (srtp, estimator), srtp.tag_size
+        self._media, self.tag_size = (srtp, estimator), srtp.tag_size
         self.media_ready = self._writable
 
     def set_writable(self, writable: bool) -> bool:
         """Returns whether that is a change."""
         changed, self._writable = writable != self._writable, writable
-        self.media_ready = writable and self._srtp is not None
+        self.media_ready = writable and self._media is not None
         return changed
 
     def set_sctp_budget(self, size: float) -> None:
@@ -120,21 +119,21 @@ class Egress:
                     self._sctp_budget -= sum(map(len, records))
         # DTLS is polled after it has protected SCTP, which can make it fail and owe an alert.
         datagrams = dtls.poll_output() if dtls is not None else []
-        if (self._rtp or self._rtcp) and self._srtp is not None:
-            self._seal_media(datagrams, now, *self._srtp)
+        if (self._rtp or self._rtcp) and self._media is not None:
+            self._seal_media(datagrams, self._media, now)
         if records:
             datagrams += records
         if datagrams:
             self._send(datagrams)
-        return min(
-            batching.deadline,
-            dtls.deadline if dtls is not None else math.inf,
-            sctp.deadline if sctp is not None else math.inf,
-        )
+        deadline = batching.deadline  # Comparisons are cheaper than `min`, once for each packet.
+        if dtls is not None and dtls.deadline < deadline:
+            deadline = dtls.deadline
+        return sctp.deadline if sctp is not None and sctp.deadline < deadline else deadline
 
     def _seal_media(
-        self, datagrams: list[bytes], now: float, srtp: SrtpSender, estimator: BitrateEstimator
+        self, datagrams: list[bytes], media: tuple[SrtpSender, BitrateEstimator], now: float
     ) -> None:
+        srtp, estimator = media
         if self._rtcp:
             datagrams += filter(None, map(srtp.protect_rtcp, self._rtcp))
             self._rtcp.clear()

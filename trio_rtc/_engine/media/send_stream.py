@@ -4,12 +4,13 @@ A packet is counted, and kept for retransmission, when the egress reports that i
 """
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from ..._model.media_events import ReceiverReport
+from ..._model.plan import Format
 from ..._proto.rtcp import ReportBlock, SenderInfo
-from ..._proto.rtp.header import MARKER_FLAG
+from ..._proto.rtp.header import MARKER_FLAG, HeaderWriter
 from ..._proto.rtp.repair import HISTORY_SIZE, History
 from ..._proto.serial import UINT32, serial_difference
 from ..egress import Egress, OutgoingRtp
@@ -36,9 +37,19 @@ def first_sequence_number() -> int:
 
 
 class SendStream:
-    """A stream outlives sessions, and its counters run on across them."""
+    """A stream outlives sessions, and its counters run on across them.
 
-    def __init__(self, egress: Egress, rtcp: RtcpSender, ssrc: int, rtx_ssrc: int) -> None:
+    ``on_refused`` is called, with ``relayed``, for a packet whose sequence number had been used.
+    """
+
+    def __init__(
+        self,
+        egress: Egress,
+        rtcp: RtcpSender,
+        ssrc: int,
+        rtx_ssrc: int,
+        on_refused: Callable[[bool], None],
+    ) -> None:
         self.ssrc = ssrc
         self.rtx_ssrc = rtx_ssrc
         self.packets = self.payload_bytes = self.dropped = 0
@@ -46,6 +57,7 @@ class SendStream:
         self.active = False  # it has sent lately, so it is due sender reports
         self.bitrate = 0.0  # of payload, as of the last `measure`
         self.last_report: ReceiverReport | None = None
+        self._on_refused = on_refused
         self._egress = egress
         self._rtcp = rtcp
         self._history: History[_Sent] = History()
@@ -60,7 +72,35 @@ class SendStream:
         """Whether this session's peer has been sent anything."""
         return self.packets > self._earlier[0]
 
-    def on_sent(self, packet: OutgoingRtp, datagram: bytes, now: float) -> None:
+    def queue(
+        self,
+        form: Format,
+        writer: HeaderWriter,
+        marker: bool,
+        sequence: int,
+        timestamp: int,
+        payload: bytes,
+        relayed: bool = False,
+    ) -> None:
+        second = form.payload_type | MARKER_FLAG if marker else form.payload_type
+        self._egress.queue_rtp(
+            OutgoingRtp(
+                form,
+                writer,
+                second,
+                sequence,
+                timestamp,
+                self.ssrc,
+                payload,
+                self._on_leave,
+                relayed,
+            )
+        )
+
+    def _on_leave(self, packet: OutgoingRtp, datagram: bytes | None, now: float) -> None:
+        if datagram is None:
+            self.dropped += 1
+            return self._on_refused(packet.relayed)
         form, sequence = packet.form, packet.sequence
         if "nack" in form.feedback:
             sent = packet if form.rtx_payload_type is not None and packet.payload else datagram

@@ -16,8 +16,7 @@ from ..._model.plan import Format, MediaPlan, TransceiverState
 from ..._model.stats import RtpStreamStats
 from ..._proto.payload import PayloadError, RtpRewriter
 from ..._proto.rtcp import Bye, Report
-from ..._proto.rtp.header import MARKER_FLAG, HeaderWriter
-from ..egress import Egress, OutgoingRtp
+from ..egress import Egress
 from ..events import ignore
 from .allocator import BitrateAllocator
 from .dtmf import ToneSchedule
@@ -49,7 +48,7 @@ class Sender:
         rtcp: RtcpSender,
         allocator: BitrateAllocator,
     ) -> None:
-        self.stream = SendStream(egress, rtcp, state.ssrc, state.rtx_ssrc)
+        self.stream = SendStream(egress, rtcp, state.ssrc, state.rtx_ssrc, self._on_refused)
         self.on_change: Callable[[], None] = ignore
         self.kind = state.kind
         self.stopped = False
@@ -130,18 +129,18 @@ class Sender:
         form, settings, egress = self._format, self._settings, self._egress
         if form is None or settings is None or not egress.media_ready:
             return self._drop()
-        writer = settings.writer
+        writer, relayed = settings.writer, packet.received_at is not None
         if packet.extensions or packet.csrcs:
             writer = settings.writer_for(packet.extensions, packet.csrcs)
         if writer.size + len(packet.payload) + egress.tag_size > MAX_PACKET_SIZE:
-            self._complain(packet, f"a packet is over {MAX_PACKET_SIZE} bytes with its headers")
+            self._complain(relayed, f"a packet is over {MAX_PACKET_SIZE} bytes with its headers")
             return self._drop()
         rewritten = self._rewriter.rewrite(packet, form.codec, now)
         if rewritten is None:
             return self._drop()
         sequence, timestamp, payload = rewritten
         self.clock_rate = form.codec.clock_rate
-        self._queue(form, writer, packet.marker, sequence, timestamp, payload, packet)
+        self.stream.queue(form, writer, packet.marker, sequence, timestamp, payload, relayed)
 
     def send_frame(self, frame: EncodedFrame, now: float) -> None:
         if frame.codec is not self._codec:
@@ -156,38 +155,16 @@ class Sender:
             first, timestamp, payloads = self._rewriter.packetize(frame, form.codec, room, now)
         except PayloadError as error:
             # It may be another peer's frame, and that peer must not end the forwarding loop.
-            self._complain(frame, f"a {form.codec.mime_type!r} frame can't be sent", error)
+            reason = f"a {form.codec.mime_type!r} frame can't be sent"
+            self._complain(frame.received_at is not None, reason, error)
             return self._drop()
         self.clock_rate = form.codec.clock_rate
         last = first + len(payloads) - 1 if video else -1
         for number, payload in enumerate(payloads, first):
-            self._queue(form, writer, number == last, number & 0xFFFF, timestamp, payload)
+            self.stream.queue(form, writer, number == last, number & 0xFFFF, timestamp, payload)
 
-    def _queue(
-        self,
-        form: Format,
-        writer: HeaderWriter,
-        marker: bool,
-        sequence: int,
-        timestamp: int,
-        payload: bytes,
-        origin: RtpPacket | None = None,
-    ) -> None:
-        second, ssrc = form.payload_type | (MARKER_FLAG if marker else 0), self.stream.ssrc
-        self._egress.queue_rtp(
-            OutgoingRtp(
-                form, writer, second, sequence, timestamp, ssrc, payload, self._on_leave, origin
-            )
-        )
-
-    def _on_leave(self, packet: OutgoingRtp, datagram: bytes | None, now: float) -> None:
-        # The history may keep the packet, and must keep neither of these alive.
-        origin, packet.origin, packet.on_leave = packet.origin, None, None
-        if datagram is not None:
-            return self.stream.on_sent(packet, datagram, now)
-        self.stream.dropped += 1
-        if origin is not None:
-            self._complain(origin, "its source has used or long passed that sequence number")
+    def _on_refused(self, relayed: bool) -> None:
+        self._complain(relayed, "its source has used or long passed that sequence number")
 
     def _select(self, media: RtpPacket | EncodedFrame) -> None:
         codec = media.codec
@@ -197,7 +174,8 @@ class Sender:
         if self._sending and self._settings is not None:
             form = self._default if codec is None else self._settings.format_for(codec)
             if form is None and codec is not None:
-                self._complain(media, f"{codec.mime_type!r} was not negotiated in that form", codec)
+                reason = f"{codec.mime_type!r} was not negotiated in that form"
+                self._complain(media.received_at is not None, reason, codec)
         self._codec, self._format = codec, form
 
     def _drop(self) -> None:
@@ -205,11 +183,9 @@ class Sender:
         if not self.ready:
             self._interrupted = True
 
-    def _complain(
-        self, media: RtpPacket | EncodedFrame, reason: str, detail: object = None
-    ) -> None:
-        # What was received is a peer's doing, and peers must not fill the application's log.
-        level = logging.WARNING if media.received_at is None else logging.INFO
+    def _complain(self, relayed: bool, reason: str, detail: object = None) -> None:
+        # A fault in relayed media is some peer's doing, and peers must not fill the user's log.
+        level = logging.INFO if relayed else logging.WARNING
         if (level, reason) not in self._complaints and len(self._complaints) < MAX_COMPLAINTS:
             self._complaints.add((level, reason))
             suffix = "" if detail is None else f": {detail!r}"
@@ -250,7 +226,7 @@ class Sender:
                 continue
             self.clock_rate = tones.clock_rate
             sequence, timestamp = self._rewriter.insert(), self._tone_timestamp + offset
-            self._queue(form, settings.writer, first, sequence, timestamp % 2**32, payload)
+            self.stream.queue(form, settings.writer, first, sequence, timestamp % 2**32, payload)
         self._timers.schedule(self._send_due_tones, tones.deadline)
 
     # Reports and endings
