@@ -155,7 +155,7 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
             ClosedError: We closed the channel or the connection.
             ConnectionFailedError: The session failed, or ended with messages missing.
         """
-        # No task is waiting while there is something to read, so this overtakes nobody.
+        # No task is waiting while there is something to read, so reading now overtakes nobody.
         channel = self._channel
         if channel.inbox or channel.read_ending:
             await checkpoint()
@@ -166,7 +166,7 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
     @enable_ki_protection
     async def __anext__(self) -> str | bytes:
         channel = self._channel
-        if channel.inbox:  # two frames fewer than `receive`, which shows with small messages
+        if channel.inbox:  # This saves two calls over `receive`, which small messages feel.
             await checkpoint()
             if channel.inbox and not self._driver.closed:
                 return channel.pop()

@@ -216,7 +216,7 @@ class Connection:
                 self.process(now)
 
     def _hold_hellos(self, records: list[bytes]) -> list[bytes]:
-        """Until the answer is here, we can't tell whether a handshake is a new peer's."""
+        """Set handshake records aside until the answer shows whether they are a new peer's."""
         others = []
         for record in records:
             if record[:1] != _DTLS_HANDSHAKE:

@@ -1,16 +1,16 @@
-"""A short queue of news that an application may read, or never look at."""
+"""Events that the application may read or ignore, such as RTCP messages and key presses."""
 
 from collections import deque
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-MAX_EVENTS = 64  # beyond it the oldest item is dropped
+MAX_EVENTS = 64  # Beyond this the oldest is dropped.
 
 _T = TypeVar("_T")
 
 
 def ignore() -> None:
-    """The listener of an object that nobody waits on yet."""
+    """Stands in for a callback until the application has the object."""
 
 
 class EventQueue(Generic[_T]):

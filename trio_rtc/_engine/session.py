@@ -24,7 +24,8 @@ from .media import MediaRouter
 
 logger = logging.getLogger("trio_rtc.session")
 
-# Datagrams that wait for the record loop: a few socket reads once it runs, one handshake before.
+# The datagrams that may wait for the record loop: a few socket reads' worth once the session has
+# started, and one handshake's worth before that.
 MAX_INBOX = 4096
 MAX_EARLY_RECORDS = 32
 # SRTP that overtakes the handshake's last flight, enough for a first keyframe.
@@ -169,7 +170,7 @@ class PeerSession:
         return _PEER_CLOSED if dtls.state == "closed" else None
 
     def end(self, ending: Ending, now: float) -> None:
-        """Say what goodbyes are due and let go of keys and buffers. The first ending sticks."""
+        """Send the goodbyes and let go of keys and buffers. The first cause is kept."""
         closing = ending.kind == "closed"
         if self.ending is not None and not closing:
             return

@@ -5,14 +5,17 @@ from collections.abc import Callable
 
 import trio
 
-_MAX_MOVES = 3  # in a row; a needless turn costs about ten
+# Putting a deadline off costs about a tenth of what a needless turn does. A deadline that has been
+# put off this many times in a row belongs to a busy connection, which would go on moving it for
+# every packet. So it is left to expire.
+_MAX_MOVES = 3
 
 
 class Alarm:
-    """Cheaper than an event and a timeout per turn, which cost more than a packet does.
+    """Does the work of an event and a timeout for each turn, which would cost more than a packet.
 
-    One cancel scope serves until its deadline passes, and `arm` only moves that earlier.
-    So a step may run with nothing due; it must check, and `arm` what is due next.
+    One cancel scope serves until its deadline passes, and `arm` only ever moves that earlier. So
+    the step may run when nothing is due. It must check, and then `arm` whatever is due next.
     """
 
     __slots__ = ("_armed", "_moves", "_scope", "_sleeper", "_woken")
@@ -43,7 +46,7 @@ class Alarm:
             self._armed = self._scope.deadline = deadline
 
     def follow(self, deadline: float) -> None:
-        """`move` for a quiet owner, and `arm` for a busy one, to whom a turn is cheaper."""
+        """Like `move`, until the deadline has been put off several times. Then like `arm`."""
         if deadline < self._armed:
             self.arm(deadline)
         elif deadline > self._armed and self._moves < _MAX_MOVES:

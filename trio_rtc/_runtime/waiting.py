@@ -27,7 +27,7 @@ class Wakeups:
     @trio.lowlevel.enable_ki_protection
     def run(self) -> None:
         if self._running:
-            return  # an attempt has flushed; the loop below sees what it added
+            return  # An attempt has flushed. The loop below will see the queues that it added.
         self._running = True
         try:
             while self.pending:
@@ -91,7 +91,7 @@ class WaitQueue:
 
         def abort(_: object) -> trio.lowlevel.Abort:
             del self.waiting[task]
-            self.notify()  # the next in line may need less
+            self.notify()  # The next task may need less room than this one did.
             return trio.lowlevel.Abort.SUCCEEDED
 
         try:

@@ -27,8 +27,8 @@ from .streams import EarlyMessages, StreamIds, charge_for
 logger = logging.getLogger("trio_rtc.sctp")
 
 MAX_CLOSED_STATS: Final = 256  # closed channels that stay in the stats
-# SCTP's own patience is this much more than recovery_time. ICE takes 30 s to call a path failed,
-# and its verdict, which names the cause, should come first.
+# SCTP waits this much longer than recovery_time before it gives up on a silent peer. ICE takes 30 s
+# to fail, and its verdict should come first, because it names the cause.
 EXTRA_PATIENCE: Final = 120.0
 
 _stream_and_ppid: Final = itemgetter(0, 1)

@@ -28,7 +28,7 @@ from .timers import Timers
 # for the description that explains them.
 MAX_UNROUTED = 128
 UNROUTED_TIME = 1.0
-# No WebRTC stack sends more, and the bounds on queues count packets.
+# No WebRTC stack sends larger packets. Queues are bounded in packets, so this bounds their bytes.
 MAX_RECEIVED_SIZE = 2048
 
 _FEEDBACK_INTERVAL = 0.1  # the rate that senders' congestion control expects
@@ -143,13 +143,13 @@ class RtpIngress:
         for report in self._arrivals.take_reports(self._rtcp.ssrc, self._feedback_ssrc):
             self._rtcp.send_feedback(report.serialize())
 
-    # Packets that nothing explains yet
+    # Packets that match no section yet
 
     def _hold(self, header: bytes, payload: bytes, arrived_at: float) -> None:
         if not payload:
             return  # a probe for bandwidth, whose arrival was all that mattered
         if len(self._unrouted) >= MAX_UNROUTED:
-            self.dropped += 1  # the first are the ones to keep: they hold the keyframe
+            self.dropped += 1  # The earliest are kept, because they hold the keyframe.
             return
         self._unrouted.append((header, payload, arrived_at))
         self._timers.schedule(self._expire, arrived_at + UNROUTED_TIME)

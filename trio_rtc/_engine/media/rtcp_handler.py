@@ -21,9 +21,10 @@ from .rtcp_sender import RtcpSender, unix_time
 from .track import SILENCE_TIME, Track
 from .transceiver import Transceiver
 
-# Browsers' interval for video. Two parties are no crowd to spread out (RFC 3550 6.2).
+# This is the interval that browsers use for video. RFC 3550 6.2 scales and randomizes it for the
+# sake of large groups, which two parties don't need.
 REPORT_INTERVAL = 1.0
-MAX_SHOWN_NACKS = 256  # sequence numbers in a message that may never be read
+MAX_SHOWN_NACKS = 256  # Bounds a `Nack` event, which the application may never read.
 
 
 class RtcpHandler:
@@ -98,7 +99,7 @@ class RtcpHandler:
                 transceiver.reports.put(report)
                 losses.append((stream.bitrate, report.fraction_lost))
         if losses:
-            # The busiest stream has the most packets behind its figure.
+            # The busiest stream's loss rests on the most packets, so the estimator gets that.
             self._allocator.estimator.on_loss_report(max(losses)[1], self._allocator.send_rate, now)
 
     def _on_nack(self, nack: GenericNack, now: float) -> None:

@@ -18,8 +18,8 @@ from .rtcp_sender import RtcpSender
 
 RTX_OVERHEAD = 2  # RFC 4588 4: the original sequence number
 
-# Retransmissions may take this share of what the media takes, plus a burst. So a peer can't make
-# us send much more than we meant to.
+# Retransmissions may add this share of the media's bytes, plus a burst. So a peer's NACKs can't
+# make us send much more than we meant to.
 _REPAIR_SHARE = 1.0
 _REPAIR_BURST = 1_000_000
 _IDLE_TIME = 2.0  # RFC 3550 6.3.8: two report intervals

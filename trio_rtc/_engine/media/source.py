@@ -14,7 +14,7 @@ from ..._proto.serial import UINT32, serial_difference
 from .rtcp_sender import RtcpSender, unix_time
 from .timers import Timers
 
-KEYFRAME_INTERVAL = 0.5  # between requests to one source; a keyframe costs many other frames
+KEYFRAME_INTERVAL = 0.5  # The least time between requests, as a keyframe costs many frames.
 _NACK_SIZE = 256  # sequence numbers in one message, so that it fits a datagram
 
 

@@ -31,7 +31,7 @@ _TAKEOVER_TIME = 0.5
 
 
 class ReceiveSettings:
-    """The negotiated numbers of one section, arranged for the packet path. No id is zero."""
+    """One section's payload types and extension ids, as look-up tables. An id of 0 is absent."""
 
     def __init__(self, plan: MediaPlan) -> None:
         formats, ids = plan.receive_formats if plan.receiving else (), plan.extensions
@@ -223,7 +223,7 @@ class Track:
     # Ending
 
     def end(self, ending: Ending) -> None:
-        """The first ending sticks, but a close after it still frees the queue."""
+        """End the track. The first cause is kept, unless we close, which also frees the queue."""
         if self.ending is None:
             self.ending = ending
             self.queue.flush()

@@ -25,10 +25,10 @@ def _weight(frame: EncodedFrame) -> int:
 class TrackQueue:
     def __init__(self, capacity: int) -> None:
         self.mode: Literal["packets", "frames"] | None = None
-        self.keyframes_needed: set[str | None] = (
-            set()
-        )  # layers that overflowed; the track clears it
-        self.damaged = False  # a hint that `undecodable_layers` has some; the track clears it
+        # The track reads and clears these two: the layers that overflowed, and a hint that
+        # `undecodable_layers` has some.
+        self.keyframes_needed: set[str | None] = set()
+        self.damaged = False
         self._capacity = capacity
         self._latency = DEFAULT_LATENCY
         self._closed = False
@@ -145,7 +145,8 @@ class TrackQueue:
                 self._overflow(oldest.rid, _weight(oldest))
 
     def _overflow(self, rid: str | None, packets: int) -> None:
-        # Ask now and when reading resumes, but not all the while that nobody reads.
+        # A keyframe is asked for at the first overflow and again when reading resumes. Asking at
+        # each overflow would go on for as long as nobody reads.
         self._dropped[rid] += packets
         if rid not in self._gaps:
             self._gaps.add(rid)

@@ -143,7 +143,7 @@ class Agent:
         return False
 
     def advance(self, now: float, *, paced: bool = False) -> None:
-        """Do what is due. Only the owner's timer passes ``paced``."""
+        """Do what is due, and choose the ``carrier``. Only the owner's timer passes ``paced``."""
         self.carrier = None
         self.deadline = math.inf
         for generation in self.generations[::-1]:

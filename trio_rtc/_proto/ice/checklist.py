@@ -19,7 +19,7 @@ MAX_PAIRS = 256
 
 
 class Checklist:
-    """``on_remove`` hears of each pair that leaves the list."""
+    """One generation's pairs. ``on_remove`` is called with each pair that leaves the list."""
 
     __slots__ = ("_identity", "_local", "_on_remove", "_output", "candidates", "complete", "pairs")
 
@@ -110,7 +110,7 @@ class Checklist:
         return pairs
 
     def _make_room(self, newcomers: list[Pair]) -> list[Pair]:
-        """Give up failed pairs, then the worst with no sign of life. Returns who may come in."""
+        """Evict failed pairs, then the lowest that never passed a check. Returns those that fit."""
         excess = len(self.pairs) + len(newcomers) - MAX_PAIRS
         if excess <= 0:
             return newcomers

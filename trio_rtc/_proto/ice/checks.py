@@ -27,7 +27,7 @@ from .pair import Output, Pair
 _MAX_UNKNOWN_LISTED = 16
 
 PACING = 0.02  # Ta (RFC 8445 14.2). Repeats are paced too; triggered checks are not.
-# Repeats start as briskly as a browser's, and so outlast heavy loss: 17 go within 6 s.
+# Retransmissions start as quickly as a browser's do. 17 go within 6 s, which outlasts heavy loss.
 _FIRST_REPEAT = 0.1
 _BACKOFF = 1.15
 _SLOWEST_REPEAT = 2.5
@@ -35,7 +35,8 @@ _TCP_REPEAT = 1.0
 CHECK_TIMEOUT = 35.0
 # The tries that a pair gets once a path that costs no more is working.
 _TRIES_ONCE_CONNECTED = 3
-# Two agents that lose each other's answers must not trigger each other at the speed of the wire.
+# The least time between triggered checks on a pair. Without it, two agents that lose each other's
+# responses would trigger each other as fast as the network can carry the checks.
 _TRIGGER_GAP = 0.05
 MAX_TRANSACTIONS = 256  # five seconds' worth; an answer to an older one is ignored
 
@@ -97,7 +98,7 @@ class Checks:
         self.pending[pair] = None
         self.deadline = min(self.deadline, self._next_slot)
 
-    def trigger(self, pair: Pair, now: float) -> None:
+    def send_triggered_check(self, pair: Pair, now: float) -> None:
         """Begin a round at once, because the peer's check came this way (RFC 8445 7.3.1.4)."""
         if now >= pair.last_request + _TRIGGER_GAP or pair not in self.pending:
             self.schedule(pair)
@@ -111,7 +112,7 @@ class Checks:
             self._update_deadline()
 
     def forget(self, pair: Pair) -> None:
-        # The deadline may now be early. That costs one idle turn, not a scan for each pair.
+        # The deadline is left as it is. One needless turn is cheaper than a scan for each pair.
         pair.state = "failed"
         self.pending.pop(pair, None)
         self.sent = {key: check for key, check in self.sent.items() if check.pair is not pair}

@@ -11,11 +11,12 @@ from .pair import Pair
 CONSENT_TIME = 30.0
 _SHORTEST_INTERVAL = 4.0
 _INTERVAL_SPREAD = 2.0
-# An unanswered check is followed up, or six in a row would be lost too often on a bad link.
+# An unanswered check is retried quickly. With only the six checks that 30 s hold, a lossy link
+# would lose them all too often.
 _QUICKEST_RETRY = 0.2
 _SLOWEST_RETRY = 0.5
 _SEARCH_INTERVAL = 8.0
-_DOUBT_TIME = 1.5  # beyond a round trip: the least that retries get after an ordinary check
+_DOUBT_TIME = 1.5  # How long, beyond a round trip, a doubted pair has to answer.
 _GOLDEN_RATIO = 0.6180339887498949
 
 

@@ -1,4 +1,6 @@
-"""One ICE session, from one set of credentials to the next restart. It only routes between parts.
+"""One ICE session, from one set of credentials to the next restart.
+
+It passes messages and time to its parts, and derives the state from them:
 
 new -> checking -> connected <-> completed       remote credentials; an answer; nothing pending
 checking <-> failed                              no answer in time; a late candidate or answer
@@ -137,7 +139,7 @@ class Generation:
             if pair.state == "succeeded":
                 self._consider(pair, now)
         elif pair is not self.nomination.selected:
-            self.checks.trigger(pair, now)
+            self.checks.send_triggered_check(pair, now)
 
     # Answers to ours
 
@@ -145,7 +147,8 @@ class Generation:
         """Take the answer to a check in ``checks.sent``. Returns whether the path passed."""
         error = response.get_error() if response.message_class == MessageClass.ERROR else None
         if not response.verify(self.identity.remote_key):
-            # A refusal of our password can't be signed. It ends nothing, but it explains much.
+            # A refusal of our password can't be signed. So it is only kept as evidence, to explain
+            # a later failure.
             if error is not None:
                 self.evidence.refusal = error[0]
             return False
@@ -188,7 +191,7 @@ class Generation:
             self._check_failed(pair)
 
     def _check_failed(self, pair: Pair) -> None:
-        if pair is not self.nomination.selected:  # that one is for consent to judge
+        if pair is not self.nomination.selected:  # Only loss of consent fails the selected pair.
             self.checks.finish(pair, succeeded=False)
 
     def _consider(self, pair: Pair, now: float) -> None:
@@ -271,7 +274,10 @@ class Generation:
         )
 
     def advance(self, now: float, *, paced: bool) -> None:
-        """Do what is due. Paced checks wait for a timer, by when all candidates at hand are in."""
+        """Do what is due. Ordinary checks go only when ``paced``, from the owner's timer.
+
+        By then a description's candidates have all been added, so the best pair is checked first.
+        """
         if self._active:
             self._judge(now)
         if self._active:

@@ -86,9 +86,9 @@ class Association:
         self._sender = DataSender(local.initial_tsn, self._room, self._round_trip)
         self._resets = StreamResets(self._reassembly, local.initial_tsn)
         self._established = self._dead = self._zero_checksum = self._cookie_ack_due = False
-        self._routine = False  # established, with nothing to send but DATA and SACK
+        self._routine = False  # Established, with nothing to send but DATA and SACKs.
         self._packets_per_sack = _PACKETS_PER_SACK
-        self._sacks: list[bytes] = []  # taken in the middle of a batch
+        self._sacks: list[bytes] = []  # SACKs that fell due in the middle of a batch.
         self._replies: list[bytes] = []
         self._goodbyes: list[bytes] = []  # chunks that go after the end, each in its own packet
         self._dropped = 0
@@ -231,7 +231,7 @@ class Association:
                 self._on_handshake(wire.COOKIE_ACK, b"", now)
             if not self._established:
                 raise SctpParseError(f"chunk {kind} came before the association was up")
-            return offset  # to be read again
+            return offset  # The caller reads this chunk again, now that it can.
         elif kind == wire.FORWARD_TSN:
             self._receiver.on_forward_tsn(ForwardTsn.parse(value))
         elif kind == wire.RE_CONFIG:
@@ -269,7 +269,7 @@ class Association:
         if handshake.done and not self._established:
             logger.debug("association established")
             self._established = True
-            self._sender.timer.stop()  # the handshake's timer has been covering our first DATA
+            self._sender.timer.stop()  # Our first DATA was resent with the COOKIE ECHO, if at all.
 
     def _adopt(self, peer: Init) -> None:
         self._peer = peer
@@ -341,7 +341,7 @@ class Association:
             return packets
         packets = self._control_packets(now)
         packets += self._sender.poll_output(now, packets.pop(), budget)
-        if self._resets.due:  # a stream has just been drained
+        if self._resets.due:  # Sending has just drained a stream that is closing.
             packets += self._bundle(self._reset_chunks(now))
         self._routine = self._shutdown.state == "none"
         if not self._routine:
@@ -368,7 +368,7 @@ class Association:
         return self._handshake.poll_output(now)
 
     def _control_packets(self, now: float) -> list[bytes]:
-        """The last of these, which may be empty, is for DATA to follow in."""
+        """The packets of control chunks. DATA may be added to the last, which may be empty."""
         receiver, packets = self._receiver, self._sacks
         self._sacks = []
         others = self._resets.due or self._replies or self._cookie_ack_due

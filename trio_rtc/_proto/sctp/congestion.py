@@ -1,6 +1,7 @@
-"""How much may be in flight, and how fast it may leave.
+"""Congestion control: how much may be in flight (``cwnd``), and how fast it may leave.
 
-Slow start and congestion avoidance are those of RFC 9260 7.2, with two changes taken from H-TCP:
+Below ``ssthresh`` the window is in slow start, and above it in congestion avoidance. Both are those
+of RFC 9260 7.2, with two changes taken from H-TCP:
 
 - A loss cuts the window by what it takes to drain the path's queue. With a long queue that is
   Reno's half. With none the loss is more likely noise, and the cut is 15%. At a given loss rate
@@ -18,28 +19,30 @@ MAX_WINDOW: Final = 8 * 1024 * 1024
 
 _INITIAL_PACKETS: Final = 10  # RFC 6928
 _MIN_PACKETS: Final = 2
-# What is left of the window after a loss. In slow start it has been doubling meanwhile.
+# The share of the window that is left after a loss. Slow start is cut harder, because the window
+# has doubled in the round trip that it took to notice the loss.
 _MIN_BETA: Final = 0.5
 _MAX_BETA: Final = 0.85
 _MAX_SLOW_START_BETA: Final = 0.7
 # Growth is one packet a round trip for this long, then this many more for each further second.
 _RENO_TIME: Final = 1.0
 _ACCELERATION: Final = 4.0
-# A round trip counts for no more than this, or on a slow link growth would feed on its own queue.
+# A round trip adds at most this to the time without loss. Otherwise, on a slow link, a longer queue
+# would speed up the very growth that lengthens it.
 _MAX_PROBING_STEP: Final = 0.1
 _MAX_GROWTH: Final = 0.5  # of the window, in a round trip
-_CAUTIOUS_GROWTH: Final = 1 / 2  # of slow start, once a queue shows
+_CAUTIOUS_GROWTH: Final = 1 / 2  # Slow start grows at this share once the round trip shows a queue.
 
 # Pacing runs ahead of the window, so that it never limits the rate (RFC 9002 7.7).
 _SLOW_START_GAIN: Final = 2.5
 _PACING_GAIN: Final = 1.25
-# A burst is the initial window, or what would leave in this time: timers are no finer.
+# Timers are no finer than this, so a burst may hold this time's worth, or the initial window.
 _BURST_TIME: Final = 0.004
 _IDLE_TIME: Final = 1.0  # each such pause halves the window (RFC 9260 7.2.1)
 
 
 class Congestion:
-    """All sizes are bytes."""
+    """The congestion window and the pacing rate of one association. All sizes are bytes."""
 
     def __init__(self, packet_size: int, round_trip: RoundTrip) -> None:
         self._packet = packet_size
@@ -51,14 +54,14 @@ class Congestion:
         self.restart()
 
     def restart(self) -> None:
-        """Know nothing of the path."""
+        """Return to the initial window and slow start, as for a new path."""
         self.cwnd: float = self._initial
         self.ssthresh = math.inf
         self._before_loss: tuple[float, float] = (self.cwnd, self.ssthresh)
         self._probing_time = 0.0  # spent with a full window since the last loss
 
     def grow(self, acknowledged: int) -> None:
-        """For bytes that were sent while the window was the limit, and since the last loss."""
+        """Take acknowledged bytes that were sent since the last loss, with ``cwnd`` the limit."""
         if self.cwnd < self.ssthresh:
             growth = acknowledged * (_CAUTIOUS_GROWTH if self._round_trip.queueing else 1)
             self.cwnd = min(self.cwnd + growth, self.ssthresh, MAX_WINDOW)
@@ -70,7 +73,7 @@ class Congestion:
         self.cwnd = min(self.cwnd + growth * share, MAX_WINDOW)
 
     def on_loss(self) -> None:
-        """Once for each window of data with a loss in it."""
+        """Cut the window. Call this once for each window of data that had a loss in it."""
         self._before_loss = (self.cwnd, self.ssthresh)
         most = _MAX_SLOW_START_BETA if self.cwnd < self.ssthresh else _MAX_BETA
         beta = min(max(self._round_trip.unqueued_share, _MIN_BETA), most)
@@ -82,13 +85,13 @@ class Congestion:
         self._probing_time = 0.0
 
     def undo(self) -> None:
-        """Nothing was lost after all."""
+        """Restore the window, because every suspected loss turned out to have arrived."""
         window, threshold = self._before_loss
         self.cwnd = max(self.cwnd, window)
         self.ssthresh = max(self.ssthresh, threshold)
 
     def allowance(self, in_flight: int, now: float) -> tuple[float, float]:
-        """What the window allows, and what pacing does. Report what goes with `spend`."""
+        """The bytes that ``cwnd`` allows now, and those that pacing does. `spend` takes them."""
         elapsed, self._credit_at = now - self._credit_at, now
         if elapsed > _IDLE_TIME and not in_flight and self.cwnd > self._initial:
             self.ssthresh = max(self.ssthresh, self.cwnd * _MAX_SLOW_START_BETA)

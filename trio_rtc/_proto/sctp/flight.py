@@ -23,7 +23,7 @@ _MIN_REORDERING: Final = 1 / 8
 _MAX_REORDERING: Final = 1.0
 _REORDERING_DECAY: Final = 0.99
 _MIN_REORDERING_TIME: Final = 0.001
-# A SACK this soon after a retransmission, in least round trips, was for the earlier copy.
+# A SACK after a retransmission by less than this share of ``min_rtt`` is for an earlier copy.
 _TOO_SOON: Final = 0.75
 
 _first: Final = attrgetter("first")
@@ -31,8 +31,10 @@ _last: Final = attrgetter("last")
 
 
 class Flight:
-    """``flight_size`` is the bytes thought to be in the network, ``charge`` their claim on rwnd.
+    """The segments that have been sent and not yet acknowledged.
 
+    ``flight_size`` is the bytes thought to be in the network, which count against ``cwnd``.
+    ``charge`` is what all unacknowledged segments, lost ones too, take of the peer's ``a_rwnd``.
     ``suspects`` are the first TSNs of segments declared lost, less those that turned out not to be.
     """
 
@@ -121,7 +123,7 @@ class Flight:
             self._reordering = min(2 * self._reordering, _MAX_REORDERING)
 
     def rest(self) -> None:
-        """Everything has been acknowledged."""
+        """Drop the state of loss detection, now that everything has been acknowledged."""
         self.loss_deadline = math.inf
         if self._resent or self.lost:
             self._resent.clear()
@@ -181,14 +183,14 @@ class Flight:
             self.lost.append(segment)
 
     def mark_refused(self, segment: Segment) -> None:
-        """It met a shut window. A slow reader must not use up a message's retransmissions."""
+        """Resend a segment that met a zero window, without using up its retransmissions."""
         if segment.state == IN_FLIGHT and segment.message is not None:
             refusals = segment.message.refusals
             refusals[segment.first] = refusals.get(segment.first, 0) + 1
         self.mark_lost(segment)
 
     def mark_all_lost(self) -> None:
-        """After a timeout. If the peer has gone back on a gap block, that is sent again too."""
+        """Resend everything after a timeout, and also any gap block that the peer reneged on."""
         if any(
             segment.first <= self.cumulative_tsn + 1 <= segment.last for segment in self._revocable
         ):

@@ -1,4 +1,4 @@
-"""Tells the peer which TSNs will never come (RFC 3758 3.5).
+"""FORWARD TSN, which tells the peer that some TSNs will never come (RFC 3758 3.5).
 
 One FORWARD TSN covers one run of abandoned TSNs. Sending only the first would clear one hole each
 round trip, which a lossy stream outruns. So a packet has a chunk for each run that lies before any
@@ -22,7 +22,7 @@ _first: Final = attrgetter("first")
 
 
 class ForwardTsnQueue:
-    """``segments`` are abandoned and above the cumulative TSN. Set ``due`` to have them told."""
+    """The abandoned ``segments`` above the cumulative TSN. ``due`` asks for a FORWARD TSN."""
 
     def __init__(self) -> None:
         self.segments: list[Segment] = []

@@ -36,8 +36,8 @@ _MAX_EXTENSIONS: Final = 256  # one for each chunk type
 _SECRET_SIZE: Final = 8
 # The peer may need a moment to start SCTP after DTLS, which the path's round trip doesn't show.
 _START_UP_MARGIN: Final = 0.05
-# Only one packet may go until COOKIE ACK. Where a round trip is dear, wait this long for the
-# application's first message to join it.
+# Only one packet may go until COOKIE ACK. On a long round trip, the COOKIE ECHO waits this long
+# so that the application's first message can share its packet.
 _COOKIE_HOLD: Final = 0.001
 _TIMEOUT_WORTH_HOLDING: Final = 0.03
 
@@ -62,7 +62,7 @@ def resembles_ours(init: Init) -> bool:
 
 
 class InitHandshake:
-    """``peer`` is the best knowledge of the other end so far, and is settled once ``done``."""
+    """Sends and answers INIT and COOKIE ECHO. ``peer`` is its INIT, and is final once ``done``."""
 
     def __init__(self, ports: tuple[int, int], local: Init, packet_size: int, timeout: float):
         self.peer: Init | None = None

@@ -47,7 +47,11 @@ class _FragmentRun:
 
 
 class Reassembly:
-    """``used`` is the charge for all that is held here, or delivered and not yet released."""
+    """Holds fragments and early messages, and appends whole ones to ``deliveries``.
+
+    ``used`` is how much of the receive window is taken, by what is held here and by what has been
+    delivered and not yet released.
+    """
 
     def __init__(self, max_message_size: int, larger_sizes: Mapping[int, int]) -> None:
         self.deliveries: list[Delivery] = []
@@ -58,9 +62,9 @@ class Reassembly:
         self.headless: dict[int, _FragmentRun] = {}  # those that lack their beginning, by first TSN
         self._by_stream: defaultdict[int, set[_FragmentRun]] = defaultdict(set)
         self._swept_tsn = -1  # no run ends before this
-        self._next_ssn: dict[int, int] = {}  # unbounded
+        self._next_ssn: dict[int, int] = {}  # by stream, unwrapped
         self._early: dict[int, list[tuple[int, Delivery]]] = {}  # a heap by SSN for each stream
-        self._last_unordered: dict[int, int] = {}  # TSN
+        self._last_unordered: dict[int, int] = {}  # by stream: its highest unordered TSN
 
     @property
     def has_fragments(self) -> bool:
@@ -127,7 +131,7 @@ class Reassembly:
             return
         del self.headless[following.first], self._by_last[following.last]
         self._by_stream[run.stream].remove(following)
-        if len(run.parts) >= len(following.parts):  # copy the shorter
+        if len(run.parts) >= len(following.parts):  # Copy the shorter list into the longer.
             run.parts.extend(following.parts)
         else:
             following.parts[:0] = run.parts
@@ -216,7 +220,7 @@ def _too_large(stream: int, ppid: int) -> Delivery:
 
 
 def _keys_within(runs: dict[int, _FragmentRun], span: range) -> list[int]:
-    """Costs the lesser of the two sizes, as the peer chooses both."""
+    """Walks the smaller of the two, since the peer can make either of them large."""
     if len(runs) < span.stop - span.start:
         return [tsn for tsn in runs if tsn in span]
     return [tsn for tsn in span if tsn in runs]

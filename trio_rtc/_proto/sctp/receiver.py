@@ -38,7 +38,10 @@ class NoUserDataError(SctpParseError):
 
 
 class DataReceiver:
-    """``sack_deadline`` is when a SACK must go; one goes earlier with any other chunk."""
+    """Tracks the peer's TSNs, and computes the ``a_rwnd`` that our SACKs advertise.
+
+    ``sack_deadline`` is when a SACK must go. One goes earlier if any other chunk is being sent.
+    """
 
     def __init__(self, reassembly: Reassembly, capacity: int) -> None:
         self.cumulative_tsn = -1  # until the peer's INIT says
@@ -48,7 +51,7 @@ class DataReceiver:
         self.dropped = 0
         self._reassembly = reassembly
         self._capacity = capacity
-        self._advertised = capacity
+        self._a_rwnd = capacity
         self._burst_ended = False
         self._firsts: list[int] = []  # the blocks received beyond the cumulative TSN
         self._lasts: list[int] = []
@@ -153,7 +156,7 @@ class DataReceiver:
                 self._reassembly.skip_messages(stream, ssn)
 
     def end_batch(self, now: float) -> None:
-        """A SACK waits while more of a burst is on its way, and for a reply to a lone packet."""
+        """Time the SACK. It waits for the rest of a burst, or for a reply that can carry it."""
         if not self.packets_unacknowledged:
             return
         whole_burst = self._burst_ended and self.packets_unacknowledged > 1
@@ -166,8 +169,8 @@ class DataReceiver:
         """Give back what a delivered message held. True if the peer should hear of it now."""
         reassembly = self._reassembly
         reassembly.used -= charge
-        growth = self._capacity - reassembly.used - self._advertised
-        if growth <= self._advertised or self.sack_deadline == -math.inf:
+        growth = self._capacity - reassembly.used - self._a_rwnd
+        if growth <= self._a_rwnd or self.sack_deadline == -math.inf:
             return False
         if reader_idle or growth >= self._capacity // _WINDOW_UPDATE_SHARE:
             self.sack_deadline = -math.inf
@@ -177,7 +180,7 @@ class DataReceiver:
     def take_sack(self) -> bytes:
         base = self.cumulative_tsn
         window = self._capacity - self._reassembly.used
-        self._advertised = window = window if window > 0 else 0
+        self._a_rwnd = window = window if window > 0 else 0
         self.sack_deadline = math.inf
         self.packets_unacknowledged = 0
         self._burst_ended = False

@@ -1,7 +1,8 @@
 """Stream resets, which is how data channels close (RFC 6525 5.1.2, 5.2.1, 5.2.2 and 5.2.7).
 
 We reset a stream only when all its data is acknowledged, and give the cumulative TSN as the last
-assigned. So the peer never has to defer, which some peers can't. We do defer for theirs.
+assigned. So the peer never has to defer a reset, which some peers can't do. We do defer the
+peer's resets until the data before them has come.
 """
 
 import math
@@ -34,7 +35,11 @@ _MAX_RESPONSES: Final = 4  # waiting to be sent
 
 
 class StreamResets:
-    """Outcomes go to the reassembly's deliveries. ``due`` says that `take_chunks` has some."""
+    """Our reset requests, one outstanding at a time, and our responses to the peer's.
+
+    Each outcome joins the reassembly's deliveries, in order with the stream's messages. ``due``
+    says that `take_chunks` has something to send.
+    """
 
     def __init__(self, reassembly: Reassembly, initial_tsn: int) -> None:
         self.timer = RetryTimer()

@@ -58,7 +58,11 @@ class _HalfSent:
 
 
 class Scheduler:
-    """``pending`` says that something may be queued; ``served`` collects the streams drawn on."""
+    """Takes turns among the streams that have messages, and assigns TSNs and SSNs.
+
+    ``pending`` says that something may be queued. ``served`` collects the streams whose queues have
+    shrunk, so that their writers can be woken.
+    """
 
     def __init__(self, initial_tsn: int, packet_room: int) -> None:
         self.next_tsn = initial_tsn
@@ -75,7 +79,7 @@ class Scheduler:
     def schedule(self, stream: OutboundStream) -> None:
         """Give a turn to a stream whose queue was empty."""
         if stream.service < self._turn_began:
-            stream.service = self._turn_began  # an idle stream saves nothing up
+            stream.service = self._turn_began  # A stream earns no credit while it is idle.
         if self.pending:
             heappush(self._waiting, (stream.service, next(self._arrivals), stream))
         else:
@@ -236,7 +240,7 @@ class Scheduler:
             self._choose(now)
 
     def expire(self, now: float) -> None:
-        """Drop what has outlived its lifetime in any queue. For when nothing can be sent."""
+        """Drop expired messages from every queue. The timer calls this while nothing can go."""
         streams = [entry[2] for entry in self._waiting]
         if self._turn is not None and self._half_sent is None:
             streams.append(self._turn)

@@ -1,8 +1,9 @@
 """Decides what DATA may go now, and what to do when no SACK comes (RFC 9260 6.1 and 6.3).
 
-One timer runs while anything is owed. Its first two expiries send a tail-loss probe (RFC 8985 7),
-which draws a SACK at the cost of one packet. Later ones are the T3 timeout. While the peer's window
-is shut, every expiry is a window probe, and none counts as congestion.
+One timer runs while anything is unacknowledged or waiting for the peer's window. Its first two
+expiries send a tail-loss probe (RFC 8985 7), which draws a SACK at the cost of one packet. Later
+ones are the T3-rtx timeout. While ``a_rwnd`` is zero, every expiry sends a zero window probe, and
+none counts as congestion.
 """
 
 import math
@@ -25,7 +26,8 @@ _MIN_T3_TIMEOUT: Final = 0.25  # longer than a delayed SACK
 # Half the SSN space, so that no peer can mistake a new message for an old one. It also bounds
 # what we keep for a peer that acknowledges everything but one chunk.
 _MAX_TSNS_OUTSTANDING: Final = 32_000
-# When a shut window opens. Any more that it refused are found by the usual loss detection.
+# The segments that are sent again at once when a zero window opens. If the peer refused more than
+# these, the usual loss detection finds them.
 _MAX_RESENT_ON_REOPENING: Final = 32
 # The most that one call sends, so that other tasks and connections get their turn.
 _MAX_BURST_PACKETS: Final = 110
@@ -39,7 +41,7 @@ def _ask_for_sack(chunks: bytes, offset: int) -> bytes:
 
 
 class DataSender:
-    """Packets here are their chunks, without the common header."""
+    """The sending half of an association. A packet here is its chunks, with no common header."""
 
     def __init__(self, initial_tsn: int, packet_room: int, round_trip: RoundTrip) -> None:
         self.scheduler = Scheduler(initial_tsn, packet_room)
@@ -49,16 +51,16 @@ class DataSender:
         self.a_rwnd = 0
         self.retransmissions = 0
         self.progress = 0
-        self.blocked = False  # data is waiting, and a SACK or the timer will send it
-        self.due = False  # `transmit` has work even if no new data is pending
+        self.blocked = False  # Data is waiting for a SACK, a timer or more budget.
+        self.due = False  # `poll_output` has work even if no new data is pending.
         self.deadline = math.inf
         self._room = packet_room
         self._round_trip = round_trip
         self._forward_tsn = ForwardTsnQueue()
         self._resume_at = math.inf
         self._owed_packet = False  # one packet may go whatever the windows say
-        self._recovery_tsn = initial_tsn - 1  # losses up to here have been reacted to
-        self._limited_tsn = initial_tsn - 1  # the window was the limit up to here
+        self._recovery_tsn = initial_tsn - 1  # Losses up to here have already cut ``cwnd``.
+        self._limited_tsn = initial_tsn - 1  # ``cwnd`` or pacing was the limit up to here.
         self._watched: list[tuple[int, int, OutboundStream, int]] = []  # a heap by TSN
         self._watches = count()
 
@@ -176,10 +178,10 @@ class DataSender:
                 self._note_congestion(self.flight.unacknowledged)
                 self.congestion.on_timeout()
         elif segments and not (self.scheduler.pending and self._rwnd() > 0):
-            self.flight.mark_lost(segments[-1])  # new data would be the better probe
+            self.flight.mark_lost(segments[-1])  # There is no new data to probe with.
 
     def restart(self) -> None:
-        """If the timer has been backing off, start afresh at once."""
+        """If the timer has been backing off, resend everything now from the initial window."""
         if self.timer.expiries > _PROBES:
             self.timer.stop()
             self.flight.mark_all_lost()
@@ -197,7 +199,10 @@ class DataSender:
         return min(self.a_rwnd - self.flight.charge, spare_tsns * CHUNK_CHARGE)
 
     def poll_lone(self, now: float, lead: bytes) -> bytes | None:
-        """The short way for one small message with nothing else outstanding: one packet."""
+        """The packet for one small message with nothing else outstanding, if that is the case.
+
+        It is what `poll_output` would return, for much less work. Most requests and replies do.
+        """
         flight, scheduler = self.flight, self.scheduler
         if self.due or not self.a_rwnd or flight.cumulative_tsn + 1 != scheduler.next_tsn:
             return None

@@ -14,7 +14,8 @@ LOST: Final = 1
 ACKNOWLEDGED: Final = 2
 ABANDONED: Final = 3
 
-# Sends are bundled for up to a millisecond, which must not use up a lifetime of zero.
+# A message may wait a millisecond to be bundled. It gets this long in the queue whatever its
+# lifetime, or one with a lifetime of zero would never be sent.
 _QUEUE_GRACE: Final = 0.005
 
 

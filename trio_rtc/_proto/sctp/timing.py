@@ -18,7 +18,7 @@ _MIN_QUEUE_DELAY: Final = 0.002
 
 
 class RoundTrip:
-    """Starts from the path's round trip, as ICE saw it, until the first measurement."""
+    """SRTT, RTTVAR and RTO. Until the first measurement they rest on ICE's round-trip time."""
 
     __slots__ = ("_rttvar", "latest", "measured", "min_rtt", "rto", "srtt")
 
@@ -57,7 +57,7 @@ class RoundTrip:
 
 
 class RetryTimer:
-    """Doubles at each expiry, and knows since when it has been going unanswered."""
+    """A retransmission timer that doubles at each expiry, and remembers when the first was."""
 
     __slots__ = ("deadline", "expiries", "unanswered_since")
 

@@ -167,7 +167,8 @@ class Ports:
             self.close(port)
 
     async def release(self) -> None:
-        # All at once, but with no nursery here: it would wrap a Ctrl-C in an ExceptionGroup.
+        # The releases run side by side in the ICE nursery. A nursery of our own would wrap a Ctrl-C
+        # in an ExceptionGroup.
         relays = [port for port in self.bases if port.relay_protocol is not None]
         for port in relays:
             self._tasks.start(functools.partial(_release, port), "TURN release")

@@ -59,7 +59,7 @@ class RemoteCandidates:
             _set_aside(generation, f"{candidate.address!r} is a DNS name, which ICE does not use")
         elif self._options.transport_policy == "relay":
             _set_aside(generation, "the relay policy forbids mDNS, which would reveal our address")
-        elif not self._options.lite and candidate.tcp_type != "active":  # else we never dial it
+        elif not self._options.lite and candidate.tcp_type != "active":  # We connect to the others.
             self._add_name(generation, candidate, now)
 
     def forget(self, generation: Generation) -> None:

@@ -162,7 +162,7 @@ class IceTransport:
         return disowned
 
     def add_remote_candidate(self, candidate: Candidate | None) -> None:
-        """It belongs to the newest generation that has remote credentials. None is the end."""
+        """Give the newest answered generation a candidate, or None for the end of them."""
         generation = self.agent.newest_answered
         if generation is None:
             return
@@ -180,7 +180,7 @@ class IceTransport:
         self._owner_called()
 
     def send(self, datagrams: list[bytes]) -> None:
-        """Never blocks or raises. What can't go is counted."""
+        """Send on the selected pair. It never blocks or raises, and counts what can't go."""
         counters = self._counters
         if self._route is None:
             counters.packets_dropped += len(datagrams)
@@ -292,7 +292,7 @@ class IceTransport:
             self._heard(base.peers.get(source, []))
 
     def _heard(self, pairs: list[Pair]) -> None:
-        """A lite agent asks for no consent, and not every peer does, so any traffic is life."""
+        """Count any traffic as a sign of life: a lite agent sends no checks, nor do all peers."""
         for pair in pairs:
             pair.last_answer = trio.current_time()
         if self.state == "disconnected":
