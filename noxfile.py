@@ -78,7 +78,8 @@ def quick(session: nox.Session) -> None:
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("lint-imports", silent=True)
-    session.run("pytest", "-q", "-m", "not slow", "-nauto", "--dist=worksteal", *session.posargs)
+    options = ["-m", "not slow", "--hypothesis-profile=quick", "-nauto", "--dist=worksteal"]
+    session.run("pytest", "-q", *options, *session.posargs)
 
 
 @nox.session(python=["3.11", "3.12", "3.13"])

@@ -37,6 +37,7 @@ hypothesis.settings.register_profile(
     suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )
 hypothesis.settings.load_profile("seeded")
+hypothesis.settings.register_profile("quick", hypothesis.settings(), max_examples=20)
 
 
 def pytest_configure(config):

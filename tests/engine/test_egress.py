@@ -12,7 +12,7 @@ from trio_rtc._proto import rtcp
 from trio_rtc._proto.demux import RTCP_SECOND_BYTES, RTP_FIRST_BYTES
 from trio_rtc._proto.rtp.header import parse_extensions, parse_header
 from trio_rtc._proto.stun import is_stun
-from trio_rtc.testing import connect, open_virtual_network
+from trio_rtc.testing import connect
 
 from ..lab import hooks
 from .scripted import KEYFRAME, OUR_SSRC, TWCC, VP8, Peer, section
@@ -85,15 +85,14 @@ def test_what_waits_when_a_session_ends_never_reaches_the_next_peer():
 
 
 @pytest.fixture
-async def call(autojump_clock):
-    async with open_virtual_network() as net:
-        hosts = net.add_host(), net.add_host()
-        net.set_link(hosts[0], delay=0.01)
-        async with (
-            open_peer_connection(network=hosts[0]) as ours,
-            open_peer_connection(network=hosts[1]) as theirs,
-        ):
-            yield net, hosts[0], ours, theirs
+async def call(net):
+    hosts = net.add_host(), net.add_host()
+    net.set_link(hosts[0], delay=0.01)
+    async with (
+        open_peer_connection(network=hosts[0]) as ours,
+        open_peer_connection(network=hosts[1]) as theirs,
+    ):
+        yield net, hosts[0], ours, theirs
 
 
 async def test_one_flush_sends_rtcp_then_rtp_then_sctp(call):

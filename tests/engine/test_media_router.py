@@ -153,6 +153,7 @@ def test_a_stream_of_new_sources_is_bounded():
 
 
 @pytest.mark.parametrize("mode", [None, "frames"])
+@pytest.mark.slow
 def test_a_track_that_nobody_reads_holds_bounded_memory(mode):
     peer = Peer(section(0))
     if mode:

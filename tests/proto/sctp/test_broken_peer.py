@@ -104,6 +104,7 @@ FLOODS = {
 
 
 @pytest.mark.parametrize("flood", FLOODS)
+@pytest.mark.slow
 def test_a_flood_does_not_grow_memory(flood):
     peer = ScriptedPeer(SMALL)
     tracemalloc.start()
