@@ -3,6 +3,7 @@
 Results are `{workload: {contender: [the figures of each run]}}`; a run that failed is `{"error"}`.
 """
 
+import math
 import statistics
 from xml.sax.saxutils import escape
 
@@ -87,25 +88,38 @@ def at_baseline(contender):
     return f"{contender} at the baseline"
 
 
+def judge(wins, losses):
+    """A two-sided sign test at 5%, which needs six turns before it can say anything."""
+    turns = wins + losses
+    chance = 2 * sum(math.comb(turns, n) for n in range(min(wins, losses) + 1)) / 2**turns
+    if chance > 0.05:
+        return "within the noise"
+    return "better" if wins > losses else "**worse**"
+
+
 def baseline_table(results):
-    """Each line beside the baseline's. A difference counts only if the ranges don't overlap."""
+    """Each line beside the baseline's. Runs are compared turn by turn, as the machine drifts."""
     rows = []
     for workload, contenders in results.items():
         for line in WORKLOADS[workload].lines:
             ours, theirs = (
-                [run[line.figure] for run in contenders.get(name, ()) if line.figure in run]
+                [run.get(line.figure) for run in contenders.get(name, ())]
                 for name in (line.subject, at_baseline(line.subject))
             )
-            if ours and theirs:
-                verdict = "within the noise"
-                if min(ours) > max(theirs) or max(ours) < min(theirs):
-                    better = (ours[0] > theirs[0]) == line.higher_is_better
-                    verdict = "better" if better else "**worse**"
-                old = statistics.median(theirs)
-                ratio = f"{number(statistics.median(ours) / old)}x" if old else "none"
-                title = f"{line.title} ({line.unit})"
-                rows.append((title, describe(ours), describe(theirs), ratio, verdict))
-    head = [("Workload", "trio_rtc", "Baseline", "Ratio", "Verdict"), ("---",) * 5]
+            if ratios := [new / old for new, old in zip(ours, theirs, strict=False) if new and old]:
+                above, below = sum(each > 1 for each in ratios), sum(each < 1 for each in ratios)
+                wins, losses = (above, below) if line.higher_is_better else (below, above)
+                rows.append(
+                    (
+                        f"{line.title} ({line.unit})",
+                        describe(ours),
+                        describe(theirs),
+                        f"{number(statistics.median(ratios))}x",
+                        f"{wins} of {len(ratios)}",
+                        judge(wins, losses),
+                    )
+                )
+    head = [("Workload", "trio_rtc", "Baseline", "Ratio", "Turns won", "Verdict"), ("---",) * 6]
     return markdown(head + rows) if rows else ""
 
 

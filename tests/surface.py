@@ -1,7 +1,8 @@
 """Describes the public API as facts, one to a line.
 
-A parameter, a base class and a member of a ``Literal`` each have a line of their own. A compatible
-change therefore only adds lines, and a change that could break a program takes one away.
+A parameter, a base class and a member of a ``Literal`` each have a line of their own. So a new
+name, an optional parameter or a new member of an exported ``Literal`` only adds lines. Any change
+to a released line counts as a break, even one that only widens a type.
 
 ``python -m tests.surface`` writes the present facts to ``data/surface.txt``.
 """

@@ -6,6 +6,7 @@ After a deliberate addition, write the pin again with ``python -m tests.surface`
 
 import importlib
 import inspect
+import pkgutil
 import re
 import subprocess
 import sys
@@ -31,6 +32,11 @@ def test_names_signatures_defaults_and_types_are_the_pinned_ones():
 @pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.stem)
 def test_all_that_was_released_is_still_there(release):
     assert breaks(release.read_text().splitlines(), facts()) == []
+
+
+def test_every_public_module_is_pinned():
+    found = {each.name for each in pkgutil.walk_packages(trio_rtc.__path__, "trio_rtc.")}
+    assert {name for name in found if "._" not in name} == set(MODULES[1:])
 
 
 def create(self, label: str, *, ordered: bool = True) -> int: ...

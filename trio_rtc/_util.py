@@ -22,8 +22,9 @@ def publish(namespace: dict[str, Any]) -> None:
     """Make the classes and functions in a module's ``__all__`` name that module as their own.
 
     Tracebacks, reprs and pickles then show the path that a user imports, and a definition can move
-    between private modules without breaking a stored pickle.
+    between private modules without breaking a stored pickle. What another public module has
+    already published keeps that name.
     """
     for name in namespace["__all__"]:
-        if isinstance(namespace[name], type | FunctionType):
-            namespace[name].__module__ = namespace["__name__"]
+        if isinstance(value := namespace[name], type | FunctionType) and "._" in value.__module__:
+            value.__module__ = namespace["__name__"]

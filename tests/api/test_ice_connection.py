@@ -6,6 +6,7 @@ import trio
 from trio_rtc import (
     ConnectionFailedError,
     IceOptions,
+    Limits,
     SessionDescription,
     open_peer_connection,
 )
@@ -131,3 +132,23 @@ async def test_a_failure_reaches_the_application_with_its_advice(net):
         b.restart_ice(ice_servers=servers)
         await connect(b, a)
         assert a.failure_reason is None
+
+
+async def test_the_answer_to_an_outdated_restart_gives_no_more_time_to_recover(net):
+    host = add_host(net)
+    async with (
+        open_peer_connection(network=host) as ours,
+        open_peer_connection(network=add_host(net)) as theirs,
+    ):
+        ours.create_data_channel("chat")
+        await connect(ours, theirs)
+        net.set_link(host, loss=1.0)
+        await wait_for_state(ours, ice_state="failed")
+        ours.restart_ice()
+        theirs.set_remote_description(ours.set_local_description())
+        answer = theirs.set_local_description()
+        ours.restart_ice()
+        with trio.fail_after(Limits().recovery_time + 0.01):
+            await trio.sleep(20)
+            ours.set_remote_description(answer)
+            assert await ours.wait_ended() == "failed"

@@ -62,13 +62,13 @@ def test_a_baseline_runs_its_own_source(tmp_path):
 @pytest.mark.parametrize(
     ("workload", "figure", "ours", "verdict"),
     [
-        ("small", "messages_per_s", [7, 9], "**worse**"),
-        ("small", "messages_per_s", [7, 11], "within the noise"),
-        ("round-trip", "median_us", [7, 9], "better"),
-        ("round-trip", "median_us", [13, 14], "**worse**"),
+        ("small", "messages_per_s", [9, 19, 29] * 2, "**worse**"),
+        ("small", "messages_per_s", [9, 19, 29, 9, 19, 31], "within the noise"),
+        ("round-trip", "median_us", [9, 19, 29] * 2, "better"),
+        ("round-trip", "median_us", [11, 21, 31] * 2, "**worse**"),
     ],
 )
-def test_a_difference_from_the_baseline_counts_beyond_both_ranges(workload, figure, ours, verdict):
-    values = {"trio_rtc": ours, report.at_baseline("trio_rtc"): [10, 12]}
+def test_a_baseline_is_compared_turn_by_turn(workload, figure, ours, verdict):
+    values = {"trio_rtc": ours, report.at_baseline("trio_rtc"): [10, 20, 30] * 2}
     runs = {name: [{figure: each} for each in figures] for name, figures in values.items()}
     assert report.baseline_table({workload: runs}).endswith(f"| {verdict} |")

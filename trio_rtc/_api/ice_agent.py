@@ -126,6 +126,8 @@ class IceAgent(trio.abc.Channel[bytes], metaclass=NoPublicConstructor):
         check_type("credentials", credentials, IceCredentials)
         check_credentials(credentials)
         self.start_gathering()
+        if self._transport.agent.unanswered:  # The wait for these credentials does not count.
+            self._transport.recovery.renew(trio.current_time())
         self._transport.set_remote(credentials)
         self._held.release(self._accept)
         self._on_change()

@@ -4,8 +4,8 @@ How it works
 ============
 
 Nothing else in the engine sends. DTLS and SCTP keep what they have to say until they are polled,
-and the media streams queue their RTP and RTCP here. Every entry into the engine ends in
-`Egress.flush`, which collects all of it and gives it to ICE as one batch, in this order:
+and the media streams queue their RTP and RTCP here. `Egress.flush` then collects all of it and
+gives it to ICE as one batch, in this order:
 
 1. DTLS's own records, because the peer can read nothing until it has the handshake's last flight.
 2. RTCP, which is small and asks for repairs.

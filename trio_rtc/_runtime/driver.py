@@ -10,8 +10,8 @@ holds the DTLS record loop and the media timers.
 
 The engine is entered in four ways: by a call from the application, by a socket reader with a batch
 of datagrams, by ICE with a change of state, and by one of the two timer tasks. None of these
-awaits, so no task ever sees the engine halfway through a change. Each of them ends in
-`Driver.flush`, which does three things:
+awaits, so no task ever sees the engine halfway through a change. Each that may have produced
+output, a deadline or news ends in `Driver.flush`, which does three things:
 
 1. It has the egress send whatever is ready.
 2. It sets the two timer tasks to the engine's next deadlines.

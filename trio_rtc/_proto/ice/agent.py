@@ -17,7 +17,7 @@ MAX_GENERATIONS = 4
 
 
 class Agent:
-    """The one record of a connection's ICE generations. The layers above keep no copy.
+    """The one record of which ICE generations exist, and which are answered or asked for.
 
     After any other call, the owner calls `advance`, then `poll_events` and `poll_output`.
     """

@@ -4,7 +4,7 @@ import math
 
 
 class RecoveryTimer:
-    """Starts when ICE fails. Each step of a restart grants the whole time again."""
+    """Starts when ICE fails. A restart grants the whole time again, with `renew`."""
 
     def __init__(self, seconds: float) -> None:
         self.deadline = math.inf

@@ -313,7 +313,8 @@ class Association:
         """The packets to send now. DATA stops with the packet that uses up ``budget`` bytes.
 
         The budget never holds back a control chunk, nor the one packet that a loss or a timeout
-        sends past the congestion window. What it holds back waits for a call with more.
+        sends past the congestion window. What it holds back waits for a call with more, and a
+        message whose lifetime ends meanwhile is dropped no later than then.
         """
         receiver, sender, self.due = self._receiver, self._sender, False
         if not self._routine or self._resets.due:

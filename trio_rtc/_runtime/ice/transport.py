@@ -67,7 +67,7 @@ class IceTransport:
         self._ports = Ports(self._host, options, self, self._tasks)
         self._remote = RemoteCandidates(self._host, options, self._tasks, self._alarm.wake)
         self._gatherers: dict[LocalSide, Gatherer] = {}  # of the generations in use
-        self._recovery = RecoveryTimer(recovery_time)
+        self.recovery = RecoveryTimer(recovery_time)
         self._counters = Counters()
         self._route: tuple[Port, Address] | None = None
         self._last_selected: Pair | None = None
@@ -136,7 +136,7 @@ class IceTransport:
             self._add_base(local, base)
         self._gatherers[local] = Gatherer(local, self._host, self._ports, self._alarm.wake)
         self._gatherers[local].start(self._servers, self._options, self._tasks, now)
-        self._recovery.renew(now)
+        self.recovery.renew(now)
         self._owner_called()
 
     def ask_restart(self, ice_servers: Sequence[IceServer] | None) -> None:
@@ -144,7 +144,7 @@ class IceTransport:
         self.agent.restart_asked = True
         if ice_servers is not None:
             self._servers = ice_servers
-        self._recovery.renew(trio.current_time())
+        self.recovery.renew(trio.current_time())
         self._owner_called()
 
     def abandon_generation(self, *, restart_due: bool) -> None:
@@ -155,8 +155,6 @@ class IceTransport:
 
     def set_remote(self, credentials: IceCredentials, *, lite: bool = False) -> bool:
         """Returns whether that disowned an address from which data may have come."""
-        if self.agent.unanswered:
-            self._recovery.renew(trio.current_time())
         disowned = self.agent.set_remote(credentials, trio.current_time(), lite=lite)
         self._owner_called()
         return disowned
@@ -175,7 +173,7 @@ class IceTransport:
     def forget_peer(self, *, keep_newest: bool) -> None:
         """Stop using, answering and accepting from every generation, or all but the newest."""
         self.agent.forget(keep_newest=keep_newest)
-        self._recovery.stop()
+        self.recovery.stop()
         self._last_selected = None
         self._owner_called()
 
@@ -342,7 +340,7 @@ class IceTransport:
         self._ports.send_stun(agent.poll_output())
         self._publish(now)
         deadline = min(
-            deadline, agent.deadline, math.inf if self.gave_up else self._recovery.deadline
+            deadline, agent.deadline, math.inf if self.gave_up else self.recovery.deadline
         )
         if deadline <= now:
             self._alarm.wake()
@@ -363,10 +361,10 @@ class IceTransport:
         self.generation_failure = self._explain(agent.newest)
         self.usable = self._route is not None and self.state not in ("disconnected", "failed")
         if self.state == "failed":
-            self._recovery.start(self.failure_reason or "ICE failed", now)
+            self.recovery.start(self.failure_reason or "ICE failed", now)
         elif self.usable or not (agent.restart_asked or agent.unanswered):
-            self._recovery.stop()
-        self.gave_up = self._recovery.reason if now >= self._recovery.deadline else None
+            self.recovery.stop()
+        self.gave_up = self.recovery.reason if now >= self.recovery.deadline else None
 
     def _explain(self, generation: Generation | None) -> str | None:
         if generation is None or generation.failure is None:
