@@ -34,7 +34,8 @@ def test_a_flood_is_left_to_the_timer_until_it_pauses(pause, watched):
         batching.add_message()
     assert batching.deadline == policy.BUNDLE_TIME
     batching.add_message()
-    batching.send_at, now = math.inf, pause  # the egress has sent it
+    batching.bundle_sent()
+    now = pause
     batching.add_message()
     assert batching.deadline == (NEXT_PASS if watched else now + policy.BUNDLE_TIME)
 

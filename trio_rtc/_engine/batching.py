@@ -52,17 +52,10 @@ class Batching:
     """
 
     def __init__(self, clock: Callable[[], float]) -> None:
-        self.send_at = self._receive_at = math.inf
+        self.deadline = self.send_at = self._receive_at = math.inf
         self._clock = clock
         self._opened_at = -math.inf
         self._messages = self._quiet_turns = self._watched_turns = 0
-
-    @property
-    def deadline(self) -> float:
-        if self.send_at == math.inf:
-            return self._receive_at
-        watching = self._watched_turns < WATCHED_TURNS
-        return NEXT_PASS if watching else min(self.send_at, self._receive_at)
 
     def add_message(self) -> bool:
         """Note a message that may wait. Returns whether it opened a bundle, and so a deadline."""
@@ -74,11 +67,15 @@ class Batching:
         flood = self._messages > WATCHED_TURNS and now < self._opened_at + FLOOD_GAP
         self._opened_at, self.send_at = now, now + BUNDLE_TIME
         self._messages, self._watched_turns = 0, WATCHED_TURNS if flood else 0
+        self._update()
         return True
 
     def end_bundle(self) -> None:
         """Have the next flush send whatever is waiting."""
         self.send_at = -math.inf
+
+    def bundle_sent(self) -> None:
+        self.send_at, self.deadline = math.inf, self._receive_at
 
     def add_records(
         self, inbox: list[bytes], connected: bool, sctp: Association | None, now: float
@@ -87,9 +84,11 @@ class Batching:
         full = len(inbox[-1]) >= FULL_RECORD_SIZE
         if full and len(inbox) < GATHERED_RECORDS and sctp is not None and sctp.awaits_fragments:
             self._receive_at = min(self._receive_at, now + GATHER_TIME)
+            self._update()
             return False
         inline = connected and len(inbox) <= INLINE_RECORDS
         self._receive_at = math.inf if inline else NEXT_PASS
+        self._update()
         return inline
 
     def turn(self) -> None:
@@ -99,3 +98,11 @@ class Batching:
         self._quiet_turns += 1
         if self._quiet_turns > QUIET_TURNS and self.send_at != math.inf:
             self.end_bundle()
+        self._update()
+
+    def _update(self) -> None:
+        if self.send_at == math.inf:
+            self.deadline = self._receive_at
+        else:
+            watching = self._watched_turns < WATCHED_TURNS
+            self.deadline = NEXT_PASS if watching else min(self.send_at, self._receive_at)

@@ -26,8 +26,7 @@ ICE's own STUN does not come this way, since a check goes to its own pair and no
 
 import math
 from collections.abc import Callable
-
-import attrs
+from typing import Protocol, TypeAlias
 
 from .._model.plan import Format
 from .._proto.dtls import DtlsEndpoint
@@ -37,30 +36,25 @@ from .._proto.sctp import Association
 from .._proto.srtp import SrtpSender
 from .batching import Batching
 
+# An RTP packet that waits in plaintext: the header's writer, its second byte (marker and payload
+# type), the sequence number, timestamp, SSRC and payload. Then, for its stream's use, the format
+# and whether the packet was relayed from a peer, and the stream to tell when it leaves. This is a
+# tuple because building an object shows in the `fan-out` benchmarks.
+OutgoingRtp: TypeAlias = tuple[
+    HeaderWriter, int, int, int, int, bytes, Format, bool, "RtpOrigin | None"
+]
 
-@attrs.define
-class OutgoingRtp:
-    """An RTP packet that waits in plaintext.
 
-    ``on_leave`` is given the datagram, or None if SRTP refused a sequence number that had been
-    used. ``relayed`` says that the application got the packet from a peer.
-    """
-
-    form: Format
-    writer: HeaderWriter
-    second: int  # the header's second byte: the marker flag and the payload type
-    sequence: int
-    timestamp: int
-    ssrc: int
-    payload: bytes
-    on_leave: Callable[["OutgoingRtp", bytes | None, float], None] | None = None
-    relayed: bool = False
+class RtpOrigin(Protocol):
+    def on_leave(self, packet: OutgoingRtp, datagram: bytes | None, now: float) -> None:
+        """``datagram`` is None if SRTP refused the packet, as its sequence number had been used."""
 
 
 class Egress:
     """It outlives sessions. Each sets ``dtls`` and ``sctp`` as it gets them, and ends with `reset`.
 
-    Media may be queued only while ``media_ready`` is set, which needs keys and a selected pair.
+    ``queue_rtp`` takes an `OutgoingRtp`, or a datagram to send again. Media may be queued only
+    while ``media_ready`` is set, which needs keys and a selected pair.
     """
 
     def __init__(self, send: Callable[[list[bytes]], None], batching: Batching) -> None:
@@ -77,6 +71,7 @@ class Egress:
         self.media_ready = False
         self._media: tuple[SrtpSender, BitrateEstimator] | None = None
         self._rtp: list[OutgoingRtp | bytes] = []
+        self.queue_rtp = self._rtp.append
         self._rtcp: list[bytes] = []
         self._sctp_budget = math.inf
 
@@ -100,9 +95,6 @@ class Egress:
         self._sctp_budget = size
         self._batching.end_bundle()
 
-    def queue_rtp(self, packet: OutgoingRtp | bytes) -> None:
-        self._rtp.append(packet)
-
     def queue_rtcp(self, compound: bytes) -> None:
         """Without ``media_ready`` it is discarded, as a later report will take its place."""
         if self.media_ready:
@@ -112,13 +104,13 @@ class Egress:
         """Send all that may go. Returns when DTLS, SCTP or batching next needs a turn."""
         dtls, sctp, batching, records = self.dtls, self.sctp, self._batching, None
         if now >= batching.send_at or (sctp is not None and sctp.due):
-            batching.send_at = math.inf
+            batching.bundle_sent()
             if sctp and dtls and (packets := sctp.poll_output(now, self._sctp_budget)):
                 records = dtls.protect(packets)
                 if self._sctp_budget != math.inf:
                     self._sctp_budget -= sum(map(len, records))
         # DTLS is polled after it has protected SCTP, which can make it fail and owe an alert.
-        datagrams = dtls.poll_output() if dtls is not None else []
+        datagrams = dtls.poll_output() if dtls is not None and dtls.outgoing else []
         if (self._rtp or self._rtcp) and self._media is not None:
             self._seal_media(datagrams, self._media, now)
         if records:
@@ -137,14 +129,12 @@ class Egress:
         if self._rtcp:
             datagrams += filter(None, map(srtp.protect_rtcp, self._rtcp))
             self._rtcp.clear()
-        packets, self._rtp = self._rtp, []
-        for packet in packets:
+        for packet in self._rtp:
             if isinstance(packet, bytes):
                 datagrams.append(packet)
                 continue
-            writer, sequence, ssrc = packet.writer, packet.sequence, packet.ssrc
-            number, payload = estimator.next_number & 0xFFFF, packet.payload
-            header = writer.write(packet.second, sequence, packet.timestamp, ssrc, number)
+            writer, second, sequence, timestamp, ssrc, payload, _, _, origin = packet
+            header = writer.write(second, sequence, timestamp, ssrc, estimator.next_number & 0xFFFF)
             if not payload:
                 header, payload = pad_empty(header)
             datagram = srtp.protect(header, payload, ssrc, sequence)
@@ -152,5 +142,6 @@ class Egress:
                 datagrams.append(datagram)
                 if writer.numbered:
                     estimator.sent(len(datagram), now)
-            if packet.on_leave is not None:
-                packet.on_leave(packet, datagram, now)
+            if origin is not None:
+                origin.on_leave(packet, datagram, now)
+        self._rtp.clear()

@@ -2,7 +2,6 @@
 
 import ipaddress
 import re
-from collections import deque
 from collections.abc import Callable
 from typing import Literal, NamedTuple, Self, TypeAlias, TypeVar, get_args
 
@@ -161,11 +160,11 @@ class HeldCandidates:
     """Trickled candidates that came before the description or credentials that they belong to."""
 
     def __init__(self) -> None:
-        self._held: deque[Trickled] = deque(maxlen=MAX_HELD)
+        self._held: list[Trickled] = []
 
     def hold(self, trickled: Trickled) -> None:
-        self._held.append(trickled)
+        self._held = [*self._held, trickled][-MAX_HELD:]
 
     def release(self, accept: Callable[[Trickled], bool]) -> None:
         """Offer each to ``accept``, oldest first, and keep those that it refuses."""
-        self._held = deque([each for each in self._held if not accept(each)], maxlen=MAX_HELD)
+        self._held = [each for each in self._held if not accept(each)]

@@ -18,10 +18,10 @@ class Alarm:
     the step may run when nothing is due. It must check, and then `arm` whatever is due next.
     """
 
-    __slots__ = ("_armed", "_moves", "_scope", "_sleeper", "_woken")
+    __slots__ = ("_moves", "_scope", "_sleeper", "_woken", "armed")
 
     def __init__(self) -> None:
-        self._armed = math.inf
+        self.armed = math.inf
         self._scope: trio.CancelScope | None = None
         self._sleeper: trio.lowlevel.Task | None = None
         self._woken = False
@@ -37,19 +37,19 @@ class Alarm:
 
     def arm(self, deadline: float) -> None:
         """Run the step no later than ``deadline``."""
-        if deadline < self._armed and self._scope is not None:
-            self._armed = self._scope.deadline = deadline
+        if deadline < self.armed and self._scope is not None:
+            self.armed = self._scope.deadline = deadline
 
     def move(self, deadline: float) -> None:
         """Like `arm`, but also puts a deadline off. It costs more, and saves a needless turn."""
-        if deadline != self._armed and self._scope is not None:
-            self._armed = self._scope.deadline = deadline
+        if deadline != self.armed and self._scope is not None:
+            self.armed = self._scope.deadline = deadline
 
     def follow(self, deadline: float) -> None:
         """Like `move`, until the deadline has been put off several times. Then like `arm`."""
-        if deadline < self._armed:
+        if deadline < self.armed:
             self.arm(deadline)
-        elif deadline > self._armed and self._moves < _MAX_MOVES:
+        elif deadline > self.armed and self._moves < _MAX_MOVES:
             self._moves = 0 if deadline == math.inf else self._moves + 1
             self.move(deadline)
 
@@ -59,7 +59,7 @@ class Alarm:
         try:
             while True:
                 await trio.lowlevel.checkpoint_if_cancelled()
-                self._armed, self._moves = math.inf, 0
+                self.armed, self._moves = math.inf, 0
                 with trio.CancelScope() as self._scope:
                     while True:
                         self._woken = False

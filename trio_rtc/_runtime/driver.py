@@ -99,7 +99,7 @@ class Driver:
         self._scope = scope
         self._linger_time = limits.linger_time
         self._record_alarm = Alarm()
-        self._media_alarm = Alarm()
+        self._media_alarm, self._media_timers = Alarm(), self.media.timers
 
     # Tasks
 
@@ -136,8 +136,8 @@ class Driver:
 
     def _media_turn(self) -> None:
         if not self.closed:
-            if (now := self.now()) >= self.media.timers.deadline:
-                self.media.timers.run(now)
+            if (now := self.now()) >= self._media_timers.deadline:
+                self._media_timers.run(now)
             self.flush(now)
 
     def _on_datagrams(self, datagrams: list[bytes], generation: int) -> None:
@@ -155,9 +155,10 @@ class Driver:
         deadline = self._egress.flush(self.now() if now is None else now)
         if deadline == NEXT_PASS:
             self._record_alarm.wake()
-        else:
+        elif deadline != self._record_alarm.armed:
             self._record_alarm.follow(deadline)
-        self._media_alarm.arm(self.media.timers.deadline)
+        if self._media_timers.deadline < self._media_alarm.armed:
+            self._media_alarm.arm(self._media_timers.deadline)
         if self.closing:
             self.changes.notify()  # `linger` is watching for progress
         if self.wakeups.pending:

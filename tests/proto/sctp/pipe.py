@@ -33,7 +33,7 @@ class Table(ChannelTable):
     def transmit(self, now):
         if not (self.sctp and (self.sctp.due or self.batching.send_at < math.inf)):
             return []
-        self.batching.send_at = math.inf
+        self.batching.bundle_sent()
         packets = self.sctp.poll_output(now, self.budget)
         self.budget -= sum(map(len, packets))
         return packets

@@ -84,33 +84,23 @@ class SendStream:
     ) -> None:
         second = form.payload_type | MARKER_FLAG if marker else form.payload_type
         self._egress.queue_rtp(
-            OutgoingRtp(
-                form,
-                writer,
-                second,
-                sequence,
-                timestamp,
-                self.ssrc,
-                payload,
-                self._on_leave,
-                relayed,
-            )
+            (writer, second, sequence, timestamp, self.ssrc, payload, form, relayed, self)
         )
 
-    def _on_leave(self, packet: OutgoingRtp, datagram: bytes | None, now: float) -> None:
+    def on_leave(self, packet: OutgoingRtp, datagram: bytes | None, now: float) -> None:
+        _, _, sequence, _, _, payload, form, relayed, _ = packet
         if datagram is None:
             self.dropped += 1
-            return self._on_refused(packet.relayed)
-        form, sequence = packet.form, packet.sequence
+            return self._on_refused(relayed)
         if "nack" in form.feedback:
-            sent = packet if form.rtx_payload_type is not None and packet.payload else datagram
+            sent = packet if form.rtx_payload_type is not None and payload else datagram
             self._history.ring[sequence % HISTORY_SIZE] = (sequence, now, sent)
         if not self.active:
             self.active = True
             self._measured = (now, self.payload_bytes)
             self._rtcp.schedule_reports(now)
         self.packets += 1
-        self.payload_bytes += len(packet.payload)
+        self.payload_bytes += len(payload)
         self._sent_at = now
 
     def resend(self, sequences: Sequence[int], now: float) -> None:
@@ -124,25 +114,23 @@ class SendStream:
             if budget <= 0:
                 break
             sent = self._history.take(sequence, now, self._rtcp.round_trip_time)
-            if isinstance(sent, OutgoingRtp):
-                egress.queue_rtp(repair := self._as_rtx(sent))
-                budget -= repair.writer.size + len(repair.payload) + egress.tag_size
+            if isinstance(sent, tuple):
+                budget -= self._queue_rtx(sent)
             elif sent is not None:
                 egress.queue_rtp(sent)
                 budget -= len(sent)
         self._repair_budget = (budget, self.payload_bytes)
 
-    def _as_rtx(self, packet: OutgoingRtp) -> OutgoingRtp:
-        self._rtx_sequence = self._rtx_sequence + 1 & 0xFFFF
-        return OutgoingRtp(
-            packet.form,
-            packet.writer,
-            packet.second & MARKER_FLAG | (packet.form.rtx_payload_type or 0),
-            self._rtx_sequence,
-            packet.timestamp,
-            self.rtx_ssrc,
-            packet.sequence.to_bytes(RTX_OVERHEAD) + packet.payload,
+    def _queue_rtx(self, packet: OutgoingRtp) -> int:
+        """Returns the size of the datagram that it will become."""
+        writer, second, original, timestamp, _, payload, form, _, _ = packet
+        second = second & MARKER_FLAG | (form.rtx_payload_type or 0)
+        sequence = self._rtx_sequence = self._rtx_sequence + 1 & 0xFFFF
+        payload = original.to_bytes(RTX_OVERHEAD) + payload
+        self._egress.queue_rtp(
+            (writer, second, sequence, timestamp, self.rtx_ssrc, payload, form, False, None)
         )
+        return writer.size + len(payload) + self._egress.tag_size
 
     def measure(self, now: float) -> bool:
         """Update ``bitrate`` before a round of reports. Returns whether it is still ``active``."""

@@ -12,7 +12,6 @@ report ignores the time that a frame's packets spend queued behind each other.
 
 import math
 from array import array
-from collections import deque
 from collections.abc import Sequence
 
 from ..serial import UINT16, unwrap
@@ -52,7 +51,7 @@ class BitrateEstimator:
         self._congested = False
         self._changed_at = math.inf
         self._cut_at = -math.inf
-        self._delivered: deque[tuple[float, int]] = deque(maxlen=_MAX_RATE_SAMPLES)
+        self._delivered: list[tuple[float, int]] = []
         self._base_delays = (math.inf, math.inf)
         self._base_expiry = -math.inf
         self._queue = 0.0
@@ -128,8 +127,9 @@ class BitrateEstimator:
         """Bits per second lately, or 0 while that is unknown."""
         samples = self._delivered
         samples.append((now, size))
+        del samples[:-_MAX_RATE_SAMPLES]
         while len(samples) > 2 and now - samples[1][0] >= _RATE_WINDOW:
-            samples.popleft()
+            del samples[0]
         span = now - samples[0][0]
         if span < _RATE_WINDOW / 2:
             return 0.0

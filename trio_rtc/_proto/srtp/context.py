@@ -37,7 +37,8 @@ class SrtpSender:
     def protect(self, header: bytes, payload: bytes, ssrc: int, sequence: int) -> bytes | None:
         """Encrypt an RTP packet. Return None if its index may have been used before."""
         window = self._windows.get(ssrc) or self._windows.setdefault(ssrc, ReplayWindow(sequence))
-        index = unwrap(sequence, window.highest, UINT16)
+        if (index := window.highest + 1) & 0xFFFF != sequence:  # It is nearly always the next.
+            index = unwrap(sequence, window.highest, UINT16)
         if 0 <= index <= _MAX_RTP_INDEX and window.admit(index):
             return self._seal(header, payload, ssrc, index)
         return None
@@ -75,7 +76,8 @@ class SrtpReceiver:
         window = self._windows.get(ssrc)
         if window is None:
             return self._unprotect_first(datagram, header_size, ssrc, sequence)
-        index = unwrap(sequence, window.highest, UINT16)
+        if (index := window.highest + 1) & 0xFFFF != sequence:
+            index = unwrap(sequence, window.highest, UINT16)
         if index < 0:
             index += UINT16  # The rollover counter can't be negative.
         if index > _MAX_RTP_INDEX:

@@ -185,7 +185,7 @@ class IceTransport:
             return
         port, address = self._route
         dropped = port.send(datagrams, address)
-        size = sum(map(len, datagrams))
+        size = len(datagrams[0]) if len(datagrams) == 1 else sum(map(len, datagrams))
         if dropped:
             counters.packets_dropped += dropped
             size -= sum(map(len, datagrams[-dropped:]))

@@ -137,7 +137,14 @@ class UdpSocket:
 
     def send(self, datagrams: list[bytes], to: Address) -> int:
         count = len(datagrams)
-        if count == 1 or not self._gso:
+        if count == 1:  # A forwarded packet or a reply. This repeats `_send_each` to save a call.
+            try:
+                self._sock.sendto(datagrams[0], to)
+            except OSError as error:
+                self._refused(error)
+                return 1
+            return 0
+        if not self._gso:
             return self._send_each(datagrams, to)
         dropped = start = 0
         while start < count:
