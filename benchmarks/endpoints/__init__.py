@@ -10,7 +10,8 @@ open.
                                     with b"P" and count the others. Count RTP packets.
     accept {sdp}         -> {}      Apply the answer, send b"P", and reply after the echo.
     flood {size}         -> {}      Reply at once, then send for ever, with about 1 MiB buffered.
-    ping {size, count}   -> {rtts}  Echoes, one after another.
+    ping {size, count}   -> {rtts}  Echoes, one after another. trio_rtc also takes `burst`, and
+                                    sends that many messages for each echo.
     play {fps, packets}  -> {}      Reply at once, then send encoded frames of that many packets.
     count                -> {time, messages, bytes, rtp}   Totals received, by the endpoint's clock.
 """

@@ -99,7 +99,8 @@ class RtpRewriter:
         run = self._run
         if run is None or packet.ssrc != run.ssrc or packet.rid != run.rid:
             run = self._run_for(packet, codec, now)
-        step = serial_difference(packet.sequence_number, run.highest, UINT16)
+        if (step := packet.sequence_number - run.highest & 0xFFFF) != 1:  # It nearly always is.
+            step = run.step_to(packet)
         if not 0 < step <= MAX_DROPOUT and (
             abs(step) > MAX_DROPOUT or now - self._time > _MAX_LATENESS
         ):

@@ -43,7 +43,8 @@ class Reception:
         ``repair`` says that the packet is a retransmission.
         """
         highest = self._window.highest
-        ahead = serial_difference(sequence, highest, UINT16)
+        if (ahead := sequence - highest & 0xFFFF) != 1:  # It nearly always is.
+            ahead = serial_difference(sequence, highest, UINT16)
         if ahead <= -WINDOW_SIZE and not repair:
             ahead += UINT16  # SRTP lets nothing that old through, so it is far ahead
         if repair and ahead >= WINDOW_SIZE // 2:
