@@ -162,3 +162,18 @@ async def test_all_but_stun_leaves_through_flush_from_handshake_to_goodbye(call,
         await trio.sleep(1)
     assert any(stream.nack_count for stream in ours.get_stats().outbound_rtp)
     assert seen == {("dtls", True), ("rtcp", True), ("rtp", True)}
+
+
+async def test_forwarding_leaves_the_reports_and_a_waiting_bundle_on_time(call):
+    _, _, ours, theirs = call
+    channel, sender = ours.create_data_channel("data"), ours.add_track("video")
+    await connect(ours, theirs)
+    far, track = await theirs.accept_data_channel(), await theirs.accept_track()
+    await trio.sleep(1)
+    for n in range(3):
+        channel.send_nowait(str(n))
+        sender.send_rtp(RtpPacket(payload=KEYFRAME, sequence_number=n, timestamp=0))
+    with trio.fail_after(0.012):
+        assert [await far.receive() for _ in range(3)] == ["0", "1", "2"]
+    with trio.fail_after(0.11):
+        assert (await track.transceiver.rtcp.receive()).packets == 3

@@ -56,9 +56,7 @@ class RtpSender(metaclass=NoPublicConstructor):
         packet's ``ssrc`` or ``rid`` changes. A sequence number that its source has already used is
         dropped.
         """
-        sender, driver = self._sender, self._driver
-        if sender.stopped:
-            self._open()  # It raises. A forwarder is spared the call for each packet.
+        sender, driver = self._open(), self._driver
         if not isinstance(packet, RtpPacket):
             raise _wrong_type("packet", "an RtpPacket", packet)
         if not isinstance(packet.payload, bytes):

@@ -153,6 +153,8 @@ class Driver:
         if self.closed:
             return
         deadline = self._egress.flush(self.now() if now is None else now)
+        if deadline is None:
+            return
         if deadline == NEXT_PASS:
             self._record_alarm.wake()
         elif deadline != self._record_alarm.armed:

@@ -141,6 +141,7 @@ class Sender:
         sequence, timestamp, payload = rewritten
         self.clock_rate = form.codec.clock_rate
         self.stream.queue(form, writer, packet.marker, sequence, timestamp, payload, relayed)
+        egress.only_rtp = self.stream.active  # A stream's first packet also starts its reports.
 
     def send_frame(self, frame: EncodedFrame, now: float) -> None:
         if frame.codec is not self._codec:
