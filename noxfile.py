@@ -59,7 +59,11 @@ def trio_typing(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """The test suite. Arguments go to pytest."""
     install(session, "test")
-    session.run("pytest", "-ra", *session.posargs)
+    if session.posargs:
+        session.run("pytest", "-ra", *session.posargs)
+    else:  # Browsers and real-time media need the processors to themselves.
+        session.run("pytest", "-ra", "--ignore=tests/interop", "-nauto", "--dist=worksteal")
+        session.run("pytest", "-ra", "tests/interop")
 
 
 @nox.session(reuse_venv=True)
