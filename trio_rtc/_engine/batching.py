@@ -12,8 +12,8 @@ Inbound, the socket reader handles a few records itself and leaves a handshake o
 the record loop. While another stack sends a long message one datagram at a time, those datagrams
 are gathered first.
 
-Each constant names the workload of ``python -m benchmarks`` that depends on it. The figures are in
-docs/performance.md.
+Each constant names the workload of ``python -m benchmarks`` that exercises it. docs/performance.md
+shows what happens to that workload when the constant is changed.
 """
 
 import math
@@ -87,8 +87,9 @@ class Batching:
             self._update()
             return False
         inline = connected and len(inbox) <= INLINE_RECORDS
-        self._receive_at = math.inf if inline else NEXT_PASS
-        self._update()
+        if not inline or self._receive_at != math.inf:
+            self._receive_at = math.inf if inline else NEXT_PASS
+            self._update()
         return inline
 
     def turn(self) -> None:

@@ -113,7 +113,8 @@ class Egress:
         if not self.only_rtp:
             dtls, sctp, batching = self.dtls, self.sctp, self._batching
             if now >= batching.send_at or (sctp is not None and sctp.due):
-                batching.bundle_sent()
+                if batching.send_at != math.inf:
+                    batching.bundle_sent()
                 if sctp and dtls and (packets := sctp.poll_output(now, self._sctp_budget)):
                     records = dtls.protect(packets)
                     if self._sctp_budget != math.inf:
