@@ -17,8 +17,10 @@ output, a deadline or news ends in `Driver.flush`, which does three things:
 2. It sets the two timer tasks to the engine's next deadlines.
 3. It runs the attempts of the tasks that were waiting for this change (see ``waiting``).
 
-A flush with nothing to do is cheap, so a caller need not know what its call has touched. The
-driver has no policy of its own about when packets wait: that is in ``_engine.batching``.
+A flush with nothing to do is cheap, so a caller need not know what its call has touched. After a
+forwarded packet it stops at the first step (see `Egress`).
+
+The driver has no policy of its own about when packets wait: that is in ``_engine.batching``.
 
 There are two ways to end. `Driver.linger` delivers what is queued for as long as the peer keeps
 acknowledging it. `Driver.close` is synchronous: it sends the goodbyes once and cancels the tasks.

@@ -19,13 +19,13 @@ from .._proto.stun import (
     StunError,
     is_stun,
     long_term_key,
-    new_transaction_id,
     pack_error,
     pack_uint32,
     pack_xor_address,
 )
 from .._proto.turn import pack_channel_data, unpack_channel_data
 from .._proto.turn.framing import CHANNEL_NUMBERS
+from .._proto.turn.peers import pack_indication
 from .._runtime.net.tcp_connection import TcpConnection, Tls
 from .._runtime.net.turn_transport import TurnOverTcp
 from ._host import VirtualHost
@@ -90,7 +90,7 @@ class Allocation:
         if number := self._channel(peer):
             self._reply(pack_channel_data(number, datagrams, padded=self._padded))
         else:
-            self._reply([_data_indication(data, peer) for data in datagrams])
+            self._reply([pack_indication(Method.DATA, data, peer) for data in datagrams])
 
     def _is_permitted(self, peer: Address) -> bool:
         return peer[0] in self._permissions and self._now() < self._permissions[peer[0]]
@@ -98,16 +98,6 @@ class Allocation:
     def _channel(self, peer: Address) -> int | None:
         number, expires = self._channels.get(peer, (None, 0.0))
         return number if self._now() < expires else None
-
-
-def _data_indication(data: bytes, peer: Address) -> bytes:
-    transaction_id = new_transaction_id()
-    attributes = (
-        (Attribute.XOR_PEER_ADDRESS, pack_xor_address(peer, transaction_id)),
-        (Attribute.DATA, data),
-    )
-    message = Message(Method.DATA, MessageClass.INDICATION, transaction_id, attributes)
-    return message.serialize(fingerprint=False)
 
 
 @attrs.frozen

@@ -41,13 +41,13 @@ def _is_refusal(answer: Answer) -> bool:
     return code is not None and code < _FIRST_SERVER_ERROR and code not in _UNSURE
 
 
-def _send_indication(data: bytes, peer: Address) -> bytes:
+def pack_indication(method: Method, data: bytes, peer: Address) -> bytes:
     transaction_id = new_transaction_id()
     attributes = (
         (Attribute.XOR_PEER_ADDRESS, pack_xor_address(peer, transaction_id)),
         (Attribute.DATA, data),
     )
-    message = Message(Method.SEND, MessageClass.INDICATION, transaction_id, attributes)
+    message = Message(method, MessageClass.INDICATION, transaction_id, attributes)
     return message.serialize(fingerprint=False)  # a fingerprint would not fit a 1280-byte path
 
 
@@ -92,7 +92,7 @@ class Permissions:
         if permission is None or permission.refusal is not None:
             return [], len(datagrams)
         if permission.granted:
-            return [_send_indication(data, peer) for data in datagrams], 0
+            return [pack_indication(Method.SEND, data, peer) for data in datagrams], 0
         kept = datagrams[: MAX_HELD - len(permission.held)]
         permission.held += [(data, peer) for data in kept]
         return [], len(datagrams) - len(kept)
@@ -117,7 +117,9 @@ class Permissions:
         permission.due = now + _REFRESH_TIME
         if answer.succeeded:
             permission.granted, permission.used = True, not permission.granted
-            self._requester.outgoing += [_send_indication(data, peer) for data, peer in held]
+            self._requester.outgoing += [
+                pack_indication(Method.SEND, data, peer) for data, peer in held
+            ]
         elif _is_refusal(answer):
             permission.refusal = f"the TURN server won't relay to this address: {answer.describe()}"
             self.refused.update((peer, permission.refusal) for _, peer in held)
