@@ -79,6 +79,9 @@ class MediaPlan:
     remote_track_id: str = ""
     remote_stream_ids: tuple[str, ...] = ()
     reduced_size_rtcp: bool = False
+    # The peer's b=TIAS or b=AS in bits per second: for this section, and for all media together.
+    max_bitrate: int | None = None
+    session_max_bitrate: int | None = None
 
 
 @attrs.frozen(kw_only=True)

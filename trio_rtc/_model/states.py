@@ -6,6 +6,9 @@ import attrs
 
 Kind: TypeAlias = Literal["audio", "video"]
 Direction: TypeAlias = Literal["sendrecv", "sendonly", "recvonly", "inactive"]
+# W3C WebRTC Priority Control. Each has twice the weight of the one before (RFC 8835 4.1).
+Priority: TypeAlias = Literal["very-low", "low", "medium", "high"]
+PRIORITY_WEIGHTS: dict[Priority, int] = {"very-low": 1, "low": 2, "medium": 4, "high": 8}
 IceRole: TypeAlias = Literal["controlling", "controlled"]
 DtlsRole: TypeAlias = Literal["client", "server"]
 GatheringState: TypeAlias = Literal["new", "gathering", "complete"]

@@ -16,6 +16,7 @@ from ..._model.plan import Format, MediaPlan, TransceiverState
 from ..._model.stats import RtpStreamStats
 from ..._proto.payload import PayloadError, RtpRewriter
 from ..._proto.rtcp import Bye, Report
+from ..._proto.rtp.bitrate import START_BITRATE
 from ..egress import Egress
 from ..events import ignore
 from .allocator import BitrateAllocator
@@ -239,6 +240,20 @@ class Sender:
     @property
     def estimated_bitrate(self) -> int | None:
         return self._allocator.share_for(self.kind)
+
+    @property
+    def target_bitrate(self) -> int:
+        """The payload's bits per second that an encoder should make now, even before a report."""
+        return self.estimated_bitrate or START_BITRATE
+
+    @property
+    def backlog_time(self) -> float:
+        """The seconds that a frame would wait in the pacer."""
+        return 0.0
+
+    def set_source_limit(self, bitrate: int | None) -> None:
+        """Note the most that the encoder will make, beside the application's own maximum."""
+        self._source_limit = bitrate
 
     def say_goodbye(self, now: float) -> None:
         """RFC 3550 6.3.7: a source that has sent nothing sends no BYE."""
