@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import attrs
+
 from trio_rtc._proto.stun import Message, MessageClass, is_stun
 from trio_rtc._runtime.net.abc import Address, Network
 from trio_rtc.testing._fabric import Packet, Tap
 from trio_rtc.testing._host import VirtualHost
 from trio_rtc.testing._ice_server import VirtualIceServer
+from trio_rtc.testing._link import Link
 from trio_rtc.testing._network import VirtualNetwork
 
 
@@ -39,6 +42,52 @@ def inject(net: VirtualNetwork, source: Address, destination: Address, data: byt
     """Send a datagram as if from a socket at ``source``, which is an address of some host."""
     (sender,) = (host for host in net._fabric.hosts if source[0] in host.ips)
     sender.transmit([data], source, destination)
+
+
+def _link(host: Network, direction: str) -> Link:
+    """One direction of the host's link, with its competing flows brought up to date."""
+    owner = machine(host)
+    link = {"up": owner.uplink, "down": owner.downlink}[direction]
+    link.competition.advance(owner.fabric.now())
+    return link
+
+
+def competing_bytes(host: Network, direction: str = "up") -> int:
+    """What the link's competing flows have delivered so far, all together and with headers."""
+    return _link(host, direction).competition.delivered
+
+
+def queue_backlog(host: Network, direction: str = "up") -> float:
+    """The seconds that a packet would wait if it joined the link's queue now."""
+    return _link(host, direction).bottleneck.backlog(machine(host).fabric.now())
+
+
+@attrs.define
+class QueueLog:
+    """Datagrams at a bottleneck, by the time they reached it. Sizes include headers."""
+
+    passed: list[tuple[float, int, float]] = attrs.Factory(list)  # time, size, wait
+    dropped: list[tuple[float, int]] = attrs.Factory(list)  # time, size
+
+    def waits(self, start: float = 0.0, end: float = float("inf")) -> list[float]:
+        """Seconds from joining the queue to having been sent, the packet's own time included."""
+        return [wait for time, _, wait in self.passed if start <= time < end]
+
+    def bytes_passed(self, start: float = 0.0, end: float = float("inf")) -> int:
+        return sum(size for time, size, wait in self.passed if start <= time + wait < end)
+
+    def _note(self, joined: float, size: int, left: float | None) -> None:
+        if left is None:
+            self.dropped.append((joined, size))
+        else:
+            self.passed.append((joined, size, left - joined))
+
+
+def watch_queue(host: Network, direction: str = "up") -> QueueLog:
+    """A log of the link's queue from now on. It leaves out the competing flows' packets."""
+    log = QueueLog()
+    _link(host, direction).watchers.append(log._note)
+    return log
 
 
 def add_relay(net: VirtualNetwork) -> VirtualIceServer:

@@ -11,8 +11,9 @@ the receiver's link, and the datagram finally lands in a socket, whose reader is
 runs all the events, in order of time and then of creation. It waits on Trio's clock alone, so a
 `MockClock` can skip the waits.
 
-TCP (``_tcp``) is modelled as delayed bytes and not as segments. ``_ice_server`` is a STUN and TURN
-server that runs on a virtual host, and ``_network`` is the public interface.
+A link is made of ``_loss``, a ``_bottleneck``, and the ``_competition`` for that. TCP (``_tcp``) is
+modelled as delayed bytes and not as segments. ``_ice_server`` is a STUN and TURN server that runs
+on a virtual host, and ``_network`` is the public interface.
 """
 
 import heapq

@@ -27,8 +27,8 @@ class VirtualHost:
     def __init__(self, fabric: Fabric, nat: NatKind | None) -> None:
         self.fabric = fabric
         self.nat = None if nat is None else Nat(nat, fabric.new_ip())
-        self.uplink = Link(f"{fabric.seed} {len(fabric.hosts)} up")
-        self.downlink = Link(f"{fabric.seed} {len(fabric.hosts)} down")
+        self.uplink = Link(fabric, f"{fabric.seed} {len(fabric.hosts)} up")
+        self.downlink = Link(fabric, f"{fabric.seed} {len(fabric.hosts)} down")
         self.ips: list[str] = []
         self.udp_blocked = False
         self.max_sockets: int | None = None
@@ -150,7 +150,7 @@ class VirtualHost:
             datagrams = [data for data in datagrams if not tap(Packet(source, to, data))]
         now = fabric.now()
         if to[0] in self.ips:
-            fabric.call_at(now, self._arrive, list(datagrams), source, to)
+            fabric.call_at(now, self._arrive, source, to, list(datagrams))
             return
         if self.udp_blocked:
             return
@@ -159,23 +159,22 @@ class VirtualHost:
         far = fabric.routes.get(to[0])
         if far is not None and source[0] in fabric.routes:
             header_size = _HEADERS_V6 if ":" in to[0] else _HEADERS_V4
-            for when, group in self.uplink.carry(datagrams, header_size, now):
-                fabric.call_at(when, far._descend, group, source, to, header_size)
+            descend = partial(far._descend, source, to, header_size)
+            if through := self.uplink.carry(datagrams, header_size, descend):
+                fabric.call_at(now, descend, through)
 
     def _descend(
-        self, datagrams: list[bytes], source: Address, to: Address, header_size: int
+        self, source: Address, to: Address, header_size: int, datagrams: list[bytes]
     ) -> None:
         now = self.fabric.now()
         nat = self._nat_for(to[0])
         inside = to if nat is None else nat.inbound(source, to[1], now)
         if inside is not None and not self.udp_blocked:
-            for when, group in self.downlink.carry(datagrams, header_size, now):
-                if when <= now:
-                    self._arrive(group, source, inside)
-                else:
-                    self.fabric.call_at(when, self._arrive, group, source, inside)
+            arrive = partial(self._arrive, source, inside)
+            if through := self.downlink.carry(datagrams, header_size, arrive):
+                arrive(through)
 
-    def _arrive(self, datagrams: list[bytes], source: Address, to: Address) -> None:
+    def _arrive(self, source: Address, to: Address, datagrams: list[bytes]) -> None:
         socket = self.sockets.get(to)
         if socket is not None and to[0] in self.ips:
             socket.queue(datagrams, source)

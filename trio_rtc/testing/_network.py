@@ -49,8 +49,14 @@ class VirtualNetwork(metaclass=NoPublicConstructor):
         duplication: float = 0.0,
         bits_per_second: float | None = None,
         mtu: int = 1500,
+        direction: Literal["both", "up", "down"] = "both",
+        queue_time: float | None = None,
+        loss_burst: float = 1,
+        competing_flows: int = 0,
     ) -> None:
         """Replace a host's access link. The settings apply to each direction separately.
+
+        Packets that wait in the link's queue stay there, and are served at the new rate.
 
         Args:
             host: From this network's `add_host`.
@@ -60,12 +66,21 @@ class VirtualNetwork(metaclass=NoPublicConstructor):
             duplication: The chance that a packet arrives twice.
             bits_per_second: A bottleneck, with a queue that drops what doesn't fit.
             mtu: Larger IP packets are dropped.
+            direction: ``"up"`` replaces only the way out of the host, ``"down"`` only the way in.
+            queue_time: The depth of the bottleneck's queue, in seconds at its rate. It holds at
+                least two packets. By default it holds 100 ms or 48 kB, whichever is more.
+            loss_burst: The mean length of a run of lost packets. ``loss`` stays their share of
+                all packets. With 1, each is lost independently.
+            competing_flows: This many bulk flows, up to 100, share the bottleneck and behave like
+                TCP Reno. Their round trip is twice ``delay`` plus the wait in the queue.
         """
         if not isinstance(host, Network):
             raise TypeError(f"host must come from add_host(), not be a {type(host).__name__}")
         machine = host._host
         if not isinstance(machine, VirtualHost) or machine.fabric is not self._fabric:
             raise ValueError("the host belongs to another network")
+        if direction not in ("both", "up", "down"):
+            raise ValueError(f"direction must be 'both', 'up' or 'down', not {direction!r}")
         settings = LinkSettings(
             delay=delay,
             jitter=jitter,
@@ -73,9 +88,14 @@ class VirtualNetwork(metaclass=NoPublicConstructor):
             duplication=duplication,
             bits_per_second=bits_per_second,
             mtu=mtu,
+            queue_time=queue_time,
+            loss_burst=loss_burst,
+            competing_flows=competing_flows,
         )
-        machine.uplink.replace(settings)
-        machine.downlink.replace(settings)
+        if direction != "down":
+            machine.uplink.replace(settings)
+        if direction != "up":
+            machine.downlink.replace(settings)
 
     def _new_host(self, nat: NatKind | None) -> VirtualHost:
         if self._fabric.closed:
