@@ -103,9 +103,9 @@ async def test_a_source_resumes_after_a_pause_of_almost_all_sequence_numbers(net
 
 async def test_a_packet_of_padding_keeps_its_place(net):
     async with open_flow(net) as flow:
-        for number, payload in enumerate([b"\0a", b"", b"\0b"]):
+        for number, payload in enumerate([b"\x10a", b"", b"\0b"]):
             flow.sender.send_rtp(packet(number, payload=payload))
-        assert [p.payload for p in await drain(flow.track.packets)] == [b"\0a", b"", b"\0b"]
+        assert [p.payload for p in await drain(flow.track.packets)] == [b"\x10a", b"", b"\0b"]
         assert flow.inbound.nack_count == 0
 
 

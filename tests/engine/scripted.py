@@ -71,8 +71,17 @@ class Peer:
         self.transceivers = [self.router.transceiver(plan.transceiver) for plan in sections]
         self.sender, self._receiver = SrtpSender(KEYS), SrtpReceiver(KEYS)
 
-    def rtp(self, ssrc, sequence, elements=(), payload_type=96, payload=KEYFRAME, timestamp=0):
-        second = 0x80 | payload_type
+    def rtp(
+        self,
+        ssrc,
+        sequence,
+        elements=(),
+        payload_type=96,
+        payload=KEYFRAME,
+        timestamp=0,
+        marker=True,
+    ):
+        second = marker << 7 | payload_type
         header = HeaderWriter(dict(elements)).write(second, sequence, timestamp, ssrc, 0)
         parts = (header, payload) if payload else pad_empty(header)
         if datagram := self.sender.protect(*parts, ssrc, sequence):

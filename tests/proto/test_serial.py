@@ -27,3 +27,13 @@ def test_a_window_that_starts_anywhere_admits_what_its_first_number_overtook():
     window = ReplayWindow(5000, size=8)
     assert [window.admit(n) for n in (5000, 5000, 4993, 4993, 4992)] == [1, 0, 1, 0, 0]
     assert window.highest == 5000
+
+
+@given(st.lists(st.integers(-10, 12)))
+def test_a_window_admits_exactly_the_new_numbers_within_its_size(steps):
+    window, seen = ReplayWindow(0, size=8), set()
+    for step in steps:
+        number = window.highest + step
+        expected = number not in seen and step > -8
+        assert (window.is_new(number), window.admit(number)) == (expected, expected)
+        seen.add(number)

@@ -28,7 +28,7 @@ class RemoteTrack(metaclass=NoPublicConstructor):
 
     Read either `packets` or `frames`: the first read chooses, and the other channel then raises
     `InvalidStateError`. Packets are held from the start, so a prompt reader gets the first
-    keyframe. Beyond ``Limits.track_buffer_packets`` the oldest are dropped.
+    keyframe. Beyond ``Limits.track_buffer_packets`` and one large frame, the oldest are dropped.
     """
 
     def __init__(self, track: Track, driver: Driver, transceiver: "RtpTransceiver") -> None:
@@ -119,7 +119,11 @@ class RemoteTrack(metaclass=NoPublicConstructor):
 
     @enable_ki_protection
     def set_latency(self, seconds: float, /) -> None:
-        """Set how long `frames` waits for a missing packet. Nothing waits while none is missing."""
+        """Set how long `frames` waits for a missing packet. Nothing waits while none is missing.
+
+        Until this is called, video waits longer than `latency` for a packet that is still being
+        asked for: about 2 seconds at most.
+        """
         if self._driver.closed:
             raise error_for(CONNECTION_CLOSED)
         if not 0 <= seconds <= MAX_LATENCY:

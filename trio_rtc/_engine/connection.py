@@ -185,6 +185,7 @@ class Connection:
         self.negotiator.set_local_candidates(
             ice.local_candidates, ice.gathering_state == "complete"
         )
+        self._media.set_round_trip_time(ice.round_trip_time)
         self._media.set_writable(ice.writable and ice.state != "failed")
         if ice.usable and not (self._ice_usable and self.session.started):
             self.session.ice_usable(now)

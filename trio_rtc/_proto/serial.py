@@ -10,8 +10,10 @@ UINT16: Final = 1 << 16
 UINT32: Final = 1 << 32
 
 # RFC 3711 3.3.2 and RFC 9147 4.5.1 ask for a window of 64. A fast transfer covers that in under a
-# millisecond, and a retransmission without RTX comes a round trip's worth of packets late.
+# millisecond.
 WINDOW_SIZE: Final = 1024
+# A retransmission can come after all the rest of a 4K keyframe, and a few round trips more.
+RTP_WINDOW_SIZE: Final = 4096
 
 
 def serial_difference(number: int, other: int, modulus: int) -> int:
@@ -27,33 +29,39 @@ def unwrap(number: int, near: int, modulus: int) -> int:
 class ReplayWindow:
     """Admits each number once, unless it is ``size`` or more below the ``highest`` so far.
 
-    It remembers the gaps and not the numbers seen, so a stream without loss costs almost nothing.
+    It remembers the gaps and not the numbers seen, so a number that comes in order costs almost
+    nothing, whatever the size.
     """
 
-    __slots__ = ("_gaps", "_mask", "_size", "highest")
+    __slots__ = ("_anchor", "_gaps", "_mask", "_size", "highest")
 
     def __init__(self, first: int = 0, size: int = WINDOW_SIZE) -> None:
-        self.highest = first - 1
+        self.highest = self._anchor = first - 1
         self._size = size
-        # Bit n of the gaps is set while the number ``highest - n`` has not come.
+        # Bit n of the gaps is set while the number ``anchor - n`` has not come. All above it have.
         self._gaps = self._mask = (1 << size) - 1
+
+    def is_new(self, number: int) -> bool:
+        """Whether `admit` would take the number."""
+        if self.highest - self._size < number <= self._anchor:
+            return bool(self._gaps >> self._anchor - number & 1)
+        return number > self.highest
 
     def admit(self, number: int) -> bool:
         """Whether the number is new. Only an authenticated packet's number may be offered."""
         ahead = number - self.highest
         if ahead > 0:
+            if ahead > 1:
+                older = self._gaps << min(number - self._anchor, self._size)
+                self._gaps = (older | (1 << min(ahead, self._size)) - 2) & self._mask
+                self._anchor = number
             self.highest = number
-            if ahead > 1 or self._gaps:
-                shift = min(ahead, self._size)
-                self._gaps = (self._gaps << shift | (1 << shift) - 2) & self._mask
             return True
-        if self._gaps >> -ahead & 1:
-            self._gaps ^= 1 << -ahead
+        if self.is_new(number):
+            self._gaps ^= 1 << self._anchor - number
             return True
         return False
 
     def advance(self, highest: int) -> None:
         """Admit every number up to ``highest``, for a batch that came in order."""
-        if self._gaps:
-            self._gaps = self._gaps << min(highest - self.highest, self._size) & self._mask
         self.highest = highest

@@ -1,10 +1,8 @@
-import math
-
 import pytest
 
 from trio_rtc._proto.rtp import repair
 from trio_rtc._proto.rtp.reception import Reception
-from trio_rtc._proto.rtp.repair import History, MissingPackets
+from trio_rtc._proto.rtp.repair import History
 
 
 def test_loss_is_counted_across_a_roll_over_and_repairs_do_not_hide_it():
@@ -38,31 +36,11 @@ def test_jitter_tends_to_the_mean_change_of_delay():
     assert reception.jitter == pytest.approx(0.005, rel=0.01)
 
 
-def test_a_hole_is_asked_for_at_once_then_each_round_trip_then_no_more():
-    missing, times = MissingPackets(), []
-    missing.add(range(65535, 65537), 0.0)
-    while (now := missing.deadline) != math.inf:
-        if requests := missing.take_requests(now, 0.04):
-            assert requests == [65535, 0]
-            times.append(now)
-    assert times == pytest.approx([0.05 * n for n in range(repair.MAX_REQUESTS)])
-
-
-def test_repairs_teach_the_round_trip_to_a_receiver_that_sends_nothing():
-    missing = MissingPackets()
-    missing.add(range(1, 2), 0.0)
-    missing.take_requests(0.0, None)
-    missing.arrived(1, True, 0.4)
-    missing.add(range(2, 3), 1.0)
-    assert missing.take_requests(1.0, None) == [2]
-    assert missing.deadline == pytest.approx(1.5)
-
-
-def test_too_large_a_hole_is_given_up():
-    missing = MissingPackets()
-    assert missing.add(range(repair.MAX_MISSING), 0.0)
-    assert not missing.add(range(2000, 2001), 0.0)
-    assert missing.take_requests(1.0, None) == []
+def test_a_packet_that_its_retransmission_overtook_was_not_lost():
+    reception = Reception(1)
+    arrivals = [(1, False), (3, False), (2, True), (2, False)]
+    assert [reception.admit(*arrival) for arrival in arrivals] == [1, 2, -1, None]
+    assert reception.lost == 0
 
 
 def test_history_sends_a_packet_a_bounded_number_of_times_and_not_in_a_rush():

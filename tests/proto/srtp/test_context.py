@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trio_rtc._model.keys import SrtpKeys
-from trio_rtc._proto.serial import WINDOW_SIZE
+from trio_rtc._proto.serial import RTP_WINDOW_SIZE
 from trio_rtc._proto.srtp import SrtpReceiver, SrtpSender
 from trio_rtc._proto.srtp.context import MAX_SOURCES
 
@@ -121,7 +121,7 @@ def test_no_keystream_is_used_twice_whatever_the_numbers(sequence, steps):
 def test_a_hole_can_be_filled_once_and_only_within_the_window():
     sender = SrtpSender(keys_for(CM))
     assert protect(sender, 5000)
-    assert protect(sender, 5000 + WINDOW_SIZE + 1)
+    assert protect(sender, 5000 + RTP_WINDOW_SIZE + 1)
     assert protect(sender, 5001) is None
     assert protect(sender, 5002)
     assert protect(sender, 5002) is None

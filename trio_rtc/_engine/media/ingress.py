@@ -1,5 +1,6 @@
 """The way in for one session: decrypts each datagram, notes its arrival and hands it to a track."""
 
+import math
 from collections import deque
 from collections.abc import Callable
 
@@ -31,7 +32,11 @@ UNROUTED_TIME = 1.0
 # No WebRTC stack sends larger packets. Queues are bounded in packets, so this bounds their bytes.
 MAX_RECEIVED_SIZE = 2048
 
-_FEEDBACK_INTERVAL = 0.1  # the rate that senders' congestion control expects
+# Transport-wide feedback goes after the short interval if this many bytes have come, which keeps a
+# report of 110 bytes to 5% of the traffic. Otherwise it waits for them, up to the long interval.
+_SHORT_FEEDBACK_INTERVAL = 0.05
+_LONG_FEEDBACK_INTERVAL = 0.1
+_BYTES_PER_FEEDBACK = 2200
 
 
 class RtpIngress:
@@ -51,6 +56,8 @@ class RtpIngress:
         self._on_rtcp = on_rtcp
         self._arrivals = ArrivalLog()
         self._feedback_ssrc = 0  # Chromium ignores feedback that names none of its streams
+        self._feedback_from = -math.inf  # when the current interval began
+        self._bytes_to_feedback = 0
         self._unrouted: deque[tuple[bytes, bytes, float]] = deque()
 
     def receive(self, datagrams: list[bytes], now: float) -> None:
@@ -86,6 +93,8 @@ class RtpIngress:
             number = elements.get(route[0].numbers.transport_id if route else demuxer.transport_id)
             if number is not None:
                 self._note_arrival(number, route[1].ssrc if route else None, ssrc, now)
+                if self._bytes_to_feedback > 0:
+                    self._count_towards_feedback(len(datagram))
         self._deliver(route, datagram, header, elements, payload, now, now)
 
     def _deliver(
@@ -109,9 +118,11 @@ class RtpIngress:
         if repair:
             if not source.announced:
                 source = track.layers.get(source.rid, source)
-            if len(payload) < RTX_OVERHEAD or not source.live:
+            if len(payload) < RTX_OVERHEAD:
                 return  # a probe for bandwidth
             sequence, payload = payload[0] << 8 | payload[1], payload[RTX_OVERHEAD:]
+            if not source.wants_repair(sequence):
+                return
         extensions = NO_EXTENSIONS
         if uris := numbers.uris:
             extensions = {uris[n]: value for n, value in elements.items() if n in uris}
@@ -134,12 +145,24 @@ class RtpIngress:
     def _note_arrival(self, number: bytes, routed: int | None, ssrc: int, now: float) -> None:
         pending = self._arrivals.pending
         if not pending:
-            self._timers.schedule(self._send_arrivals, now + _FEEDBACK_INTERVAL)
+            if now > self._feedback_from + _LONG_FEEDBACK_INTERVAL:
+                self._feedback_from = now
+            self._bytes_to_feedback = _BYTES_PER_FEEDBACK
+            self._schedule_feedback(_LONG_FEEDBACK_INTERVAL)
         if len(pending) < MAX_PENDING_ARRIVALS:
             pending.append((number, now))
         self._feedback_ssrc = routed or self._feedback_ssrc or ssrc
 
-    def _send_arrivals(self, _now: float) -> None:
+    def _count_towards_feedback(self, size: int) -> None:
+        self._bytes_to_feedback -= size
+        if self._bytes_to_feedback <= 0:
+            self._schedule_feedback(_SHORT_FEEDBACK_INTERVAL)
+
+    def _schedule_feedback(self, interval: float) -> None:
+        self._timers.schedule(self._send_arrivals, self._feedback_from + interval)
+
+    def _send_arrivals(self, now: float) -> None:
+        self._feedback_from = now
         for report in self._arrivals.take_reports(self._rtcp.ssrc, self._feedback_ssrc):
             self._rtcp.send_feedback(report.serialize())
 

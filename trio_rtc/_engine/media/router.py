@@ -228,6 +228,9 @@ class MediaRouter:
             for transceiver in self._transceivers.values():
                 transceiver.sender.readiness_changed()
 
+    def set_round_trip_time(self, seconds: float | None) -> None:
+        self._rtcp.path_round_trip_time = seconds
+
     # Packets
 
     def receive(self, datagrams: list[bytes], now: float) -> None:

@@ -23,6 +23,7 @@ class RtcpSender:
     def __init__(self, egress: Egress, timers: Timers, cname: str, send_reports: Timer) -> None:
         self.ssrc = 1 + secrets.randbelow(2**32 - 1)  # of our receiver reports and feedback
         self.round_trip_time: float | None = None  # from the latest report that showed it
+        self.path_round_trip_time: float | None = None  # from ICE, which needs no media
         self._egress = egress
         self._timers = timers
         self._cname = cname

@@ -6,16 +6,17 @@ from ..._model.media import Feedback, RtpPacket
 from ..._model.plan import Format
 from ..._model.states import Kind
 from ..._model.stats import RtpStreamStats
-from ..._proto.payload import starts_keyframe
+from ..._proto.payload import starts_keyframe, starts_stream
 from ..._proto.rtcp import FullIntraRequest, GenericNack, PictureLoss, ReportBlock, SenderInfo
+from ..._proto.rtp.missing import MissingPackets
 from ..._proto.rtp.reception import Reception
-from ..._proto.rtp.repair import MissingPackets
 from ..._proto.serial import UINT32, serial_difference
 from .rtcp_sender import RtcpSender, unix_time
 from .timers import Timers
 
 KEYFRAME_INTERVAL = 0.5  # The least time between requests, as a keyframe costs many frames.
 _NACK_SIZE = 256  # sequence numbers in one message, so that it fits a datagram
+_LOOK_BACK = 16  # packets asked for before the earliest, while the stream's start is missing
 
 
 class Source:
@@ -34,6 +35,7 @@ class Source:
         self._format = form  # of the latest packet
         self._reception: Reception | None = None
         self._missing: MissingPackets | None = None
+        self._sought = range(0)  # the numbers among which the stream's start may be
         self._packets = self._payload_bytes = self._reported_packets = 0
         self._nack_count = self._pli_count = 0
         self._keyframe_due = False
@@ -49,14 +51,19 @@ class Source:
         reception = self._reception
         if reception is None:
             reception = self._reception = Reception(packet.sequence_number)
+            self._format = form
+            self._seek_start(packet, packet.sequence_number, now)
         ahead = reception.admit(packet.sequence_number, repair)
         if ahead is None:
             return False
         self._format = form
         if ahead > 1:
-            self._note_hole(range(reception.highest - ahead + 1, reception.highest), now)
+            hole = range(reception.highest - ahead + 1, reception.highest)
+            self._note_hole(hole, self.heard_at, now)
         elif ahead < 1 and self._missing is not None:
             self._missing.arrived(packet.sequence_number, repair, now)
+            if reception.highest + ahead in self._sought:
+                self._seek_start(packet, reception.highest + ahead, now)
         if ahead > 0 and not repair:
             reception.time_arrival(packet.timestamp, form.codec.clock_rate, now)
         if self._keyframe_due and starts_keyframe(form.codec, packet.payload):
@@ -68,11 +75,33 @@ class Source:
 
     # Asking for repair
 
-    def _note_hole(self, sequences: range, now: float) -> None:
+    def wants_repair(self, sequence: int) -> bool:
+        """False for a retransmission that only probes for bandwidth, or comes after the end."""
+        return self._reception is None or (self.live and self._reception.lacks(sequence))
+
+    def awaited_until(self, sequence: int) -> float:
+        return -math.inf if self._missing is None else self._missing.awaited_until(sequence)
+
+    def abandon(self, sequences: range) -> None:
+        if self._missing is not None:
+            self._missing.abandon(sequences)
+
+    def _seek_start(self, earliest: RtpPacket, number: int, now: float) -> None:
+        """No gap shows that a stream's first packets were lost, so we ask for some on a guess."""
+        asked = self._sought.start if self._sought else number
+        if starts_stream(earliest.codec, earliest.payload):
+            self.abandon(range(asked, number))
+            self._sought = range(0)
+        else:
+            self._sought = range(number - _LOOK_BACK, number)
+            self._note_hole(range(self._sought.start, asked), -math.inf, now)
+
+    def _note_hole(self, sequences: range, since: float, now: float) -> None:
         if "nack" in self.feedback:
             if self._missing is None:
                 self._missing = MissingPackets()
-            if self._missing.add(sequences, now):
+            self._missing.round_trip_time = self._rtcp.path_round_trip_time
+            if self._missing.add(sequences, since, now):
                 self._timers.schedule(self._send_nacks, self._missing.deadline)
             else:
                 self.request_keyframe(now)
@@ -81,7 +110,7 @@ class Source:
         rtcp, missing = self._rtcp, self._missing
         if missing is None:
             return
-        sequences = tuple(missing.take_requests(now, rtcp.round_trip_time))
+        sequences = tuple(missing.take_requests(now))
         for at in range(0, len(sequences), _NACK_SIZE):
             self._nack_count += 1
             nack = GenericNack(rtcp.ssrc, self.ssrc, sequences[at : at + _NACK_SIZE])
@@ -119,7 +148,7 @@ class Source:
     def silence(self) -> None:
         """It has stopped sending, so there is nothing to ask it for."""
         self.live = self._keyframe_due = False
-        self._missing = None
+        self._missing, self._sought = None, range(0)
 
     # Reports
 

@@ -62,10 +62,10 @@ class Track:
     ) -> None:
         self.plan = plan
         self.numbers = ReceiveSettings(plan)
-        self.queue = TrackQueue(capacity)
         self.tones: EventQueue[DtmfEvent] = EventQueue()
         self.reports = reports
         self.sources: dict[int, Source] = {}
+        self.queue = TrackQueue(plan.kind, capacity, self.sources)
         self.layers: dict[str | None, Source] = {}  # the source that each rid now comes from
         self.muted = True
         self.ending: Ending | None = None
@@ -202,7 +202,9 @@ class Track:
         for rid in self.queue.undecodable_layers():
             source = self.layers.get(rid)
             if source is not None and source.live:
-                if now >= source.keyframe_allowed_at:
+                arriving = now - source.heard_at < KEYFRAME_INTERVAL
+                answered = arriving and self.queue.keyframe_under_way(rid)
+                if now >= source.keyframe_allowed_at and not answered:
                     source.request_keyframe(now)
                 allowed_at = source.keyframe_allowed_at
                 due = allowed_at if allowed_at > now else now + KEYFRAME_INTERVAL

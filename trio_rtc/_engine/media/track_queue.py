@@ -2,18 +2,21 @@
 
 Packets are kept as they came until the first read says which the reader wants. From then on a
 reader of frames has a jitter buffer for each layer, and the queue holds whole frames. Either way
-the oldest goes when the queue is full.
+the oldest goes when the queue is full. A video queue has room for one `LargeFrame` besides.
 """
 
 import math
 from collections import Counter, deque
+from collections.abc import Mapping
 from typing import Literal
 
 import attrs
 
 from ..._model.errors import InvalidStateError
 from ..._model.media import EncodedFrame, RtpPacket
-from ..._proto.payload import DEFAULT_LATENCY, ReorderBuffer
+from ..._model.states import Kind
+from ..._proto.payload import DEFAULT_LATENCY, RepairBuffer, Repairs
+from .large_frame import LARGE_FRAME_FACTOR, LargeFrame
 
 _PACKET_SIZE = 1200  # a frame counts as the packets of this size that it would fill
 
@@ -23,31 +26,36 @@ def _weight(frame: EncodedFrame) -> int:
 
 
 class TrackQueue:
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, kind: Kind, capacity: int, repairs: Mapping[int, Repairs]) -> None:
         self.mode: Literal["packets", "frames"] | None = None
         # The track reads and clears these two: the layers that overflowed, and a hint that
         # `undecodable_layers` has some.
         self.keyframes_needed: set[str | None] = set()
         self.damaged = False
         self._capacity = capacity
-        self._latency = DEFAULT_LATENCY
+        self._is_video = kind == "video"
+        self._repairs = repairs
+        self._latency: float | None = None  # until the user sets one
         self._closed = False
         self._packets: deque[RtpPacket] = deque()
-        self._frames: deque[EncodedFrame] = deque()
+        self._frames: deque[tuple[EncodedFrame, int]] = deque()  # each with its batch
+        self._batches = 0
+        # For a reader of packets it exists only from an overflow until the queue is next empty.
+        self._large: LargeFrame | None = None
         self._frames_weight = 0
-        self._buffers: dict[str | None, ReorderBuffer] = {}
+        self._buffers: dict[str | None, RepairBuffer] = {}
         self._gaps: set[str | None] = set()  # layers that lost something since their last read
         self._dropped: Counter[str | None] = Counter()
 
     @property
     def latency(self) -> float:
-        return self._latency
+        return DEFAULT_LATENCY if self._latency is None else self._latency
 
     @latency.setter
     def latency(self, seconds: float) -> None:
         self._latency = seconds
         for buffer in self._buffers.values():
-            buffer.latency = seconds
+            self._configure(buffer)
 
     def put(self, packet: RtpPacket, now: float) -> float:
         """Returns when `handle_timeout` is due for this packet's layer."""
@@ -57,8 +65,8 @@ class TrackQueue:
             return self._assemble(packet, now)
         else:
             self._packets.append(packet)
-            if len(self._packets) > self._capacity:
-                self._overflow(self._packets.popleft().rid, 1)
+            if self._large is not None or len(self._packets) > self._capacity:
+                self._trim_packets(packet)
         return math.inf
 
     def handle_timeout(self, now: float) -> float:
@@ -73,24 +81,39 @@ class TrackQueue:
             raise InvalidStateError(f"this track is being read as {self.mode}, so it has no {mode}")
         self.mode = mode
         if mode == "frames":
+            self._large = LargeFrame(self._capacity) if self._is_video else None
+            # No hole is given up on the way, as its repair may be further down the queue.
+            latency, self._latency = self._latency, math.inf
             while self._packets:
                 packet = self._packets.popleft()
                 self._assemble(packet, packet.received_at or 0.0)
+            self._latency = latency
+            for buffer in self._buffers.values():
+                self._configure(buffer)
 
     def undecodable_layers(self) -> list[str | None]:
         return [rid for rid, buffer in self._buffers.items() if buffer.needs_keyframe]
+
+    def keyframe_under_way(self, rid: str | None) -> bool:
+        return self._buffers[rid].keyframe_under_way
 
     def take_packet(self) -> RtpPacket | None:
         if self._gaps:
             self.keyframes_needed |= self._gaps
             self._gaps.clear()
-        return self._packets.popleft() if self._packets else None
+        if not self._packets:
+            return None
+        packet = self._packets.popleft()
+        if self._large is not None:
+            self._large.remove((packet.ssrc, packet.timestamp), 1)
+            if not self._packets:
+                self._large = None
+        return packet
 
     def take_frame(self) -> EncodedFrame | None:
         if not self._frames:
             return None
-        frame = self._frames.popleft()
-        self._frames_weight -= _weight(frame)
+        frame = self._pop_frame()
         if frame.rid in self._gaps:
             self._gaps.remove(frame.rid)
             if not frame.keyframe:
@@ -123,12 +146,31 @@ class TrackQueue:
         self._buffers.clear()
         self._packets.clear()
         self._frames.clear()
+        self._large = None
+
+    def _configure(self, buffer: RepairBuffer) -> None:
+        buffer.latency = self.latency
+        buffer.patient = self._is_video and self._latency is None
+
+    def _trim_packets(self, newest: RtpPacket) -> None:
+        packets, large = self._packets, self._large
+        if not self._is_video:
+            return self._overflow(packets.popleft().rid, 1)
+        uncounted = packets if large is None else (newest,)
+        large = self._large = large or LargeFrame(self._capacity)
+        for packet in uncounted:
+            large.add((packet.ssrc, packet.timestamp), 1)
+        while len(packets) > self._capacity + large.room:
+            oldest = packets.popleft()
+            large.remove((oldest.ssrc, oldest.timestamp), 1)
+            self._overflow(oldest.rid, 1)
 
     def _assemble(self, packet: RtpPacket, now: float) -> float:
         buffer = self._buffers.get(packet.rid)
         if buffer is None:
-            buffer = ReorderBuffer(latency=self._latency, capacity=self._capacity)
-            self._buffers[packet.rid] = buffer
+            capacity = self._capacity * (1 + LARGE_FRAME_FACTOR * self._is_video)
+            buffer = self._buffers[packet.rid] = RepairBuffer(self._repairs, capacity=capacity)
+            self._configure(buffer)
         if frames := buffer.push(packet, now):
             self._add_frames(frames)
         if buffer.needs_keyframe:
@@ -136,13 +178,25 @@ class TrackQueue:
         return buffer.deadline
 
     def _add_frames(self, frames: list[EncodedFrame]) -> None:
+        large, queue = self._large, self._frames
+        self._batches += 1
         for frame in frames:
-            self._frames.append(frame)
-            self._frames_weight += _weight(frame)
-            while self._frames_weight > self._capacity and len(self._frames) > 1:
-                oldest = self._frames.popleft()
-                self._frames_weight -= _weight(oldest)
-                self._overflow(oldest.rid, _weight(oldest))
+            queue.append((frame, self._batches))
+            self._frames_weight += (weight := _weight(frame))
+            if large is not None:
+                large.add(self._batches, weight)
+        while self._frames_weight > self._capacity and len(queue) > 1:
+            if large is not None and self._frames_weight <= self._capacity + large.room:
+                break
+            oldest = self._pop_frame()
+            self._overflow(oldest.rid, _weight(oldest))
+
+    def _pop_frame(self) -> EncodedFrame:
+        frame, batch = self._frames.popleft()
+        self._frames_weight -= (weight := _weight(frame))
+        if self._large is not None:
+            self._large.remove(batch, weight)
+        return frame
 
     def _overflow(self, rid: str | None, packets: int) -> None:
         # A keyframe is asked for at the first overflow and again when reading resumes. Asking at

@@ -8,7 +8,8 @@ codec.
 To receive frames, the owner pushes packets into a `ReorderBuffer` (``jitter_buffer``) and calls
 ``handle_timeout`` at its ``deadline``. The buffer puts the packets in order, waits a limited time
 for missing ones, and passes them to a `FrameAssembler` (``assembler``). The assembler makes whole
-frames, discards damaged ones, and notes when the decoder will need a keyframe.
+frames, discards damaged ones, and notes when the decoder will need a keyframe. A track uses a
+`RepairBuffer` (``repair_buffer``), which waits for as long as a retransmission may come.
 
 To send, every packet or frame goes through an `RtpRewriter` (``rewriter``). It assigns sequence
 numbers, timestamps and picture ids, so that the peer sees one continuous stream even when the
@@ -17,8 +18,9 @@ application switches from one source to another.
 
 from .audio import DTMF_TONES, TelephoneEvent
 from .base import PayloadError, PayloadFormat
-from .formats import format_for, starts_keyframe
+from .formats import format_for, starts_keyframe, starts_stream
 from .jitter_buffer import DEFAULT_LATENCY, ReorderBuffer
+from .repair_buffer import RepairBuffer, Repairs
 from .rewriter import RtpRewriter
 
 __all__ = [
@@ -27,8 +29,11 @@ __all__ = [
     "PayloadError",
     "PayloadFormat",
     "ReorderBuffer",
+    "RepairBuffer",
+    "Repairs",
     "RtpRewriter",
     "TelephoneEvent",
     "format_for",
     "starts_keyframe",
+    "starts_stream",
 ]

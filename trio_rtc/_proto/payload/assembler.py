@@ -45,6 +45,12 @@ class FrameAssembler:
         self._follows_gap = False
         self._restarted = True  # no frame of this source and codec has been delivered
 
+    @property
+    def in_keyframe(self) -> bool:
+        """Whether the frame in progress is a keyframe."""
+        form = self._format
+        return form is not None and any(map(form.starts_keyframe, self._payloads[:2]))
+
     def add(self, packet: RtpPacket, frames: list[EncodedFrame]) -> None:
         """Take the next packet, and append the frames that it completes."""
         if not packet.payload:

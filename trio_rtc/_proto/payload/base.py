@@ -42,6 +42,11 @@ class PayloadFormat(ABC):
     def is_keyframe(data: bytes) -> bool:
         """Whether a decoder can start at this frame. Never raises."""
 
+    @classmethod
+    def starts_stream(cls, payload: bytes) -> bool:
+        """Whether this can be a stream's first payload, with nothing lost before. Never raises."""
+        return cls.starts_frame(payload)
+
     @staticmethod
     def picture_fields(payload: bytes) -> tuple[int, int]:
         """The offsets of the picture id and of TL0PICIDX, each 0 if absent. Never raises."""

@@ -36,6 +36,12 @@ def format_for(codec: Codec) -> PayloadFormat:
     return found()
 
 
+def starts_stream(codec: Codec | None, payload: bytes) -> bool:
+    """Whether this can be a stream's first payload. It is true if we can't tell."""
+    found = None if codec is None else format_class(codec)
+    return found is None or not payload or found.starts_stream(payload)
+
+
 def starts_keyframe(codec: Codec, payload: bytes) -> bool:
     """Whether a decoder can start at this payload."""
     found = format_class(codec)

@@ -161,6 +161,11 @@ class H264(PayloadFormat):
             return first_slice if kind in (_SLICE, _IDR) else _SEI <= kind <= _DELIMITER
         return False
 
+    @classmethod
+    def starts_stream(cls, payload: bytes) -> bool:
+        # RFC 7742 6.2: the parameter sets come in the stream, and an SPS precedes these two.
+        return cls.starts_frame(payload) and _unit_heads(payload)[0][0] not in (_PPS, _IDR)
+
     @staticmethod
     def starts_keyframe(payload: bytes) -> bool:
         heads = _unit_heads(payload)

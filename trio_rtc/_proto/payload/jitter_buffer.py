@@ -20,11 +20,6 @@ DEFAULT_LATENCY = 0.2  # two attempts at repair on a path of up to 100 ms
 MAX_DROPOUT = 3000
 
 
-def _starts_frame(packet: RtpPacket) -> bool:
-    found = None if packet.codec is None else format_class(packet.codec)
-    return found is None or not packet.payload or found.starts_frame(packet.payload)
-
-
 class ReorderBuffer:
     """The jitter buffer of one stream. `push` and `handle_timeout` return the completed frames.
 
@@ -43,6 +38,8 @@ class ReorderBuffer:
         "_stray",
         "latency",
     )
+
+    _MAX_LATENESS = MAX_DROPOUT
 
     def __init__(self, *, latency: float = DEFAULT_LATENCY, capacity: int = 1024) -> None:
         self.latency = latency
@@ -85,7 +82,7 @@ class ReorderBuffer:
             self._assembler.add(packet, frames)
             if not self._order:
                 return frames
-        elif abs(step) > MAX_DROPOUT + len(self._held):
+        elif not -self._MAX_LATENESS <= step <= MAX_DROPOUT + len(self._held):
             return self._push_stray(packet, now)
         elif (step < 0 and self._started) or self._next + step in self._held:
             self._dropped += 1
@@ -106,8 +103,16 @@ class ReorderBuffer:
     def _hold(self, number: int, packet: RtpPacket, now: float) -> None:
         self._held[number] = packet, now
         heapq.heappush(self._order, number)
-        if not self._started and number == self._order[0] and _starts_frame(packet):
-            self._started, self._next = True, number
+        if not self._started and number == self._order[0]:
+            self._started, self._next = self._can_start_at(packet), number
+
+    def _can_start_at(self, packet: RtpPacket) -> bool:
+        found = None if packet.codec is None else format_class(packet.codec)
+        return found is None or not packet.payload or found.starts_frame(packet.payload)
+
+    def _skip(self, numbers: range) -> None:
+        self._assembler.note_loss()
+        self._started = True
 
     def _release(self, now: float, frames: list[EncodedFrame]) -> None:
         order = self._order
@@ -115,8 +120,7 @@ class ReorderBuffer:
             if order[0] != self._next or not self._started:
                 if now < self.deadline and len(order) <= self._capacity:
                     return
-                self._assembler.note_loss()
-                self._started = True
+                self._skip(range(self._next, order[0]))
             number = heapq.heappop(order)
             self._next = number + 1
             self._assembler.add(self._held.pop(number)[0], frames)

@@ -9,6 +9,7 @@ and does no work for each lost one in a run.
 """
 
 import struct
+from collections import deque
 from typing import ClassVar, Self
 
 import attrs
@@ -21,6 +22,7 @@ MAX_PENDING_ARRIVALS = 8192
 # One report covers at most this many arrivals and sequence numbers, so that it fits a datagram.
 MAX_REPORT_ARRIVALS = 300
 MAX_REPORT_SPAN = 1000
+_REMEMBERED_ROUNDS = 4
 
 _FIXED = struct.Struct("!IIHHI")
 _CHUNK = struct.Struct("!H")
@@ -123,8 +125,8 @@ class ArrivalLog:
 
     The receiving code only appends to ``pending``, which is cheap. `take_reports` does the rest.
 
-    A packet may arrive after it was reported lost. If it falls within the latest round of reports,
-    it is reported now, along with the packets that followed it. If it is older, it is left out.
+    A packet may arrive after it was reported lost. If it falls within the last few rounds of
+    reports, it is reported now, along with the packets that followed it. An older one is left out.
     """
 
     __slots__ = ("_highest", "_number", "_reported", "pending")
@@ -132,20 +134,23 @@ class ArrivalLog:
     def __init__(self) -> None:
         self.pending: list[tuple[bytes, float]] = []  # the extension's value, and the time
         self._highest: int | None = None
-        self._reported: dict[int, float] = {}
+        self._reported: deque[list[tuple[int, float]]] = deque(maxlen=_REMEMBERED_ROUNDS)
         self._number = 0
 
     def take_reports(self, sender_ssrc: int, ssrc: int) -> list[TransportFeedback]:
         earlier = self._highest
         arrivals = self._take_arrivals()
         if earlier is not None and arrivals and min(arrivals) <= earlier:
-            horizon = min(self._reported, default=earlier + 1)
+            known = sorted({pair for past in self._reported for pair in past})
+            reported = dict(known[-MAX_REPORT_ARRIVALS:])
+            horizon = min(reported, default=earlier + 1)
             arrivals = {n: time for n, time in arrivals.items() if n >= horizon}
             oldest = min(arrivals, default=earlier + 1)
-            arrivals |= {n: time for n, time in self._reported.items() if n >= oldest}
-        self._reported = dict(sorted(arrivals.items())[-MAX_REPORT_ARRIVALS:])
+            arrivals |= {n: time for n, time in reported.items() if n >= oldest}
+        ordered = sorted(arrivals.items())
+        self._reported.append(ordered[-MAX_REPORT_ARRIVALS:])
         reports = []
-        for group in _groups(sorted(arrivals.items())):
+        for group in _groups(ordered):
             base = group[0][0]
             if earlier is not None and earlier < base and group[-1][0] - earlier < MAX_REPORT_SPAN:
                 base = earlier + 1  # so that the packets in between are reported as lost

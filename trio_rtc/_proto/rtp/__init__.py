@@ -6,8 +6,8 @@ reads a clock.
 - ``header`` parses and writes the RTP header and its extensions.
 - ``reception`` follows one incoming source. It detects duplicates and gaps, and keeps the loss and
   jitter figures for receiver reports.
-- ``repair`` has both ends of retransmission. `MissingPackets` decides when a receiver sends a NACK,
-  and `History` keeps a sender's recent packets so that it can answer one.
+- ``missing`` decides when a receiver asks for a lost packet with a NACK.
+- ``repair`` keeps a sender's recent packets, so that it can answer one.
 - ``bitrate`` estimates from the peer's feedback how fast the connection may send.
 
 Payload formats, RTCP and encryption are in the ``payload``, ``rtcp`` and ``srtp`` packages.

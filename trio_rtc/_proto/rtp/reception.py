@@ -1,9 +1,10 @@
 """What a receiver knows about one source: which packets came, loss and jitter (RFC 3550 A)."""
 
-from ..serial import UINT16, UINT32, ReplayWindow, serial_difference
+from ..serial import RTP_WINDOW_SIZE, UINT16, UINT32, ReplayWindow, serial_difference, unwrap
 
-# How far behind the newest packet another may be and still be told from a duplicate.
-WINDOW_SIZE = 2048
+# How far behind the newest packet another may be and still be told from a duplicate. It is
+# SRTP's window, and as much again for a retransmission from ahead of the stream.
+WINDOW_SIZE = 2 * RTP_WINDOW_SIZE
 
 _JITTER_GAIN = 1 / 16  # RFC 3550 6.4.1
 _MAX_TRANSIT_STEP = 5.0  # a larger one is a jump of the timestamps, not jitter
@@ -21,6 +22,7 @@ class Reception:
         "_last_arrival",
         "_last_timestamp",
         "_received_prior",
+        "_repaired",
         "_window",
         "jitter",
         "received",
@@ -31,6 +33,7 @@ class Reception:
         self.jitter = 0.0  # seconds
         self._first = first_sequence
         self._window = ReplayWindow(first_sequence, WINDOW_SIZE)
+        self._repaired = ReplayWindow(first_sequence, WINDOW_SIZE)
         self._expected_prior = 0
         self._received_prior = 0
         self._last_timestamp = -1
@@ -52,12 +55,20 @@ class Reception:
             # refused.
             return None
         if not self._window.admit(highest + ahead):
+            if not repair and not self._repaired.is_new(highest + ahead):
+                self.received += 1  # It wasn't lost, only overtaken by its retransmission.
+                self._first = min(self._first, highest + ahead)
             return None
-        if not repair:
+        if repair:
+            self._repaired.admit(highest + ahead)
+        else:
             self.received += 1
             if ahead <= 0:
                 self._first = min(self._first, highest + ahead)
         return ahead
+
+    def lacks(self, sequence: int) -> bool:
+        return self._window.is_new(unwrap(sequence, self._window.highest, UINT16))
 
     def time_arrival(self, timestamp: int, clock_rate: int, now: float) -> None:
         """Update the jitter from the first packet of each frame.

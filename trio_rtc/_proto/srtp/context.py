@@ -5,7 +5,7 @@ list to tell, so no mistake above this layer can reuse a keystream.
 """
 
 from ..._model.keys import SrtpKeys
-from ..serial import UINT16, ReplayWindow, unwrap
+from ..serial import RTP_WINDOW_SIZE, UINT16, ReplayWindow, unwrap
 from .ciphers import RTCP_HEADER_SIZE, RTCP_INDEX_MASK, make_transform
 
 # Sources whose replay lists we keep. Forgetting one would let its packets be replayed, so further
@@ -19,7 +19,7 @@ _MIN_RTCP_SIZE = RTCP_HEADER_SIZE + 4
 def _open_window(windows: dict[int, ReplayWindow], ssrc: int, index: int) -> bool:
     if len(windows) >= MAX_SOURCES:
         return False
-    windows[ssrc] = ReplayWindow(index)
+    windows[ssrc] = ReplayWindow(index, RTP_WINDOW_SIZE)
     return windows[ssrc].admit(index)
 
 
@@ -36,7 +36,8 @@ class SrtpSender:
 
     def protect(self, header: bytes, payload: bytes, ssrc: int, sequence: int) -> bytes | None:
         """Encrypt an RTP packet. Return None if its index may have been used before."""
-        window = self._windows.get(ssrc) or self._windows.setdefault(ssrc, ReplayWindow(sequence))
+        if (window := self._windows.get(ssrc)) is None:
+            window = self._windows[ssrc] = ReplayWindow(sequence, RTP_WINDOW_SIZE)
         if (index := window.highest + 1) & 0xFFFF != sequence:  # It is nearly always the next.
             index = unwrap(sequence, window.highest, UINT16)
         if 0 <= index <= _MAX_RTP_INDEX and window.admit(index):

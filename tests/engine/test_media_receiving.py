@@ -1,0 +1,146 @@
+"""A track's waiting, room and feedback, against a scripted peer."""
+
+import itertools
+
+import pytest
+
+from trio_rtc._model import plan as plans
+from trio_rtc._model.media import Codec
+from trio_rtc._proto import rtcp
+from trio_rtc._proto.rtp.missing import MAX_REPAIR_TIME
+
+from .scripted import ALL, KEYFRAME, MID, TWCC, Peer, section
+
+SSRC, RTX_SSRC = 10, 11
+DELTA, MIDDLE = b"\x10\x11", bytes(1150)
+
+
+class Stream:
+    def __init__(self, mode="frames", **fields):
+        self.peer = Peer(section(0, remote_sources=(plans.RemoteSource(SSRC, RTX_SSRC),), **fields))
+        self.track = self.peer.transceivers[0].track
+        self.track.choose(mode, 0.0)
+        self._rtx_numbers = itertools.count()
+
+    def send(self, sequence, payload, timestamp=None, *, marker=True, rtx=False):
+        timestamp = sequence if timestamp is None else timestamp
+        if rtx:
+            payload = sequence.to_bytes(2) + payload
+            self.peer.rtp(RTX_SSRC, next(self._rtx_numbers), {}, 97, payload, timestamp, marker)
+        else:
+            self.peer.rtp(SSRC, sequence, {}, 96, payload, timestamp, marker)
+
+    def frames(self):
+        return [frame.timestamp for frame in iter(self.track.queue.take_frame, None)]
+
+    @property
+    def stats(self):
+        return self.peer.router.stats()[0][0]
+
+
+def test_a_hole_is_awaited_until_its_repair_is_given_up():
+    stream = Stream()
+    stream.send(1, KEYFRAME)
+    stream.send(3, DELTA)
+    stream.peer.wait(MAX_REPAIR_TIME - 0.01)
+    assert (stream.frames(), stream.stats.pli_count) == ([1], 0)
+    stream.peer.wait(0.2)
+    assert (stream.frames(), stream.stats.pli_count) == ([3], 1)
+
+
+def test_a_whole_keyframe_beyond_a_hole_ends_the_wait_after_the_usual_latency():
+    stream = Stream()
+    stream.send(1, KEYFRAME)
+    stream.send(3, KEYFRAME, marker=False)
+    stream.send(5, MIDDLE, 3)
+    stream.peer.wait(0.5)
+    assert stream.frames() == [1]
+    stream.send(4, MIDDLE, 3, marker=False, rtx=True)
+    assert stream.frames() == [3]
+    stream.peer.sent.clear()
+    stream.peer.wait(1)
+    assert stream.peer.heard((rtcp.GenericNack, rtcp.PictureLoss)) == []
+    stream.send(7, KEYFRAME)
+    stream.peer.wait(0.19)
+    assert stream.frames() == []
+    stream.peer.wait(0.02)
+    assert stream.frames() == [7]
+
+
+def test_a_keyframe_that_is_being_repaired_is_not_asked_for_again():
+    stream = Stream()
+    stream.send(1, DELTA)
+    stream.send(2, KEYFRAME, marker=False)
+    for sequence in range(4, 16):
+        stream.send(sequence, MIDDLE, 2, marker=False)
+        stream.peer.wait(0.1)
+    assert stream.stats.pli_count == 1
+    stream.peer.wait(2)
+    assert stream.stats.pli_count > 1
+
+
+def test_a_stream_joined_inside_a_frame_soon_asks_for_a_keyframe():
+    stream = Stream()
+    stream.send(100, MIDDLE)
+    stream.peer.wait(0.3)
+    assert stream.stats.pli_count == 1
+
+
+def test_lost_parameter_sets_at_the_start_are_recovered():
+    h264 = plans.Format(96, Codec("video/H264", 90000), 97, ALL)
+    stream = Stream(formats=(h264,))
+    stream.send(3, b"\x65\x88", 0)
+    stream.peer.wait(0.05)
+    assert {1, 2} <= set(stream.peer.heard(rtcp.GenericNack)[0].sequences)
+    stream.send(2, b"\x68\xce", 0, marker=False, rtx=True)
+    stream.send(1, b"\x67\x42", 0, marker=False, rtx=True)
+    assert stream.track.queue.take_frame().data.startswith(b"\0\0\0\1\x67")
+
+
+def test_a_probe_is_no_media_and_no_drop_unless_it_brings_a_lost_packet():
+    stream = Stream()
+    stream.send(1, KEYFRAME, rtx=True)
+    stream.send(2, DELTA)
+    for sequence in (2, 2, 3, 3):
+        stream.send(sequence, DELTA, rtx=True)
+    stream.peer.rtp(RTX_SSRC, 100, {}, 97, b"")
+    stream.peer.wait(2)
+    assert stream.frames() == [1, 2, 3]
+    stats = stream.stats
+    assert (stats.packets, stats.packets_dropped, stats.nack_count) == (3, 0, 0)
+    assert stream.peer.router.dropped == 0
+
+
+@pytest.mark.parametrize("rtx", [True, False])
+@pytest.mark.parametrize("mode", ["packets", "frames"])
+def test_a_4k_keyframe_with_most_of_it_lost_fits_the_default_limits(mode, rtx):
+    stream = Stream(mode)
+    packets = [(n, MIDDLE if n else KEYFRAME, 0, n == 1799) for n in range(1800)]
+    packets += [(n, DELTA + MIDDLE, n, True) for n in range(1800, 2300)]
+    for sequence, payload, timestamp, marker in packets[::3]:
+        stream.send(sequence, payload, timestamp, marker=marker)
+    stream.peer.wait(0)
+    asked = [n for nack in stream.peer.heard(rtcp.GenericNack) for n in nack.sequences]
+    for sequence, payload, timestamp, marker in (packets[n] for n in [*asked[::-1], 2299]):
+        stream.send(sequence, payload, timestamp, marker=marker, rtx=rtx)
+    if mode == "frames":
+        assert stream.frames() == [0, *range(1800, 2300)]
+    else:
+        assert len(stream.peer.read()) == len(packets)
+    assert (stream.stats.packets_dropped, stream.stats.pli_count) == (0, 0)
+
+
+def test_an_endless_frame_has_a_bound_of_its_own():
+    stream = Stream("packets")
+    for sequence in range(5000):
+        stream.send(sequence, KEYFRAME, 0, marker=False)
+    assert (len(stream.peer.read()), stream.stats.packets_dropped) == (4096, 904)
+
+
+@pytest.mark.parametrize(("size", "reports"), [(1100, 20), (250, 12), (60, 10)])
+def test_transport_feedback_is_more_frequent_at_higher_rates(size, reports):
+    peer = Peer(section(0))
+    for number in range(100):
+        peer.rtp(10, number, {MID: b"0", TWCC: number.to_bytes(2)}, payload=KEYFRAME + bytes(size))
+        peer.wait(0.01001)
+    assert len(peer.heard(rtcp.TransportFeedback)) == reports
