@@ -39,6 +39,7 @@ from ._model.states import (
     IceState,
     Kind,
     PeerState,
+    Priority,
     SignalingState,
 )
 from ._model.stats import (
@@ -97,6 +98,7 @@ __all__ = [
     "PeerConnection",
     "PeerState",
     "PeerStats",
+    "Priority",
     "ReceiverReport",
     "Remb",
     "RemoteTrack",

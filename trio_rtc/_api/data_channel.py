@@ -14,7 +14,7 @@ from trio.lowlevel import (
 
 from .._engine.channels import Channel
 from .._model.limits import Limits
-from .._model.states import CONNECTION_CLOSED, DataChannelState, Ending
+from .._model.states import CONNECTION_CLOSED, DataChannelState, Ending, Priority
 from .._proto.dcep import PPID_BINARY, PPID_BINARY_EMPTY, PPID_STRING, PPID_STRING_EMPTY
 from .._runtime.driver import Driver
 from .._runtime.errors import error_for
@@ -259,6 +259,11 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
     def ordered(self) -> bool:
         """Whether messages arrive in the order in which they were sent."""
         return self._channel.options.ordered
+
+    @property
+    def priority(self) -> Priority:
+        """Its standing among the connection's channels, as chosen by the side that made it."""
+        return self._channel.options.priority
 
     @property
     def max_retransmits(self) -> int | None:

@@ -18,6 +18,7 @@ from .._model.states import (
     IceState,
     Kind,
     PeerState,
+    Priority,
     SignalingState,
 )
 from .._model.stats import PeerStats
@@ -135,11 +136,13 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         max_packet_lifetime: float | None = None,
         protocol: str = "",
         negotiated_id: int | None = None,
+        priority: Priority = "low",
     ) -> DataChannel:
         """Make a channel, which opens once the connection is up. The first needs an offer.
 
         It is reliable unless one of ``max_retransmits`` and ``max_packet_lifetime`` (seconds) is
         given. With ``negotiated_id`` it is not announced: the peer makes one with the same id.
+        Each step up in ``priority`` doubles its share when channels compete, in both directions.
         """
         session = self._open().session
         ending = session.ending or session.channels.ending
@@ -152,6 +155,7 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
             max_packet_lifetime=max_packet_lifetime,
             protocol=protocol,
             negotiated_id=negotiated_id,
+            priority=priority,
         )
         self._negotiator.need_data()
         self._driver.changes.notify()

@@ -96,7 +96,9 @@ class Channel:
             self._on_progress,
             max_retransmits=self.options.max_retransmits,
             lifetime=self.lifetime,
+            priority=self.options.priority,
         )
+        association.add_stream(stream)
         stream.next_ssn = next_ssn
         if greeting is None:
             self.peer_knows()
@@ -284,6 +286,8 @@ class Channel:
         self.state = "closed"
         if self.stream is not None:
             self.stream.discard(keep_preamble=False)
+            if self.association is not None:
+                self.association.remove_stream(self.stream)
         self.stream = None
         self._on_done(self)
         self.on_change()

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from ..._model.states import PRIORITY_WEIGHTS, Priority
 from ..._proto.dcep import MAX_TEXT_SIZE, Open
 
 MAX_STREAM_ID: Final = 65534
@@ -15,6 +16,7 @@ def make_open(
     ordered: object,
     max_retransmits: object,
     max_packet_lifetime: object,
+    priority: object,
 ) -> Open:
     """Raises TypeError or ValueError, naming the argument."""
     if not isinstance(ordered, bool):
@@ -27,6 +29,7 @@ def make_open(
         ordered=ordered,
         max_retransmits=optional_number("max_retransmits", max_retransmits, _MAX_LIMIT),
         lifetime_ms=_milliseconds(max_packet_lifetime),
+        priority=_priority(priority),
     )
 
 
@@ -38,6 +41,15 @@ def optional_number(name: str, value: object, most: int) -> int | None:
     if not 0 <= value <= most:
         raise ValueError(f"{name} must be from 0 to {most}, not {value}")
     return value
+
+
+def _priority(value: object) -> Priority:
+    if not isinstance(value, str):
+        raise TypeError(f"priority must be a str, not {type(value).__name__}")
+    for name in PRIORITY_WEIGHTS:
+        if name == value:
+            return name
+    raise ValueError(f"priority must be one of {tuple(PRIORITY_WEIGHTS)}, not {value!r}")
 
 
 def _text(name: str, value: object) -> str:

@@ -15,7 +15,7 @@ from typing import Final
 from ..._model.errors import InvalidStateError
 from ..._model.limits import Limits
 from ..._model.plan import SctpPlan
-from ..._model.states import CONNECTION_CLOSED, DtlsRole, Ending
+from ..._model.states import CONNECTION_CLOSED, DtlsRole, Ending, Priority
 from ..._model.stats import DataChannelStats, SctpStats
 from ..._proto.dcep import ACK, PPID_DCEP, DcepParseError, Open, is_ack
 from ..._proto.sctp import Association, Delivery, StreamEvent
@@ -79,8 +79,11 @@ class ChannelTable:
         max_packet_lifetime: float | None = None,
         protocol: str = "",
         negotiated_id: int | None = None,
+        priority: Priority = "low",
     ) -> Channel:
-        options = make_open(label, protocol, ordered, max_retransmits, max_packet_lifetime)
+        options = make_open(
+            label, protocol, ordered, max_retransmits, max_packet_lifetime, priority
+        )
         stream_id = optional_number("negotiated_id", negotiated_id, MAX_STREAM_ID)
         if stream_id is not None and self._ids.is_taken(stream_id):
             raise ValueError(f"id {stream_id} belongs to a channel that is open or still closing")

@@ -5,6 +5,8 @@ from typing import Final, Self
 
 import attrs
 
+from ..._model.states import PRIORITY_WEIGHTS, Priority
+
 PPID_DCEP: Final = 50
 PPID_STRING: Final = 51
 PPID_BINARY: Final = 53
@@ -21,7 +23,9 @@ _RELIABLE: Final = 0
 _LIMITED_RETRANSMISSIONS: Final = 1
 _LIMITED_LIFETIME: Final = 2
 _UNORDERED: Final = 0x80
-_NORMAL_PRIORITY: Final = 256  # RFC 8831 6.4
+_PRIORITIES: Final = {
+    name: 128 * weight for name, weight in PRIORITY_WEIGHTS.items()
+}  # RFC 8831 6.4
 
 
 class DcepParseError(ValueError):
@@ -33,6 +37,12 @@ def is_ack(message: bytes) -> bool:
     return message.startswith(ACK)
 
 
+def _nearest_priority(number: int) -> Priority:
+    if not number:
+        return "low"  # Stacks without priorities send zero, and mean nothing by it.
+    return min(_PRIORITIES, key=lambda name: abs(_PRIORITIES[name] - number))
+
+
 @attrs.frozen(kw_only=True)
 class Open:
     """A DATA_CHANNEL_OPEN. At most one of ``max_retransmits`` and ``lifetime_ms`` is set."""
@@ -42,12 +52,13 @@ class Open:
     ordered: bool = True
     max_retransmits: int | None = None
     lifetime_ms: int | None = None
+    priority: Priority = "low"
 
     @classmethod
     def parse(cls, message: bytes) -> Self:
         if len(message) < _OPEN.size or message[0] != _OPEN_TYPE:
             raise DcepParseError("the message is not DATA_CHANNEL_OPEN")
-        _, channel_type, _, limit, label_size, protocol_size = _OPEN.unpack_from(message)
+        _, channel_type, priority, limit, label_size, protocol_size = _OPEN.unpack_from(message)
         reliability = channel_type & ~_UNORDERED
         if reliability not in (_RELIABLE, _LIMITED_RETRANSMISSIONS, _LIMITED_LIFETIME):
             raise DcepParseError(f"unknown channel type {channel_type:#04x}")
@@ -60,6 +71,7 @@ class Open:
             ordered=not channel_type & _UNORDERED,
             max_retransmits=limit if reliability == _LIMITED_RETRANSMISSIONS else None,
             lifetime_ms=limit if reliability == _LIMITED_LIFETIME else None,
+            priority=_nearest_priority(priority),
         )
 
     def serialize(self) -> bytes:
@@ -72,5 +84,5 @@ class Open:
             channel_type |= _UNORDERED
         label, protocol = self.label.encode(), self.protocol.encode()
         sizes = (len(label), len(protocol))
-        header = _OPEN.pack(_OPEN_TYPE, channel_type, _NORMAL_PRIORITY, limit, *sizes)
+        header = _OPEN.pack(_OPEN_TYPE, channel_type, _PRIORITIES[self.priority], limit, *sizes)
         return header + label + protocol

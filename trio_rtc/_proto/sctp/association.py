@@ -2,10 +2,11 @@
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Mapping
 from typing import Final
 
-from ..._model.states import Ending
+from ..._model.states import PRIORITY_WEIGHTS, Ending, Priority
 from ..._model.stats import SctpStats
 from . import packet as wire
 from .chunks import (
@@ -39,6 +40,7 @@ _MAX_REPLIES: Final = 16  # HEARTBEAT ACKs and ERRORs waiting to be sent
 _SKIP_UNKNOWN: Final = 0x80
 _REPORT_UNKNOWN: Final = 0x40
 
+_PRIORITIES: Final = {weight: name for name, weight in PRIORITY_WEIGHTS.items()}
 _SHUT_DOWN: Final = Ending("closed", "the data channels are shut down")
 
 
@@ -119,7 +121,28 @@ class Association:
         """Whether the peer has said, with SHUTDOWN, that we have all that it meant to send."""
         return self._shutdown.heard and not self._receiver.has_gaps
 
+    @property
+    def beside_media(self) -> bool:
+        """Set this while media shares the path, and bulk data keeps the path's queue short."""
+        return self._sender.beside_media
+
+    @beside_media.setter
+    def beside_media(self, value: bool) -> None:
+        self._sender.beside_media = value
+
+    @property
+    def waiting_priority(self) -> Priority | None:
+        """The highest among the streams that have data queued, or lost and not yet sent again."""
+        return _PRIORITIES.get(self._sender.waiting_weight)
+
     # Streams
+
+    def add_stream(self, stream: OutboundStream) -> None:
+        """Until `remove_stream`, streams of a lower priority keep the path's queue short."""
+        self._sender.open_weights[stream.weight] += 1
+
+    def remove_stream(self, stream: OutboundStream) -> None:
+        self._sender.open_weights -= Counter([stream.weight])
 
     def open_stream(self, stream: OutboundStream, opening: bytes, ppid: int) -> None:
         """Queue a first message that is ordered and reliable, whatever the stream is."""
@@ -130,8 +153,9 @@ class Association:
     def send(self, stream: OutboundStream, data: bytes, ppid: int, now: float) -> bool:
         """Queue a message. Returns False if it has to wait for a SACK or a timer.
 
-        This sets ``due`` only for a message with nothing ahead of it, queued or in flight. Others
-        leave with the next `poll_output`, which the owner may put off so that they are bundled.
+        This sets ``due`` only for a message with nothing ahead of it, queued or in flight, and for
+        a small one that outranks all that waits. Others leave with the next `poll_output`, which
+        the owner may put off so that they are bundled.
         """
         stream.queue.append((data, ppid, now))
         stream.queued += 1
@@ -140,6 +164,8 @@ class Association:
         if not stream.scheduled:
             if not (sender.scheduler.pending or sender.flight.unacknowledged):
                 self.due = True
+            elif sender.blocked and (sender.expedite(stream) or stream.lifetime is not None):
+                self.due = True  # in the second case, for a new deadline
             sender.scheduler.schedule(stream)
         return not sender.blocked
 

@@ -41,7 +41,7 @@ class Flight:
     def __init__(self, initial_tsn: int, round_trip: RoundTrip) -> None:
         self.cumulative_tsn = self.highest_tsn = initial_tsn - 1  # acknowledged
         self.unacknowledged: list[Segment] = []  # by TSN
-        self.lost: deque[Segment] = deque()  # to send again, if still in that state
+        self.lost: dict[int, deque[Segment]] = {}  # by weight: to send, if still in that state
         self.suspects: set[int] = set()
         self.flight_size = self.charge = 0
         self.loss_deadline = math.inf
@@ -49,6 +49,7 @@ class Flight:
         self._blocks: set[tuple[int, int]] = set()  # of the last SACK
         self._revocable: deque[Segment] = deque()  # acknowledged only by a gap block
         self._resent: deque[tuple[float, Segment]] = deque()  # by time
+        self._reserved: list[Segment] = []
         self._examined_tsn = self.cumulative_tsn  # no first transmission up to here is in flight
         self._newest = (-math.inf, 0)  # time and TSN of the latest transmission known to arrive
         self._newest_round_trip = 0.0
@@ -128,6 +129,7 @@ class Flight:
         if self._resent or self.lost:
             self._resent.clear()
             self.lost.clear()
+            self._reserved.clear()
 
     def find_losses(self, now: float) -> list[Segment]:
         """The segments that are overdue, for `mark_lost`. Sets ``loss_deadline`` for the next."""
@@ -150,7 +152,7 @@ class Flight:
         segments, losses = self.unacknowledged, []
         for index in range(bisect_right(segments, self._examined_tsn, key=_last), len(segments)):
             segment = segments[index]
-            if segment.sends == 1 and segment.state == IN_FLIGHT:
+            if segment.sends == 1 and segment.state == IN_FLIGHT and segment.in_order:
                 if not self._is_overdue(segment, wait, now):
                     break
                 losses.append(segment)
@@ -180,7 +182,38 @@ class Flight:
         if segment.state == IN_FLIGHT:
             segment.state = LOST
             self.flight_size -= len(segment.data)
-            self.lost.append(segment)
+            self._queue(segment)
+
+    def _queue(self, segment: Segment) -> None:
+        self.lost.setdefault(segment.weight, deque()).append(segment)
+
+    def next_lost(self) -> Segment | None:
+        """The segment to send again first: the oldest of the highest priority."""
+        while self.lost:
+            weight = max(self.lost)
+            queue = self.lost[weight]
+            while queue:
+                if queue[0].state == LOST:
+                    return queue[0]
+                queue.popleft()
+            del self.lost[weight]
+        return None
+
+    def reserve(self, segments: list[Segment]) -> int:
+        """Take an interrupted message's fragments. Returns their charge on the peer's window."""
+        self.unacknowledged += segments
+        charge = sum(map(_charge, segments))
+        self.charge += charge
+        self._reserved = [each for each in self._reserved if not each.sends and each.state == LOST]
+        self._reserved += segments
+        return charge
+
+    def release_reserved(self) -> None:
+        """Have those fragments go like retransmissions, which don't wait for the peer's window."""
+        for segment in self._reserved:
+            if not segment.sends:
+                self._queue(segment)
+        self._reserved.clear()
 
     def mark_refused(self, segment: Segment) -> None:
         """Resend a segment that met a zero window, without using up its retransmissions."""
@@ -202,9 +235,10 @@ class Flight:
             self.unacknowledged.sort(key=_first)
             self._revocable.clear()
             self._blocks.clear()
+        self.lost.clear()
         for segment in self.unacknowledged:
             segment.state = LOST
-        self.lost = deque(self.unacknowledged)
+            self._queue(segment)
         self._resent.clear()
         self.flight_size = 0
         self.loss_deadline = math.inf

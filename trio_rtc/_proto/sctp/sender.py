@@ -7,6 +7,7 @@ none counts as congestion.
 """
 
 import math
+from collections import Counter
 from heapq import heappop, heappush
 from itertools import count
 from typing import Final
@@ -18,7 +19,7 @@ from .flight import Flight
 from .forward_tsn import ForwardTsnQueue
 from .packet import IMMEDIATE, SctpParseError
 from .scheduler import CHUNK_CHARGE, MIN_CHUNK_SIZE, Scheduler
-from .streams import ABANDONED, LOST, OutboundStream, PartiallyReliableMessage, Segment
+from .streams import ABANDONED, OutboundStream, PartiallyReliableMessage, Segment
 from .timing import RetryTimer, RoundTrip
 
 _PROBES: Final = 2
@@ -31,6 +32,7 @@ _MAX_TSNS_OUTSTANDING: Final = 32_000
 _MAX_RESENT_ON_REOPENING: Final = 32
 # The most that one call sends, so that other tasks and connections get their turn.
 _MAX_BURST_PACKETS: Final = 110
+_URGENT_OVERDRAFT: Final = 3  # packets
 
 
 def _ask_for_sack(chunks: bytes, offset: int) -> bytes:
@@ -49,6 +51,8 @@ class DataSender:
         self.congestion = Congestion(packet_room, round_trip)
         self.timer = RetryTimer()
         self.a_rwnd = 0
+        self.beside_media = False
+        self.open_weights: Counter[int] = Counter()  # of the streams that are open
         self.retransmissions = 0
         self.progress = 0
         self.blocked = False  # Data is waiting for a SACK, a timer or more budget.
@@ -58,6 +62,7 @@ class DataSender:
         self._round_trip = round_trip
         self._forward_tsn = ForwardTsnQueue()
         self._resume_at = math.inf
+        self._urgent = False  # A small message of the highest priority waits behind others.
         self._owed_packet = False  # one packet may go whatever the windows say
         self._recovery_tsn = initial_tsn - 1  # Losses up to here have already cut ``cwnd``.
         self._limited_tsn = initial_tsn - 1  # ``cwnd`` or pacing was the limit up to here.
@@ -69,6 +74,18 @@ class DataSender:
         """Whether all that was queued has been acknowledged."""
         scheduler = self.scheduler
         return not scheduler.pending and self.flight.cumulative_tsn + 1 == scheduler.next_tsn
+
+    @property
+    def waiting_weight(self) -> int:
+        """The greatest weight among the streams with something to send or resend, or else 0."""
+        lost = self.flight.next_lost()
+        return max([lost.weight if lost else 0, *self.scheduler.weights()])
+
+    def expedite(self, stream: OutboundStream) -> bool:
+        """Before a stream is scheduled: have its message go first, if it is small and outranks."""
+        urgent = self.scheduler.is_lone(stream) and stream.weight > self.waiting_weight
+        self._urgent |= urgent
+        return urgent
 
     def watch(self, stream: OutboundStream) -> None:
         """Have ``stream.confirmed`` brought up to what is queued now, as soon as that is true."""
@@ -162,11 +179,12 @@ class DataSender:
 
     def handle_timeout(self, now: float) -> None:
         self.due = True
+        if now >= self.scheduler.expires:
+            self.scheduler.expire(now)
         if now >= self.flight.loss_deadline:
             self._find_losses(now)
         if not self.timer.expire(now):
             return
-        self.scheduler.expire(now)
         self._forward_tsn.due = bool(self._forward_tsn.segments)
         self._owed_packet = True
         segments = self.flight.unacknowledged
@@ -235,17 +253,29 @@ class DataSender:
             self._send_forward_tsn(packets, now)
         if sent and not timer.expiries:
             timer.start(now, self._round_trip.rto)
-        elif self.idle or (allowed <= 0 and self.flight.cumulative_tsn + 1 == scheduler.next_tsn):
+        elif self.idle or (allowed <= 0 and not self._awaits_sack()):
             timer.stop()  # The peer owes us nothing, so its silence means nothing.
         elif timer.deadline == math.inf:
             at_least = _MIN_T3_TIMEOUT if timer.expiries >= _PROBES else 0.0
             timer.start(now, self._round_trip.rto, at_least)
         self.deadline = min(timer.deadline, self.flight.loss_deadline, self._resume_at)
+        if scheduler.pending and scheduler.expires < self.deadline:
+            self.deadline = scheduler.expires
         if scheduler.served:
             self._report_progress()
         if not packets[-1]:
             packets.pop()
         return packets
+
+    def _awaits_sack(self) -> bool:
+        """Whether anything is on its way, or the peer may have taken back what it acknowledged."""
+        flight = self.flight
+        if flight.flight_size or self._forward_tsn.segments:
+            return True
+        unsent = (
+            flight.unacknowledged[0].first if flight.unacknowledged else self.scheduler.next_tsn
+        )
+        return flight.cumulative_tsn + 1 < unsent
 
     def _send_data(self, packets: list[bytes], now: float, allowed: float, only_one: bool) -> bool:
         flight = self.flight
@@ -255,8 +285,15 @@ class DataSender:
             budget = min(budget, self._room - len(packets[0]) - MIN_CHUNK_SIZE + 1)
         elif self._owed_packet:
             budget = max(budget, 1)
-        size = self._resend(packets, budget, now) if flight.lost else 0
+        size = 0
+        if self._urgent and allowed > 0 and not only_one:
+            size = self._send_urgent(packets, by_cwnd, now)
         window = self._rwnd()
+        if window <= 0:
+            flight.release_reserved()
+        if flight.lost:
+            size += self._resend(packets, budget - size, now)
+            window = self._rwnd()
         if self._owed_packet and not flight.unacknowledged and not self._forward_tsn.segments:
             window = max(window, 1)
         if size < budget and window > 0:
@@ -270,37 +307,47 @@ class DataSender:
                 self._resume_at = now + (self.congestion.pacing_delay() if size >= by_pacing else 0)
         return size > 0
 
+    def _send_urgent(self, packets: list[bytes], by_cwnd: float, now: float) -> int:
+        """One packet goes before retransmissions, unpaced, and may overdraw ``cwnd`` a little."""
+        self._urgent = False
+        window = self._rwnd()
+        if window <= 0 or by_cwnd <= -_URGENT_OVERDRAFT * self._room:
+            return 0
+        size = self._send_new(packets, 1, window, now, only_one=False)
+        if size:
+            packets.append(b"")  # Lower TSNs may not follow in the same packet (RFC 9260 6.10).
+        return size
+
     def _resend(self, packets: list[bytes], budget: float, now: float) -> int:
-        lost, size = self.flight.lost, 0
-        while lost and size < budget:
-            segment = lost.popleft()
-            if segment.state != LOST:
-                continue
+        size = last = 0
+        while (segment := self.flight.next_lost()) is not None and size < budget:
             if segment.message is not None and segment.is_spent(now):
                 self._abandon(segment.message, now)
                 continue
+            if segment.sends:
+                self.retransmissions += segment.last - segment.first + 1
             self.flight.mark_resent(segment, now)
-            self.retransmissions += segment.last - segment.first + 1
-            self._append(packets, _ask_for_sack(segment.data, 0))
+            if len(packets[-1]) + len(segment.data) > self._room or segment.first < last:
+                packets.append(b"")
+            packets[-1] += _ask_for_sack(segment.data, 0)
             size += len(segment.data)
+            last = segment.last
         return size
-
-    def _append(self, packets: list[bytes], chunks: bytes) -> None:
-        if len(packets[-1]) + len(chunks) <= self._room:
-            packets[-1] += chunks
-        else:
-            packets.append(chunks)
 
     def _send_new(
         self, packets: list[bytes], budget: float, window: int, now: float, only_one: bool
     ) -> int:
         """Fill packets until the budget is met. The last is filled too, if there is data."""
-        scheduler, full = self.scheduler, self._room
-        take, keep = scheduler.take, self.flight.unacknowledged.append
+        scheduler, flight, full = self.scheduler, self.flight, self._room
+        take, keep = scheduler.take, flight.unacknowledged.append
         packet = packets.pop()
         room = full - len(packet)
-        size, window_before = 0, window
+        size = length = 0
+        window_before, flight_before, contested = window, flight.flight_size, scheduler.contested
         while window > 0 and scheduler.pending:
+            if contested and (rest := scheduler.interrupt(window, now)):
+                charge = flight.reserve(rest)
+                window, window_before = window - charge, window_before - charge
             segment = take(room, window, now) if room >= MIN_CHUNK_SIZE else None
             if segment is None:
                 if size >= budget or only_one or not scheduler.pending:
@@ -308,19 +355,22 @@ class DataSender:
                 packets.append(packet)
                 packet, room = b"", full
                 continue
-            keep(segment)
-            packet += segment.data
             length = len(segment.data)
+            if segment.sends:
+                keep(segment)
+                window -= length + CHUNK_CHARGE * (segment.last - segment.first + 1)
+            else:
+                flight.mark_resent(segment, now)
+            packet += segment.data
             room -= length
             size += length
-            window -= length + CHUNK_CHARGE * (segment.last - segment.first + 1)
         if scheduler.pending:
             scheduler.end_burst(now)
             if size and packet:  # the scheduler flags only the end of the queue
-                packet = _ask_for_sack(packet, -len(self.flight.unacknowledged[-1].data))
+                packet = _ask_for_sack(packet, -length)
         packets.append(packet)
-        self.flight.flight_size += size
-        self.flight.charge += window_before - window
+        flight.flight_size = flight_before + size
+        flight.charge += window_before - window
         return size
 
     def _abandon(self, message: PartiallyReliableMessage, now: float) -> None:

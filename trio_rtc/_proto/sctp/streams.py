@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import Final, TypeAlias
 
+from ..._model.states import PRIORITY_WEIGHTS, Priority
+
 # The bytes, the payload protocol identifier, and when it was queued.
 QueuedMessage: TypeAlias = tuple[bytes, int, float]
 
@@ -16,7 +18,8 @@ ABANDONED: Final = 3
 
 # A message may wait a millisecond to be bundled. It gets this long in the queue whatever its
 # lifetime, or one with a lifetime of zero would never be sent.
-_QUEUE_GRACE: Final = 0.005
+QUEUE_GRACE: Final = 0.005
+_MAX_WEIGHT: Final = max(PRIORITY_WEIGHTS.values())
 
 
 class OutboundStream:
@@ -31,6 +34,7 @@ class OutboundStream:
     __slots__ = (
         "buffered",
         "confirmed",
+        "cost",
         "id",
         "last_tsn",
         "lifetime",
@@ -43,10 +47,12 @@ class OutboundStream:
         "preamble",
         "queue",
         "queued",
+        "rest",
         "scheduled",
         "service",
         "taken",
         "watched_tsn",
+        "weight",
     )
 
     def __init__(
@@ -56,6 +62,7 @@ class OutboundStream:
         *,
         max_retransmits: int | None = None,
         lifetime: float | None = None,
+        priority: Priority = "low",
     ) -> None:
         self.id = stream_id
         self.on_progress = on_progress
@@ -71,17 +78,27 @@ class OutboundStream:
         self.next_ssn = 0
         self.last_tsn = self.watched_tsn = -1
         self.scheduled = False
-        self.service = 0  # bytes sent, on the scheduler's common scale
+        self.weight = PRIORITY_WEIGHTS[priority]
+        self.cost = _MAX_WEIGHT // self.weight  # of a byte
+        self.service = 0  # the cost of what it has sent, on the scheduler's common scale
+        self.rest: list[Segment] = []  # the unsent fragments of an interrupted message, last first
 
     @property
     def delivered(self) -> int:
         """The confirmed messages, not counting the preamble."""
         return max(self.confirmed - self.preamble, 0)
 
+    @property
+    def expires(self) -> float:
+        """When `expire` will next have something to drop."""
+        if self.lifetime is None or self.taken < self.preamble or not self.queue:
+            return math.inf
+        return self.queue[0][2] + max(self.lifetime, QUEUE_GRACE)
+
     def expire(self, now: float) -> None:
         """Drop the messages whose lifetime ended in the queue. None may be half sent."""
         if self.lifetime is not None and self.taken >= self.preamble:
-            oldest = now - max(self.lifetime, _QUEUE_GRACE)
+            oldest = now - max(self.lifetime, QUEUE_GRACE)
             while self.queue and self.queue[0][2] < oldest:
                 self.buffered -= len(self.queue.popleft()[0])
                 self.taken += 1
@@ -112,10 +129,13 @@ class Segment:
     """Serialized DATA chunks with consecutive TSNs, which travel and are tracked as one.
 
     Tracking them together makes the cost of small messages a cost per packet. A segment of a
-    perishable message has just one chunk.
+    perishable message has just one chunk. ``weight`` is its stream's. A fragment that has a TSN
+    and waits for its first transmission counts as lost, with no ``sends``.
     """
 
-    __slots__ = ("data", "first", "last", "message", "sends", "sent_at", "state")
+    __slots__ = ("data", "first", "last", "message", "sends", "sent_at", "state", "weight")
+
+    in_order = True  # Its first transmission comes before that of any later TSN.
 
     def __init__(
         self,
@@ -124,7 +144,9 @@ class Segment:
         data: bytes,
         now: float,
         message: PartiallyReliableMessage | None,
+        weight: int,
     ) -> None:
+        self.weight = weight
         self.first = first
         self.last = last
         self.data = data
@@ -140,3 +162,17 @@ class Segment:
             return False
         sends = self.sends - message.refusals.get(self.first, 0)
         return sends >= message.max_sends or now >= message.expires
+
+
+class OvertakenSegment(Segment):
+    """A fragment of an interrupted message, which later TSNs have been sent ahead of."""
+
+    __slots__ = ()
+
+    in_order = False
+
+    def __init__(self, cut: Segment) -> None:
+        super().__init__(cut.first, cut.last, cut.data, cut.sent_at, cut.message, cut.weight)
+        self.sends, self.state = 0, LOST
+        if self.message is not None:
+            self.message.segments[-1] = self
