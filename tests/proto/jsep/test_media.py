@@ -9,6 +9,7 @@ from trio_rtc._model.codecs import find_format, same_format
 from trio_rtc._model.plan import MID_URI, RID_URI, TWCC_URI, RemoteSource
 
 from .sides import (
+    ROLLBACK,
     answer_to,
     describe,
     edited,
@@ -126,6 +127,53 @@ def test_only_the_chosen_feedback_is_negotiated():
         (None, frozenset({"pli"}))
     }
     assert TWCC_URI not in plan.extensions
+
+
+def with_bandwidth(description, video="", session=""):
+    description = edited(description, r"(m=video.*\nc=.*\n)", rf"\g<1>{video}")
+    return edited(description, "t=0 0", f"{session}t=0 0")
+
+
+def bitrate_limits(side):
+    return [(plan.max_bitrate, plan.session_max_bitrate) for plan in side.plan.media]
+
+
+@pytest.mark.parametrize(
+    ("lines", "limit"),
+    [
+        ("b=AS:100", 100_000),
+        ("b=tias: 64000", 64_000),
+        ("b=AS:100\r\nb=TIAS:90000", 90_000),
+        ("b=TIAS:900000\r\nb=AS:100", 100_000),
+        ("b=AS:0\r\nb=TIAS:5000", 5000),
+        ("b=AS:0", None),
+        ("b=CT:100\r\nb=RR:800\r\nb=X-YZ:1", None),
+        ("b=AS:-1\r\nb=AS:1.5\r\nb=AS\r\nb=\r\nb=TIAS:" + "9" * 5000, None),
+    ],
+    ids=range(8),
+)
+def test_the_peers_bandwidth_is_read_at_both_levels(lines, limit):
+    offer = describe(in_call()[0])
+    side, answer = answer_to(with_bandwidth(offer, video=lines + "\r\n").sdp)
+    assert bitrate_limits(side) == [(None, None), (limit, None)]
+    assert "\nb=" not in answer.sdp
+    side, _ = answer_to(with_bandwidth(offer, session=lines + "\r\n").sdp)
+    assert bitrate_limits(side) == [(None, limit)] * 2
+
+
+def test_the_peers_bandwidth_follows_each_completed_negotiation():
+    a, b = in_call()
+    b.set_remote_description(describe(a))
+    a.set_remote_description(with_bandwidth(describe(b), "b=AS:100\r\n", "b=AS:150\r\n"))
+    limited = [(None, 150_000), (100_000, 150_000)]
+    assert bitrate_limits(a) == limited
+    a.set_remote_description(offer := describe(b))
+    assert bitrate_limits(a) == limited
+    a.set_remote_description(ROLLBACK)
+    assert bitrate_limits(a) == limited
+    a.set_remote_description(offer)
+    describe(a)
+    assert bitrate_limits(a) == [(None, None)] * 2
 
 
 def test_extension_ids_go_past_the_one_byte_form():

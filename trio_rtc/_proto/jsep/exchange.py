@@ -150,6 +150,8 @@ def media_plan(
         remote_track_id=theirs.track_id or ours.mid,
         remote_stream_ids=theirs.stream_ids,
         reduced_size_rtcp=ours.reduced_size_rtcp and theirs.reduced_size_rtcp,
+        max_bitrate=theirs.max_bitrate,
+        session_max_bitrate=theirs.session_max_bitrate,
     )
 
 

@@ -308,7 +308,13 @@ class NegotiationState:
             for mid in offer.transceivers:
                 early, old = offer.early_plan(mid), plans.get(mid)
                 if early is not None and old is not None:
-                    early = attrs.evolve(early, sending=old.sending, send_formats=old.send_formats)
+                    early = attrs.evolve(
+                        early,
+                        sending=old.sending,
+                        send_formats=old.send_formats,
+                        max_bitrate=old.max_bitrate,
+                        session_max_bitrate=old.session_max_bitrate,
+                    )
                 if early is not None:
                     plans[mid] = early
         return list(plans.values())

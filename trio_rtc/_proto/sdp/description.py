@@ -1,7 +1,6 @@
 """A description as values. A section includes what it inherits from session level.
 
-Fields marked "written only" are ignored by the parser, and the one marked "read only" by the
-writer.
+Fields marked "written only" are ignored by the parser, and those marked "read only" by the writer.
 """
 
 from typing import Literal, TypeAlias
@@ -76,6 +75,8 @@ class Section:
     track_id: str | None = None
     stream_ids: tuple[str, ...] = ()
     sources: tuple[RemoteSource, ...] = ()
+    max_bitrate: int | None = None  # read only
+    session_max_bitrate: int | None = None  # read only
     cname: str = attrs.field(default="-", eq=False)  # written only
     send_rids: tuple[str, ...] = ()
     receive_rids: tuple[str, ...] = ()

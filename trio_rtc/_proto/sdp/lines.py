@@ -21,7 +21,7 @@ _PASSWORD = re.compile("(?<=ice-pwd).*", re.IGNORECASE)
 class Line(NamedTuple):
     number: int
     text: str
-    value: str  # after "a=name:", or after "m="
+    value: str  # after "a=name:", or after "m=" or "b="
 
     def error(self, cause: str) -> NegotiationError:
         return NegotiationError(f"SDP line {self.number} ({self._quoted()}): {cause}")
@@ -34,11 +34,12 @@ class Line(NamedTuple):
 
 
 class Attributes:
-    """Attribute lines by name. Names are matched without case."""
+    """Attribute lines by name. Names are matched without case. ``b=`` lines are kept apart."""
 
-    __slots__ = ("_lines",)
+    __slots__ = ("_lines", "bandwidths")
 
     def __init__(self) -> None:
+        self.bandwidths: list[Line] = []
         self._lines: dict[str, list[Line]] = {}
 
     def add(self, number: int, text: str) -> None:

@@ -14,7 +14,7 @@ from ..._model.errors import NegotiationError
 from ..._model.signalling import IceCredentials
 from .description import DATA_FORMAT, Sdp, Section, Setup, Transport
 from .lines import Attributes, Line, parse_number
-from .parse_rtp import read_direction, read_extensions, read_rtp
+from .parse_rtp import read_direction, read_extensions, read_max_bitrate, read_rtp
 
 # Chromium's largest section is about 6 kB in 200 lines, so these hold several hundred of them.
 MAX_SDP_SIZE = 4 * 1024 * 1024
@@ -56,6 +56,7 @@ def parse(text: str) -> Sdp:
         end_of_candidates="end-of-candidates" in attributes,
         direction=read_direction(attributes, "sendrecv"),
         extensions=read_extensions(attributes, ()),
+        session_max_bitrate=read_max_bitrate(attributes),
         mixed_extensions="extmap-allow-mixed" in attributes,
     )
     return Sdp(
@@ -74,6 +75,8 @@ def _split_sections(lines: list[str]) -> tuple[Attributes, list[tuple[Line, Attr
     for number, text in enumerate(lines, 1):
         if text.startswith(("a=", "A=")):
             attributes.add(number, text)
+        elif text.startswith(("b=", "B=")):
+            attributes.bandwidths.append(Line(number, text, text[2:]))
         elif text.startswith(("m=", "M=")):
             line, attributes = Line(number, text, text[2:]), Attributes()
             if len(blocks) == MAX_SECTIONS:

@@ -1,7 +1,7 @@
 """The attributes of an audio or video section.
 
 Formats (RFC 8866, RFC 4585, RFC 4588), header extensions (RFC 8285), sources (RFC 5576),
-streams (RFC 8830) and simulcast (RFC 8851, 8853).
+streams (RFC 8830), simulcast (RFC 8851, 8853) and bandwidth (RFC 8866 5.8, RFC 3890).
 """
 
 import re
@@ -41,6 +41,7 @@ STATIC_AUDIO = {
 }
 
 _DIRECTIONS: dict[str, Direction] = {name: name for name in get_args(Direction)}
+_BANDWIDTH_UNITS = {"AS": 1000, "TIAS": 1}  # in bits per second
 _FEEDBACK_BY_TEXT = {text: name for name, text in RTCP_FEEDBACK.items()}
 
 _RTPMAP = re.compile(r"([0-9]{1,3})\s+([!-.0-~]{1,127})/([0-9]{1,10})(?:/([0-9]{1,3})?)?")
@@ -50,6 +51,7 @@ _EXTMAP = re.compile(r"([0-9]{1,5})(?:/(\w+))?\s+([!-~]+)(?:\s.*)?")
 _SSRC = re.compile(r"([0-9]{1,10})(?:\s(.*))?")
 _SSRC_GROUP = re.compile(r"(\S+)\s+([0-9]{1,10})(?:\s+([0-9]{1,10}))?(?:\s.*)?")
 _MSID = re.compile(r"([!-~]{1,256})(?:\s+([!-~]{1,256}))?")
+_BANDWIDTH = re.compile(r"([!-9;-~]+)\s*:\s*([0-9]{1,20})")
 _RID = re.compile(r"([A-Za-z0-9_-]{1,255})\s+(send|recv)(?:\s.*)?")
 
 
@@ -67,9 +69,26 @@ def read_rtp(section: Section, attributes: Attributes, session: Section) -> Sect
         track_id=track_id,
         stream_ids=stream_ids,
         sources=_read_sources(attributes),
+        max_bitrate=read_max_bitrate(attributes),
+        session_max_bitrate=session.session_max_bitrate,
         send_rids=_read_rids(attributes, "send"),
         receive_rids=_read_rids(attributes, "recv"),
     )
+
+
+def read_max_bitrate(attributes: Attributes) -> int | None:
+    """The lowest of the ``b=AS`` and ``b=TIAS`` lines, in bits per second.
+
+    Zero is no limit, as in Chromium. RFC 3264 5.1 would have it stop the media, but discourages
+    it, and a WebRTC peer uses a direction for that.
+    """
+    limits = []
+    for line in attributes.bandwidths:
+        if match := _BANDWIDTH.fullmatch(line.value.strip()):
+            limits.append(_BANDWIDTH_UNITS.get(match[1].upper(), 0) * int(match[2]))
+        else:
+            line.skip("malformed bandwidth")
+    return min(filter(None, limits), default=None)
 
 
 def read_direction(attributes: Attributes, inherited: Direction) -> Direction:
