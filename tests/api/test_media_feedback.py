@@ -5,7 +5,7 @@ import time
 import pytest
 import trio
 
-from trio_rtc import KeyframeRequest, Nack, ReceiverReport, SenderReport
+from trio_rtc import ClosedError, KeyframeRequest, Nack, ReceiverReport, SenderReport
 from trio_rtc.testing import connect
 
 from ..lab.media_kit import FRAME_TIME, drain, open_flow, packet, play, returns, vp8_frame
@@ -164,3 +164,19 @@ async def test_video_senders_share_the_estimate(net):
         alone = one.estimated_bitrate
         await play(other, map(vp8_frame, range(15)))
         assert one.estimated_bitrate == other.estimated_bitrate < 0.7 * alone
+
+
+async def test_a_track_asks_its_sender_to_keep_under_a_bitrate(net):
+    async with open_flow(net) as flow:
+        for bad, error in [(0, ValueError), (-1, ValueError), (1e5, TypeError), (True, TypeError)]:
+            with pytest.raises(error, match="bitrate"):
+                flow.track.set_max_bitrate(bad)
+        flow.track.set_max_bitrate(100_000)
+        await play(flow.sender, map(vp8_frame, range(15)))
+        assert flow.sender.estimated_bitrate <= 100_000
+        flow.track.set_max_bitrate(None)
+        await play(flow.sender, map(vp8_frame, range(15, 90)))
+        assert flow.sender.estimated_bitrate > 300_000
+        flow.b.close()
+        with pytest.raises(ClosedError):
+            flow.track.set_max_bitrate(None)

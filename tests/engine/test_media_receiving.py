@@ -2,6 +2,7 @@
 
 import itertools
 
+import attrs
 import pytest
 
 from trio_rtc._model import plan as plans
@@ -9,7 +10,7 @@ from trio_rtc._model.media import Codec
 from trio_rtc._proto import rtcp
 from trio_rtc._proto.rtp.missing import MAX_REPAIR_TIME
 
-from .scripted import ALL, KEYFRAME, MID, TWCC, Peer, section
+from .scripted import ALL, KEYFRAME, MID, TWCC, VP8, Peer, section
 
 SSRC, RTX_SSRC = 10, 11
 DELTA, MIDDLE = b"\x10\x11", bytes(1150)
@@ -144,3 +145,42 @@ def test_transport_feedback_is_more_frequent_at_higher_rates(size, reports):
         peer.rtp(10, number, {MID: b"0", TWCC: number.to_bytes(2)}, payload=KEYFRAME + bytes(size))
         peer.wait(0.01001)
     assert len(peer.heard(rtcp.TransportFeedback)) == reports
+
+
+def rembs(peer, seconds):
+    """The REMBs sent while two tracks flow for this long."""
+    for _ in range(round(seconds * 10)):
+        number = round(peer.now * 10)
+        for ssrc, mid in ((10, b"0"), (20, b"1")):
+            peer.rtp(ssrc, number, {MID: mid}, timestamp=number * 9000)
+        peer.wait(0.1)
+    return [(remb.ssrcs, remb.bitrate) for remb in peer.heard(rtcp.MaximumBitrate)]
+
+
+def test_limits_go_out_for_each_track_and_then_as_a_sum_and_are_repeated():
+    peer = Peer(section(0), section(1))
+    one, other = (transceiver.track for transceiver in peer.transceivers)
+    assert rembs(peer, 2) == []
+    one.set_max_bitrate(200_000, peer.now)
+    other.set_max_bitrate(50_000, peer.now)
+    assert rembs(peer, 2.5) == [((10,), 200_000), ((20,), 50_000), ((), 250_000)] * 3
+    other.set_max_bitrate(None, peer.now)
+    limited, lifted, total = rembs(peer, 0.5)
+    assert limited == ((10,), 200_000)
+    assert lifted[1] == total[1] > 900_000_000
+    peer.wait(20)
+    assert peer.router.timers.deadline == float("inf")
+
+
+@pytest.mark.parametrize("remb", [True, False])
+def test_a_peer_without_transport_feedback_gets_an_estimate_if_it_takes_remb(remb):
+    formats = (attrs.evolve(VP8, feedback=frozenset({"remb"} if remb else ())),)
+    peer = Peer(section(0, formats), section(1, formats))
+    peer.transceivers[0].track.set_max_bitrate(200_000, 0.0)
+    latest = dict(rembs(peer, 2))
+    if remb:
+        assert latest[10,] == 200_000 < latest[20,] < latest[()] < 2_000_000
+    else:
+        assert latest == {}
+    peer.wait(20)
+    assert peer.router.timers.deadline == float("inf")

@@ -131,6 +131,26 @@ class RemoteTrack(metaclass=NoPublicConstructor):
         self._track.set_latency(seconds, self._driver.now())
         self._driver.flush()
 
+    @enable_ki_protection
+    def set_max_bitrate(self, bitrate: int | None, /) -> None:
+        """Ask the peer to keep this track under so many bits per second. None lifts the limit.
+
+        The request is a REMB, repeated each second. It does nothing if the peer negotiated no REMB
+        for the track, as is usual for audio, or if the track has ended.
+
+        A browser has one limit for all that it sends, audio included. It is asked for the sum of
+        the tracks' limits, and for none while it sends a video track that has no limit.
+        """
+        if self._driver.closed:
+            raise error_for(CONNECTION_CLOSED)
+        if bitrate is not None:
+            if isinstance(bitrate, bool) or not isinstance(bitrate, int):
+                raise TypeError(f"the bitrate must be an int or None, not {type(bitrate).__name__}")
+            if bitrate <= 0:
+                raise ValueError(f"the bitrate must be positive, or None for no limit: {bitrate}")
+        self._track.set_max_bitrate(bitrate, self._driver.now())
+        self._driver.flush()
+
     def wall_clock_time(self, timestamp: int, /, *, rid: str | None = None) -> float | None:
         """When a packet's or frame's ``timestamp`` was, in seconds since 1970 on the peer's clock.
 

@@ -20,6 +20,7 @@ Route: TypeAlias = tuple[Track, Source]
 
 class RtpDemuxer:
     def __init__(self, retire: Callable[[RtpStreamStats], None]) -> None:
+        self.tracks: list[Track] = []
         self.by_ssrc: dict[int, Route] = {}  # RTX sources too
         self.transport_id = 0  # for packets of no section; zero if we give no such feedback
         self._retire = retire
@@ -30,7 +31,8 @@ class RtpDemuxer:
     def update(self, tracks: Iterable[Track]) -> None:
         """Index the tracks that are live now."""
         self._by_mid, self._by_payload_type, self.transport_id = {}, {}, 0
-        for track in tracks:
+        self.tracks = list(tracks)
+        for track in self.tracks:
             numbers = track.numbers
             self._by_mid[numbers.mid_id, numbers.mid] = track
             for payload_type in (*numbers.formats, *numbers.repair_formats):

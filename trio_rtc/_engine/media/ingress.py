@@ -21,6 +21,7 @@ from ..._proto.rtp.header import (
 )
 from ..._proto.srtp import SrtpReceiver
 from .demuxer import Route, RtpDemuxer
+from .remb_sender import RembSender
 from .rtcp_sender import RtcpSender
 from .send_stream import RTX_OVERHEAD
 from .timers import Timers
@@ -54,6 +55,8 @@ class RtpIngress:
         self._rtcp = rtcp
         self._demuxer = demuxer
         self._on_rtcp = on_rtcp
+        self._remb = RembSender(timers, rtcp, demuxer)
+        rtcp.wake_remb = self._remb.wake
         self._arrivals = ArrivalLog()
         self._feedback_ssrc = 0  # Chromium ignores feedback that names none of its streams
         self._feedback_from = -math.inf  # when the current interval began
@@ -186,6 +189,9 @@ class RtpIngress:
             self._timers.schedule(self._expire, unrouted[0][2] + UNROUTED_TIME)
 
     def retry_unrouted(self, now: float) -> None:
+        """Called when the sections have changed."""
+        if not all(track.muted for track in self._demuxer.tracks):
+            self._remb.wake(now)
         unrouted, self._unrouted = self._unrouted, deque()
         for data, payload, arrived_at in unrouted:
             header = _, second, _, _, ssrc, size = parse_header(data)
@@ -197,4 +203,5 @@ class RtpIngress:
         """Returns how many datagrams this session dropped."""
         self.dropped += len(self._unrouted)
         self._unrouted.clear()
+        self._rtcp.wake_remb = None
         return self.dropped

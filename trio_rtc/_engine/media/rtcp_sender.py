@@ -24,6 +24,7 @@ class RtcpSender:
         self.ssrc = 1 + secrets.randbelow(2**32 - 1)  # of our receiver reports and feedback
         self.round_trip_time: float | None = None  # from the latest report that showed it
         self.path_round_trip_time: float | None = None  # from ICE, which needs no media
+        self.wake_remb: Timer | None = None  # the session's `RembSender.wake`
         self._egress = egress
         self._timers = timers
         self._cname = cname

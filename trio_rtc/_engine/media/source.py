@@ -9,6 +9,7 @@ from ..._model.stats import RtpStreamStats
 from ..._proto.payload import starts_keyframe, starts_stream
 from ..._proto.rtcp import FullIntraRequest, GenericNack, PictureLoss, ReportBlock, SenderInfo
 from ..._proto.rtp.missing import MissingPackets
+from ..._proto.rtp.receive_rate import Arrivals
 from ..._proto.rtp.reception import Reception
 from ..._proto.serial import UINT32, serial_difference
 from .rtcp_sender import RtcpSender, unix_time
@@ -37,6 +38,7 @@ class Source:
         self._missing: MissingPackets | None = None
         self._sought = range(0)  # the numbers among which the stream's start may be
         self._packets = self._payload_bytes = self._reported_packets = 0
+        self._taken = (0, 0, 0)  # bytes, received and lost, as of the last `take_arrivals`
         self._nack_count = self._pli_count = 0
         self._keyframe_due = False
         self._keyframe_asked_at = -math.inf
@@ -181,6 +183,15 @@ class Source:
             last_report,
             delay,
         )
+
+    def take_arrivals(self) -> Arrivals:
+        """What has come since the last call."""
+        reception = self._reception
+        if reception is None:
+            return Arrivals(0, 0, 0, math.inf)
+        before, self._taken = self._taken, (self._payload_bytes, reception.received, reception.lost)
+        size, received, lost = (new - old for new, old in zip(self._taken, before, strict=True))
+        return Arrivals(size, received + lost, lost, reception.take_transit())
 
     def stats(self, mid: str, kind: Kind) -> RtpStreamStats | None:
         """None until a packet has come."""

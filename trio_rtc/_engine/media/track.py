@@ -68,6 +68,7 @@ class Track:
         self.queue = TrackQueue(plan.kind, capacity, self.sources)
         self.layers: dict[str | None, Source] = {}  # the source that each rid now comes from
         self.muted = True
+        self.max_bitrate: int | None = None
         self.ending: Ending | None = None
         self.on_media: Callable[[], None] = ignore
         self.on_state: Callable[[], None] = ignore
@@ -117,6 +118,7 @@ class Track:
         source.live = True
         self._follow(source)
         self._rtcp.schedule_reports(now)
+        self._wake_remb(now)
         if source.rid in self._early_requests:
             self._early_requests.remove(source.rid)
             if not starts_keyframe(form.codec, packet.payload):
@@ -183,6 +185,15 @@ class Track:
     def set_latency(self, seconds: float, now: float) -> None:
         self.queue.latency = seconds
         self._release_frames(now)
+
+    def set_max_bitrate(self, bitrate: int | None, now: float) -> None:
+        if bitrate != self.max_bitrate:
+            self.max_bitrate = bitrate
+            self._wake_remb(now)
+
+    def _wake_remb(self, now: float) -> None:
+        if self.ending is None and self._rtcp.wake_remb is not None:
+            self._rtcp.wake_remb(now)
 
     def request_keyframe(self, rid: str | None, now: float) -> None:
         """For one layer, or with None for all."""

@@ -6,6 +6,7 @@ reads a clock.
 - ``header`` parses and writes the RTP header and its extensions.
 - ``reception`` follows one incoming source. It detects duplicates and gaps, and keeps the loss and
   jitter figures for receiver reports.
+- ``receive_rate`` estimates how fast a peer that gets no transport-wide feedback may send.
 - ``missing`` decides when a receiver asks for a lost packet with a NACK.
 - ``repair`` keeps a sender's recent packets, so that it can answer one.
 - ``bitrate`` estimates from the peer's feedback how fast the connection may send.

@@ -1,5 +1,7 @@
 """What a receiver knows about one source: which packets came, loss and jitter (RFC 3550 A)."""
 
+import math
+
 from ..serial import RTP_WINDOW_SIZE, UINT16, UINT32, ReplayWindow, serial_difference, unwrap
 
 # How far behind the newest packet another may be and still be told from a duplicate. It is
@@ -21,8 +23,10 @@ class Reception:
         "_first",
         "_last_arrival",
         "_last_timestamp",
+        "_least_transit",
         "_received_prior",
         "_repaired",
+        "_transit",
         "_window",
         "jitter",
         "received",
@@ -38,6 +42,8 @@ class Reception:
         self._received_prior = 0
         self._last_timestamp = -1
         self._last_arrival = 0.0
+        self._transit = 0.0  # of the latest frame, less that of the first
+        self._least_transit = math.inf
 
     def admit(self, sequence: int, repair: bool) -> int | None:
         """Record a packet, and return how far ahead of the newest one it is.
@@ -79,10 +85,18 @@ class Reception:
             return
         if self._last_timestamp >= 0:
             ticks = serial_difference(timestamp, self._last_timestamp, UINT32)
-            step = abs(now - self._last_arrival - ticks / clock_rate)
-            if step < _MAX_TRANSIT_STEP:
-                self.jitter += (step - self.jitter) * _JITTER_GAIN
+            step = now - self._last_arrival - ticks / clock_rate
+            if (size := abs(step)) < _MAX_TRANSIT_STEP:
+                self.jitter += (size - self.jitter) * _JITTER_GAIN
+                self._transit += step
+                if self._transit < self._least_transit:
+                    self._least_transit = self._transit
         self._last_timestamp, self._last_arrival = timestamp, now
+
+    def take_transit(self) -> float:
+        """The least transit time of a frame since the last call, or infinity if none came."""
+        least, self._least_transit = self._least_transit, math.inf
+        return least
 
     @property
     def highest(self) -> int:
