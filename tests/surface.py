@@ -2,7 +2,7 @@
 
 A parameter, a base class and a member of a ``Literal`` each have a line of their own. So a new
 name, an optional parameter or a new member of an exported ``Literal`` only adds lines. Any change
-to a released line counts as a break, even one that only widens a type.
+to a released line counts as a break, except that a parameter's union of types may gain members.
 
 ``python -m tests.surface`` writes the present facts to ``data/surface.txt``.
 """
@@ -153,8 +153,19 @@ def facts():
     return [fact for each in surface() for fact in facts_of(*each)]
 
 
+def widens(fact, released):
+    """Whether ``fact`` is the parameter ``released``, taking its types and then more."""
+    parameter = re.fullmatch(r"([\w.]+\(\w+\) [^:]+: [^=]+?)( = .*)?", released)
+    if parameter is None:
+        return False
+    head, default = map(re.escape, parameter.groups(""))
+    return re.fullmatch(rf"{head} \| [^=]+{default}", fact) is not None
+
+
 def breaks(released, present):
     """What a program that was written against ``released`` could trip over in ``present``."""
+    changed = set(released) - set(present)
+    present = [next((old for old in changed if widens(fact, old)), fact) for fact in present]
     old, new = set(released), set(present)
     found = [f"gone or changed: {fact}" for fact in released if fact not in new]
     names = {re.match(r"[\w.]+", fact)[0] for fact in released}

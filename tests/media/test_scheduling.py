@@ -9,10 +9,7 @@ import av
 import pytest
 
 from tests.lab.requirements import unavailable
-from trio_rtc.media._ffmpeg.codecs import find_names
-from trio_rtc.media._ffmpeg.video_encoding import _open_encoder, _Settings
-
-from . import samples
+from trio_rtc.media._ffmpeg.video_contexts import Setup, open_context
 
 
 @pytest.fixture
@@ -46,7 +43,7 @@ def test_opening_an_encoder_takes_back_only_the_priority_that_it_took(policies, 
         if fails:
             raise ValueError("refused")
 
-    settings = _Settings(find_names(samples.VIDEO["AV1"]), 160, 120, 300_000, 30)
+    settings = Setup("libsvtav1", (160, 120)), 300_000, 30, 150_000
     context = types.SimpleNamespace(open=open_like_svt)
     monkeypatch.setattr(av, "CodecContext", types.SimpleNamespace(create=lambda *_: context))
     older.start()
@@ -54,9 +51,9 @@ def test_opening_an_encoder_takes_back_only_the_priority_that_it_took(policies, 
     try:
         if fails:
             with pytest.raises(ValueError, match="refused"):
-                _open_encoder(settings)
+                open_context(*settings)
         else:
-            assert _open_encoder(settings) is context
+            assert open_context(*settings) is context
     finally:
         done.set()
     older.join()

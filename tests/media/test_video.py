@@ -12,6 +12,7 @@ import trio
 from trio_rtc import ClosedError, media
 from trio_rtc.media._ffmpeg.decoding import VideoDecoding
 from trio_rtc.media._ffmpeg.video_encoding import VideoEncoding
+from trio_rtc.media._picture_clock import Moment
 
 from ..lab.peers import start_blocked
 from . import samples
@@ -145,14 +146,17 @@ async def test_frames_of_any_size_and_format_keep_their_own_times(open_link):
 @each_codec
 @pytest.mark.parametrize("frame_rate", [10, 30])
 def test_the_encoder_follows_the_bitrate(name, frame_rate):
-    encoding, clock = VideoEncoding(), itertools.count()
+    encoding, clock = VideoEncoding(2_500_000), itertools.count()
 
     def measure(bitrate, seconds):
         sizes = []
         for index in itertools.islice(clock, seconds * frame_rate):
             picture = samples.picture(index * 40, (128, 96))
             now = index / frame_rate
-            frames = encoding.encode(picture, None, samples.VIDEO[name], bitrate, False, now)
+            frames = (
+                encoding.encode(picture, Moment(now, now), samples.VIDEO[name], bitrate, False)
+                or ()
+            )
             sizes.append(sum(len(frame.data) for frame in frames))
         return 8 * sum(sizes[-2 * frame_rate :]) / 2
 
@@ -211,9 +215,9 @@ def test_the_av1_encoder_prints_nothing(monkeypatch):
     monkeypatch.delenv("SVT_LOG", raising=False)
     script = """
 import av, trio_rtc
-from trio_rtc.media._ffmpeg.video_encoding import VideoEncoding
-encoding, codec = VideoEncoding(), trio_rtc.Codec("video/AV1", 90000)
-print(len(encoding.encode(av.VideoFrame(64, 64), None, codec, 100_000, True, 0.0)))
+from trio_rtc.media._ffmpeg.video_encoding import FileEncoding
+encoding = FileEncoding(trio_rtc.Codec("video/AV1", 90000), (64, 64), 100_000)
+print(len(encoding.encode(av.VideoFrame(64, 64), 0.0, True)))
 encoding.close()
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)

@@ -10,9 +10,10 @@ import trio
 
 from .._model.codecs import find_format
 from .._model.media import EncodedFrame
-from ._encoders import open_audio_encoder, open_video_encoder
+from ._audio_encoder import open_audio_encoder
 from ._errors import MediaFileError
 from ._support import Worker, check_kind, require_av, run_together
+from ._video_encoder import open_video_encoder
 
 if TYPE_CHECKING:
     import av

@@ -23,6 +23,7 @@ _NAMES = {
     "video/h264": Names("h264", "h264", "libx264"),
     "video/av1": Names("av1", "libdav1d", "libsvtav1"),
 }
+VIDEO_CODECS = {names.canonical for kind, names in _NAMES.items() if kind.startswith("video/")}
 
 
 def find_names(codec: Codec | None) -> Names | None:

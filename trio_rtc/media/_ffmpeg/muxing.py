@@ -18,7 +18,7 @@ from .._timeline import OpusSequence
 from .audio_encoding import PACKET_SAMPLES, AudioEncoding, Resampler
 from .codecs import find_names
 from .decoding import AudioDecoding, VideoDecoding
-from .video_encoding import VideoEncoding
+from .video_encoding import FileEncoding
 
 _CLOCK_RATE = 90_000
 # What each container holds. Anything else is transcoded to the first.
@@ -117,7 +117,7 @@ class _Pictures:
         self._container = container
         self._allowed = _VIDEO_CODECS[container]
         self._decoding = VideoDecoding()
-        self._encoding: VideoEncoding | None = None
+        self._encoding: FileEncoding | None = None
         self._keyframe_due = 0.0
 
     def convert(self, frame: EncodedFrame, time: float) -> list[EncodedFrame]:
@@ -163,12 +163,10 @@ class _Pictures:
     def _encode(self, picture: av.VideoFrame, time: float) -> list[EncodedFrame]:
         assert self.codec is not None
         if self._encoding is None:
-            self._encoding = VideoEncoding(self.size)
+            self._encoding = FileEncoding(self.codec, self.size, _TRANSCODING_BITRATE)
         if keyframe := time >= self._keyframe_due:
             self._keyframe_due = time + _KEYFRAME_TIME
-        return self._encoding.encode(
-            picture, None, self.codec, _TRANSCODING_BITRATE, keyframe, time
-        )
+        return self._encoding.encode(picture, time, keyframe)
 
 
 class Recording:

@@ -1,4 +1,4 @@
-"""PyAV frames into a sender."""
+"""PyAV audio frames into a sender."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -17,17 +17,12 @@ if TYPE_CHECKING:
 
     from .._api.sender import RtpSender
     from ._ffmpeg.audio_encoding import AudioEncoding, Resampler
-    from ._ffmpeg.video_encoding import VideoEncoding
 
 PACKET_TIME = 0.02
 MAX_QUEUED_AUDIO = 1.0  # seconds; send() waits while there is more
 # After a stall of up to this many seconds, the overdue packets are sent at once. A longer stall
 # becomes a pause in the sound.
 _MAX_CATCH_UP = 0.2
-
-START_BITRATE = 800_000  # until the peer's first report
-# If no new picture comes this soon after a keyframe request, the last one is encoded again.
-_STILL_TIME = 0.2
 
 
 class _Playout:
@@ -203,129 +198,3 @@ async def open_audio_encoder(
 
     async with Lifetime(build) as playout:
         yield AudioEncoder._create(playout)
-
-
-class _PictureFeed:
-    """Encodes each picture as it comes, and listens for keyframe requests meanwhile."""
-
-    def __init__(
-        self,
-        sender: "RtpSender",
-        encoding: "VideoEncoding",
-        worker: Worker,
-        max_bitrate: int,
-        scope: trio.CancelScope,
-    ) -> None:
-        self._sender = sender
-        self._encoding = encoding
-        self._max_bitrate = max_bitrate
-        self._scope = scope
-        self._worker = worker
-        self._turn = trio.StrictFIFOLock()
-        self._latest: av.VideoFrame | None = None
-        self._wants_keyframe = False
-        self._closed: str | None = None
-
-    async def add(self, frame: "av.VideoFrame") -> None:
-        from ._ffmpeg.video_encoding import check_picture
-
-        check_picture(frame)
-        async with self._turn:
-            if self._closed is not None:
-                raise ClosedError(self._closed)
-            await self._encode(frame)
-
-    def close(self, reason: str = "the encoder is closed") -> None:
-        self._closed = self._closed or reason
-        self._latest = None
-        self._scope.cancel()
-
-    async def aclose(self) -> None:
-        self.close()
-        await trio.lowlevel.checkpoint()
-
-    async def run(self) -> None:
-        try:
-            await self._sender.wait_ready()
-            # A picture that was sent before the sender was ready never reached the peer.
-            self._wants_keyframe = self._latest is not None
-            while True:
-                await self._repeat_if_still()
-                await self._sender.wait_keyframe_request()
-                self._wants_keyframe = True
-        except (ClosedError, ValueError) as error:  # ValueError: the codec has no encoder
-            self.close(str(error))
-
-    async def _repeat_if_still(self) -> None:
-        if not self._wants_keyframe:
-            return
-        await trio.sleep(_STILL_TIME)
-        async with self._turn:
-            if self._wants_keyframe and self._latest is not None:
-                await self._encode(self._latest, is_repeat=True)
-
-    async def _encode(self, frame: "av.VideoFrame", *, is_repeat: bool = False) -> None:
-        codec = self._sender.codec
-        if codec is None:
-            self._latest = frame
-            return
-        now = trio.current_time()
-        bitrate = min(self._sender.estimated_bitrate or START_BITRATE, self._max_bitrate)
-        keyframe = self._wants_keyframe
-        frames = await self._worker.run(
-            self._encoding.encode,
-            frame,
-            None if is_repeat else frame.time,
-            codec,
-            bitrate,
-            keyframe,
-            now,
-        )
-        self._latest = frame
-        for encoded in frames:
-            if encoded.keyframe:
-                self._wants_keyframe = False
-            self._sender.send_frame(encoded)
-
-
-@final
-class VideoEncoder(trio.abc.SendChannel["av.VideoFrame"], metaclass=NoPublicConstructor):
-    """Sends pictures at the bitrate that the network allows, with keyframes when they are asked."""
-
-    def __init__(self, feed: _PictureFeed) -> None:
-        self._feed = feed
-
-    async def send(self, value: "av.VideoFrame") -> None:
-        """Encode a picture of any size and format, and send it now. The frame is not changed.
-
-        It is timed by its ``pts`` and ``time_base`` if it has them, or else by Trio's clock.
-        """
-        await self._feed.add(value)
-
-    async def aclose(self) -> None:
-        """Stop encoding. The sender stays open."""
-        await self._feed.aclose()
-
-
-@asynccontextmanager
-async def open_video_encoder(
-    sender: "RtpSender", /, *, max_bitrate: int = 2_500_000
-) -> AsyncIterator[VideoEncoder]:
-    """Encode pictures in the sender's codec. Needs the extra ``av``.
-
-    The encoder takes the sender's keyframe requests, so nothing else should wait for them.
-    """
-    check_kind("sender", sender.transceiver.kind, "video")
-    if max_bitrate < 1:
-        raise ValueError(f"max_bitrate must be positive, not {max_bitrate}")
-    await require_av()
-    from ._ffmpeg.video_encoding import VideoEncoding
-
-    encoding, worker = VideoEncoding(), Worker()
-
-    def build(scope: trio.CancelScope) -> tuple[_PictureFeed, Background]:
-        feed = _PictureFeed(sender, encoding, worker, max_bitrate, scope)
-        return feed, feed.run
-
-    async with worker.cleaning_up(encoding.close), Lifetime(build) as feed:
-        yield VideoEncoder._create(feed)

@@ -1,0 +1,141 @@
+"""Predicts the size of the next frame at each quantizer, before it is encoded.
+
+A frame can't be encoded twice, and at one quantizer a cut costs thirty times as much as the frame
+before it. So each picture is measured first, in two ways:
+
+- Its *detail* is what it would cost as a keyframe, from the spectra of a sample of its blocks.
+- Its *novelty* is the share of that which motion doesn't explain: 0 for a still picture and 1 for a
+  cut. A small copy goes through FFmpeg's MPEG-4 encoder, which is a cheap search for motion.
+
+A frame then costs a share of its detail, which is learnt from the frames before it and moved by a
+change of novelty. If its quantizer is finer than that of the picture it is predicted from, it also
+pays the difference in detail.
+"""
+
+from fractions import Fraction
+from typing import cast
+
+import av
+import numpy
+from av.video.reformatter import Interpolation, VideoReformatter
+from numpy.typing import NDArray
+
+from .pictures import Size, fit
+
+Curve = NDArray[numpy.float64]  # a value for each quantizer
+
+_BLOCK, _BLOCKS = 8, 320
+_MAX_COEFFICIENT = 255 * _BLOCK
+_INDEXES = numpy.arange(_BLOCK)
+_DCT = numpy.cos(numpy.pi * numpy.outer(_INDEXES, _INDEXES + 0.5) / _BLOCK) / 2
+_DCT[0] /= numpy.sqrt(2)
+_PROBE_PIXELS = 640 * 360
+_PROBE_QUANTIZER = 8  # its step is twice this
+
+# These are fitted to camera video, animation, text and noise.
+_BITS_PER_BLOCK = 1.8  # of a keyframe, however flat
+_MIN_NOVELTY = 0.01
+_MIN_SHARE, _MAX_SHARE = 0.002, 2.0
+_STEEPNESS = 0.7  # the share falls as this power of the step
+_REFINING = 0.8  # of the difference in detail
+_LEARNING = 0.5
+_SETTLING = 0.25  # how fast the reference becomes as coarse as the frames, at least
+
+
+class _Detail:
+    """Estimates a keyframe's bits at each step, for pictures of one size."""
+
+    def __init__(self, size: Size, steps: Curve) -> None:
+        width, height = size
+        random = numpy.random.default_rng(0)  # off the grid, and the same for every picture
+        self._rows = random.integers(0, height - _BLOCK + 1, (_BLOCKS, 1, 1)) + _INDEXES[:, None]
+        self._columns = random.integers(0, width - _BLOCK + 1, (_BLOCKS, 1, 1)) + _INDEXES
+        self._blocks = width * height / _BLOCK**2
+        ratios = numpy.arange(_MAX_COEFFICIENT + 1) / steps[:, None]
+        self._bits: Curve = 0.6 * numpy.log2(1 + (4 * ratios) ** 2)  # for a value of each size
+
+    def measure(self, picture: av.VideoFrame) -> Curve:
+        plane = picture.planes[0]
+        luma = numpy.frombuffer(memoryview(plane), numpy.uint8).reshape(-1, plane.line_size)
+        spectra = _DCT @ luma[self._rows, self._columns] @ _DCT.T
+        values = numpy.abs(spectra.reshape(_BLOCKS, -1)[:, 1:]).round().astype(numpy.intp)
+        counts = numpy.bincount(values.ravel())
+        # A matrix product this large could wake the threads of the BLAS library.
+        bits = numpy.einsum("qv,v->q", self._bits[:, : len(counts)], counts / _BLOCKS)
+        return cast(Curve, (bits + _BITS_PER_BLOCK) * self._blocks)
+
+
+class _Novelty:
+    def __init__(self, size: Size) -> None:
+        self._size = fit(size, min(1, (_PROBE_PIXELS / (size[0] * size[1])) ** 0.5), 16)
+        self._size = min(self._size[0], 4096), min(self._size[1], 4096)  # MPEG-4 has a limit
+        self._reformatter = VideoReformatter()
+        self._detail = _Detail(self._size, numpy.array([2.0 * _PROBE_QUANTIZER]))
+        probe = av.CodecContext.create("mpeg4", "w")
+        probe.width, probe.height = self._size
+        probe.pix_fmt, probe.time_base, probe.thread_count = "yuv420p", Fraction(1, 30), 1
+        probe.qmin = probe.qmax = _PROBE_QUANTIZER
+        probe.gop_size = 1 << 30
+        # Unless it is told to experiment, it makes a keyframe every 600 frames.
+        probe.options = {"strict": "experimental", "sc_threshold": "1000000000"}
+        self._probe = probe
+
+    def measure(self, picture: av.VideoFrame) -> float:
+        small = self._reformatter.reformat(
+            picture, *self._size, interpolation=Interpolation.BILINEAR, threads=1
+        )
+        bits = 8 * sum(packet.size for packet in self._probe.encode(small))
+        return max(bits / float(self._detail.measure(small)[0]), _MIN_NOVELTY)
+
+
+class FrameCost:
+    """For one stream of one size. ``steps`` are the quantizers' steps, for an orthonormal DCT."""
+
+    def __init__(self, size: Size, steps: Curve) -> None:
+        self._steps = steps
+        self._detail_meter, self._novelty_meter = _Detail(size, steps), _Novelty(size)
+        self._detail: Curve = numpy.ones_like(steps)
+        self._novelty = 1.0
+        self._keyframe_scale = 1.0
+        self._share: float | None = None  # of the detail, at the usual novelty
+        self._usual_novelty = 1.0
+        self._reference = float(
+            steps[-1]
+        )  # the step of the picture that the next is predicted from
+
+    def measure(self, picture: av.VideoFrame) -> None:
+        self._detail = self._detail_meter.measure(picture)
+        self._novelty = self._novelty_meter.measure(picture)
+
+    def predict(self, keyframe: bool) -> Curve:
+        detail = self._detail * self._keyframe_scale
+        if keyframe:
+            return detail
+        share = self._expected_share()
+        known = max(1 - self._novelty, 0.0)
+        slope = (self._reference / self._steps) ** (_STEEPNESS * known)
+        refining = numpy.maximum(detail - numpy.interp(self._reference, self._steps, detail), 0)
+        return detail * numpy.minimum(share * slope, _MAX_SHARE) + _REFINING * known * refining
+
+    def learn(self, quantizer: int, bits: int, keyframe: bool) -> None:
+        error = max(bits, 1) / float(self.predict(keyframe)[quantizer])
+        step = float(self._steps[quantizer])
+        if keyframe:
+            self._keyframe_scale *= error
+            self._share = None if self._share is None else self._share / error
+            self._reference = step
+            return
+        share = self._expected_share() * error ** (1 if self._share is None else _LEARNING)
+        self._share = min(max(share, _MIN_SHARE), _MAX_SHARE)
+        self._usual_novelty = self._novelty
+        settling = 1.0 if step < self._reference else min(max(self._share, _SETTLING), 1.0)
+        self._reference *= (step / self._reference) ** settling
+
+    def _expected_share(self) -> float:
+        if self._share is None:
+            return self._novelty
+        gain, rise = self._share / self._usual_novelty, self._novelty - self._usual_novelty
+        if rise <= 0:
+            return gain * self._novelty
+        # What was learnt of a small novelty says little about a large one.
+        return self._share + rise * float(gain ** (self._usual_novelty / self._novelty))
