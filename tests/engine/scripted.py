@@ -52,13 +52,14 @@ def section(number, formats=(VP8,), **fields):
 
 
 class Peer:
-    def __init__(self, *sections):
+    def __init__(self, *sections, pacing=False):
         self.now, self.sent = 0.0, []
-        self.egress = Egress(self.sent.extend, Batching(lambda: self.now))
+        self.egress = Egress(self.sent.extend, Batching(lambda: self.now), pacing=pacing)
         self.router = MediaRouter(
             limits=Limits(),
             cname="us",
             egress=self.egress,
+            clock=lambda: self.now,
             wall_clock=lambda: 1.7e9,
             on_change=lambda: None,
         )
@@ -94,8 +95,8 @@ class Peer:
 
     def wait(self, seconds):
         end = self.now + seconds
-        while self.router.timers.deadline <= end:
-            self.now = max(self.now, self.router.timers.deadline)
+        while (deadline := min(self.router.timers.deadline, self.egress.pacer.deadline)) <= end:
+            self.now = max(self.now, deadline)
             self.router.timers.run(self.now)
             self.egress.flush(self.now)
         self.now = end

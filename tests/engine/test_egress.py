@@ -9,6 +9,7 @@ import trio
 from trio_rtc import EncodedFrame, RtpPacket, open_peer_connection
 from trio_rtc._engine.egress import Egress
 from trio_rtc._proto import rtcp
+from trio_rtc._proto.bandwidth import SentLog
 from trio_rtc._proto.demux import RTCP_SECOND_BYTES, RTP_FIRST_BYTES
 from trio_rtc._proto.rtp.header import parse_extensions, parse_header
 from trio_rtc._proto.stun import is_stun
@@ -39,10 +40,8 @@ def protocol(datagram):
 
 
 def test_rtp_is_numbered_encrypted_timed_and_counted_only_as_it_leaves(monkeypatch):
-    peer, times = Peer(section(0), section(1)), []
-    estimator = peer.router._allocator.estimator
-    log = estimator.sent
-    monkeypatch.setattr(estimator, "sent", lambda size, now: (times.append(now), log(size, now)))
+    peer, times, log = Peer(section(0), section(1)), [], SentLog.sent
+    monkeypatch.setattr(SentLog, "sent", lambda *args: (times.append(args[2]), log(*args)))
     for number, sequence in (0, 1), (1, 1), (0, 2):
         queue(peer, number, sequence)
     assert (peer.sent, times, peer.router.stats()[1][0].packets) == ([], [], 0)
@@ -103,13 +102,10 @@ async def test_one_flush_sends_rtcp_then_rtp_then_sctp(call):
     await trio.sleep(1)
     egress = ours._driver._egress
     with hooks.capture(net) as packets:
-        egress.set_sctp_budget(0)
-        channel.send_nowait("first to be queued")
         sender._sender.send_frame(EncodedFrame(data=KEYFRAME, timestamp=0), trio.current_time())
         egress.queue_rtcp(rtcp.Report(1).serialize())
         assert packets == []
-        egress.set_sctp_budget(math.inf)
-        ours._driver.flush()
+        channel.send_nowait("this flushes")
     assert [protocol(packet.data) for packet in packets] == ["rtcp", "rtp", "dtls"]
 
 
@@ -118,15 +114,14 @@ async def test_a_budget_holds_a_channel_back_and_not_the_media(call):
     channel, sender = ours.create_data_channel("data"), ours.add_track("video")
     await connect(ours, theirs)
     far, track = await theirs.accept_data_channel(), await theirs.accept_track()
-    ours._driver._egress.set_sctp_budget(10_000)
+    ours._driver._egress.set_data_bitrates((16_000, 0), trio.current_time())
     for _ in range(100):
         await channel.send(bytes(1000))
     await trio.sleep(5)
+    assert 10 <= theirs.get_stats().data_channels[0].messages_received <= 14
     sender.send_frame(EncodedFrame(data=KEYFRAME, timestamp=0))
-    assert (await track.frames.receive()).data == KEYFRAME
-    assert 9 <= theirs.get_stats().data_channels[0].messages_received <= 11
-    ours._driver._egress.set_sctp_budget(math.inf)
-    ours._driver.flush()
+    with trio.fail_after(0.011):
+        assert (await track.frames.receive()).data == KEYFRAME
     assert [await far.receive() for _ in range(100)] == [bytes(1000)] * 100
 
 

@@ -67,6 +67,7 @@ class Media(Machine):
             limits=LIMITS,
             cname="us",
             egress=self.egress,
+            clock=lambda: self.now,
             wall_clock=lambda: 1.7e9,
             on_change=lambda: None,
         )

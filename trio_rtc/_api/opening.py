@@ -35,6 +35,7 @@ def open_peer_connection(
     limits: Limits = _DEFAULT_LIMITS,
     key_log: Callable[[str], None] | None = None,
     network: Network | None = None,
+    pacing: bool = True,
 ) -> AbstractAsyncContextManager[PeerConnection]:
     """Open a `PeerConnection` for the length of an ``async with`` block.
 
@@ -52,6 +53,8 @@ def open_peer_connection(
         key_log: Called with each line of an NSS key log, with which Wireshark, or anyone else who
             has the lines, can decrypt a capture.
         network: A host from ``trio_rtc.testing``, in place of the real network.
+        pacing: Spread video over time, at the rate that the path allows. False sends each frame's
+            packets at once.
     """
     ice_servers = sequence_of("ice_servers", ice_servers, IceServer)
     codecs = sequence_of("codecs", codecs, Codec)
@@ -61,6 +64,7 @@ def open_peer_connection(
         if name not in _ALL_FEEDBACK:
             raise ValueError(f"feedback {name!r} is not one of {', '.join(_ALL_FEEDBACK)}")
     check_type("ice_options", ice_options, IceOptions)
+    check_type("pacing", pacing, bool)
     check_type("limits", limits, Limits)
     if certificate is not None:
         check_type("certificate", certificate, Certificate)
@@ -88,6 +92,7 @@ def open_peer_connection(
             limits=limits,
             key_log=key_log,
             network=network,
+            pacing=pacing,
         )
         return PeerConnection._create(driver, limits), driver.run
 

@@ -305,6 +305,15 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         return self._connection.dtls_state
 
     @property
+    def estimated_bitrate(self) -> int | None:
+        """The bits per second that the path allows us, for media and data together, with headers.
+
+        It is None until the peer has reported on some media, and after the session has ended.
+        """
+        estimate = self._driver.media.allocator.estimate(self._driver.now())
+        return None if estimate is None else round(estimate)
+
+    @property
     def failure_reason(self) -> str | None:
         """Why the session or ICE failed, and what to try."""
         return self._connection.failure_reason

@@ -8,7 +8,7 @@ from trio.lowlevel import enable_ki_protection
 from .._engine.media.dtmf import check_tones
 from .._engine.media.sender import Sender
 from .._model.media import Codec, EncodedFrame, RtpPacket
-from .._model.states import CONNECTION_CLOSED
+from .._model.states import CONNECTION_CLOSED, PRIORITY_WEIGHTS, Priority
 from .._runtime.driver import Driver
 from .._runtime.errors import ClosedError
 from .._runtime.waiting import WaitQueue
@@ -68,7 +68,7 @@ class RtpSender(metaclass=NoPublicConstructor):
 
     @enable_ki_protection
     def send_frame(self, frame: EncodedFrame, /) -> None:
-        """Cut a frame into packets and send them at once. The caller sets the pace.
+        """Cut a frame into packets and send them. The caller sets the pace of the frames.
 
         A frame that is malformed for its codec is dropped and counted.
         """
@@ -100,6 +100,31 @@ class RtpSender(metaclass=NoPublicConstructor):
         if not isinstance(codec, Codec):
             raise _wrong_type("codec", "a Codec", codec)
         sender.set_codec(codec)
+
+    @enable_ki_protection
+    def set_bitrate_range(
+        self, minimum: int = 0, maximum: int | None = None, *, priority: Priority = "low"
+    ) -> None:
+        """Set this sender's claim on the connection's bitrate, in bits per second of payload.
+
+        Senders get their ``minimum`` first, as far as the path allows, and share the rest by
+        ``priority``: each step doubles the weight. What one can't use goes to the others. The path
+        is probed while some sender's ``maximum`` is above its share. The result is
+        `estimated_bitrate`, and it is for the source to keep to that.
+        """
+        sender = self._open()
+        if not isinstance(minimum, int):
+            raise _wrong_type("minimum", "an int", minimum)
+        if not isinstance(maximum, int | None):
+            raise _wrong_type("maximum", "an int or None", maximum)
+        if minimum < 0:
+            raise ValueError(f"minimum can't be negative, and is {minimum}")
+        if maximum is not None and maximum < max(minimum, 1):
+            raise ValueError(f"maximum must be positive and at least {minimum}, not {maximum}")
+        if not isinstance(priority, str) or priority not in PRIORITY_WEIGHTS:
+            raise ValueError(f"priority must be one of {tuple(PRIORITY_WEIGHTS)}, not {priority!r}")
+        sender.set_bitrate_range(minimum, maximum, priority, self._driver.now())
+        self._driver.flush()
 
     async def wait_ready(self) -> None:
         """Wait until sending is negotiated, with keys and a path, in this session or the next."""
@@ -134,10 +159,11 @@ class RtpSender(metaclass=NoPublicConstructor):
 
     @property
     def estimated_bitrate(self) -> int | None:
-        """This sender's share of the bits per second that the peer's reports allow.
+        """The bits per second of payload that this sender may make now.
 
-        It is None until the first report. It is advice for an encoder or a choice of layer, and
-        nothing is held back to keep to it.
+        It is the sender's share of `PeerConnection.estimated_bitrate`, less headers and repairs,
+        and is None until the peer's first report. It is advice for an encoder or a choice of layer,
+        and nothing is dropped to keep to it.
         """
         return self._sender.estimated_bitrate
 

@@ -9,59 +9,50 @@ gives it to ICE as one batch, in this order:
 
 1. DTLS's own records, because the peer can read nothing until it has the handshake's last flight.
 2. RTCP, which is small and asks for repairs.
-3. RTP, in the order in which it was queued.
-4. SCTP, inside DTLS records, as far as its byte budget allows.
+3. Audio, and any other RTP that need not wait.
+4. What the `Pacer` releases: repairs, then video, then the filler of a probe.
+5. SCTP, inside DTLS records. Beside video, on a path whose limit is known, it has a `DataBudget`.
 
 RTP waits as plaintext. A packet gets its transport-wide sequence number, its encryption and its
 send time as it leaves. So the numbers on the wire are in order, and the bandwidth estimator knows
 when each packet really went, however long it waited. The one exception is a retransmission without
 RTX. It reuses an SRTP index, and encrypting a different header under that index would expose the
-keystream, so it is queued as the very datagram that was sent before.
+keystream, so it leaves as the very datagram that was sent before.
 
-A flush empties both queues. They therefore hold no more than one call into the engine produces:
-one frame, or the repairs and feedback for one batch of datagrams.
+A flush empties the egress's own queues, into the network or the pacer. They therefore hold no more
+than one call into the engine produces: one frame, or the feedback for one batch of datagrams.
 
 ICE's own STUN does not come this way, since a check goes to its own pair and not the selected one.
 """
 
 import math
-from collections.abc import Callable
-from typing import Protocol, TypeAlias
+from collections.abc import Callable, Iterable
 
-from .._model.plan import Format
+from .._proto.bandwidth import PACKET_OVERHEAD, SentLog
 from .._proto.dtls import DtlsEndpoint
-from .._proto.rtp.bitrate import BitrateEstimator
-from .._proto.rtp.header import HeaderWriter, pad_empty
+from .._proto.rtp.header import MAX_PADDING, pad_empty
 from .._proto.sctp import Association
 from .._proto.srtp import SrtpSender
 from .batching import Batching
-
-# An RTP packet that waits in plaintext: the header's writer, its second byte (marker and payload
-# type), the sequence number, timestamp, SSRC and payload. Then, for its stream's use, the format
-# and whether the packet was relayed from a peer, and the stream to tell when it leaves. This is a
-# tuple because building an object shows in the `fan-out` benchmarks.
-OutgoingRtp: TypeAlias = tuple[
-    HeaderWriter, int, int, int, int, bytes, Format, bool, "RtpOrigin | None"
-]
-
-
-class RtpOrigin(Protocol):
-    def on_leave(self, packet: OutgoingRtp, datagram: bytes | None, now: float) -> None:
-        """``datagram`` is None if SRTP refused the packet, as its sequence number had been used."""
+from .outgoing import OutgoingRtp, RtpOrigin
+from .pacer import DataBudget, Pacer
 
 
 class Egress:
     """It outlives sessions. Each sets ``dtls`` and ``sctp`` as it gets them, and ends with `reset`.
 
-    ``queue_rtp`` takes an `OutgoingRtp`, or a datagram to send again. Media may be queued only
-    while ``media_ready`` is set, which needs keys and a selected pair.
+    Media may be queued only while ``media_ready`` is set, which needs keys and a selected pair.
+    Without ``pacing``, no stream's packets wait in the pacer, and it only sends probes.
 
     ``only_rtp`` tells the next flush that nothing has happened since the last but the queueing of
     RTP. A forwarder makes one such entry for each viewer, with none of that viewer's state in the
     processor's cache. Not looking at the rest of it saves a tenth of the CPU in `fan-out-100`.
     """
 
-    def __init__(self, send: Callable[[list[bytes]], None], batching: Batching) -> None:
+    def __init__(
+        self, send: Callable[[list[bytes]], None], batching: Batching, *, pacing: bool = True
+    ) -> None:
+        self.pacing = pacing
         self._writable = False
         self.tag_size = 0  # what SRTP adds to a packet
         self._send = send
@@ -73,89 +64,148 @@ class Egress:
         self.dtls: DtlsEndpoint | None = None
         self.sctp: Association | None = None
         self.media_ready = self.only_rtp = False
-        self._media: tuple[SrtpSender, BitrateEstimator] | None = None
-        self._rtp: list[OutgoingRtp | bytes] = []
+        self.log = SentLog()
+        self.pacer = Pacer(self.log)
+        self._srtp: SrtpSender | None = None
+        self._rtp: list[OutgoingRtp] = []
         self.queue_rtp = self._rtp.append
         self._rtcp: list[bytes] = []
-        self._sctp_budget = math.inf
+        self._sealed: list[bytes] = []
+        self._budget: DataBudget | None = None
+        self._budget_at = math.inf  # when data that the budget holds back may go
 
-    def start_media(self, srtp: SrtpSender, estimator: BitrateEstimator) -> None:
-        """``estimator`` hands out the transport-wide numbers, and hears when each one leaves."""
-        self._media, self.tag_size = (srtp, estimator), srtp.tag_size
+    def start_media(self, srtp: SrtpSender) -> None:
+        self._srtp, self.tag_size = srtp, srtp.tag_size
         self.media_ready = self._writable
 
     def set_writable(self, writable: bool) -> bool:
         """Returns whether that is a change."""
         changed, self._writable = writable != self._writable, writable
-        self.media_ready = writable and self._media is not None
+        self.media_ready = writable and self._srtp is not None
         return changed
 
-    def set_sctp_budget(self, size: float) -> None:
-        """Let SCTP send this many bytes from now on, or any number with infinity.
+    def set_data_bitrates(self, bitrates: tuple[float, float] | None, now: float) -> None:
+        """Meter SCTP by the whole path's bitrate and its own share of that, or not at all.
 
         Every datagram of SCTP's counts, though only DATA is held back. See
         `Association.poll_output`.
         """
-        self._sctp_budget = size
-        self._batching.end_bundle()
+        if bitrates is not None:
+            self._budget = self._budget or DataBudget(self.log, now)
+            self._budget.set_bitrates(*bitrates)
+        elif self._budget is not None:
+            self._budget, self._budget_at = None, now
 
     def queue_rtcp(self, compound: bytes) -> None:
         """Without ``media_ready`` it is discarded, as a later report will take its place."""
         if self.media_ready:
             self._rtcp.append(compound)
 
-    def flush(self, now: float) -> float | None:
-        """Send all that may go. Returns when DTLS, SCTP or batching next needs a turn.
+    def send_repair(self, packets: Iterable[OutgoingRtp | bytes], now: float) -> None:
+        """Have these go with the next flush, past the pacer."""
+        self._seal(packets, self._sealed, now)
 
-        It returns None after an entry that was ``only_rtp``, which has left all else as it was.
+    def drain(self, origin: RtpOrigin, now: float) -> None:
+        """Have all that a stream has waiting go with the next flush, ahead of its goodbye."""
+        if packets := self.pacer.drain(origin):
+            self._seal(packets, self._sealed, now)
+
+    def flush(self, now: float) -> float | None:
+        """Send all that may go. Returns when DTLS, SCTP, batching or the pacer next needs a turn.
+
+        It returns None after an entry that was ``only_rtp`` and has left all else as it was.
         """
-        datagrams, records, deadline = [], None, None
-        if not self.only_rtp:
-            dtls, sctp, batching = self.dtls, self.sctp, self._batching
-            if now >= batching.send_at or (sctp is not None and sctp.due):
-                if batching.send_at != math.inf:
-                    batching.bundle_sent()
-                if sctp and dtls and (packets := sctp.poll_output(now, self._sctp_budget)):
-                    records = dtls.protect(packets)
-                    if self._sctp_budget != math.inf:
-                        self._sctp_budget -= sum(map(len, records))
-            # DTLS is polled after it has protected SCTP, which can make it fail and owe an alert.
-            if dtls is not None and dtls.outgoing:
-                datagrams = dtls.poll_output()
-            deadline = min(
-                batching.deadline,
-                dtls.deadline if dtls is not None else math.inf,
-                sctp.deadline if sctp is not None else math.inf,
-            )
-        self.only_rtp = False
-        if (self._rtp or self._rtcp) and self._media is not None:
-            self._seal_media(datagrams, self._media, now)
-        if records:
-            datagrams += records
+        datagrams: list[bytes] = []
+        pacer, only_rtp, self.only_rtp = self.pacer, self.only_rtp, False
+        paced_at = pacer.deadline
+        if not only_rtp and (self._rtcp or self._sealed):
+            self._seal_rtcp(datagrams)
+        if self._rtp:
+            self._seal(self._rtp, datagrams, now, pacer)
+            self._rtp.clear()
+        if now >= pacer.deadline:
+            self._seal(pacer.release(now), datagrams, now)
+        if only_rtp and pacer.deadline >= paced_at:
+            if datagrams:
+                self._send(datagrams)
+            return None
+        dtls, sctp, batching = self.dtls, self.sctp, self._batching
+        if now >= batching.send_at or (sctp is not None and sctp.due) or now >= self._budget_at:
+            if batching.send_at != math.inf:
+                batching.bundle_sent()
+            self._budget_at = math.inf
+            if sctp is not None and dtls is not None:
+                if self._srtp is not None:
+                    datagrams += self._metered_records(sctp, dtls, now)
+                elif packets := sctp.poll_output(now):
+                    datagrams = dtls.protect(packets)
+        # DTLS is polled after it has protected SCTP, which can make it fail and owe an alert.
+        if dtls is not None and dtls.outgoing:
+            datagrams = dtls.poll_output() + datagrams
         if datagrams:
             self._send(datagrams)
-        return deadline
+        return min(
+            batching.deadline,
+            pacer.deadline,
+            self._budget_at,
+            dtls.deadline if dtls is not None else math.inf,
+            sctp.deadline if sctp is not None else math.inf,
+        )
 
-    def _seal_media(
-        self, datagrams: list[bytes], media: tuple[SrtpSender, BitrateEstimator], now: float
+    def _metered_records(self, sctp: Association, dtls: DtlsEndpoint, now: float) -> list[bytes]:
+        """SCTP's records, on a connection that has media."""
+        budget, allowed = self._budget, math.inf
+        if budget is not None:
+            allowed = budget.available(sctp.waiting_priority in ("medium", "high"), now)
+        packets = sctp.poll_output(now, allowed)
+        records = dtls.protect(packets) if packets else []
+        size = sum(map(len, records)) + PACKET_OVERHEAD * len(records)
+        self.log.total += size
+        self.pacer.exempt(size)
+        if budget is not None:
+            budget.spend(size)
+            if size >= allowed and sctp.waiting_priority is not None:
+                self._budget_at = now + budget.wait_time()
+        return records
+
+    def _seal_rtcp(self, datagrams: list[bytes]) -> None:
+        datagrams += self._sealed
+        self._sealed.clear()
+        for compound in self._rtcp:
+            if self._srtp is not None and (datagram := self._srtp.protect_rtcp(compound)):
+                datagrams.append(datagram)
+                self.log.total += len(datagram) + PACKET_OVERHEAD
+        self._rtcp.clear()
+
+    def _seal(
+        self,
+        packets: Iterable[OutgoingRtp | bytes],
+        datagrams: list[bytes],
+        now: float,
+        pacer: Pacer | None = None,
     ) -> None:
-        srtp, estimator = media
-        if self._rtcp:
-            datagrams += filter(None, map(srtp.protect_rtcp, self._rtcp))
-            self._rtcp.clear()
-        for packet in self._rtp:
+        """Encrypt and log the packets, except those that the ``pacer`` must hold."""
+        srtp, log = self._srtp, self.log
+        assert srtp is not None
+        for packet in packets:
             if isinstance(packet, bytes):
                 datagrams.append(packet)
+                log.total += len(packet) + PACKET_OVERHEAD
                 continue
             writer, second, sequence, timestamp, ssrc, payload, _, _, origin = packet
-            header = writer.write(second, sequence, timestamp, ssrc, estimator.next_number & 0xFFFF)
+            if pacer is not None and log.total >= pacer.free_until and origin and origin.paced:
+                pacer.hold(packet, origin)
+                continue
+            header = writer.write(second, sequence, timestamp, ssrc, log.next_number & 0xFFFF)
             if not payload:
-                header, payload = pad_empty(header)
+                # One that belongs to no stream fills a probe. The others only use up their number.
+                header, payload = pad_empty(header) if origin else pad_empty(header, MAX_PADDING)
             datagram = srtp.protect(header, payload, ssrc, sequence)
             if datagram is not None:
                 datagrams.append(datagram)
                 if writer.numbered:
-                    estimator.sent(len(datagram), now)
+                    log.sent(len(datagram) + PACKET_OVERHEAD, now)
+                else:
+                    log.total += len(datagram) + PACKET_OVERHEAD
             if origin is not None:
                 origin.on_leave(packet, datagram, now)
-        self._rtp.clear()

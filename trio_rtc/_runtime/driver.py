@@ -20,7 +20,8 @@ output, a deadline or news ends in `Driver.flush`, which does three things:
 A flush with nothing to do is cheap, so a caller need not know what its call has touched. After a
 forwarded packet it stops at the first step (see `Egress`).
 
-The driver has no policy of its own about when packets wait: that is in ``_engine.batching``.
+The driver has no policy of its own about when packets wait: that is in ``_engine.batching`` and
+``_engine.pacer``.
 
 There are two ways to end. `Driver.linger` delivers what is queued for as long as the peer keeps
 acknowledging it. `Driver.close` is synchronous: it sends the goodbyes once and cancels the tasks.
@@ -64,6 +65,7 @@ class Driver:
         limits: Limits,
         key_log: Callable[[str], None] | None,
         network: Network | None,
+        pacing: bool,
     ) -> None:
         self.wakeups = Wakeups()
         self.changes = WaitQueue(self.wakeups, ordered=False)
@@ -79,11 +81,12 @@ class Driver:
             on_change=self._on_ice_change,
         )
         self._batching = Batching(trio.current_time)
-        self._egress = Egress(self.ice.send, self._batching)
+        self._egress = Egress(self.ice.send, self._batching, pacing=pacing)
         self.media = MediaRouter(
             limits=limits,
             cname=negotiator.cname,
             egress=self._egress,
+            clock=lambda: self.now(),
             wall_clock=time.time,
             on_change=self.changes.notify,
         )
@@ -180,12 +183,18 @@ class Driver:
             self.flush()
         while self._can_deliver(session) and await self._makes_progress(session):
             pass
+        with trio.move_on_after(self._linger_time):
+            await self.changes.wait(self._check_media_sent)
         if not self.closed:
             # close_notify must leave while the relay that carries it is still allocated.
             session.end(CONNECTION_CLOSED, self.now())
             self.flush()
             with trio.move_on_after(self._linger_time):
                 await self.ice.release()
+
+    def _check_media_sent(self) -> None:
+        if self._egress.pacer.queued:
+            raise trio.WouldBlock
 
     def _can_deliver(self, session: PeerSession) -> bool:
         # Only a restart mends failed ICE, and a closing connection no longer negotiates.

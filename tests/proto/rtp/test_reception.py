@@ -1,8 +1,6 @@
 import pytest
 
-from trio_rtc._proto.rtp import repair
 from trio_rtc._proto.rtp.reception import Reception
-from trio_rtc._proto.rtp.repair import History
 
 
 def test_loss_is_counted_across_a_roll_over_and_repairs_do_not_hide_it():
@@ -41,14 +39,3 @@ def test_a_packet_that_its_retransmission_overtook_was_not_lost():
     arrivals = [(1, False), (3, False), (2, True), (2, False)]
     assert [reception.admit(*arrival) for arrival in arrivals] == [1, 2, -1, None]
     assert reception.lost == 0
-
-
-def test_history_sends_a_packet_a_bounded_number_of_times_and_not_in_a_rush():
-    history = History()
-    history.ring[5] = (5, 0.0, "packet")
-    assert history.take(5 + repair.HISTORY_SIZE, 0.0, 0.1) is None
-    assert [history.take(5, now, 0.1) for now in (0.0, 0.01)] == ["packet", None]
-    assert sum(bool(history.take(5, n / 10, 0.1)) for n in range(1, 19)) == repair.MAX_RESENDS - 1
-    history.ring[5] = (5, 2.0, "next")
-    assert history.take(5, 2.0, 0.1) == "next"
-    assert history.take(5, 2.1 + repair.MAX_REPAIR_TIME, 0.1) is None

@@ -17,7 +17,7 @@ On the way out, senders queue plaintext RTP in the connection's `Egress`, and `R
 reports and feedback there. Nothing in this package sends or encrypts.
 
 All streams share one `Timers`, whose earliest deadline is the router's, and one `BitrateAllocator`,
-which divides the bandwidth estimate among the senders.
+which divides the bandwidth estimate among the senders and the data channels.
 """
 
 from collections.abc import Callable
@@ -29,10 +29,9 @@ from ..._model.limits import Limits
 from ..._model.plan import MediaPlan, TransceiverState
 from ..._model.states import Ending
 from ..._model.stats import RtpStreamStats
-from ..._proto.rtp.bitrate import BitrateEstimator
 from ..._proto.srtp import SrtpSender
 from ..egress import Egress
-from .allocator import BitrateAllocator
+from .allocator import BitrateAllocator, Demand
 from .demuxer import RtpDemuxer
 from .ingress import RtpIngress
 from .rtcp_handler import RtcpHandler
@@ -62,6 +61,7 @@ class MediaRouter:
         limits: Limits,
         cname: str,
         egress: Egress,
+        clock: Callable[[], float],
         wall_clock: Callable[[], float],
         on_change: Callable[[], None],
     ) -> None:
@@ -77,10 +77,10 @@ class MediaRouter:
         self._earlier_dropped = 0
         self._egress = egress
         self.timers = Timers()
-        self._allocator = BitrateAllocator()
+        self.allocator = BitrateAllocator(egress, self._demands, clock)
         self._rtcp = RtcpSender(egress, self.timers, cname, self._send_reports)
         self._demuxer = RtpDemuxer(partial(_remember, self._earlier_inbound))
-        self._handler = RtcpHandler(self._rtcp, self._allocator, self._demuxer, self._by_ssrc)
+        self._handler = RtcpHandler(self._rtcp, self.allocator, self._demuxer, self._by_ssrc)
         self._keys: SrtpKeys | None = None  # until there is media, which alone needs the ciphers
         self._ingress: RtpIngress | None = None
         self._had_keys = False
@@ -92,7 +92,7 @@ class MediaRouter:
         transceiver = self._transceivers.get(state)
         if transceiver is None:
             transceiver = Transceiver(
-                Sender(state, self._egress, self.timers, self._rtcp, self._allocator)
+                Sender(state, self._egress, self.timers, self._rtcp, self.allocator)
             )
             if state.direction == "stopped" or (self._ending and self._ending.kind == "closed"):
                 transceiver.stop()
@@ -121,6 +121,8 @@ class MediaRouter:
                 self._configure(transceiver, plan)
                 changed = True
         if changed:
+            self.allocator.session_limit = media[0].session_max_bitrate if media else None
+            self.allocator.streams_changed(now)
             self._demuxer.update(self._live_tracks())
             self._make_ciphers(now)
             if self._ingress is not None:
@@ -165,6 +167,9 @@ class MediaRouter:
                 self._removed = WeakSet()
             self._removed.add(transceiver.track)
 
+    def _demands(self) -> list[Demand]:
+        return [transceiver.sender.demand for transceiver in self._transceivers.values()]
+
     def _live_tracks(self) -> list[Track]:
         tracks = [transceiver.track for transceiver in self._transceivers.values()]
         return [track for track in tracks if track is not None and track.ending is None]
@@ -180,7 +185,7 @@ class MediaRouter:
             transceiver.plan for transceiver in self._transceivers.values()
         ):
             keys, self._keys, self._had_keys = self._keys, None, True
-            self._egress.start_media(SrtpSender(keys), self._allocator.estimator)
+            self._egress.start_media(SrtpSender(keys))
             self._rtcp.set_clock(self._wall_clock(), now)
             self._ingress = RtpIngress(
                 keys, self.timers, self._rtcp, self._demuxer, self._handler.receive
@@ -218,7 +223,7 @@ class MediaRouter:
         if self._ingress is not None:
             self._earlier_dropped += self._ingress.close()
         self._keys = self._ingress = self._rtcp.round_trip_time = None
-        self._allocator.estimator = BitrateEstimator()
+        self.allocator.reset()
         self.timers.clear()
         for transceiver in self._transceivers.values():
             transceiver.sender.end_session(interrupted=self._had_keys)

@@ -55,12 +55,11 @@ class RtcpHandler:
             elif isinstance(packet, FullIntraRequest):
                 self._on_fir(packet)
             elif isinstance(packet, MaximumBitrate):
-                self._on_remb(packet)
+                self._on_remb(packet, now)
             elif isinstance(packet, Bye):
                 self._on_bye(packet.ssrcs)
             else:
-                estimator = self._allocator.estimator
-                estimator.on_transport_report(packet.base, packet.count, packet.arrivals, now)
+                self._allocator.on_transport_feedback(packet, now)
 
     # About what the peer sends
 
@@ -100,13 +99,13 @@ class RtcpHandler:
                 losses.append((stream.bitrate, report.fraction_lost))
         if losses:
             # The busiest stream's loss rests on the most packets, so the estimator gets that.
-            self._allocator.estimator.on_loss_report(max(losses)[1], self._allocator.send_rate, now)
+            self._allocator.on_receiver_report(max(losses)[1], self._rtcp.round_trip_time, now)
 
     def _on_nack(self, nack: GenericNack, now: float) -> None:
         if (
             transceiver := self._transceivers.get(nack.ssrc)
         ) is not None and transceiver.sender.stream.used:
-            transceiver.sender.stream.resend(nack.sequences, now)
+            transceiver.sender.stream.resend(nack.sequences, self._allocator.loss, now)
             transceiver.reports.put(
                 Nack(ssrc=nack.ssrc, sequence_numbers=nack.sequences[:MAX_SHOWN_NACKS])
             )
@@ -124,8 +123,8 @@ class RtcpHandler:
                 transceiver.fir_number = (fir.sender_ssrc, number)
                 self._on_keyframe_request(KeyframeRequest(ssrc=ssrc, type="fir"))
 
-    def _on_remb(self, remb: MaximumBitrate) -> None:
-        self._allocator.estimator.on_remb(remb.bitrate)
+    def _on_remb(self, remb: MaximumBitrate, now: float) -> None:
+        self._allocator.on_remb(remb.bitrate, remb.ssrcs, now)
         message = Remb(ssrcs=remb.ssrcs, bitrate=remb.bitrate)
         for ssrc in dict.fromkeys(remb.ssrcs):
             if (transceiver := self._transceivers.get(ssrc)) is not None:
@@ -137,14 +136,15 @@ class RtcpHandler:
         """Send a round of reports. Rounds stop when all streams are idle, to save the timer."""
         rtcp, transceivers = self._rtcp, self._transceivers.values()
         senders = [each.sender for each in transceivers if each.sender.stream.measure(now)]
-        self._allocator.set_rates([(sender.kind, sender.stream.bitrate) for sender in senders])
         for sender in senders:
             rtcp.send(sender.report(now))
         tracks = [each.track for each in transceivers if each.track is not None]
         blocks = [block for track in tracks for block in _report_blocks(track, now)]
         for at in range(0, len(blocks), MAX_COUNT):
             rtcp.send(Report(rtcp.ssrc, None, tuple(blocks[at : at + MAX_COUNT])))
-        if senders or not all(track.muted for track in tracks):
+        receiving = not all(track.muted for track in tracks)
+        self._allocator.streams_changed(now, receiving=receiving)
+        if senders or receiving:
             rtcp.schedule_reports(now, REPORT_INTERVAL)
 
 

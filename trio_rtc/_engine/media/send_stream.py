@@ -9,11 +9,14 @@ from typing import TypeAlias
 
 from ..._model.media_events import ReceiverReport
 from ..._model.plan import Format
+from ..._model.states import PRIORITY_WEIGHTS
 from ..._proto.rtcp import ReportBlock, SenderInfo
-from ..._proto.rtp.header import MARKER_FLAG, HeaderWriter
-from ..._proto.rtp.repair import HISTORY_SIZE, History
+from ..._proto.rtp.header import MARKER_FLAG, MAX_PADDING, HeaderWriter
+from ..._proto.rtp.history import HISTORY_SIZE, History
 from ..._proto.serial import UINT32, serial_difference
-from ..egress import Egress, OutgoingRtp
+from ..egress import Egress
+from ..outgoing import OutgoingRtp
+from ..pacer import HEADERS
 from .rtcp_sender import RtcpSender
 
 RTX_OVERHEAD = 2  # RFC 4588 4: the original sequence number
@@ -22,6 +25,10 @@ RTX_OVERHEAD = 2  # RFC 4588 4: the original sequence number
 # make us send much more than we meant to.
 _REPAIR_SHARE = 1.0
 _REPAIR_BURST = 1_000_000
+# From this much loss on, a repair that is asked for a second time is sent twice. A third round trip
+# would be seen as a freeze, and the copies cost only the square of the loss.
+_LOSSY = 0.02
+_FILLER_CHOICES = 4
 _IDLE_TIME = 2.0  # RFC 3550 6.3.8: two report intervals
 _MAX_ROUND_TRIP = 60.0
 _CLOCK_SLACK = 0.01
@@ -36,10 +43,16 @@ def first_sequence_number() -> int:
     return 4096 + secrets.randbelow(24576)
 
 
+def repair_cost(loss: float) -> float:
+    """The bytes that repairs add for each byte of media."""
+    return loss + 2 * loss * loss / (1 - loss * loss)
+
+
 class SendStream:
     """A stream outlives sessions, and its counters run on across them.
 
     ``on_refused`` is called, with ``relayed``, for a packet whose sequence number had been used.
+    ``on_active`` is called when the stream begins to send, for the first time or after a pause.
     """
 
     def __init__(
@@ -49,15 +62,23 @@ class SendStream:
         ssrc: int,
         rtx_ssrc: int,
         on_refused: Callable[[bool], None],
+        on_active: Callable[[float], None],
+        *,
+        paced: bool,
     ) -> None:
         self.ssrc = ssrc
         self.rtx_ssrc = rtx_ssrc
+        self.paced = paced
+        self.weight = PRIORITY_WEIGHTS["low"]
         self.packets = self.payload_bytes = self.dropped = 0
         self.nack_count = self.pli_count = 0
         self.active = False  # it has sent lately, so it is due sender reports
         self.bitrate = 0.0  # of payload, as of the last `measure`
         self.last_report: ReceiverReport | None = None
         self._on_refused = on_refused
+        self._on_active = on_active
+        self._latest: OutgoingRtp | None = None
+        self._loss = 0.0
         self._egress = egress
         self._rtcp = rtcp
         self._history: History[_Sent] = History()
@@ -71,6 +92,19 @@ class SendStream:
     def used(self) -> bool:
         """Whether this session's peer has been sent anything."""
         return self.packets > self._earlier[0]
+
+    @property
+    def repaired(self) -> bool:
+        """Whether the peer asks for its lost packets."""
+        return self._latest is not None and "nack" in self._latest[6].feedback
+
+    @property
+    def can_fill(self) -> bool:
+        """Whether it can fill a probe. That needs RTX, whose numbers the media does not share."""
+        if self._latest is None:
+            return False
+        writer, form = self._latest[0], self._latest[6]
+        return writer.numbered and "twcc" in form.feedback and form.rtx_payload_type is not None
 
     def queue(
         self,
@@ -95,52 +129,75 @@ class SendStream:
         if "nack" in form.feedback:
             sent = packet if form.rtx_payload_type is not None and payload else datagram
             self._history.ring[sequence % HISTORY_SIZE] = (sequence, now, sent)
+        self.packets += 1
+        self._latest, self._sent_at = packet, now
         if not self.active:
             self.active = True
             self._measured = (now, self.payload_bytes)
             self._rtcp.schedule_reports(now)
-        self.packets += 1
+            self._on_active(now)
         self.payload_bytes += len(payload)
-        self._sent_at = now
 
-    def resend(self, sequences: Sequence[int], now: float) -> None:
+    def resend(self, sequences: Sequence[int], loss: float, now: float) -> None:
+        """Answer a NACK. ``loss`` is the share of packets that the path loses."""
         egress = self._egress
         self.nack_count += 1
         if not egress.media_ready:
             return
+        self._loss = loss
         budget, counted = self._repair_budget
         budget = min(_REPAIR_BURST, budget + int((self.payload_bytes - counted) * _REPAIR_SHARE))
         for sequence in sequences:
             if budget <= 0:
                 break
-            sent = self._history.take(sequence, now, self._rtcp.round_trip_time)
-            if isinstance(sent, tuple):
-                budget -= self._queue_rtx(sent)
-            elif sent is not None:
-                egress.queue_rtp(sent)
-                budget -= len(sent)
+            sent = self._history.find(sequence, now, self._rtcp.round_trip_time)
+            if sent is None:
+                continue
+            size = len(sent[5]) + HEADERS if isinstance(sent, tuple) else len(sent)
+            if not self.paced:
+                egress.send_repair(self.take_repair(sequence, now), now)
+            elif not egress.pacer.hold_repair(self, sequence, size):
+                continue
+            budget -= size
         self._repair_budget = (budget, self.payload_bytes)
 
-    def _queue_rtx(self, packet: OutgoingRtp) -> int:
-        """Returns the size of the datagram that it will become."""
+    def take_repair(self, sequence: int, now: float) -> list[OutgoingRtp | bytes]:
+        sent = self._history.find(sequence, now, None)
+        if sent is None:
+            return []
+        again = self._history.note_resend(sequence, now) > 1 and self._loss >= _LOSSY
+        return [self._as_rtx(sent) if isinstance(sent, tuple) else sent for _ in range(1 + again)]
+
+    def take_filler(self, large: bool) -> OutgoingRtp | None:
+        """Padding, or for ``large`` a copy of a recent packet, as padding is at most 255 bytes."""
+        if self._latest is None or not self.can_fill:
+            return None
+        if large:
+            ring, sequence = self._history.ring, self._latest[2]
+            recent = [ring.get((sequence - n) % HISTORY_SIZE) for n in range(_FILLER_CHOICES)]
+            packets = [entry[2] for entry in recent if entry and isinstance(entry[2], tuple)]
+            largest = max(packets, key=lambda packet: len(packet[5]), default=None)
+            if largest is not None and len(largest[5]) > MAX_PADDING:
+                return self._as_rtx(largest)
+        return self._as_rtx(self._latest, padding=True)
+
+    def _as_rtx(self, packet: OutgoingRtp, *, padding: bool = False) -> OutgoingRtp:
         writer, second, original, timestamp, _, payload, form, _, _ = packet
-        second = second & MARKER_FLAG | (form.rtx_payload_type or 0)
+        second = (0 if padding else second & MARKER_FLAG) | (form.rtx_payload_type or 0)
         sequence = self._rtx_sequence = self._rtx_sequence + 1 & 0xFFFF
-        payload = original.to_bytes(RTX_OVERHEAD) + payload
-        self._egress.queue_rtp(
-            (writer, second, sequence, timestamp, self.rtx_ssrc, payload, form, False, None)
-        )
-        return writer.size + len(payload) + self._egress.tag_size
+        payload = b"" if padding else original.to_bytes(RTX_OVERHEAD) + payload
+        return writer, second, sequence, timestamp, self.rtx_ssrc, payload, form, False, None
 
     def measure(self, now: float) -> bool:
         """Update ``bitrate`` before a round of reports. Returns whether it is still ``active``."""
         since, payload_bytes = self._measured
         if self.active and now - self._sent_at > _IDLE_TIME:
             self.active, self.bitrate = False, 0.0
-            self._history.clear()
+            self._history, self._latest = History(), None
         elif self.active and now - since >= _IDLE_TIME / 4:
             self.bitrate = 8 * (self.payload_bytes - payload_bytes) / (now - since)
             self._measured = (now, self.payload_bytes)
+            self._history.expire(now)
         return self.active
 
     def sender_info(self, timestamp: int, now: float) -> SenderInfo:
@@ -170,7 +227,8 @@ class SendStream:
         return self.last_report
 
     def end_session(self) -> None:
-        self._history.clear()
+        self.dropped += len(self._egress.pacer.drain(self))
+        self._history, self._latest = History(), None
         self.active, self.bitrate = False, 0.0
         self._rtx_sequence = first_sequence_number()
         self._earlier = (self.packets, self.payload_bytes)

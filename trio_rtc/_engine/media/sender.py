@@ -13,13 +13,13 @@ from ..._model.errors import InvalidStateError
 from ..._model.limits import MAX_DATAGRAM_SIZE
 from ..._model.media import Codec, EncodedFrame, RtpPacket
 from ..._model.plan import Format, MediaPlan, TransceiverState
+from ..._model.states import PRIORITY_WEIGHTS, Priority
 from ..._model.stats import RtpStreamStats
 from ..._proto.payload import PayloadError, RtpRewriter
 from ..._proto.rtcp import Bye, Report
-from ..._proto.rtp.bitrate import START_BITRATE
 from ..egress import Egress
 from ..events import ignore
-from .allocator import BitrateAllocator
+from .allocator import BitrateAllocator, Demand
 from .dtmf import ToneSchedule
 from .rtcp_sender import RtcpSender
 from .send_settings import TELEPHONE_EVENT, SendSettings
@@ -49,7 +49,16 @@ class Sender:
         rtcp: RtcpSender,
         allocator: BitrateAllocator,
     ) -> None:
-        self.stream = SendStream(egress, rtcp, state.ssrc, state.rtx_ssrc, self._on_refused)
+        self.stream = SendStream(
+            egress,
+            rtcp,
+            state.ssrc,
+            state.rtx_ssrc,
+            self._on_refused,
+            allocator.streams_changed,
+            paced=egress.pacing and state.kind == "video",
+        )
+        self.demand = Demand(state.kind, self.stream)
         self.on_change: Callable[[], None] = ignore
         self.kind = state.kind
         self.stopped = False
@@ -88,6 +97,7 @@ class Sender:
         self._settings = SendSettings(plan) if plan and plan.send_formats else None
         self._sending = plan is not None and plan.sending and self._settings is not None
         self._ever_sending |= self._sending
+        self.demand.sdp_limit = plan.max_bitrate if plan else None
         if plan is not None:
             self._mid = plan.mid
         if not self._sending:
@@ -231,32 +241,43 @@ class Sender:
             self.stream.queue(form, settings.writer, first, sequence, timestamp % 2**32, payload)
         self._timers.schedule(self._send_due_tones, tones.deadline)
 
+    # Bitrate
+
+    def set_bitrate_range(
+        self, minimum: int, maximum: int | None, priority: Priority, now: float
+    ) -> None:
+        self.demand.minimum, self.demand.maximum = minimum, maximum
+        self.stream.weight = PRIORITY_WEIGHTS[priority]
+        self._allocator.refresh(now)
+
+    def set_source_limit(self, bitrate: int | None) -> None:
+        """Note the most that the encoder will make, beside the application's own maximum."""
+        self.demand.source_limit = bitrate
+        self._allocator.forget_shares()
+
+    @property
+    def estimated_bitrate(self) -> int | None:
+        return self._allocator.share_for(self.demand)
+
+    @property
+    def target_bitrate(self) -> int:
+        """The payload's bits per second that an encoder should make now, even before a report."""
+        return self._allocator.target_for(self.demand)
+
+    @property
+    def backlog_time(self) -> float:
+        """The seconds that a frame would wait in the pacer."""
+        return self._egress.pacer.backlog_time(self.stream)
+
     # Reports and endings
 
     def report(self, now: float) -> Report:
         timestamp = self._rewriter.timestamp_at(now, self.clock_rate)
         return Report(self.stream.ssrc, self.stream.sender_info(timestamp, now))
 
-    @property
-    def estimated_bitrate(self) -> int | None:
-        return self._allocator.share_for(self.kind)
-
-    @property
-    def target_bitrate(self) -> int:
-        """The payload's bits per second that an encoder should make now, even before a report."""
-        return self.estimated_bitrate or START_BITRATE
-
-    @property
-    def backlog_time(self) -> float:
-        """The seconds that a frame would wait in the pacer."""
-        return 0.0
-
-    def set_source_limit(self, bitrate: int | None) -> None:
-        """Note the most that the encoder will make, beside the application's own maximum."""
-        self._source_limit = bitrate
-
     def say_goodbye(self, now: float) -> None:
         """RFC 3550 6.3.7: a source that has sent nothing sends no BYE."""
+        self._egress.drain(self.stream, now)
         if self.stream.used:
             bye = Bye((self.stream.ssrc, self.stream.rtx_ssrc))
             self._rtcp.send(self.report(now), bye.serialize())
@@ -264,6 +285,7 @@ class Sender:
     def end_session(self, *, interrupted: bool) -> None:
         """If ``interrupted``, an earlier peer could get media, so the next will need a keyframe."""
         self.stream.end_session()
+        self.demand.remb = None
         self._rewriter = _new_rewriter()
         self._interrupted |= interrupted
         self.keyframe_wanted = False

@@ -1,4 +1,4 @@
-"""RTP (RFC 3550): headers and their extensions, reception statistics, repair and rate control.
+"""RTP (RFC 3550): headers and their extensions, reception statistics and repair.
 
 These are separate parts, which the engine's media code puts together. None of them does I/O or
 reads a clock.
@@ -8,8 +8,7 @@ reads a clock.
   jitter figures for receiver reports.
 - ``receive_rate`` estimates how fast a peer that gets no transport-wide feedback may send.
 - ``missing`` decides when a receiver asks for a lost packet with a NACK.
-- ``repair`` keeps a sender's recent packets, so that it can answer one.
-- ``bitrate`` estimates from the peer's feedback how fast the connection may send.
+- ``history`` keeps a sender's recent packets, so that it can answer one.
 
 Payload formats, RTCP and encryption are in the ``payload``, ``rtcp`` and ``srtp`` packages.
 """

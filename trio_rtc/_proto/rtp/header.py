@@ -13,6 +13,7 @@ MAX_CSRCS = 15
 PADDING_FLAG = 0x20
 MARKER_FLAG = 0x80
 MAX_EXTENSION_SIZE = 255
+MAX_PADDING = 255
 
 _VERSION = 0x80
 _EXTENSION_FLAG = 0x10
@@ -147,6 +148,6 @@ class HeaderWriter:
         return self._pack(self._flags, second, sequence, timestamp, ssrc, self._shared)
 
 
-def pad_empty(header: bytes) -> tuple[bytes, bytes]:
-    """The header and payload of a padding-only packet, which just uses up a sequence number."""
-    return bytes([header[0] | PADDING_FLAG]) + header[1:], b"\0\0\0\4"
+def pad_empty(header: bytes, size: int = 4) -> tuple[bytes, bytes]:
+    """The header and payload of a packet that has only ``size`` bytes of padding."""
+    return bytes([header[0] | PADDING_FLAG]) + header[1:], size.to_bytes(size)

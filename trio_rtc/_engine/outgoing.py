@@ -1,0 +1,28 @@
+"""An RTP packet that has not left yet, and what the egress and the pacer ask of its stream."""
+
+from typing import Protocol, TypeAlias
+
+from .._model.plan import Format
+from .._proto.rtp.header import HeaderWriter
+
+# An RTP packet that waits in plaintext: the header's writer, its second byte (marker and payload
+# type), the sequence number, timestamp, SSRC and payload. Then, for its stream's use, the format
+# and whether the packet was relayed from a peer, and the stream to tell when it leaves. This is a
+# tuple because building an object shows in the `fan-out` benchmarks.
+OutgoingRtp: TypeAlias = tuple[
+    HeaderWriter, int, int, int, int, bytes, Format, bool, "RtpOrigin | None"
+]
+
+
+class RtpOrigin(Protocol):
+    paced: bool
+    weight: int  # its part of the pacer's rate while other streams wait too
+
+    def on_leave(self, packet: OutgoingRtp, datagram: bytes | None, now: float) -> None:
+        """``datagram`` is None if SRTP refused the packet, as its sequence number had been used."""
+
+    def take_repair(self, sequence: int, now: float) -> list[OutgoingRtp | bytes]:
+        """What to send again for a lost packet. A datagram goes as it is."""
+
+    def take_filler(self, large: bool) -> OutgoingRtp | None:
+        """A packet that only fills a probe, or None if the stream can't make one."""

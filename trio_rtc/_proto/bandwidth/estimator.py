@@ -1,0 +1,308 @@
+"""Estimates the path's bitrate from transport-wide feedback.
+
+How it works
+============
+
+The estimator keeps one figure, the *capacity*: the rate at which packets arrived when they last had
+to queue. Senders are told a little less than that, so that the queue is normally empty. GCC
+(draft-ietf-rmcat-gcc-02) instead raises the rate until a queue forms and then cuts it, and so
+spends its time either delaying packets or leaving the link idle.
+
+More capacity is found by *probes*, which are bursts of a few hundredths of a second. If a probe
+arrives as fast as it left, a faster one follows at once. If it is spread out, its rate of arrival
+is the capacity. A probe into a shared queue gains more for a small flow than for a large one, and a
+queue cuts both in proportion, so calls that share a link even out. Where probes can't be sent or
+say nothing, the capacity grows by itself, slowly at first.
+
+Less capacity shows as a *queue* (see ``delay``). The capacity falls to the rate of arrival, and the
+senders are told less still, by as much as will drain the queue in about half a second.
+
+If the queue stays though we have sent less, it is *foreign*: a loss-based flow such as TCP keeps it
+full, and yielding would only starve the call. We then ignore the delay and take a fixed part of
+what probes get through, which comes to about two fifths of the link. If we are in fact alone, that
+drains the queue and ends this state. If the delay never changes at all, the route has become
+longer.
+
+*Loss* without a queue is put on trial (see ``loss``). When *feedback stops*, the senders are told
+less and less, and the capacity is kept for when it comes back.
+"""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .delay import QueueMeter, Run
+from .log import Arrival, SentLog
+from .loss import LossJudge
+from .probe import Probe
+from .reports import MAX_BITRATE, MIN_BITRATE
+
+_START_CAPACITY = 600_000
+_USE = 0.95  # of the capacity
+_IN_USE = 0.75  # Senders that fill this much of the estimate are limited by it.
+_RATE_TIME = 0.5  # over which the usual rates of sending and arrival are measured
+
+# A queue is drained in this long, plus a round trip, but senders keep this share of the capacity.
+_DRAIN_TIME, _LEAST_USE = 0.5, 0.3
+_FAST_FILLING = 1.12  # a stretch which shows that the queue is growing through our packets
+
+# A probe's rate over the capacity: when that is known, when it is not, and in a foreign queue.
+_CHECK_GAIN, _SEARCH_GAIN, _FOREIGN_GAIN = 1.5, 3.0, 2.5
+_PROBE_TIME, _JITTERS_PER_PROBE, _MAX_PROBE_TIME = 0.02, 3, 0.15
+# Seconds between probes: while the estimate is in use, while it isn't, and in a foreign queue.
+_PROBE_INTERVAL, _IDLE_PROBE_INTERVAL, _FOREIGN_PROBE_INTERVAL = 2.0, 4.0, 0.5
+_RETRY_TIME = 0.3
+_SATURATED = 1.1  # the stretch of a probe that has met the path's limit
+_SAME = 0.15  # Results within this share of the capacity are averaged in.
+
+# The growth without probes starts at nothing, gains this much a second, and stops at this much.
+_ACCELERATION, _MAX_GROWTH = 0.08, 0.8
+_HEADROOM = 1.5  # It stops at this much above the rate of arrival.
+
+# A probe at g times our rate gets g / (1 + (g - 1) f) times that rate through a full link of which
+# we have the share f. Taking this part of the result makes f settle at 0.42.
+_FOREIGN_SHARE = 0.65
+_DRAIN_CHECK_TIME = 0.5
+_FOREIGN_CALM_TIME = (
+    2.0  # A foreign queue has gone, or is a route, after being still for this long.
+)
+_MAX_FOREIGN_TIME = 30.0  # Then we yield again, in case the others are calls that do as we do.
+
+_POLICED_TIME = (
+    20.0  # A policer lets a probe through, so after meeting one we send none for a while.
+)
+
+# Feedback is overdue once this many packets have waited a round trip and some of its intervals.
+_SILENT_PACKETS, _SILENT_INTERVALS, _LEAST_SILENCE = 5, 3, 0.2
+_SILENT_HALF_LIFE = 0.25
+
+
+class _Mark(NamedTuple):
+    """The path as one packet found it."""
+
+    sent_at: float
+    arrived_at: float
+    total: float
+    delivered: float
+    queue: float
+
+
+class BandwidthEstimator:
+    """``bounded`` is set while ``capacity`` is a limit that was met, and not just a lower bound."""
+
+    def __init__(self, log: SentLog) -> None:
+        self.heard = self.bounded = False
+        self.capacity = float(_START_CAPACITY)
+        self.send_rate = 0.0
+        self.round_trip_time = 0.1
+        self.probe: Probe | None = None
+        self._log = log
+        self._meter = QueueMeter()
+        self._judge = LossJudge()
+        self._marks: deque[_Mark] = deque(maxlen=64)
+        self._delivery_rate = 0.0
+        self._heard_at = -math.inf
+        self._feedback_interval = 0.1
+        self._probe_at = -math.inf
+        self._grow_from = -math.inf
+        self._policed_until = -math.inf
+        self._congested_at = -math.inf  # when a queue was last seen
+        self._before = self.capacity  # the capacity before the present queue or trial
+        self._draining: _Mark | None = None  # from which the queue should be shrinking
+        self._queued = False
+        self._foreign_until = -math.inf
+        self._calm = (0.0, 0.0)  # since when the foreign queue has been near this length
+
+    @property
+    def loss(self) -> float:
+        """The share of packets that the path loses at any rate."""
+        return self._judge.usual
+
+    def bitrate(self, now: float) -> float:
+        """What may be sent now, with all headers and repairs."""
+        use = _USE
+        if self._queued:
+            use = max(_LEAST_USE, use - self._meter.queue / (_DRAIN_TIME + self.round_trip_time))
+        if (silence := self.silence(now)) > 0:
+            use *= math.exp2(-1 - silence / _SILENT_HALF_LIFE)
+        return max(MIN_BITRATE, self.capacity * use)
+
+    def silence(self, now: float) -> float:
+        """For how long feedback has been overdue. It is negative while it isn't."""
+        if not self.heard:
+            return -math.inf
+        waiting_since = self._log.unreported_since(_SILENT_PACKETS) + self.round_trip_time
+        patience = max(_LEAST_SILENCE, _SILENT_INTERVALS * self._feedback_interval)
+        return now - max(waiting_since, self._heard_at) - patience
+
+    def on_feedback(
+        self, base: int, count: int, arrivals: Sequence[tuple[int, float]], now: float
+    ) -> None:
+        """Take one transport-wide report. See `SentLog.read`."""
+        found = self._log.read(base, count, arrivals, self.loss)
+        if not found:
+            return
+        meter, elapsed = self._meter, min(now - self._heard_at, _RATE_TIME)
+        if self.silence(now) > 0:
+            self._judge.excuse(now)
+        meter.add(found, self.capacity, now)
+        mark = self._note_rates(found[-1], elapsed, now)
+        if self.probe is not None and self.probe.add(found):
+            probe, self.probe = self.probe, None
+            self._on_probe(probe, now)
+        if now < self._foreign_until:
+            self._in_foreign_queue(now)
+        elif meter.queue > meter.threshold:
+            if self.probe is None or meter.queue > meter.threshold + self.probe.worst_queue:
+                self._in_queue(mark, now)
+        else:
+            self._without_queue(elapsed, now)
+        self._judge_loss(mark, now)
+        self.capacity = min(max(self.capacity, MIN_BITRATE), MAX_BITRATE)
+
+    def _note_rates(self, newest: Arrival, elapsed: float, now: float) -> _Mark:
+        _, sent_at, arrived_at, _, total, delivered = newest
+        round_trip = max(0.0, now - sent_at - self._meter.queue)
+        if not self.heard or round_trip < self.round_trip_time:
+            self.round_trip_time = round_trip
+        self.round_trip_time += (min(round_trip, 2.0) - self.round_trip_time) / 16
+        if self.heard and elapsed > 0:
+            self._feedback_interval += (elapsed - self._feedback_interval) / 8
+        self.heard, self._heard_at = True, now
+        mark, marks = _Mark(sent_at, arrived_at, total, delivered, self._meter.queue), self._marks
+        marks.append(mark)
+        while len(marks) > 2 and sent_at - marks[1].sent_at >= _RATE_TIME:
+            marks.popleft()
+        first = marks[0]
+        if (span := sent_at - first.sent_at) >= _RATE_TIME / 2:
+            self.send_rate = 8 * (total - first.total) / span
+            span = max(span, arrived_at - first.arrived_at)
+            self._delivery_rate = 8 * (delivered - first.delivered) / span
+        return mark
+
+    # Probes
+
+    def may_probe(self, now: float) -> bool:
+        due = self.heard and now >= self._probe_at and now >= self._policed_until
+        return due and self.probe is None and not (self._queued or self._judge.on_trial)
+
+    def start_probe(self, wanted: float, now: float) -> Probe | None:
+        """A probe for the pacer to send, unless the senders have the bitrate that they want."""
+        if min(wanted / _USE, MAX_BITRATE) <= self.capacity:
+            return None
+        if now < self._foreign_until:
+            gain = _FOREIGN_GAIN
+        else:
+            gain = _CHECK_GAIN if self.bounded else _SEARCH_GAIN
+        bitrate = min(gain * self.capacity, max(_CHECK_GAIN * wanted, _CHECK_GAIN * self.capacity))
+        duration = min(max(_PROBE_TIME, _JITTERS_PER_PROBE * self._meter.jitter), _MAX_PROBE_TIME)
+        self.probe = Probe(bitrate, duration, self.capacity, self._log)
+        return self.probe
+
+    def _on_probe(self, probe: Probe, now: float) -> None:
+        run, capacity = probe.result(), self.capacity
+        in_use = self.send_rate >= _IN_USE * _USE * capacity
+        self._probe_at = now + (_PROBE_INTERVAL if in_use else _IDLE_PROBE_INTERVAL)
+        if self._queued or self._judge.on_trial:
+            return
+        if run is None or run.error > _SAME:
+            if not self.bounded:
+                self._probe_at = now + _RETRY_TIME
+            return
+        rate = min(run.delivered / (1 + run.error), run.sent, probe.bitrate)
+        if now < self._foreign_until:
+            rate *= _FOREIGN_SHARE
+            far = rate > capacity * (1 + 2 * _SAME)
+            self.capacity = rate if far else (capacity + rate) / 2
+            self._probe_at = now if far else now + _FOREIGN_PROBE_INTERVAL
+        elif run.stretch > _SATURATED + run.error or run.delivered < run.sent / 2:
+            self._on_limit(rate, now)
+        elif rate > capacity * (1 + _SAME):
+            self.capacity, self.bounded, self._probe_at = rate, False, now
+        elif not self.bounded:
+            self._probe_at = now + _RETRY_TIME
+
+    def _on_limit(self, rate: float, now: float) -> None:
+        """A probe has arrived at this rate, which is slower than it left."""
+        if self._meter.queue <= self._meter.threshold:
+            rate = max(rate, self._delivery_rate)
+        if self.bounded and abs(rate - self.capacity) < _SAME * self.capacity:
+            rate = self.capacity + (rate - self.capacity) / 3
+        elif self.bounded and rate > self.capacity:
+            rate = (self.capacity + rate) / 2  # Some of it may have been pushed aside from others.
+        self.capacity, self.bounded, self._grow_from = rate, True, self._probe_at + _RATE_TIME
+
+    # Queues
+
+    def _without_queue(self, elapsed: float, now: float) -> None:
+        if self._queued:
+            self._queued = False
+            if self.capacity < self._before * (1 - 2 * _SAME):
+                self._probe_at = now + _RETRY_TIME  # The fall may have been brief.
+        if self._judge.on_trial or now - self._congested_at < _RATE_TIME:
+            return
+        # A source that ignores the estimate may have shown that the path carries more.
+        self.capacity = max(self.capacity, self._delivery_rate)
+        growth = min(_ACCELERATION * (now - self._grow_from), _MAX_GROWTH)
+        if growth > 0 and self.capacity < _HEADROOM * self._delivery_rate:
+            self.capacity *= 1 + growth * elapsed
+            self.bounded &= growth < _MAX_GROWTH / 2
+
+    def _in_queue(self, mark: _Mark, now: float) -> None:
+        run, fresh = self._meter.queued_run(), not self._queued
+        if fresh:
+            self._queued, self._before, self._draining = True, self.capacity, None
+        self._congested_at, self._probe_at = now, max(self._probe_at, now + _PROBE_INTERVAL / 2)
+        self._judge.excuse(now)
+        if run is not None and self._shows_limit(run, fresh):
+            if run.delivered < self.capacity * (1 - 2 * _SAME):
+                self._draining = None
+            self.capacity, self.bounded = min(self.capacity, run.delivered), True
+            self._grow_from = self._probe_at + _RATE_TIME
+        elif run is not None and run.error < _SAME and run.delivered > self.capacity:
+            self.capacity = min(run.delivered, self._before)  # The path had only stalled.
+        self._check_draining(mark, now)
+
+    def _shows_limit(self, run: Run, fresh: bool) -> bool:
+        """Whether the packets arrived at that rate because of the path, and not of the sender."""
+        if run.error > _SAME:
+            return False
+        filling = run.stretch > _FAST_FILLING + run.error
+        overflowing = run.delivered < run.sent * (1 - self.loss) * (1 - 2 * _SAME)
+        return filling or overflowing or (fresh and run.sent >= _IN_USE * self.capacity)
+
+    def _check_draining(self, mark: _Mark, now: float) -> None:
+        start = self._draining
+        if start is None:
+            self._draining = mark
+        elif (span := mark.sent_at - start.sent_at) > _DRAIN_CHECK_TIME + self.round_trip_time:
+            self._draining = mark
+            spared = span - 8 * (mark.total - start.total) / self.capacity
+            if spared > span * (1 - _USE) and start.queue - mark.queue < spared / 4:
+                self._queued, self._foreign_until = False, now + _MAX_FOREIGN_TIME
+                self._probe_at, self._calm = now, (now, mark.queue)
+
+    def _in_foreign_queue(self, now: float) -> None:
+        meter, (since, length) = self._meter, self._calm
+        if abs(meter.queue - length) > meter.threshold and self.probe is None:
+            self._calm = (now, meter.queue)
+        elif now - since > _FOREIGN_CALM_TIME and self.probe is None:
+            meter.rebase()
+            self._foreign_until = self._probe_at = now
+            self.bounded = False
+        if self._delivery_rate < self.send_rate * (1 - self.loss) * (1 - 2 * _SAME):
+            self.capacity = min(self.capacity, self._delivery_rate)
+
+    # Loss
+
+    def _judge_loss(self, mark: _Mark, now: float) -> None:
+        verdict = self._judge.add(self._log.covered, self._log.arrived, mark.sent_at, now)
+        if verdict == "rising":
+            self._before = self.capacity
+            self.capacity = min(self.capacity, self._delivery_rate * _USE)
+        elif verdict == "random":
+            self.capacity = max(self.capacity, self._before)
+        elif verdict == "congestion":
+            self.bounded, self._congested_at, self._grow_from = True, now, now
+            self._policed_until = now + _POLICED_TIME

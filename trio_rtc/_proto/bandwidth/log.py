@@ -1,0 +1,108 @@
+"""The packets that have left, by transport-wide sequence number, and what the peer says of them.
+
+The feedback is that of draft-holmer-rmcat-transport-wide-cc-extensions-01. SCTP and RTCP carry no
+number, but they fill the same queues. So their bytes are added to the next numbered packet, which
+travels behind them.
+"""
+
+import math
+from array import array
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from ..serial import UINT16, unwrap
+
+LOG_SIZE = 8192  # packets: most of a second at the highest estimate
+PACKET_OVERHEAD = 28  # IPv4 and UDP
+
+# A packet that arrived: its number, when it left, when it came by the peer's clock, its size, and
+# the bytes of all kinds that had been sent and that had been delivered up to and including it.
+Arrival: TypeAlias = tuple[int, float, float, int, float, float]
+
+
+class SentLog:
+    """``total`` is all the bytes sent. The sender adds those that have no number to it directly.
+
+    ``reported`` is the highest number that feedback has covered. ``covered`` counts the packets
+    that it has covered, and ``arrived`` those of them that came, however late.
+    """
+
+    __slots__ = (
+        "_delivered",
+        "_missing",
+        "_sent_at",
+        "_sizes",
+        "_totals",
+        "arrived",
+        "covered",
+        "next_number",
+        "reported",
+        "total",
+    )
+
+    def __init__(self) -> None:
+        self.next_number = 1  # with its roll-overs
+        self.reported = self.covered = self.arrived = self.total = 0
+        self._delivered = 0.0
+        self._sent_at = array("d", [0.0])
+        self._totals = array("d", [0.0])
+        self._sizes = array("H", [0])
+        self._missing: set[int] = set()  # reported lost, though they may only be late
+
+    def sent(self, size: int, now: float) -> None:
+        """Log the packet that carries `next_number`, and move on to the next."""
+        self.total += size
+        if self.next_number >= LOG_SIZE:
+            slot = self.next_number % LOG_SIZE
+            self._sent_at[slot], self._totals[slot], self._sizes[slot] = now, self.total, size
+        else:
+            self._sent_at.append(now)
+            self._totals.append(self.total)
+            self._sizes.append(size)
+        self.next_number += 1
+
+    def unreported_since(self, count: int) -> float:
+        """Since when ``count`` packets have been waiting for feedback. It may be infinity."""
+        number = max(self.reported + count, self.next_number - LOG_SIZE)
+        return self._sent_at[number % LOG_SIZE] if number < self.next_number else math.inf
+
+    def read(
+        self, base: int, count: int, arrivals: Sequence[tuple[int, float]], loss: float
+    ) -> list[Arrival]:
+        """The packets that a report is the first to cover, and that arrived.
+
+        The report is on ``count`` packets from ``base``, and ``arrivals`` are offsets from that
+        with their times. If an earlier report was lost, ``loss`` stands in for what it would have
+        said.
+        """
+        newest, reported = self.next_number - 1, self.reported
+        first, oldest = unwrap(base, newest, UINT16), max(1, newest - LOG_SIZE + 2)
+        last = first + count - 1
+        if first < oldest or last > newest:
+            return []
+        sent_at, totals, sizes, missing = self._sent_at, self._totals, self._sizes, self._missing
+        delivered = self._delivered
+        if first - 1 > reported:
+            skipped = totals[(first - 1) % LOG_SIZE] - totals[max(reported, oldest - 1) % LOG_SIZE]
+            delivered += skipped * (1 - loss)
+        found: list[Arrival] = []
+        for offset, arrived_at in arrivals:
+            number = first + offset
+            slot = number % LOG_SIZE
+            total = totals[slot]
+            if number > reported:
+                delivered += total - totals[slot - 1]
+                found.append((number, sent_at[slot], arrived_at, sizes[slot], total, delivered))
+            elif number in missing:
+                missing.remove(number)
+                delivered += total - totals[slot - 1]
+                self.arrived += 1
+        fresh = range(max(first, reported + 1), last + 1)
+        if len(found) < len(fresh):
+            if len(missing) > LOG_SIZE // 8:
+                missing.clear()
+            missing.update(set(fresh[-LOG_SIZE // 8 :]) - {arrival[0] for arrival in found})
+        self.covered += len(fresh)
+        self.arrived += len(found)
+        self.reported, self._delivered = max(reported, last), delivered
+        return found

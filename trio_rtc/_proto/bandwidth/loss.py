@@ -1,0 +1,77 @@
+"""Tells loss that our own rate causes from loss that the path has at any rate.
+
+A full queue shows as delay first. But a policer, or a very short queue, drops packets without
+delaying the rest, and so looks like a poor radio link. The two are told apart by a trial. When loss
+rises and stays up, the sender slows to below the rate that is arriving. If the loss goes on, it was
+random: it becomes the level to expect, and the rate is restored.
+"""
+
+import math
+import statistics
+from collections import deque
+from typing import Literal, TypeAlias
+
+# "rising" begins a trial, and each of the other two ends one.
+Verdict: TypeAlias = Literal["rising", "random", "congestion"]
+
+# Loss is judged by the median of a few samples, so that a single burst counts for nothing.
+_SAMPLES, _SAMPLE_PACKETS, _SAMPLE_TIME = 3, 20, 0.15
+_SMOOTHING = 1 / 12
+_LEAST_RISE = 0.04
+_MAX_RANDOM = 0.35  # No call survives more, whatever its cause.
+# A trial lasts until this many packets would have been lost at the earlier level. It shows
+# congestion if under this share of the rise is left.
+_TRIAL_LOSSES, _TRIAL_SHARE = 8, 0.25
+
+
+class LossJudge:
+    """``usual`` is the share of packets that the path loses at any rate."""
+
+    def __init__(self) -> None:
+        self.usual = 0.0
+        self._samples: deque[float] = deque(maxlen=_SAMPLES)
+        self._began = (-math.inf, 0, 0)  # the sample's time, and the packets covered and arrived
+        self._risen: float | None = None  # the level on trial
+        self._from_time = -math.inf
+
+    @property
+    def on_trial(self) -> bool:
+        return self._risen is not None
+
+    def excuse(self, now: float) -> None:
+        """Leave out the packets sent until now, and any trial, as a queue explains their loss."""
+        self._from_time, self._risen = now, None
+        self._samples.clear()
+
+    def add(self, covered: int, arrived: int, sent_at: float, now: float) -> Verdict | None:
+        """Take the running counts of packets, up to one that left at ``sent_at``."""
+        began_at, covered_before, arrived_before = self._began
+        count = covered - covered_before
+        if began_at <= self._from_time:
+            self._began = (sent_at, covered, arrived)
+            return None
+        if count < _SAMPLE_PACKETS or sent_at - began_at < _SAMPLE_TIME:
+            return None
+        if self._risen is not None and count * (self._risen - self.usual) < _TRIAL_LOSSES:
+            return None
+        self._began = (sent_at, covered, arrived)
+        loss = max(0.0, 1 - (arrived - arrived_before) / count)
+        if self._risen is not None:
+            return self._end_trial(self._risen, loss)
+        self._samples.append(loss)
+        if len(self._samples) < _SAMPLES:
+            return None
+        median = statistics.median(self._samples)
+        if median > self.usual + _LEAST_RISE + 2 * math.sqrt(self.usual / count):
+            self.excuse(now)
+            self._risen = median
+            return "rising"
+        self.usual += (min(loss, _MAX_RANDOM) - self.usual) * _SMOOTHING
+        return None
+
+    def _end_trial(self, risen: float, loss: float) -> Verdict:
+        self._risen = None
+        if loss > _MAX_RANDOM or loss - self.usual < (risen - self.usual) * _TRIAL_SHARE:
+            return "congestion"
+        self.usual = min(risen, loss)
+        return "random"

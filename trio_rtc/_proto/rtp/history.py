@@ -1,0 +1,55 @@
+"""A sender's recent packets, kept so that it can answer a NACK (RFC 4585 6.2.1, RFC 4588)."""
+
+import math
+from typing import Generic, TypeVar
+
+# A packet is kept for this long, unless its stream sends this many more: over a second at
+# 70 Mbit/s, or four 4K keyframes.
+HISTORY_TIME = 3.0
+HISTORY_SIZE = 8192
+MAX_RESENDS = 10
+
+_MIN_RESEND_GAP = 0.01
+
+_T = TypeVar("_T")
+
+
+class History(Generic[_T]):
+    """The sending code writes to ``ring`` directly, which saves a call for each packet."""
+
+    __slots__ = ("_resent", "ring")
+
+    def __init__(self) -> None:
+        # Slot ``sequence % HISTORY_SIZE`` holds the sequence number, the time and the packet.
+        self.ring: dict[int, tuple[int, float, _T]] = {}
+        # By slot: when the packet was first sent, how often it has been resent, and when last.
+        self._resent: dict[int, tuple[float, int, float]] = {}
+
+    def find(self, sequence: int, now: float, round_trip_time: float | None) -> _T | None:
+        """The packet to retransmit for a NACK, or None.
+
+        It is None if the packet is too old, has been resent too often, or was resent so recently
+        that the copy may still be on its way.
+        """
+        entry = self.ring.get(sequence % HISTORY_SIZE)
+        if entry is None or entry[0] != sequence or now - entry[1] > HISTORY_TIME:
+            return None
+        count, resent_at = self._resends(sequence)
+        too_soon = now - resent_at < max((round_trip_time or 0) / 2, _MIN_RESEND_GAP)
+        return None if count >= MAX_RESENDS or too_soon else entry[2]
+
+    def note_resend(self, sequence: int, now: float) -> int:
+        """Count a retransmission of a packet that was found. Returns how many it has now had."""
+        slot, count = sequence % HISTORY_SIZE, self._resends(sequence)[0] + 1
+        self._resent[slot] = (self.ring[slot][1], count, now)
+        return count
+
+    def expire(self, now: float) -> None:
+        since = now - HISTORY_TIME
+        self.ring = {slot: entry for slot, entry in self.ring.items() if entry[1] >= since}
+        self._resent = {slot: entry for slot, entry in self._resent.items() if entry[0] >= since}
+
+    def _resends(self, sequence: int) -> tuple[int, float]:
+        slot = sequence % HISTORY_SIZE
+        sent_at, count, resent_at = self._resent.get(slot, (math.inf, 0, -math.inf))
+        return (count, resent_at) if sent_at == self.ring[slot][1] else (0, -math.inf)
