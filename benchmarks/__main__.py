@@ -1,12 +1,7 @@
 """Run trio_rtc and its peers interleaved, in a private network namespace, and print the table."""
 
 import argparse
-import importlib.metadata
 import json
-import os
-import platform
-import re
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -15,11 +10,10 @@ from tests.lab import namespace
 from tests.lab.replies import BrowserError
 
 from . import report
+from .machine import describe_machine
 from .measures import Effort
 from .rig import REPOSITORY, Browsers, EndpointError, Rig, is_installed, make_baseline
 from .workloads import WORKLOADS
-
-DISTRIBUTIONS = ("trio-rtc", "trio", "cryptography", "aiortc", "uvloop", "libdatachannel-py")
 
 
 def parse_arguments():
@@ -42,26 +36,6 @@ def parse_arguments():
     if options.runs < 1 or options.seconds <= 0:
         parser.error("--runs and --seconds must be positive")
     return options
-
-
-def describe_machine():
-    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    versions = {
-        name: distribution.version
-        for name in DISTRIBUTIONS
-        for distribution in importlib.metadata.distributions(name=name)
-    }
-    if is_installed("chromium"):
-        output = subprocess.run(["chromium", "--version"], capture_output=True, text=True).stdout
-        versions["Chromium"] = "".join(output.split()[1:2])
-    return {
-        "CPU": cpu[1] if cpu else platform.machine(),
-        "cores": len(os.sched_getaffinity(0)),
-        "load average at the start": round(os.getloadavg()[0], 2),
-        "Linux": platform.release(),
-        "Python": platform.python_version(),
-        **versions,
-    }
 
 
 def choose_contenders(name, only_ours):

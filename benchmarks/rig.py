@@ -52,13 +52,13 @@ def make_baseline(source, tree):
 
 
 class Process:
-    """A module of `benchmarks.endpoints`, running on this interpreter with `tree`'s trio_rtc."""
+    """A module of `package`, running on this interpreter with `tree`'s trio_rtc."""
 
-    def __init__(self, module, *arguments, tree=REPOSITORY):
+    def __init__(self, module, *arguments, tree=REPOSITORY, package="benchmarks.endpoints"):
         check_isolated()
         self._name = module
         self._process = subprocess.Popen(
-            [sys.executable, "-m", f"benchmarks.endpoints.{module}", *map(str, arguments)],
+            [sys.executable, "-m", f"{package}.{module}", *map(str, arguments)],
             cwd=tree,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -1,0 +1,115 @@
+"""The link: a UDP relay with a bottleneck towards the viewer, run as a program.
+
+It reads one JSON command a line, and answers each with one.
+
+    open                                 -> {for_sender, for_viewer}   The port that each sends to.
+    start {link, viewer_port, warm_up}   -> {}                         The link's clock starts.
+    stop                                 -> {queue_p95_ms, series}
+"""
+
+import heapq
+import itertools
+import json
+import random
+import select
+import socket
+import statistics
+import sys
+import time
+from collections import defaultdict
+from typing import Any
+
+from .links import DELAY, QUEUE_TIME, Link
+
+SERIES_STEP = 0.5
+_IP_AND_UDP_HEADERS = 28
+_BUFFER_SIZE = 4 << 20
+
+
+class Bottleneck:
+    """Loses, queues and drops datagrams. Times are from the start of the call."""
+
+    def __init__(self, link: Link, warm_up: float) -> None:
+        self._link, self._warm_up = link, warm_up
+        self._random = random.Random(1)
+        self._busy_until = 0.0
+        self._passed: list[tuple[float, float, int]] = []  # when it came, when it left, and bits
+
+    def admit(self, size: int, now: float) -> float | None:
+        """When the datagram will have passed, or None if it won't."""
+        _, rate, loss = max(step for step in self._link if step[0] <= now)
+        if self._random.random() < loss or self._busy_until - now >= QUEUE_TIME:
+            return None
+        bits = 8 * (size + _IP_AND_UDP_HEADERS)
+        self._busy_until = max(self._busy_until, now) + bits / rate
+        self._passed.append((now, self._busy_until, bits))
+        return self._busy_until
+
+    def figures(self, now: float) -> dict[str, Any]:
+        """The series has a time, the kbit/s that left and the longest wait in ms, for each step."""
+        waits = [left - came for came, left, _ in self._passed if came > self._warm_up]
+        carried, longest = defaultdict[int, int](int), defaultdict[int, float](float)
+        for came, left, bits in self._passed:
+            carried[int(left / SERIES_STEP)] += bits
+            step = int(came / SERIES_STEP)
+            longest[step] = max(longest[step], left - came)
+        p95 = round(1000 * statistics.quantiles(waits, n=20)[-1]) if len(waits) > 1 else None
+        series = [
+            (
+                (n + 0.5) * SERIES_STEP,
+                round(carried[n] / SERIES_STEP / 1000),
+                round(longest[n] * 1000),
+            )
+            for n in range(int(now / SERIES_STEP))
+        ]
+        return {"queue_p95_ms": p95, "series": series}
+
+
+def forward(
+    near: socket.socket, far: socket.socket, viewer: tuple[str, int], bottleneck: Bottleneck
+) -> float:
+    """Relay until the next command or the end of input, and return how long that was."""
+    start, order, sender = time.monotonic(), itertools.count(), None
+    due: list[tuple[float, int, socket.socket, bytes, tuple[str, int]]] = []
+    while True:
+        timeout = max(0.0, start + due[0][0] - time.monotonic()) if due else None
+        ready = select.select([near, far, sys.stdin], [], [], timeout)[0]
+        if sys.stdin in ready:
+            return time.monotonic() - start
+        for each in ready:
+            (data, source), now = each.recvfrom(2048), time.monotonic() - start
+            if each is near:
+                sender = source
+                if (passed_at := bottleneck.admit(len(data), now)) is not None:
+                    heapq.heappush(due, (passed_at + DELAY, next(order), far, data, viewer))
+            elif sender is not None:
+                heapq.heappush(due, (now + DELAY, next(order), near, data, sender))
+        while due and start + due[0][0] <= time.monotonic():
+            _, _, way_out, data, address = heapq.heappop(due)
+            way_out.sendto(data, address)
+
+
+def reply(**fields: Any) -> None:
+    print(json.dumps(fields), flush=True)
+
+
+def main(address: str) -> None:
+    with (
+        socket.socket(type=socket.SOCK_DGRAM) as near,
+        socket.socket(type=socket.SOCK_DGRAM) as far,
+    ):
+        for each in (near, far):
+            each.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_SIZE)
+            each.bind((address, 0))
+        reply()
+        input()
+        reply(for_sender=near.getsockname()[1], for_viewer=far.getsockname()[1])
+        command = json.loads(input())
+        bottleneck = Bottleneck(command["link"], command["warm_up"])
+        reply()
+        seconds = forward(near, far, (address, command["viewer_port"]), bottleneck)
+        reply(**bottleneck.figures(seconds))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
