@@ -28,7 +28,7 @@ from ..._proto.bandwidth import (
 from ..._proto.rtcp import TransportFeedback
 from ..egress import Egress
 from ..pacer import HEADERS
-from .send_stream import SendStream, repair_cost
+from .send_stream import SendStream
 
 _FIRST_BITRATE = 500_000  # for an encoder, until the first report
 _LEAST_SHARE = 10_000
@@ -101,6 +101,8 @@ class BitrateAllocator:
         if (estimator := self._estimator) is not None:
             estimator.on_feedback(feedback.base, feedback.count, feedback.arrivals, now)
             self._by_reports &= not estimator.heard or estimator.silence(now) > 0
+            for demand in self._active:
+                demand.stream.on_transport_feedback(estimator.loss, estimator.round_trip_time, now)
             self.refresh(now)
 
     def on_receiver_report(self, loss: float, round_trip_time: float | None, now: float) -> None:
@@ -131,10 +133,6 @@ class BitrateAllocator:
         self.refresh(now)
 
     # The whole path
-
-    @property
-    def loss(self) -> float:
-        return self._estimator.loss if self._estimator else 0.0
 
     def estimate(self, now: float) -> float | None:
         """None until the peer has reported something."""
@@ -268,5 +266,4 @@ class BitrateAllocator:
 
     def _overhead(self, demand: Demand) -> tuple[float, float]:
         """The bitrate of the headers of small packets, and the factor that repairs add."""
-        factor = 1 + repair_cost(self.loss) if demand.stream.repaired else 1.0
-        return 8 * HEADERS * _SMALL_PACKETS[demand.kind], factor
+        return 8 * HEADERS * _SMALL_PACKETS[demand.kind], 1 + demand.stream.repair_cost

@@ -105,7 +105,7 @@ class RtcpHandler:
         if (
             transceiver := self._transceivers.get(nack.ssrc)
         ) is not None and transceiver.sender.stream.used:
-            transceiver.sender.stream.resend(nack.sequences, self._allocator.loss, now)
+            transceiver.sender.stream.resend(nack.sequences, now)
             transceiver.reports.put(
                 Nack(ssrc=nack.ssrc, sequence_numbers=nack.sequences[:MAX_SHOWN_NACKS])
             )

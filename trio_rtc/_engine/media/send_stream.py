@@ -1,9 +1,12 @@
 """One outgoing SSRC: its counters, its retransmissions (RFC 4588) and its sender reports.
 
-A packet is counted, and kept for retransmission, when the egress reports that it has left.
+A packet is counted, and kept for retransmission, when the egress reports that it has left. It is
+sent again when the peer asks. On a lossy path that request may itself be lost or slow, so a packet
+or a repair is also sent again when transport-wide feedback shows that it did not arrive.
 """
 
 import secrets
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -13,6 +16,7 @@ from ..._model.states import PRIORITY_WEIGHTS
 from ..._proto.rtcp import ReportBlock, SenderInfo
 from ..._proto.rtp.header import MARKER_FLAG, MAX_PADDING, HeaderWriter
 from ..._proto.rtp.history import HISTORY_SIZE, History
+from ..._proto.rtp.protection import Protection
 from ..._proto.serial import UINT32, serial_difference
 from ..egress import Egress
 from ..outgoing import OutgoingRtp
@@ -25,9 +29,6 @@ RTX_OVERHEAD = 2  # RFC 4588 4: the original sequence number
 # make us send much more than we meant to.
 _REPAIR_SHARE = 1.0
 _REPAIR_BURST = 1_000_000
-# From this much loss on, a repair that is asked for a second time is sent twice. A third round trip
-# would be seen as a freeze, and the copies cost only the square of the loss.
-_LOSSY = 0.02
 _FILLER_CHOICES = 4
 _IDLE_TIME = 2.0  # RFC 3550 6.3.8: two report intervals
 _MAX_ROUND_TRIP = 60.0
@@ -41,11 +42,6 @@ _Sent: TypeAlias = OutgoingRtp | bytes
 def first_sequence_number() -> int:
     """Random (RFC 3550 5.1), and far from a roll-over, which early loss could hide from SRTP."""
     return 4096 + secrets.randbelow(24576)
-
-
-def repair_cost(loss: float) -> float:
-    """The bytes that repairs add for each byte of media."""
-    return loss + 2 * loss * loss / (1 - loss * loss)
 
 
 class SendStream:
@@ -78,7 +74,11 @@ class SendStream:
         self._on_refused = on_refused
         self._on_active = on_active
         self._latest: OutgoingRtp | None = None
-        self._loss = 0.0
+        self._protection = Protection()
+        # Packets and repairs that no feedback has covered yet: the transport-wide numbers of the
+        # copies, the sequence number, and how many repairs that packet had had by then.
+        self._watched: deque[tuple[range, int, int]] = deque(maxlen=HISTORY_SIZE)
+        self._watching = False
         self._egress = egress
         self._rtcp = rtcp
         self._history: History[_Sent] = History()
@@ -94,9 +94,9 @@ class SendStream:
         return self.packets > self._earlier[0]
 
     @property
-    def repaired(self) -> bool:
-        """Whether the peer asks for its lost packets."""
-        return self._latest is not None and "nack" in self._latest[6].feedback
+    def repair_cost(self) -> float:
+        """The bytes that repairs add for each byte of media."""
+        return self._protection.cost
 
     @property
     def can_fill(self) -> bool:
@@ -129,6 +129,9 @@ class SendStream:
         if "nack" in form.feedback:
             sent = packet if form.rtx_payload_type is not None and payload else datagram
             self._history.ring[sequence % HISTORY_SIZE] = (sequence, now, sent)
+            if self._watching:
+                number = self._egress.log.next_number
+                self._watched.append((range(number - 1, number), sequence, 0))
         self.packets += 1
         self._latest, self._sent_at = packet, now
         if not self.active:
@@ -138,22 +141,40 @@ class SendStream:
             self._on_active(now)
         self.payload_bytes += len(payload)
 
-    def resend(self, sequences: Sequence[int], loss: float, now: float) -> None:
-        """Answer a NACK. ``loss`` is the share of packets that the path loses."""
-        egress = self._egress
+    def on_transport_feedback(self, loss: float, round_trip_time: float, now: float) -> None:
+        """Call this once the log has read the report. ``loss`` is the path's random loss."""
+        latest, log, watched = self._latest, self._egress.log, self._watched
+        if latest is None or "nack" not in latest[6].feedback:
+            return
+        self._protection.update(loss, round_trip_time, now)
+        self._watching = self._protection.lossy and latest[0].numbered
+        lost = []
+        while watched and watched[0][0][-1] <= log.reported:
+            numbers, sequence, repairs = watched.popleft()
+            if all(map(log.is_missing, numbers)) and self._history.resends(sequence)[0] == repairs:
+                lost.append(sequence)
+        if lost:
+            self._repair(lost, None, now)
+
+    def resend(self, sequences: Sequence[int], now: float) -> None:
+        """Answer a NACK."""
         self.nack_count += 1
+        self._repair(sequences, self._rtcp.round_trip_time, now)
+
+    def _repair(self, sequences: Sequence[int], round_trip_time: float | None, now: float) -> None:
+        egress = self._egress
         if not egress.media_ready:
             return
-        self._loss = loss
         budget, counted = self._repair_budget
         budget = min(_REPAIR_BURST, budget + int((self.payload_bytes - counted) * _REPAIR_SHARE))
         for sequence in sequences:
             if budget <= 0:
                 break
-            sent = self._history.find(sequence, now, self._rtcp.round_trip_time)
+            sent = self._history.find(sequence, now, round_trip_time)
             if sent is None:
                 continue
             size = len(sent[5]) + HEADERS if isinstance(sent, tuple) else len(sent)
+            size *= self._copies(sequence, now)
             if not self.paced:
                 egress.send_repair(self.take_repair(sequence, now), now)
             elif not egress.pacer.hold_repair(self, sequence, size):
@@ -165,8 +186,16 @@ class SendStream:
         sent = self._history.find(sequence, now, None)
         if sent is None:
             return []
-        again = self._history.note_resend(sequence, now) > 1 and self._loss >= _LOSSY
-        return [self._as_rtx(sent) if isinstance(sent, tuple) else sent for _ in range(1 + again)]
+        copies, repairs = self._copies(sequence, now), self._history.note_resend(sequence, now)
+        if not isinstance(sent, tuple):
+            return [sent] * copies
+        if self._watching:
+            number = self._egress.log.next_number
+            self._watched.append((range(number, number + copies), sequence, repairs))
+        return [self._as_rtx(sent) for _ in range(copies)]
+
+    def _copies(self, sequence: int, now: float) -> int:
+        return self._protection.copies(now - self._history.ring[sequence % HISTORY_SIZE][1])
 
     def take_filler(self, large: bool) -> OutgoingRtp | None:
         """Padding, or for ``large`` a copy of a recent packet, as padding is at most 255 bytes."""
@@ -228,6 +257,8 @@ class SendStream:
 
     def end_session(self) -> None:
         self.dropped += len(self._egress.pacer.drain(self))
+        self._protection, self._watching = Protection(), False
+        self._watched.clear()
         self._history, self._latest = History(), None
         self.active, self.bitrate = False, 0.0
         self._rtx_sequence = first_sequence_number()

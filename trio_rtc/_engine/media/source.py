@@ -114,9 +114,10 @@ class Source:
             return
         sequences = tuple(missing.take_requests(now))
         for at in range(0, len(sequences), _NACK_SIZE):
-            self._nack_count += 1
             nack = GenericNack(rtcp.ssrc, self.ssrc, sequences[at : at + _NACK_SIZE])
-            rtcp.send_feedback(nack.serialize())
+            for _ in range(missing.copies):
+                self._nack_count += 1
+                rtcp.send_feedback(nack.serialize())
         self._timers.schedule(self._send_nacks, missing.deadline)
 
     def request_keyframe(self, now: float) -> None:

@@ -66,6 +66,10 @@ class SentLog:
         number = max(self.reported + count, self.next_number - LOG_SIZE)
         return self._sent_at[number % LOG_SIZE] if number < self.next_number else math.inf
 
+    def is_missing(self, number: int) -> bool:
+        """Whether recent feedback has said that this packet did not arrive."""
+        return number in self._missing
+
     def read(
         self, base: int, count: int, arrivals: Sequence[tuple[int, float]], loss: float
     ) -> list[Arrival]:

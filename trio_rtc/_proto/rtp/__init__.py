@@ -9,6 +9,7 @@ reads a clock.
 - ``receive_rate`` estimates how fast a peer that gets no transport-wide feedback may send.
 - ``missing`` decides when a receiver asks for a lost packet with a NACK.
 - ``history`` keeps a sender's recent packets, so that it can answer one.
+- ``protection`` decides how much a sender spends on repairs.
 
 Payload formats, RTCP and encryption are in the ``payload``, ``rtcp`` and ``srtp`` packages.
 """

@@ -34,13 +34,13 @@ class History(Generic[_T]):
         entry = self.ring.get(sequence % HISTORY_SIZE)
         if entry is None or entry[0] != sequence or now - entry[1] > HISTORY_TIME:
             return None
-        count, resent_at = self._resends(sequence)
+        count, resent_at = self.resends(sequence)
         too_soon = now - resent_at < max((round_trip_time or 0) / 2, _MIN_RESEND_GAP)
         return None if count >= MAX_RESENDS or too_soon else entry[2]
 
     def note_resend(self, sequence: int, now: float) -> int:
         """Count a retransmission of a packet that was found. Returns how many it has now had."""
-        slot, count = sequence % HISTORY_SIZE, self._resends(sequence)[0] + 1
+        slot, count = sequence % HISTORY_SIZE, self.resends(sequence)[0] + 1
         self._resent[slot] = (self.ring[slot][1], count, now)
         return count
 
@@ -49,7 +49,9 @@ class History(Generic[_T]):
         self.ring = {slot: entry for slot, entry in self.ring.items() if entry[1] >= since}
         self._resent = {slot: entry for slot, entry in self._resent.items() if entry[0] >= since}
 
-    def _resends(self, sequence: int) -> tuple[int, float]:
+    def resends(self, sequence: int) -> tuple[int, float]:
+        """How often a packet has been resent, and when last."""
         slot = sequence % HISTORY_SIZE
         sent_at, count, resent_at = self._resent.get(slot, (math.inf, 0, -math.inf))
-        return (count, resent_at) if sent_at == self.ring[slot][1] else (0, -math.inf)
+        current = slot in self.ring and sent_at == self.ring[slot][1]
+        return (count, resent_at) if current else (0, -math.inf)

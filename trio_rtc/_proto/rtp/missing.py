@@ -14,6 +14,8 @@ from collections.abc import Iterable
 
 import attrs
 
+from .protection import copies_for
+
 # The most packets that one stream waits for. If more are missing, a keyframe is the cheaper repair.
 MAX_MISSING = 3000
 MAX_REPAIR_TIME = 2.0  # about how long senders keep a packet
@@ -29,6 +31,8 @@ _SMOOTHING = 1 / 4
 _MAX_DOUBTS = 4
 _REORDERING_HEADROOM = 1.5
 _REORDERING_DECAY = 0.9
+_LOSS_PACKETS = 300  # The loss is measured over about this many.
+_REQUEST_RISK = 0.005  # the accepted chance that all copies of a request are lost
 
 
 @attrs.define(eq=False)
@@ -54,6 +58,8 @@ class MissingPackets:
     __slots__ = (
         "_doubts",
         "_gaps",
+        "_loss",
+        "_loss_until",
         "_repair_time",
         "_schedule",
         "_uses_rtx",
@@ -69,10 +75,17 @@ class MissingPackets:
         self._repair_time: float | None = None
         self._doubts: list[tuple[float, float]] = []  # when first asked for, and how long it took
         self._uses_rtx = False
+        self._loss = 0.0
+        self._loss_until = 0  # the end of the latest gap
 
     @property
     def deadline(self) -> float:
         return self._schedule[0].due_at if self._schedule else math.inf
+
+    @property
+    def copies(self) -> int:
+        """How many times to send each request, if the way back loses as much as the way here."""
+        return copies_for(self._loss, _REQUEST_RISK)
 
     @property
     def _retry_time(self) -> float:
@@ -90,6 +103,9 @@ class MissingPackets:
             self._gaps.clear()
             self._schedule.clear()
             return False
+        # A gap counts once, as copies that are sent together would not outlast a burst.
+        passed, self._loss_until = max(0, sequences.stop - self._loss_until), sequences.stop
+        self._loss = self._loss * math.exp(-passed / _LOSS_PACKETS) + 1 / _LOSS_PACKETS
         due_at = now + self.reordering_time
         short_try = max(_LONG_RETRY_TIME, 1.5 * self._retry_time)
         expires_at = max(since + MAX_REPAIR_TIME, due_at + short_try)
