@@ -11,6 +11,9 @@ relay with a round trip of 50 ms and, towards the viewer, random loss and then a
 drop-tail queue of 300 ms. A call lasts 36 s, and the figures leave out the first 6. A shorter call
 scales that and the link's changes alike. Senders take turns, and the table has medians.
 
+Each run seeds the loss with its own number, the same for all senders. Losing one of its first
+probes can hold a sender back for the whole call, so with one seed all runs would share that luck.
+
 ==============  ==================================================================================
 Figure          Source
 ==============  ==================================================================================

@@ -57,7 +57,7 @@ def run_calls(options: argparse.Namespace) -> Results:
         for link in options.links:
             for sender in options.senders[:: -1 if run % 2 else 1]:
                 try:
-                    figures = measure(sender, link, options.seconds)
+                    figures = measure(sender, link, options.seconds, seed=run + 1)
                 except (EndpointError, BrowserError) as error:
                     figures = {"error": str(error)}
                 results[link][sender].append(figures)

@@ -81,7 +81,7 @@ def _viewer_figures(before: dict[str, Any], after: dict[str, Any], span: float) 
     }
 
 
-def measure(sender: str, link: str, seconds: float) -> dict[str, Any]:
+def measure(sender: str, link: str, seconds: float, seed: int) -> dict[str, Any]:
     warm_up = links.warm_up(seconds)
     with ExitStack() as viewing:
         viewer = Page(viewing)
@@ -93,7 +93,9 @@ def measure(sender: str, link: str, seconds: float) -> dict[str, Any]:
                 raise EndpointError("the viewer has no candidate in the namespace")
             answer = _answer(sending, sender, _through(offer, ports["for_sender"]), seconds)
             steps = links.scaled(link, seconds)
-            relay.call("start", link=steps, viewer_port=int(candidate[1]), warm_up=warm_up)
+            relay.call(
+                "start", link=steps, viewer_port=int(candidate[1]), warm_up=warm_up, seed=seed
+            )
             answer = _through(answer, ports["for_viewer"])
             seen = viewer.call("watch", answer, warm_up, seconds, seconds=seconds + REPLY_SECONDS)
             on_the_link = relay.call("stop")

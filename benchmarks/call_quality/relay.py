@@ -2,9 +2,9 @@
 
 It reads one JSON command a line, and answers each with one.
 
-    open                                 -> {for_sender, for_viewer}   The port that each sends to.
-    start {link, viewer_port, warm_up}   -> {}                         The link's clock starts.
-    stop                                 -> {queue_p95_ms, series}
+    open                                       -> {for_sender, for_viewer}   The port for each.
+    start {link, viewer_port, warm_up, seed}   -> {}                         The clock starts.
+    stop                                       -> {queue_p95_ms, series}
 """
 
 import heapq
@@ -29,9 +29,9 @@ _BUFFER_SIZE = 4 << 20
 class Bottleneck:
     """Loses, queues and drops datagrams. Times are from the start of the call."""
 
-    def __init__(self, link: Link, warm_up: float) -> None:
+    def __init__(self, link: Link, warm_up: float, seed: int) -> None:
         self._link, self._warm_up = link, warm_up
-        self._random = random.Random(1)
+        self._random = random.Random(seed)
         self._busy_until = 0.0
         self._passed: list[tuple[float, float, int]] = []  # when it came, when it left, and bits
 
@@ -105,7 +105,7 @@ def main(address: str) -> None:
         input()
         reply(for_sender=near.getsockname()[1], for_viewer=far.getsockname()[1])
         command = json.loads(input())
-        bottleneck = Bottleneck(command["link"], command["warm_up"])
+        bottleneck = Bottleneck(command["link"], command["warm_up"], command["seed"])
         reply()
         seconds = forward(near, far, (address, command["viewer_port"]), bottleneck)
         reply(**bottleneck.figures(seconds))

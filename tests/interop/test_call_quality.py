@@ -41,7 +41,7 @@ def test_small_frozen_repeated_and_missing_pictures_score_lower():
 
 
 def test_the_bottleneck_queues_for_300_ms_and_then_drops():
-    bottleneck = Bottleneck([(0, 100_000, 0), (1, 200_000, 0)], warm_up=0)
+    bottleneck = Bottleneck([(0, 100_000, 0), (1, 200_000, 0)], warm_up=0, seed=1)
     passed = [bottleneck.admit(972, 0.0) for _ in range(5)]
     assert passed == pytest.approx([0.08, 0.16, 0.24, 0.32, None])
     assert bottleneck.admit(972, 1.0) == pytest.approx(1.04)
