@@ -180,3 +180,16 @@ async def test_a_track_asks_its_sender_to_keep_under_a_bitrate(net):
         flow.b.close()
         with pytest.raises(ClosedError):
             flow.track.set_max_bitrate(None)
+
+
+async def test_each_track_has_its_own_maximum_bitrate(net):
+    async with open_pair(net) as pair:
+        senders = pair.a.add_track("video"), pair.a.add_track("video")
+        await connect(pair.a, pair.b)
+        for bitrate in (60_000, 200_000):
+            (await pair.b.accept_track()).set_max_bitrate(bitrate)
+        for number in range(60):
+            senders[0].send_frame(vp8_frame(number, 200))
+            await play(senders[1], [vp8_frame(number, 700)])
+        assert senders[0].estimated_bitrate <= 60_000
+        assert 150_000 < senders[1].estimated_bitrate <= 200_000

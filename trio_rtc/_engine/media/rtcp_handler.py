@@ -43,6 +43,7 @@ class RtcpHandler:
         self._transceivers = transceivers
 
     def receive(self, packets: list[Packet], now: float) -> None:
+        listed = False
         for packet in packets:
             if isinstance(packet, Report):
                 if packet.info is not None:
@@ -55,7 +56,10 @@ class RtcpHandler:
             elif isinstance(packet, FullIntraRequest):
                 self._on_fir(packet)
             elif isinstance(packet, MaximumBitrate):
-                self._on_remb(packet, now)
+                # One that lists nothing after others that do is their sum, meant for browsers.
+                if packet.ssrcs or not listed:
+                    self._on_remb(packet, now)
+                listed = listed or bool(packet.ssrcs)
             elif isinstance(packet, Bye):
                 self._on_bye(packet.ssrcs)
             else:
