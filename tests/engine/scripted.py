@@ -36,7 +36,12 @@ OUR_SSRC = 1000
 def section(number, formats=(VP8,), **fields):
     ssrc = OUR_SSRC + 2 * number
     state = plans.TransceiverState(
-        kind="video", ssrc=ssrc, rtx_ssrc=ssrc + 1, track_id="", direction="sendrecv"
+        kind="video",
+        ssrc=ssrc,
+        rtx_ssrc=ssrc + 1,
+        fec_ssrc=ssrc + 500,
+        track_id="",
+        direction="sendrecv",
     )
     return plans.MediaPlan(
         transceiver=state,

@@ -8,11 +8,13 @@ import pytest
 from trio_rtc._model import plan as plans
 from trio_rtc._model.media import Codec
 from trio_rtc._proto import rtcp
+from trio_rtc._proto.rtp.flexfec import Parity, symbol_of
+from trio_rtc._proto.rtp.header import HeaderWriter
 from trio_rtc._proto.rtp.missing import MAX_REPAIR_TIME
 
 from .scripted import ALL, KEYFRAME, MID, TWCC, VP8, Peer, section
 
-SSRC, RTX_SSRC = 10, 11
+SSRC, RTX_SSRC, FEC_SSRC, FEC = 10, 11, 12, 110
 DELTA, MIDDLE = b"\x10\x11", bytes(1150)
 
 
@@ -184,3 +186,66 @@ def test_a_peer_without_transport_feedback_gets_an_estimate_if_it_takes_remb(rem
         assert latest == {}
     peer.wait(20)
     assert peer.router.timers.deadline == float("inf")
+
+
+def parity_of(*packets, ssrc=SSRC):
+    """Over consecutive packets, each given as its sequence number and its payload."""
+    symbol = 0
+    for sequence, payload in packets:
+        header = HeaderWriter({}).write(0x80 | 96, sequence, sequence, SSRC, 0)
+        symbol ^= symbol_of(header, payload, {})
+    size = max(len(payload) for _, payload in packets)
+    return Parity(ssrc, packets[0][0], list(range(len(packets))), symbol, size).serialize()
+
+
+@pytest.mark.parametrize("mode", ["frames", "packets"])
+def test_a_recovered_packet_is_read_and_is_not_asked_for_again(mode):
+    stream = Stream(mode, receive_fec_types=(FEC,))
+    stream.send(1, KEYFRAME)
+    stream.peer.rtp(FEC_SSRC, 1, {}, FEC, parity_of((1, KEYFRAME)))
+    stream.send(3, DELTA)
+    stream.peer.wait(0.01)
+    assert stream.peer.heard(rtcp.GenericNack)
+    stream.peer.rtp(FEC_SSRC, 2, {}, FEC, parity_of((2, DELTA + b"lost"), (3, DELTA)))
+    stream.peer.wait(1)
+    assert not stream.peer.heard(rtcp.GenericNack)
+    if mode == "frames":
+        assert stream.frames() == [1, 2, 3]
+    else:
+        packets = iter(stream.track.queue.take_packet, None)
+        assert [packet.payload for packet in packets] == [KEYFRAME, DELTA, DELTA + b"lost"]
+    assert stream.stats.packets_lost == 1
+
+
+def test_packets_are_kept_for_recovery_only_while_parity_comes():
+    stream = Stream(receive_fec_types=(FEC,))
+    source = stream.track.sources[SSRC]
+    stream.send(1, KEYFRAME)
+    assert source.decoder is None
+    stream.peer.rtp(FEC_SSRC, 1, {}, FEC, parity_of((1, KEYFRAME)))
+    assert source.decoder is not None
+    stream.peer.wait(3)
+    stream.send(2, DELTA)
+    assert source.decoder is None
+
+
+GOOD = parity_of((2, DELTA))
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [
+        GOOD[:19],
+        parity_of((2, DELTA), ssrc=RTX_SSRC),
+        parity_of((2, DELTA), ssrc=99),
+        GOOD[:1] + bytes([FEC]) + GOOD[2:],
+        GOOD[:2] + b"\xff\xff" + GOOD[4:],
+        GOOD[:2] + b"\0\1" + GOOD[4:],
+        b"\x0f" + GOOD[1:],
+    ],
+)
+def test_bad_parity_is_dropped_and_counted(payload):
+    stream = Stream(receive_fec_types=(FEC,))
+    stream.send(1, KEYFRAME)
+    stream.peer.rtp(FEC_SSRC, 1, {}, FEC, payload)
+    assert (stream.frames(), stream.peer.router._ingress.dropped) == ([1], 1)

@@ -10,10 +10,11 @@ from trio_rtc import EncodedFrame, Limits, SessionDescription
 from trio_rtc._engine.batching import Batching
 from trio_rtc._engine.egress import Egress
 from trio_rtc._engine.media import MediaRouter
-from trio_rtc._engine.media.sender import MAX_PACKET_SIZE
+from trio_rtc._engine.media.send_settings import MAX_PACKET_SIZE
 from trio_rtc._model.keys import SrtpKeys
 from trio_rtc._model.states import CONNECTION_CLOSED
 from trio_rtc._proto.rtcp import TransportFeedback
+from trio_rtc._proto.rtp.flexfec import FecEncoder, mutable_ids, symbol_of
 from trio_rtc._proto.rtp.header import HeaderWriter, RtpError, parse_header
 from trio_rtc._proto.srtp import SrtpSender
 from trio_rtc._proto.srtp.ciphers import COUNTER_MODE_PROFILE
@@ -35,6 +36,7 @@ MID = "urn:ietf:params:rtp-hdrext:sdes:mid"
 RID = "urn:ietf:params:rtp-hdrext:sdes:rtp-stream-id"
 TWCC = "http://www.ietf.org/id/draft-holmer-rmcat-transport-wide-cc-extensions-01"
 RTCP_HEADER_SIZE = 8
+FEC = 63  # a payload type that none of the offers uses for video
 
 
 def negotiate(name):
@@ -46,7 +48,8 @@ def negotiate(name):
         for transceiver in side.transceivers:
             side.set_direction(transceiver, "sendrecv")
         sides.describe(side)
-    return side.plan.media
+    fec = {"send_fec_type": FEC, "receive_fec_types": (FEC,)}
+    return tuple(attrs.evolve(p, **fec) if p.kind == "video" else p for p in side.plan.media)
 
 
 PLANS = [negotiate(name) for name in OFFERS]
@@ -152,7 +155,7 @@ class Media(Machine):
 
     @classmethod
     def _call(cls, set_up, index, form):
-        """Two frames, a loss and its repair, and feedback on a packet of ours."""
+        """Two frames, a loss with its parity and its repair, and feedback on a packet of ours."""
         with repeatable():
             rehearsal = cls(set_up)
             rehearsal.send(index, b"")
@@ -165,14 +168,19 @@ class Media(Machine):
         write = HeaderWriter(elements, plan.extensions.get(TWCC)).write
         parts = samples.payloads_of(form.codec)
         yield from (("send", index), ("send", index + 60))
+        encoder, mutable = FecEncoder(ssrc), mutable_ids(plan.extensions)
         for number, part in enumerate(parts * 3):
             frame, place = divmod(number, len(parts))
             marker, stamp = 128 * (place == len(parts) - 1), 3000 * frame
+            header = write(marker | form.payload_type, number, stamp, ssrc, number)
+            if plan.kind == "video" and (parity := encoder.take_parity(0.0)):
+                yield "rtp", 0, write(FEC, number, stamp, 3, 100 + number) + parity.serialize()
+            encoder.add(number, symbol_of(header, part, mutable), len(header + part) - 12, 0.0)
             if number == len(parts) and form.rtx_payload_type:
                 repair = write(marker | form.rtx_payload_type, 7, stamp, rtx_ssrc, 50)
                 late = "rtp", 0, repair + number.to_bytes(2) + part
                 continue
-            yield "rtp", 0, write(marker | form.payload_type, number, stamp, ssrc, number) + part
+            yield "rtp", 0, header + part
         yield from [("read", index), ("wait", 40), *([late] if form.rtx_payload_type else [])]
         for packet in samples.rtcp_packets(ssrc, plan.transceiver.ssrc, sequence):
             yield "rtcp", 0, packet

@@ -1,6 +1,7 @@
 """Well-formed messages for the fuzzer to start from."""
 
 from trio_rtc._proto import payload, rtcp, stun
+from trio_rtc._proto.rtp.flexfec import Parity
 from trio_rtc._proto.rtp.header import HeaderWriter
 
 _FRAMES = {
@@ -35,7 +36,8 @@ def stun_messages():
 
 def rtp_packets():
     writers = HeaderWriter({}), HeaderWriter({1: b"0"}, 3, [5]), HeaderWriter({20: b""})
-    return [writer.write(96, 1, 2, 3, 4) + b"payload\1" for writer in writers]
+    payloads = b"payload\1", Parity(3, 1, [0, 20, 100], 1 << 70, 4).serialize()
+    return [writer.write(96, 1, 2, 3, 4) + data for writer in writers for data in payloads]
 
 
 def rtcp_packets(theirs, ours, sequence=0):

@@ -8,6 +8,7 @@ from trio_rtc._proto.dtls import messages, reliability
 from trio_rtc._proto.dtls.records import Inbound
 from trio_rtc._proto.dtls.wire import AlertError
 from trio_rtc._proto.payload.formats import picture_size
+from trio_rtc._proto.rtp import flexfec
 from trio_rtc._proto.rtp import header as rtp
 from trio_rtc._proto.sctp import chunks, packet
 from trio_rtc._runtime.net.tcp_peers import Deframer
@@ -100,6 +101,7 @@ def rtp_header(data):
         return False
     with contextlib.suppress(rtp.RtpError):
         rtp.strip_padding(data[size:])
+    round_trips(data[size:], rtp.RtpError, flexfec.Parity)
     elements, csrcs = rtp.parse_extensions(data, size), rtp.parse_csrcs(data)
     again = rtp.HeaderWriter(elements, None, csrcs).write(second, sequence, timestamp, ssrc, 0)
     assert rtp.parse_header(again)[1:] == (second, sequence, timestamp, ssrc, len(again))

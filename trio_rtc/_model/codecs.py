@@ -90,6 +90,10 @@ def is_dtmf(codec: Codec) -> bool:
     return codec.mime_type.lower() == "audio/telephone-event"
 
 
+def is_fec(codec: Codec) -> bool:
+    return codec.mime_type.lower() == "video/flexfec-03"
+
+
 def format_key(codec: Codec) -> tuple[str | int, ...]:
     """A hashable value that is equal for two codecs exactly when they are the same format."""
     return (*_encoding(codec), *_defining_values(codec, defaults=True).values())

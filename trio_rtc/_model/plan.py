@@ -28,6 +28,7 @@ class TransceiverState:
     kind: Kind
     ssrc: int
     rtx_ssrc: int
+    fec_ssrc: int
     track_id: str
     direction: Direction | Literal["stopped"]
     stream_ids: tuple[str, ...] = ()
@@ -49,10 +50,11 @@ class Format:
 
 @attrs.frozen
 class RemoteSource:
-    """An SSRC that the peer announced, and the SSRC of its retransmissions."""
+    """An SSRC that the peer announced, and those of its retransmissions and its parity."""
 
     ssrc: int
     rtx_ssrc: int | None = None
+    fec_ssrc: int | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -72,6 +74,8 @@ class MediaPlan:
     receiving: bool
     send_formats: tuple[Format, ...]
     receive_formats: tuple[Format, ...]
+    send_fec_type: int | None = None  # the payload types of FlexFEC
+    receive_fec_types: tuple[int, ...] = ()
     extensions: Mapping[str, int] = attrs.field(factory=dict, hash=False)  # by URI
     two_byte_extensions: bool = False  # extmap-allow-mixed: either form may be sent
     remote_sources: tuple[RemoteSource, ...] = ()  # with simulcast, route by rid instead

@@ -113,7 +113,7 @@ def test_preferences_choose_and_order_codecs_on_either_side():
     a.set_codec_preferences(a.add_track("video", []), [H264, VP8, VP9])
     b.set_codec_preferences(b.add_track("video", []), [VP9, h264("42e01f")])
     offer, _ = exchange(a, b)
-    assert names(sections(offer)[0].formats) == [*["H264"] * 4, "VP8", "VP9"]
+    assert names(sections(offer)[0].formats) == [*["H264"] * 4, "VP8", "VP9", "flexfec-03"]
     for side in (a, b):
         assert names(side.plan.media[0].send_formats) == ["VP9", "H264"]
 
@@ -321,3 +321,36 @@ def test_bad_arguments_name_their_fault():
         with pytest.raises(error, match=message):
             call()
     assert side.transceivers == (video,)
+
+
+def test_flexfec_comes_with_rtx_and_is_no_codec():
+    for side in in_call():
+        audio, video = side.plan.media
+        assert (audio.send_fec_type, audio.receive_fec_types) == (None, ())
+        assert video.receive_fec_types == (video.send_fec_type,)
+        assert "flexfec-03" not in names(video.send_formats + video.receive_formats)
+    a, _ = in_call(feedback=("nack", "pli"))
+    assert "flexfec" not in a.local_description.sdp
+
+
+def test_the_ssrc_of_flexfec_is_announced_only_with_a_new_track_to_a_peer_that_has_it():
+    def announced(side):
+        video = [each for each in sections(side.local_description) if each.media == "video"]
+        return [each.sources[0].fec_ssrc is not None for each in video]
+
+    a, b = in_call()
+    assert (announced(a), announced(b)) == ([False], [True])
+    a.add_track("video", [])
+    exchange(a, b)
+    assert announced(a) == [False, True]
+    exchange(b, a)
+    assert announced(a) == [False, True]
+
+
+def test_no_parity_goes_to_a_peer_that_would_not_know_its_ssrc():
+    a = new()
+    a.add_track("video", [])
+    _, answer = answer_to(describe(a).sdp)
+    a.set_remote_description(edited(answer, ";x-any-ssrc=1", ""))
+    assert a.plan.media[0].receive_fec_types
+    assert a.plan.media[0].send_fec_type is None

@@ -44,6 +44,8 @@ _DATA_MEMORY = 0.5  # Data keeps its claim for this long after it last had to wa
 _FALLBACK_TIME = 2.0
 # Video's share is cut so as to clear, in the second time, a backlog beyond the first.
 _USUAL_BACKLOG, _CLEARING_TIME, _LEAST_PART = 0.04, 0.5, 0.3
+# The estimator takes this long to learn the random loss. Until then any loss counts, to a limit.
+_LOSS_LEARNING_TIME, _MAX_EARLY_LOSS = 5.0, 0.1
 # Packets a second that are not full: each of audio's, and half of one for each frame of video.
 _SMALL_PACKETS: dict[Kind, int] = {"audio": 50, "video": 15}
 _FULL_PAYLOAD = 1130
@@ -101,9 +103,18 @@ class BitrateAllocator:
         if (estimator := self._estimator) is not None:
             estimator.on_feedback(feedback.base, feedback.count, feedback.arrivals, now)
             self._by_reports &= not estimator.heard or estimator.silence(now) > 0
-            for demand in self._active:
-                demand.stream.on_transport_feedback(estimator.loss, estimator.round_trip_time, now)
+            self._plan_repairs(estimator, now)
             self.refresh(now)
+
+    def _plan_repairs(self, estimator: BandwidthEstimator, now: float) -> None:
+        """A source that ignores its share may leave no room for more than the plain repairs."""
+        media = sum(each.stream.bitrate for each in self._active) * (1 + HEADERS / _FULL_PAYLOAD)
+        room = estimator.capacity / media - 1 if media and estimator.bounded else math.inf
+        loss, log = estimator.loss, self._egress.log
+        if log.covered and now - self._sending_since < _LOSS_LEARNING_TIME:
+            loss = max(loss, min(1 - log.arrived / log.covered, _MAX_EARLY_LOSS))
+        for each in self._active:
+            each.stream.on_transport_feedback(loss, estimator.round_trip_time, room, now)
 
     def on_receiver_report(self, loss: float, round_trip_time: float | None, now: float) -> None:
         sent = sum(self._to_wire(demand, demand.stream.bitrate) for demand in self._active)

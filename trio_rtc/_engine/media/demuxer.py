@@ -23,6 +23,7 @@ class RtpDemuxer:
         self.tracks: list[Track] = []
         self.by_ssrc: dict[int, Route] = {}  # RTX sources too
         self.transport_id = 0  # for packets of no section; zero if we give no such feedback
+        self.fec_types: set[int] = set()
         self._retire = retire
         self._mid_ids: set[int] = set()
         self._by_mid: dict[tuple[int, bytes], Track] = {}
@@ -40,6 +41,7 @@ class RtpDemuxer:
                 self._by_payload_type[payload_type] = None if shared else track
             if any("twcc" in form.feedback for form in numbers.formats.values()):
                 self.transport_id = self.transport_id or numbers.transport_id
+        self.fec_types = {number for track in self.tracks for number in track.numbers.fec_types}
         self._mid_ids = {mid_id for mid_id, _ in self._by_mid}
 
     def announce(self, track: Track) -> None:

@@ -9,6 +9,7 @@ from ..._model.media import NO_EXTENSIONS, RtpPacket
 from ..._proto.demux import RTCP_SECOND_BYTES
 from ..._proto.rtcp import ArrivalLog, Packet, RtcpError, parse_compound
 from ..._proto.rtcp.transport_wide import MAX_PENDING_ARRIVALS
+from ..._proto.rtp.flexfec import FecDecoder, Parity, packet_of, symbol_of
 from ..._proto.rtp.header import (
     MAX_CSRCS,
     PADDING_FLAG,
@@ -32,6 +33,9 @@ MAX_UNROUTED = 128
 UNROUTED_TIME = 1.0
 # No WebRTC stack sends larger packets. Queues are bounded in packets, so this bounds their bytes.
 MAX_RECEIVED_SIZE = 2048
+_PARITY_MEMORY = (
+    2.0  # A source's packets are kept for recovery until this long after its last parity.
+)
 
 # Transport-wide feedback goes after the short interval if this many bytes have come, which keeps a
 # report of 110 bytes to 5% of the traffic. Otherwise it waits for them, up to the long interval.
@@ -84,12 +88,11 @@ class RtpIngress:
 
     def _receive_rtp(self, datagram: bytes, now: float) -> None:
         header = flags, second, sequence, _, ssrc, size = parse_header(datagram)
-        payload = self._srtp.unprotect(datagram, size, ssrc, sequence)
-        if payload is None:
+        padded = self._srtp.unprotect(datagram, size, ssrc, sequence)
+        if padded is None:
             self.dropped += 1
             return
-        if flags & PADDING_FLAG:
-            payload = strip_padding(payload)
+        payload = strip_padding(padded) if flags & PADDING_FLAG else padded
         demuxer, elements = self._demuxer, parse_extensions(datagram, size)
         route = demuxer.find(ssrc, second & 0x7F, elements, learn=bool(payload))
         if demuxer.transport_id:
@@ -99,6 +102,8 @@ class RtpIngress:
                 if self._bytes_to_feedback > 0:
                     self._count_towards_feedback(len(datagram))
         self._deliver(route, datagram, header, elements, payload, now, now)
+        if route is not None and route[1].decoder is not None and ssrc == route[1].ssrc:
+            self._keep_for_recovery(route, sequence, datagram[:size], padded, now)
 
     def _deliver(
         self,
@@ -109,9 +114,12 @@ class RtpIngress:
         payload: bytes,
         arrived_at: float,
         now: float,
+        recovered: bool = False,
     ) -> None:
         flags, second, sequence, timestamp, ssrc, size = header
         if route is None:
+            if second & 0x7F in self._demuxer.fec_types:
+                return self._receive_parity(second & 0x7F, payload, now)
             return self._hold(datagram[:size], payload, arrived_at)
         track, source = route
         numbers, repair = track.numbers, ssrc != source.ssrc
@@ -141,7 +149,59 @@ class RtpIngress:
             rid=source.rid,
             received_at=arrived_at,
         )
-        track.deliver(source, packet, form, repair, now)
+        track.deliver(source, packet, form, repair or recovered, now)
+
+    # Forward error correction
+
+    def _receive_parity(self, payload_type: int, payload: bytes, now: float) -> None:
+        """Its own SSRC does not matter, since it names the one that it protects."""
+        if not payload:
+            return  # a probe for bandwidth
+        try:
+            parity = Parity.parse(payload)
+        except RtpError:
+            self.dropped += 1
+            return
+        route = self._demuxer.by_ssrc.get(parity.ssrc)
+        if (
+            not route
+            or route[1].ssrc != parity.ssrc
+            or payload_type not in route[0].numbers.fec_types
+        ):
+            self.dropped += 1
+        elif (source := route[1]).live:
+            source.decoder, source.parity_at = source.decoder or FecDecoder(), now
+            self._deliver_recovered(route, source.decoder.add_parity(parity), now)
+
+    def _keep_for_recovery(
+        self, route: Route, sequence: int, header: bytes, padded: bytes, now: float
+    ) -> None:
+        track, source = route
+        if source.decoder is None or now - source.parity_at > _PARITY_MEMORY:
+            source.decoder = None
+        else:
+            symbol = symbol_of(header, padded, track.numbers.mutable)
+            self._deliver_recovered(route, source.decoder.add_packet(sequence, symbol), now)
+
+    def _deliver_recovered(self, route: Route, found: list[tuple[int, int]], now: float) -> None:
+        track, source = route
+        for sequence, symbol in found:
+            if not source.wants_repair(sequence):
+                continue
+            try:
+                data = packet_of(symbol, source.ssrc, sequence, MAX_RECEIVED_SIZE)
+                header = flags, second, _, _, _, size = parse_header(data)
+                payload = strip_padding(data[size:]) if flags & PADDING_FLAG else data[size:]
+                if second & 0x7F not in track.numbers.formats:
+                    raise RtpError("a recovered packet is not of this track")
+            except RtpError:
+                self.dropped += 1
+                continue
+            elements = parse_extensions(data, size)
+            for number in track.numbers.mutable:
+                elements.pop(number, None)  # Parity does not carry their values.
+            source.abandon(range(sequence, sequence + 1))  # so that it is not timed as an answer
+            self._deliver(route, data, header, elements, payload, now, now, recovered=True)
 
     # Transport-wide feedback
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from ..._model.codecs import find_format
 from ..._model.media import Codec
 from ..._model.plan import MID_URI, REPAIRED_RID_URI, RID_URI, TWCC_URI, Format, MediaPlan
+from ..._proto.rtp.flexfec import mutable_ids
 from ..._proto.rtp.header import (
     MAX_CSRCS,
     MAX_EXTENSION_SIZE,
@@ -15,6 +16,9 @@ from ..._proto.rtp.header import (
 # These describe one hop. They are neither shown to the application nor taken from it.
 HOP_URIS = frozenset({MID_URI, RID_URI, REPAIRED_RID_URI, TWCC_URI})
 TELEPHONE_EVENT = "audio/telephone-event"
+# What we can't cut (a forwarded packet, an audio frame) may be larger than our own datagrams, as
+# browsers' packets are. Beyond Ethernet's MTU peers don't read it.
+MAX_PACKET_SIZE = 1500
 
 _NOT_MEDIA = frozenset({TELEPHONE_EVENT, "audio/cn"})
 _MAX_CACHED_CODECS = 32
@@ -26,6 +30,8 @@ class SendSettings:
         self.media_formats = tuple(
             form for form in self.formats if form.codec.mime_type.lower() not in _NOT_MEDIA
         )
+        self.fec_type = plan.send_fec_type
+        self.mutable = mutable_ids(plan.extensions)
         self._found: dict[Codec, Format | None] = {}
         self._ids = {uri: n for uri, n in plan.extensions.items() if uri not in HOP_URIS}
         self._two_byte = plan.two_byte_extensions

@@ -2,7 +2,8 @@
 
 A packet is counted, and kept for retransmission, when the egress reports that it has left. It is
 sent again when the peer asks. On a lossy path that request may itself be lost or slow, so a packet
-or a repair is also sent again when transport-wide feedback shows that it did not arrive.
+or a repair is also sent again when transport-wide feedback shows that it did not arrive. On a path
+that is also long, a `ParityStream` takes the place of that.
 """
 
 import secrets
@@ -21,7 +22,9 @@ from ..._proto.serial import UINT32, serial_difference
 from ..egress import Egress
 from ..outgoing import OutgoingRtp
 from ..pacer import HEADERS
+from .parity_stream import ParityStream
 from .rtcp_sender import RtcpSender
+from .send_settings import SendSettings
 
 RTX_OVERHEAD = 2  # RFC 4588 4: the original sequence number
 
@@ -29,6 +32,7 @@ RTX_OVERHEAD = 2  # RFC 4588 4: the original sequence number
 # make us send much more than we meant to.
 _REPAIR_SHARE = 1.0
 _REPAIR_BURST = 1_000_000
+_PARITY = -1  # Parity waits in the pacer as the repair of this sequence number.
 _FILLER_CHOICES = 4
 _IDLE_TIME = 2.0  # RFC 3550 6.3.8: two report intervals
 _MAX_ROUND_TRIP = 60.0
@@ -57,6 +61,7 @@ class SendStream:
         rtcp: RtcpSender,
         ssrc: int,
         rtx_ssrc: int,
+        fec_ssrc: int,
         on_refused: Callable[[bool], None],
         on_active: Callable[[float], None],
         *,
@@ -75,10 +80,11 @@ class SendStream:
         self._on_active = on_active
         self._latest: OutgoingRtp | None = None
         self._protection = Protection()
+        self._parity = ParityStream(fec_ssrc, ssrc, first_sequence_number())
         # Packets and repairs that no feedback has covered yet: the transport-wide numbers of the
         # copies, the sequence number, and how many repairs that packet had had by then.
         self._watched: deque[tuple[range, int, int]] = deque(maxlen=HISTORY_SIZE)
-        self._watching = False
+        self._guarded = False  # Packets are watched, or covered by parity.
         self._egress = egress
         self._rtcp = rtcp
         self._history: History[_Sent] = History()
@@ -99,12 +105,21 @@ class SendStream:
         return self._protection.cost
 
     @property
+    def repair_overhead(self) -> int:
+        """The bytes that a packet must leave free in a datagram, for its repair to fit one."""
+        return self._parity.overhead if self._protection.parity else RTX_OVERHEAD
+
+    @property
     def can_fill(self) -> bool:
         """Whether it can fill a probe. That needs RTX, whose numbers the media does not share."""
         if self._latest is None:
             return False
         writer, form = self._latest[0], self._latest[6]
         return writer.numbered and "twcc" in form.feedback and form.rtx_payload_type is not None
+
+    def configure(self, settings: SendSettings | None) -> None:
+        self._parity.settings = settings if settings and settings.fec_type is not None else None
+        self._parity.pause()
 
     def queue(
         self,
@@ -129,9 +144,8 @@ class SendStream:
         if "nack" in form.feedback:
             sent = packet if form.rtx_payload_type is not None and payload else datagram
             self._history.ring[sequence % HISTORY_SIZE] = (sequence, now, sent)
-            if self._watching:
-                number = self._egress.log.next_number
-                self._watched.append((range(number - 1, number), sequence, 0))
+            if self._guarded:
+                self._guard(packet, datagram, now)
         self.packets += 1
         self._latest, self._sent_at = packet, now
         if not self.active:
@@ -141,13 +155,31 @@ class SendStream:
             self._on_active(now)
         self.payload_bytes += len(payload)
 
-    def on_transport_feedback(self, loss: float, round_trip_time: float, now: float) -> None:
-        """Call this once the log has read the report. ``loss`` is the path's random loss."""
-        latest, log, watched = self._latest, self._egress.log, self._watched
-        if latest is None or "nack" not in latest[6].feedback:
+    def _guard(self, packet: OutgoingRtp, datagram: bytes, now: float) -> None:
+        egress, share = self._egress, self._protection.parity
+        if not share:
+            number = egress.log.next_number
+            self._watched.append((range(number - 1, number), packet[2], 0))
+        elif not self._parity.add(packet, datagram, share, now):
             return
-        self._protection.update(loss, round_trip_time, now)
-        self._watching = self._protection.lossy and latest[0].numbered
+        elif self.paced:
+            egress.pacer.hold_repair(self, _PARITY, len(datagram))
+        else:
+            for parity in self._parity.take(packet, now):
+                egress.queue_rtp(parity)  # It joins the flush that is under way.
+
+    def on_transport_feedback(
+        self, loss: float, round_trip_time: float, room: float, now: float
+    ) -> None:
+        """Call this once the log has read the report. See `Protection.update`."""
+        latest, log, watched, plan = self._latest, self._egress.log, self._watched, self._protection
+        if latest is None or "nack" not in latest[6].feedback or not latest[0].numbered:
+            return
+        had_parity, fec = plan.parity, self._parity.settings is not None
+        plan.update(loss, round_trip_time, room, self.packets, fec, now)
+        self._guarded = plan.lossy or plan.parity > 0
+        if had_parity and not plan.parity:
+            self._parity.pause()
         lost = []
         while watched and watched[0][0][-1] <= log.reported:
             numbers, sequence, repairs = watched.popleft()
@@ -183,13 +215,16 @@ class SendStream:
         self._repair_budget = (budget, self.payload_bytes)
 
     def take_repair(self, sequence: int, now: float) -> list[OutgoingRtp | bytes]:
+        if sequence == _PARITY:
+            return [*self._parity.take(self._latest, now)] if self._latest else []
         sent = self._history.find(sequence, now, None)
         if sent is None:
             return []
         copies, repairs = self._copies(sequence, now), self._history.note_resend(sequence, now)
+        self._protection.repaired += repairs == 1
         if not isinstance(sent, tuple):
             return [sent] * copies
-        if self._watching:
+        if self._guarded and not self._protection.parity:
             number = self._egress.log.next_number
             self._watched.append((range(number, number + copies), sequence, repairs))
         return [self._as_rtx(sent) for _ in range(copies)]
@@ -257,7 +292,8 @@ class SendStream:
 
     def end_session(self) -> None:
         self.dropped += len(self._egress.pacer.drain(self))
-        self._protection, self._watching = Protection(), False
+        self._protection, self._guarded = Protection(), False
+        self._parity.pause()
         self._watched.clear()
         self._history, self._latest = History(), None
         self.active, self.bitrate = False, 0.0

@@ -22,15 +22,12 @@ from ..events import ignore
 from .allocator import BitrateAllocator, Demand
 from .dtmf import ToneSchedule
 from .rtcp_sender import RtcpSender
-from .send_settings import TELEPHONE_EVENT, SendSettings
-from .send_stream import RTX_OVERHEAD, SendStream, first_sequence_number
+from .send_settings import MAX_PACKET_SIZE, TELEPHONE_EVENT, SendSettings
+from .send_stream import SendStream, first_sequence_number
 from .timers import Timers
 
 logger = logging.getLogger("trio_rtc.media")
 
-# What we can't cut (a forwarded packet, an audio frame) may be larger than our own datagrams, as
-# browsers' packets are. Beyond Ethernet's MTU peers don't read it.
-MAX_PACKET_SIZE = 1500
 MAX_COMPLAINTS = 16
 
 _VIDEO_CLOCK_RATE = 90000
@@ -54,6 +51,7 @@ class Sender:
             rtcp,
             state.ssrc,
             state.rtx_ssrc,
+            state.fec_ssrc,
             self._on_refused,
             allocator.streams_changed,
             paced=egress.pacing and state.kind == "video",
@@ -96,6 +94,7 @@ class Sender:
     def configure(self, plan: MediaPlan | None) -> None:
         self._settings = SendSettings(plan) if plan and plan.send_formats else None
         self._sending = plan is not None and plan.sending and self._settings is not None
+        self.stream.configure(self._settings if self._sending else None)
         self._ever_sending |= self._sending
         self.demand.sdp_limit = plan.max_bitrate if plan else None
         if plan is not None:
@@ -162,7 +161,7 @@ class Sender:
             return self._drop()
         writer, video = settings.writer, self.kind == "video"
         room = MAX_DATAGRAM_SIZE if video else MAX_PACKET_SIZE
-        room -= writer.size + egress.tag_size + RTX_OVERHEAD
+        room -= writer.size + egress.tag_size + self.stream.repair_overhead
         try:
             first, timestamp, payloads = self._rewriter.packetize(frame, form.codec, room, now)
         except PayloadError as error:

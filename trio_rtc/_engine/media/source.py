@@ -8,6 +8,7 @@ from ..._model.states import Kind
 from ..._model.stats import RtpStreamStats
 from ..._proto.payload import starts_keyframe, starts_stream
 from ..._proto.rtcp import FullIntraRequest, GenericNack, PictureLoss, ReportBlock, SenderInfo
+from ..._proto.rtp.flexfec import FecDecoder
 from ..._proto.rtp.missing import MissingPackets
 from ..._proto.rtp.receive_rate import Arrivals
 from ..._proto.rtp.reception import Reception
@@ -31,6 +32,8 @@ class Source:
         self.live = False  # it is sending: not silent for long, and no BYE since
         self.heard_at = -math.inf
         self.dropped = 0
+        self.decoder: FecDecoder | None = None  # only while parity is coming
+        self.parity_at = -math.inf
         self._timers = timers
         self._rtcp = rtcp
         self._format = form  # of the latest packet
@@ -103,7 +106,7 @@ class Source:
             if self._missing is None:
                 self._missing = MissingPackets()
             self._missing.round_trip_time = self._rtcp.path_round_trip_time
-            if self._missing.add(sequences, since, now):
+            if self._missing.add(sequences, since, now, parity=self.decoder is not None):
                 self._timers.schedule(self._send_nacks, self._missing.deadline)
             else:
                 self.request_keyframe(now)
@@ -151,7 +154,7 @@ class Source:
     def silence(self) -> None:
         """It has stopped sending, so there is nothing to ask it for."""
         self.live = self._keyframe_due = False
-        self._missing, self._sought = None, range(0)
+        self._missing, self._sought, self.decoder = None, range(0), None
 
     # Reports
 

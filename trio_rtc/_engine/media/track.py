@@ -17,6 +17,7 @@ from ..._model.plan import (
 from ..._model.states import Ending
 from ..._model.stats import RtpStreamStats
 from ..._proto.payload import starts_keyframe
+from ..._proto.rtp.flexfec import mutable_ids
 from ..events import EventQueue, ignore
 from .dtmf import ToneDetector
 from .rtcp_sender import RtcpSender
@@ -39,6 +40,8 @@ class ReceiveSettings:
         self.repair_formats = {
             form.rtx_payload_type: form for form in formats if form.rtx_payload_type is not None
         }
+        self.fec_types = plan.receive_fec_types if plan.receiving else ()
+        self.mutable = mutable_ids(ids)
         self.tone_types = {
             form.payload_type for form in formats if form.codec.mime_type.lower() == TELEPHONE_EVENT
         }

@@ -76,6 +76,7 @@ class RemoteOffer:
         self.transceivers: Mapping[str, TransceiverState] = {}
         self._capabilities = capabilities
         self._identity = identity
+        self._before = {each.mid: each for each in last.local.sdp.sections} if last else {}
         self._early_plans: dict[str, tuple[object, MediaPlan | None]] = {}
         if last is not None:
             _check_follows(remote, last)
@@ -178,4 +179,5 @@ class RemoteOffer:
             reduced_size_rtcp=offered.reduced_size_rtcp,
             receive_rids=offered.send_rids if offered.media == "video" else (),
         )
-        return with_media(section, formats, transceiver, self._identity.cname)
+        cname, before = self._identity.cname, self._before.get(offered.mid)
+        return with_media(section, formats, transceiver, cname, before, fec_known=True)

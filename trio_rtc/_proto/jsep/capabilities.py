@@ -8,13 +8,13 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 
 import attrs
 
-from ..._model.codecs import covers, defining_parameters, format_key, is_dtmf
+from ..._model.codecs import covers, defining_parameters, format_key, is_dtmf, is_fec, same_format
 from ..._model.media import Codec, Feedback
 from ..._model.plan import MID_URI, REPAIRED_RID_URI, RID_URI, TWCC_URI, Format
 from ..sdp import Extension, Section
 from .directions import reverse
 
-MAX_CODECS = 30  # with RTX, 60 of the 61 dynamic payload types
+MAX_CODECS = 30  # with RTX, and with FlexFEC, all 61 dynamic payload types
 MAX_HEADER_EXTENSIONS = 100
 MAX_ACCEPTED_FORMATS = 32  # per section; Chromium has 15 that we know
 
@@ -33,14 +33,25 @@ _OFFERED_H264 = {
     "profile-level-id": "42e01f",
 }
 
+# The window is in microseconds. Our answers add a parameter of our own, to say that we also take
+# parity from an SSRC that the offer did not announce.
+FLEXFEC = Codec("video/flexfec-03", 90000, parameters={"repair-window": "1000000"})
+ANY_FEC_SSRC = "x-any-ssrc"
+
 
 def kind_of(codec: Codec) -> str:
     return codec.mime_type.partition("/")[0].lower()
 
 
 def has_media(formats: Iterable[Format]) -> bool:
-    """Whether these are enough for a section, which DTMF alone is not."""
-    return not all(is_dtmf(entry.codec) for entry in formats)
+    """Whether these are enough for a section, which DTMF or FEC alone is not."""
+    return not all(is_dtmf(entry.codec) or is_fec(entry.codec) for entry in formats)
+
+
+def wants_fec(formats: Collection[Format]) -> bool:
+    """FlexFEC comes with video that has RTX, unless the application has listed it itself."""
+    repaired = any(kind_of(e.codec) == "video" and {"nack", "rtx"} <= e.feedback for e in formats)
+    return repaired and not any(is_fec(entry.codec) for entry in formats)
 
 
 def checked_codec(codec: Codec) -> Codec:
@@ -67,11 +78,11 @@ def checked_codec(codec: Codec) -> Codec:
 
 
 def preferred(formats: Sequence[Format], preferences: Sequence[Codec]) -> tuple[Format, ...]:
-    """The formats that a transceiver's codec preferences leave, in their order."""
+    """The formats that a transceiver's codec preferences leave, in their order, and then FEC."""
     if not preferences:
         return tuple(formats)
     chosen = (entry for wanted in preferences for entry in formats if covers(wanted, entry.codec))
-    return tuple(dict.fromkeys(chosen))
+    return tuple(dict.fromkeys((*chosen, *(entry for entry in formats if is_fec(entry.codec)))))
 
 
 def concrete(codec: Codec) -> Codec:
@@ -166,7 +177,12 @@ class Capabilities:
             if len(found) == MAX_ACCEPTED_FORMATS:
                 break
         # H.264's mode 0 can't carry a frame larger than a packet, so it is the last choice.
-        return tuple(sorted(found.values(), key=lambda entry: _h264_mode(entry.codec) == "0"))
+        formats = sorted(found.values(), key=lambda entry: _h264_mode(entry.codec) == "0")
+        for entry in offered.formats if wants_fec(formats) else ():
+            if same_format(entry.codec, FLEXFEC) and entry.payload_type not in _RTCP_TYPES:
+                codec = attrs.evolve(FLEXFEC, parameters={**FLEXFEC.parameters, ANY_FEC_SSRC: "1"})
+                return (*formats, Format(entry.payload_type, codec))
+        return tuple(formats)
 
     def _answer_codec(self, theirs: Codec) -> Codec | None:
         name = theirs.mime_type.lower()

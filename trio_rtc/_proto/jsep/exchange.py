@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 import attrs
 
-from ..._model.codecs import same_format
+from ..._model.codecs import is_fec, same_format
 from ..._model.errors import NegotiationError
 from ..._model.plan import Format, MediaPlan, SctpPlan, TransceiverState
 from ..._model.signalling import IceCredentials
 from ..._model.states import DtlsRole
 from ..sdp import Section
-from .capabilities import has_media
+from .capabilities import ANY_FEC_SSRC, has_media
 from .directions import agreed, receives, sends
 from .local import SCTP_PORT, LocalDescription
 from .remote import RemoteDescription, section_error
@@ -131,6 +131,10 @@ def media_plan(
     pairs = _pair_formats(ours, theirs)
     if not has_media(own for own, _ in pairs):
         raise section_error(theirs, "the section has none of the codecs that were offered")
+    fec = [pair for pair in pairs if is_fec(pair[0].codec)]
+    pairs = [pair for pair in pairs if not is_fec(pair[0].codec)]
+    announced = any(source.fec_ssrc is not None for source in ours.sources)
+    usable = (other for _, other in fec if announced or ANY_FEC_SSRC in other.codec.parameters)
     if order == "ours":
         pairs.sort(key=lambda pair: ours.formats.index(pair[0]))
     direction = agreed(ours.direction, theirs.direction)
@@ -143,6 +147,8 @@ def media_plan(
         receiving=receives(direction),
         send_formats=tuple(_agreed_format(own, other, other) for own, other in pairs),
         receive_formats=_receive_formats(ours, pairs),
+        send_fec_type=next((other.payload_type for other in usable), None),
+        receive_fec_types=tuple(entry.payload_type for entry in _receive_formats(ours, fec)),
         extensions={e.uri: e.id for e in reversed(theirs.extensions) if e.uri in uris},
         two_byte_extensions=ours.mixed_extensions and theirs.mixed_extensions,
         remote_sources=theirs.sources,

@@ -7,6 +7,7 @@ from typing import Self
 import attrs
 
 from ..._model.candidate import Candidate
+from ..._model.codecs import is_fec
 from ..._model.plan import Format, RemoteSource, TransceiverState
 from ..._model.signalling import DescriptionType, IceCredentials, SessionDescription
 from ..._model.tokens import random_token
@@ -100,19 +101,33 @@ def _with_candidates(section: Section, gathered: Gathered) -> Section:
 
 
 def with_media(
-    section: Section, formats: Sequence[Format], transceiver: TransceiverState, cname: str
+    section: Section,
+    formats: Sequence[Format],
+    transceiver: TransceiverState,
+    cname: str,
+    before: Section | None,
+    *,
+    fec_known: bool,
 ) -> Section:
-    """``section`` with its formats and, if its direction sends, our track."""
+    """``section`` with its formats and, if its direction sends, our track.
+
+    The SSRC of FlexFEC is announced only to a peer that is known to have FlexFEC, because aiortc
+    drops the retransmissions of a section with three SSRCs. Nor is it added to a track that was
+    announced ``before`` without it, as Chromium would not notice.
+    """
     names = tuple(map(str, payload_types(formats)))
     section = attrs.evolve(section, format_names=names, formats=tuple(formats), rtcp_mux=True)
     if not sends(section.direction):
         return section
     repaired = any(entry.rtx_payload_type is not None for entry in formats)
+    fec = before.sources[0].fec_ssrc is not None if before and before.sources else fec_known
+    fec = fec and any(is_fec(entry.codec) for entry in formats)
+    rtx_ssrc = transceiver.rtx_ssrc if repaired else None
     return attrs.evolve(
         section,
         track_id=transceiver.track_id,
         stream_ids=transceiver.stream_ids,
-        sources=(RemoteSource(transceiver.ssrc, transceiver.rtx_ssrc if repaired else None),),
+        sources=(RemoteSource(transceiver.ssrc, rtx_ssrc, transceiver.fec_ssrc if fec else None),),
         cname=cname,
     )
 

@@ -14,7 +14,7 @@ from ..._model.codecs import format_key
 from ..._model.plan import Format, TransceiverState
 from ..._model.signalling import IceCredentials
 from ..sdp import Extension, Sdp, Section, Transport
-from .capabilities import Capabilities, preferred
+from .capabilities import FLEXFEC, Capabilities, preferred, wants_fec
 from .directions import agreed, reverse, sends
 from .exchange import Exchange
 from .local import LocalDescription, LocalIdentity, data_section, rejected_section, with_media
@@ -140,7 +140,10 @@ class OfferWriter:
         )
         if not formats:
             return rejected_section(section, self.transport)
-        return with_media(section, formats, transceiver, self.identity.cname)
+        plans = self.agreed.media.values() if self.agreed else ()
+        known = any(plan.receive_fec_types for plan in plans)
+        cname = self.identity.cname
+        return with_media(section, formats, transceiver, cname, before, fec_known=known)
 
     def _formats(self, transceiver: TransceiverState, before: Section | None) -> tuple[Format, ...]:
         """List the formats of the last answer, in its order, and then our other codecs.
@@ -160,6 +163,9 @@ class OfferWriter:
             if fresh is not None and used.isdisjoint(payload_types([fresh])):
                 found.setdefault(format_key(codec), fresh)
                 used.update(payload_types([fresh]))
+        fec = self.numbering.format(FLEXFEC, frozenset()) if wants_fec(found.values()) else None
+        if fec is not None and fec.payload_type not in used:
+            found[format_key(FLEXFEC)] = Format(fec.payload_type, FLEXFEC)
         return preferred(list(found.values()), preferences)
 
     def _extensions(self, kind: str, before: Section | None) -> tuple[Extension, ...]:

@@ -41,9 +41,14 @@ def _checked_stream_ids(stream_ids: Sequence[str]) -> tuple[str, ...]:
 
 
 def _new(kind: Kind, direction: Direction) -> TransceiverState:
-    ssrc = 2 + 2 * secrets.randbelow(2**31 - 1)  # 0 and 1 are what receivers use for their RTCP
+    ssrc = 4 + 4 * secrets.randbelow(2**30 - 1)  # 0 and 1 are what receivers use for their RTCP
     return TransceiverState(
-        kind=kind, ssrc=ssrc, rtx_ssrc=ssrc + 1, track_id=str(uuid.uuid4()), direction=direction
+        kind=kind,
+        ssrc=ssrc,
+        rtx_ssrc=ssrc + 1,
+        fec_ssrc=ssrc + 2,
+        track_id=str(uuid.uuid4()),
+        direction=direction,
     )
 
 

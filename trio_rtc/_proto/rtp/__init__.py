@@ -9,7 +9,8 @@ reads a clock.
 - ``receive_rate`` estimates how fast a peer that gets no transport-wide feedback may send.
 - ``missing`` decides when a receiver asks for a lost packet with a NACK.
 - ``history`` keeps a sender's recent packets, so that it can answer one.
-- ``protection`` decides how much a sender spends on repairs.
+- ``protection`` decides how much a sender spends on repairs and on parity.
+- ``flexfec`` makes parity packets, and recovers lost packets from them.
 
 Payload formats, RTCP and encryption are in the ``payload``, ``rtcp`` and ``srtp`` packages.
 """

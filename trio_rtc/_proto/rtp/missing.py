@@ -31,6 +31,7 @@ _SMOOTHING = 1 / 4
 _MAX_DOUBTS = 4
 _REORDERING_HEADROOM = 1.5
 _REORDERING_DECAY = 0.9
+_PARITY_WAIT, _MAX_PARITY_WAIT = 1 / 4, 0.1  # in round trips, and in seconds
 _LOSS_PACKETS = 300  # The loss is measured over about this many.
 _REQUEST_RISK = 0.005  # the accepted chance that all copies of a request are lost
 
@@ -93,11 +94,12 @@ class MissingPackets:
         usual = _DEFAULT_ROUND_TRIP_TIME if known is None else known
         return min(max(_MIN_RETRY_TIME, usual * _RETRY_FACTOR), MAX_REPAIR_TIME / 2)
 
-    def add(self, sequences: range, since: float, now: float) -> bool:
+    def add(self, sequences: range, since: float, now: float, *, parity: bool = False) -> bool:
         """Note a gap. If too much is then missing, give up on all of it and return False.
 
         ``since`` is when the packet before the gap came. After an outage the sender no longer has
-        what follows that one, so the gap gets only a short try.
+        what follows that one, so the gap gets only a short try. With ``parity``, which is
+        likely to fill the gap, the first request waits a little.
         """
         if max(len(self._gaps) + len(sequences), len(self._schedule)) > MAX_MISSING:
             self._gaps.clear()
@@ -106,7 +108,10 @@ class MissingPackets:
         # A gap counts once, as copies that are sent together would not outlast a burst.
         passed, self._loss_until = max(0, sequences.stop - self._loss_until), sequences.stop
         self._loss = self._loss * math.exp(-passed / _LOSS_PACKETS) + 1 / _LOSS_PACKETS
-        due_at = now + self.reordering_time
+        wait = (
+            min((self.round_trip_time or 0.0) * _PARITY_WAIT, _MAX_PARITY_WAIT) if parity else 0.0
+        )
+        due_at = now + max(self.reordering_time, wait)
         short_try = max(_LONG_RETRY_TIME, 1.5 * self._retry_time)
         expires_at = max(since + MAX_REPAIR_TIME, due_at + short_try)
         gap = _Gap([sequence & 0xFFFF for sequence in sequences], now, expires_at, due_at)

@@ -182,7 +182,7 @@ def _read_msid(attributes: Attributes) -> tuple[str | None, tuple[str, ...]]:
 
 def _read_sources(attributes: Attributes) -> tuple[RemoteSource, ...]:
     ssrcs = dict.fromkeys(int(match[1]) for match in attributes.hints("ssrc", _SSRC))
-    repairs, secondary = {}, set()
+    repairs, parities, secondary = {}, {}, set()
     for match in attributes.hints("ssrc-group", _SSRC_GROUP):
         semantics, first, second = match[1].upper(), int(match[2]), match[3]
         if second and semantics in ("FID", "FEC", "FEC-FR") and first != int(second) <= _MAX_SSRC:
@@ -190,8 +190,11 @@ def _read_sources(attributes: Attributes) -> tuple[RemoteSource, ...]:
             secondary.add(int(second))
             if semantics == "FID":
                 repairs[first] = int(second)
+            elif semantics == "FEC-FR":
+                parities[first] = int(second)
     primary = (ssrc for ssrc in ssrcs if ssrc not in secondary and ssrc <= _MAX_SSRC)
-    return tuple(RemoteSource(ssrc, repairs.get(ssrc)) for ssrc in islice(primary, MAX_SOURCES))
+    kept = islice(primary, MAX_SOURCES)
+    return tuple(RemoteSource(ssrc, repairs.get(ssrc), parities.get(ssrc)) for ssrc in kept)
 
 
 def _read_rids(attributes: Attributes, direction: str) -> tuple[str, ...]:

@@ -92,7 +92,9 @@ def _streams(section: Section) -> Iterator[str]:
     for source in section.sources:
         if source.rtx_ssrc is not None:
             yield f"a=ssrc-group:FID {source.ssrc} {source.rtx_ssrc}"
-        for ssrc in (source.ssrc, source.rtx_ssrc):
+        if source.fec_ssrc is not None:
+            yield f"a=ssrc-group:FEC-FR {source.ssrc} {source.fec_ssrc}"
+        for ssrc in (source.ssrc, source.rtx_ssrc, source.fec_ssrc):
             if ssrc is not None:
                 yield f"a=ssrc:{ssrc} cname:{section.cname}"
     simulcast = []
