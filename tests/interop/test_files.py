@@ -191,6 +191,38 @@ async def test_chromium_plays_what_we_encode(open_peer):
     await side_by_side(check_encoding, [(await open_peer("chromium"), *case) for case in cases])
 
 
+async def check_scaling(peer, name):
+    async def shown_heights():
+        return [entry.get("frameHeight") for entry in await peer.stats("inbound-rtp")]
+
+    await peer.call(SHOW)
+    async with trio_rtc.open_peer_connection(codecs=only(name)) as pc:
+        video = pc.add_track("video")
+        await connect(pc, peer, we_offer=True)
+        async with media.open_video_encoder(video, max_bitrate=60_000) as screen:
+            indexes = iter(range(1500))
+
+            async def film_until(is_done, pictures):
+                for index in indexes:
+                    await screen.send(pictures(index))
+                    await trio.sleep(1 / 30)
+                    if is_done(await shown_heights()):
+                        return
+                raise AssertionError(f"{name} stayed at {await shown_heights()} lines")
+
+            still = samples.picture(0, (320, 240), noise=0)
+            await film_until(lambda heights: heights == [240], lambda _: still)
+            await film_until(
+                lambda heights: heights[0] < 240, partial(samples.blocks, size=(320, 240))
+            )
+            await film_until(lambda heights: heights == [240], lambda _: still)
+
+
+async def test_chromium_follows_our_changes_of_resolution(open_peer):
+    cases = [(await open_peer("chromium"), name) for name in samples.VIDEO]
+    await side_by_side(check_scaling, cases)
+
+
 async def check_container(peer, name, path):
     await peer.call(SEND)
     async with trio_rtc.open_peer_connection(codecs=only("opus", name)) as pc:

@@ -35,6 +35,36 @@ def picture(index, size=(160, 120), *, noise=24):
     return av.VideoFrame.from_ndarray(planes, "yuv420p")
 
 
+def blocks(index, size=(160, 120)):
+    """Coarse noise, which no quantizer makes cheap."""
+    width, height = size
+    greys = numpy.random.default_rng(index).integers(
+        16, 236, (height // 4, width // 4), numpy.uint8
+    )
+    return av.VideoFrame.from_ndarray(greys.repeat(4, 0).repeat(4, 1), "gray")
+
+
+@functools.cache
+def _landscape(seed):
+    """Noise with the spectrum of a photograph."""
+    across, down = numpy.fft.rfftfreq(512), numpy.fft.fftfreq(512)[:, None]
+    noise = numpy.fft.rfft2(numpy.random.default_rng(seed).normal(size=(512, 512)))
+    field = numpy.fft.irfft2(noise / (numpy.hypot(across, down) + 0.01) ** 1.4)
+    return 128 + 35 * field / field.std()
+
+
+def scene(index, size=(192, 128), *, seed=0):
+    """Like a camera's picture: two layers that pan past each other."""
+    width, height = size
+    near, far = (
+        numpy.roll(_landscape(seed + layer), step * index, layer)[:height, :width]
+        for layer, step in enumerate((1, 2))
+    )
+    planes = numpy.full((height * 3 // 2, width), 128, numpy.uint8)
+    planes[:height] = (0.7 * near + 0.7 * far - 51).clip(16, 235)
+    return av.VideoFrame.from_ndarray(planes, "yuv420p")
+
+
 def index_of(frame):
     luma = frame.to_ndarray(format="yuv420p")[: frame.height]
     return round((luma.mean() - 40) / 4)

@@ -11,8 +11,6 @@ import trio
 
 from trio_rtc import ClosedError, media
 from trio_rtc.media._ffmpeg.decoding import VideoDecoding
-from trio_rtc.media._ffmpeg.video_encoding import VideoEncoding
-from trio_rtc.media._picture_clock import Moment
 
 from ..lab.peers import start_blocked
 from . import samples
@@ -141,29 +139,6 @@ async def test_frames_of_any_size_and_format_keep_their_own_times(open_link):
     assert [frame.timestamp - frames[0].timestamp for frame in frames] == [0, 9000, 27000]
     sizes = [(p.width, p.height) for p in samples.decode_video("VP8", frames)]
     assert sizes == [(100, 74), (100, 74), (64, 48)]
-
-
-@each_codec
-@pytest.mark.parametrize("frame_rate", [10, 30])
-def test_the_encoder_follows_the_bitrate(name, frame_rate):
-    encoding, clock = VideoEncoding(2_500_000), itertools.count()
-
-    def measure(bitrate, seconds):
-        sizes = []
-        for index in itertools.islice(clock, seconds * frame_rate):
-            picture = samples.picture(index * 40, (128, 96))
-            now = index / frame_rate
-            frames = (
-                encoding.encode(picture, Moment(now, now), samples.VIDEO[name], bitrate, False)
-                or ()
-            )
-            sizes.append(sum(len(frame.data) for frame in frames))
-        return 8 * sum(sizes[-2 * frame_rate :]) / 2
-
-    high, low = measure(15_000 * frame_rate, 5), measure(5000 * frame_rate, 4)
-    encoding.close()
-    assert high == pytest.approx(15_000 * frame_rate, rel=0.4)
-    assert low == pytest.approx(5000 * frame_rate, rel=0.4)
 
 
 async def test_video_slows_down_to_fit_a_narrow_link(open_link):

@@ -55,11 +55,12 @@ class QualityScaler:
         self._move(next(fits, self._lowest))
         return True
 
-    def observe(self, position: float, need: float, bitrate: int) -> None:
-        """Take note of a frame other than a keyframe."""
+    def observe(self, position: float, need: float, bitrate: int, urgent: bool = False) -> None:
+        """Take note of a frame other than a keyframe. It is ``urgent`` if drops are near."""
         self._samples.append(_Sample(position, need, bitrate))
         steep, slow = self._recent(_STEEP_FALL_TIME), self._recent(_FALL_TIME)
-        if steep and min(each.need / each.bitrate for each in steep) > _STEEP_STRAIN:
+        bearable = 1 if urgent else _STEEP_STRAIN
+        if steep and min(each.need / each.bitrate for each in steep) > bearable:
             self._fall(steep)
         elif slow and need > bitrate and median(each.need / each.bitrate for each in slow) > 1:
             self._fall(slow)

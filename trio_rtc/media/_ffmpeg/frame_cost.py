@@ -1,11 +1,11 @@
 """Predicts the size of the next frame at each quantizer, before it is encoded.
 
-A frame can't be encoded twice, and at one quantizer a cut costs thirty times as much as the frame
-before it. So each picture is measured first, in two ways:
+Only a keyframe can be encoded twice, and at one quantizer a cut can cost thirty times as much as
+the frame before it. So each picture is measured first, in two ways:
 
 - Its *detail* is what it would cost as a keyframe, from the spectra of a sample of its blocks.
-- Its *novelty* is the share of that which motion doesn't explain: 0 for a still picture and 1 for a
-  cut. A small copy goes through FFmpeg's MPEG-4 encoder, which is a cheap search for motion.
+- Its *novelty* is the share of that which motion doesn't explain: near 0 for a still picture and
+  about 1 for a cut. FFmpeg's MPEG-4 encoder finds it, as the cheapest search for motion at hand.
 
 A frame then costs a share of its detail, which is learnt from the frames before it and moved by a
 change of novelty. If its quantizer is finer than that of the picture it is predicted from, it also
@@ -24,7 +24,7 @@ from .pictures import Size, fit
 
 Curve = NDArray[numpy.float64]  # a value for each quantizer
 
-_BLOCK, _BLOCKS = 8, 320
+_BLOCK, _BLOCKS = 8, 256
 _MAX_COEFFICIENT = 255 * _BLOCK
 _INDEXES = numpy.arange(_BLOCK)
 _DCT = numpy.cos(numpy.pi * numpy.outer(_INDEXES, _INDEXES + 0.5) / _BLOCK) / 2
@@ -34,11 +34,11 @@ _PROBE_QUANTIZER = 8  # its step is twice this
 
 # These are fitted to camera video, animation, text and noise.
 _BITS_PER_BLOCK = 1.8  # of a keyframe, however flat
-_MIN_NOVELTY = 0.01
+_MIN_NOVELTY = 0.05  # stands for grain, which the probe is too coarse to see
 _MIN_SHARE, _MAX_SHARE = 0.002, 2.0
-_STEEPNESS = 0.7  # the share falls as this power of the step
-_REFINING = 0.8  # of the difference in detail
-_LEARNING = 0.5
+_STEEPNESS, _MIN_SLOPE = 1.2, 0.3  # the share falls as this power of the step, down to this
+_REFINING = 0.7  # of the difference in detail
+_LEARNING = 0.35
 _SETTLING = 0.25  # how fast the reference becomes as coarse as the frames, at least
 
 
@@ -85,7 +85,7 @@ class _Novelty:
             picture, *self._size, interpolation=Interpolation.BILINEAR, threads=1
         )
         bits = 8 * sum(packet.size for packet in self._probe.encode(small))
-        return max(bits / float(self._detail.measure(small)[0]), _MIN_NOVELTY)
+        return bits / float(self._detail.measure(small)[0]) + _MIN_NOVELTY
 
 
 class FrameCost:
@@ -113,7 +113,7 @@ class FrameCost:
             return detail
         share = self._expected_share()
         known = max(1 - self._novelty, 0.0)
-        slope = (self._reference / self._steps) ** (_STEEPNESS * known)
+        slope = numpy.maximum((self._reference / self._steps) ** (_STEEPNESS * known), _MIN_SLOPE)
         refining = numpy.maximum(detail - numpy.interp(self._reference, self._steps, detail), 0)
         return detail * numpy.minimum(share * slope, _MAX_SHARE) + _REFINING * known * refining
 

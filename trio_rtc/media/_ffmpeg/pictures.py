@@ -6,6 +6,9 @@ from av.video.reformatter import Interpolation, VideoReformatter
 
 _MAX_SIDE = 8192  # every software encoder takes this
 _ARRAY_FORMATS = {(): "gray", (1,): "gray", (3,): "rgb24", (4,): "rgba"}  # by the rest of the shape
+# A picture is sharp if scaling it to three quarters and back leaves this mean square error, which
+# is about what a coarse quantizer does to it.
+_SHARP_ERROR = 50
 
 Size = tuple[int, int]
 
@@ -35,6 +38,16 @@ def fit(size: Size, scale: float, min_side: int) -> Size:
     scale *= _MAX_SIDE / max(_MAX_SIDE, *size)
     width, height = (max(min_side, int(side * scale) & ~1) for side in size)
     return width, height
+
+
+def is_sharp(frame: av.VideoFrame) -> bool:
+    """Whether the picture loses more by scaling than by a coarse quantizer, as text does."""
+    size = fit((frame.width, frame.height), 1, 2)
+    copier = PictureCopier()
+    original = copier.copy(frame, size)
+    blurred = copier.copy(copier.copy(original, fit(size, 3 / 4, 2)), size)
+    before, after = (each.to_ndarray()[: size[1] : 4] for each in (original, blurred))
+    return bool(numpy.square(before.astype(numpy.float32) - after).mean() > _SHARP_ERROR)
 
 
 class PictureCopier:

@@ -32,21 +32,23 @@ class _Quantizers(NamedTuple):
     numbers: tuple[int, ...]
     steps: tuple[float, ...]  # at those numbers, for an orthonormal DCT
     limit: int  # beyond this, a smaller picture looks better
+    sharp_limit: int  # or beyond this, if the picture is sharp
 
     def step(self, number: float) -> float:
         return float(numpy.exp(numpy.interp(number, self.numbers, numpy.log(self.steps))))
 
-    def coarseness(self, number: float) -> float:
+    def coarseness(self, number: float, sharp: bool) -> float:
         """How many times more bits a frame would have taken at the limit."""
-        return float((self.step(number) / self.step(self.limit)) ** _STEP_EXPONENT)
+        limit = self.sharp_limit if sharp else self.limit
+        return float((self.step(number) / self.step(limit)) ** _STEP_EXPONENT)
 
 
 _VP9_STEPS = (0, 2, 6, 12, 24, 32, 48, 63), (0.5, 1.9, 3.9, 6.9, 13, 22, 69, 228)
 _QUANTIZERS = {
-    "libvpx": _Quantizers((0, 4, 10, 26, 38, 49, 63), (2, 4, 8, 17.5, 30, 62, 142), 57),
-    "libvpx-vp9": _Quantizers(*_VP9_STEPS, 55),
-    "libsvtav1": _Quantizers(*_VP9_STEPS, 55),
-    "libx264": _Quantizers((4, 70), (1, 2048), 40),
+    "libvpx": _Quantizers((0, 4, 10, 26, 38, 49, 63), (2, 4, 8, 17.5, 30, 62, 142), 59, 63),
+    "libvpx-vp9": _Quantizers(*_VP9_STEPS, 55, 63),
+    "libsvtav1": _Quantizers(*_VP9_STEPS, 55, 63),
+    "libx264": _Quantizers((4, 52), (1, 256), 43, 49),
 }
 
 
@@ -56,6 +58,7 @@ class FrameOrder(NamedTuple):
     bits: float  # for this frame
     bitrate: int  # and the rates that it is a part of
     interval: float
+    sharp: bool = False  # see `pictures.is_sharp`
 
 
 class CodedPicture(NamedTuple):
@@ -95,23 +98,28 @@ class RateControl(ABC):
                 bytes(packet),
                 self._timestamps.pop(packet.pts or 0, order.timestamp),
                 packet.is_keyframe,
-                self._coarseness(packet),
+                self._coarseness(packet, order.sharp),
             )
             for packet in self._context.encode(picture)
         ]
 
-    def _coarseness(self, packet: "av.Packet[Any]") -> float | None:
+    def _coarseness(self, packet: "av.Packet[Any]", sharp: bool) -> float | None:
         quantizers = _QUANTIZERS.get(self.setup.encoder)
         if quantizers is None or not packet.has_sidedata("quality_stats"):
             return None
         quality = int.from_bytes(bytes(packet.get_sidedata("quality_stats"))[:4], "little")
-        return quantizers.coarseness(quality / _LAMBDA_PER_QUANTIZER)
+        return quantizers.coarseness(quality / _LAMBDA_PER_QUANTIZER, sharp)
 
 
 class QuantizerControl(RateControl):
     _STARVING_BITRATE = 1000  # no frame fits, so libvpx always takes the coarsest quantizer allowed
     _STEADINESS = 1.5  # the weight of a change of step, against a miss of the size
+    _MAX_REFINING, _OVERSHOOT = 0.7, 1.3
     _KEYFRAME_TOLERANCE = 1.15
+    # At a fine quantizer libvpx never stops touching up a picture that doesn't change. So after a
+    # few fine frames it rests at the coarsest, which leaves the picture as it is. Anything finer
+    # would teach VP9 that its starving bitrate is enough, and it would ignore our quantizers.
+    _FINE, _FINE_FRAMES = 8, 4
 
     def __init__(self, setup: Setup) -> None:
         rate = self._STARVING_BITRATE
@@ -121,14 +129,26 @@ class QuantizerControl(RateControl):
         self._steps = numpy.array([self._quantizers.step(n) for n in range(self._context.qmax + 1)])
         self._cost = FrameCost(setup.size, self._steps)
         self._quantizer = len(self._steps) - 1
+        self._overshot = False
         self._pictures = 0
+        self._last_pixels = b""
+        self._fine_frames = 0
 
     def encode(self, picture: av.VideoFrame, order: FrameOrder) -> list[CodedPicture]:
+        pixels, last_pixels = picture.to_ndarray().tobytes(), self._last_pixels
+        self._last_pixels = pixels
+        if pixels != last_pixels or order.keyframe:
+            self._fine_frames = 0
+        elif self._quantizer <= max(self._FINE, self._finest):
+            self._fine_frames += 1
+        if self._fine_frames >= self._FINE_FRAMES:
+            self._context.qmax = len(self._steps) - 1
+            return self._feed(picture, order)
         picture.pts, self._pictures = self._pictures, self._pictures + 1
         self._cost.measure(picture)
         outputs = self._attempt(picture, order, self._choose(order))
         # A keyframe depends on nothing before it, so one that missed its size can be made again.
-        if order.keyframe and outputs:
+        if [(each.keyframe, each.timestamp) for each in outputs] == [(True, order.timestamp)]:
             error = 8 * len(outputs[0].data) / order.bits
             better = self._choose(order)
             if max(error, 1 / error) > self._KEYFRAME_TOLERANCE and better != self._quantizer:
@@ -142,7 +162,12 @@ class QuantizerControl(RateControl):
         if order.keyframe:
             return self._finest + int(errors[self._finest :].argmin())
         errors += self._STEADINESS * numpy.log(self._steps / self._steps[self._quantizer]) ** 2
-        finest = self._finest
+        # Grain costs nothing until the step is fine enough to see it, and then it costs a lot. So
+        # the step falls gradually, and not at all after a fall that overshot.
+        least = int(self._steps.searchsorted(self._steps[self._quantizer] * self._MAX_REFINING))
+        finest = max(
+            self._finest, self._quantizer if self._overshot else min(least, self._quantizer - 1)
+        )
         best = finest + int(errors[finest:].argmin())
         # One step of a still picture can cost more than a frame's worth, but it must sharpen.
         is_idle = costs[best] < order.bits / 2 and order.bits >= order.bitrate * order.interval
@@ -151,14 +176,16 @@ class QuantizerControl(RateControl):
     def _attempt(
         self, picture: av.VideoFrame, order: FrameOrder, quantizer: int
     ) -> list[CodedPicture]:
+        is_finer = quantizer < self._quantizer
         self._context.qmax = self._quantizer = quantizer
         outputs = self._feed(picture, order)
         for output in outputs:
             self._cost.learn(quantizer, 8 * len(output.data), output.keyframe)
+            self._overshot = is_finer and 8 * len(output.data) > self._OVERSHOOT * order.bits
         return outputs
 
-    def _coarseness(self, packet: "av.Packet[Any]") -> float | None:
-        return self._quantizers.coarseness(self._quantizer)
+    def _coarseness(self, packet: "av.Packet[Any]", sharp: bool) -> float | None:
+        return self._quantizers.coarseness(self._quantizer, sharp)
 
 
 class BitrateControl(RateControl):
@@ -196,6 +223,7 @@ class FixedRateControl(RateControl):
     _STEEP_FALL, _STEEP_FALL_TIME = 0.5, 0.2
     _FALL, _FALL_TIME = 0.85, 1.0
     _RISE, _RISE_TIME = 1.25, 3.0
+    _SMOOTHING = 1 / 8  # of the interval, so that jitter opens nothing
     _BUFFER_TIME = 0.5  # seconds at the bitrate that a burst may reach
 
     def __init__(self, setup: Setup, bitrate: int, interval: float) -> None:
@@ -203,12 +231,13 @@ class FixedRateControl(RateControl):
         buffer_bits = round(bitrate * self._BUFFER_TIME)
         super().__init__(setup, open_context(setup, bitrate, frame_rate, buffer_bits))
         self._frame_bits = bitrate / frame_rate
+        self._interval = interval
         self._age = 0.0
 
     def suits(self, order: FrameOrder) -> bool:
         if order.keyframe and self.setup.encoder not in _QUANTIZERS:
             return False  # some answer a request with a frame that a decoder can't start from
-        change = order.bitrate * order.interval / self._frame_bits
+        change = order.bitrate * self._interval / self._frame_bits
         if change < self._FALL:
             wait = self._STEEP_FALL_TIME if change < self._STEEP_FALL else self._FALL_TIME
         elif change > self._RISE:
@@ -219,12 +248,13 @@ class FixedRateControl(RateControl):
 
     def encode(self, picture: av.VideoFrame, order: FrameOrder) -> list[CodedPicture]:
         self._age += order.interval
+        self._interval += (order.interval - self._interval) * self._SMOOTHING
         return self._feed(picture, order)
 
 
 def open_rate_control(setup: Setup, order: FrameOrder, max_bitrate: int) -> RateControl:
     if setup.encoder in ("libvpx", "libvpx-vp9"):
         return QuantizerControl(setup)
-    if setup.encoder in ("libx264", "libx264rgb"):
+    if setup.encoder == "libx264":
         return BitrateControl(setup, max_bitrate)
     return FixedRateControl(setup, order.bitrate, order.interval)

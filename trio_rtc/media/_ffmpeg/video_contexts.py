@@ -18,10 +18,9 @@ _SMALL, _MEDIUM, _HD = 480 * 270, 640 * 480, 1280 * 720  # pixels
 _MAX_THREADS = 4
 _KEYFRAME_INTERVAL = 3000  # frames, which any encoder accepts; peers ask when they need one
 _NEVER = str(1 << 24)
-# Low delay at a constant rate. One layer and the two limits keep its frames more even.
-_SVT_PARAMETERS = (
-    "pred-struct=1:rc=2:rtc=1:hierarchical-levels=0:min-qp=10:max-inter-bitrate-pct=250"
-)
+CAN_HURRY = ("libvpx", "libx264")  # the others are at their fastest already
+# Low delay at a constant rate. One layer and a limit to its quality keep its frames more even.
+_SVT_PARAMETERS = "pred-struct=1:rc=2:rtc=1:hierarchical-levels=0:min-qp=10"
 
 
 @attrs.frozen
@@ -56,7 +55,7 @@ def _count_threads(pixels: int) -> int:
 
 
 def _live_options(setup: Setup, pixels: int, threads: int) -> dict[str, str]:
-    vpx = {"deadline": "realtime", "lag-in-frames": "0", "qmin": "2", "qmax": "63"}
+    vpx = {"deadline": "realtime", "lag-in-frames": "0", "qmin": "5", "qmax": "63"}
     vpx["g"] = vpx["keyint_min"] = _NEVER  # when they are equal, a cut doesn't make a keyframe
     match setup.encoder:
         case "libvpx":
@@ -64,7 +63,8 @@ def _live_options(setup: Setup, pixels: int, threads: int) -> dict[str, str]:
             # doubles the work for half a decibel on camera video and several on sharp edges.
             speeds = (-6, -10, -12, -16) if setup.hurried else (-3, -4, -6, -10)
             speed = speeds[bisect.bisect_left((_SMALL, _MEDIUM, _HD), pixels)]
-            return {**vpx, "cpu-used": str(speed), "noise-sensitivity": "0"}
+            # With no minimum rate it doesn't refresh blocks at a quantizer of its own choice.
+            return {**vpx, "cpu-used": str(speed), "noise-sensitivity": "0", "minrate": "0"}
         case "libvpx-vp9":
             return {**vpx, "cpu-used": "8", "row-mt": "1"}
         case "libx264":
@@ -99,10 +99,14 @@ def open_context(
     context.bit_rate, context.gop_size, context.max_b_frames = bitrate, _KEYFRAME_INTERVAL, 0
     pixels = context.width * context.height
     context.thread_count = _count_threads(pixels)
-    options = _live_options(setup, pixels, context.thread_count)
-    if setup.encoder != "libsvtav1":  # which refuses a maximum beside a constant rate
-        options |= {"minrate": str(bitrate), "maxrate": str(bitrate), "bufsize": str(buffer_bits)}
-    context.options = {**options, **setup.options}
+    rate = {"minrate": str(bitrate), "maxrate": str(bitrate), "bufsize": str(buffer_bits)}
+    if setup.encoder == "libsvtav1":  # it refuses a maximum beside a constant rate
+        rate.clear()
+    context.options = {
+        **rate,
+        **_live_options(setup, pixels, context.thread_count),
+        **setup.options,
+    }
     try:
         with keep_priority():
             context.open()

@@ -5,6 +5,7 @@ from the encoder, and a `QualityScaler` shrinks the pictures when the bits are t
 picture is dropped only when the frames before it have overshot all the same.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 
 import av
@@ -14,15 +15,17 @@ from .._frame_budget import FrameBudget
 from .._picture_clock import FrameInterval, Moment, PictureClock
 from .._quality_scaler import QualityScaler
 from .codecs import find_names, require_names
-from .pictures import PictureCopier, Size, fit
+from .pictures import PictureCopier, Size, fit, is_sharp
 from .rate_control import CodedPicture, FixedRateControl, FrameOrder, RateControl, open_rate_control
-from .video_contexts import Setup, find_encoder
+from .video_contexts import CAN_HURRY, Setup, find_encoder
 
 MIN_BITRATE = 30_000
 _MIN_SIDE, _MIN_AV1_SIDE = 16, 64  # one macroblock; one superblock
 _MAX_KEYFRAME_TIME = 1.0  # seconds' worth of bits; a larger keyframe is made again, smaller
 # If the encoder doesn't tell its quantizer, only an overshoot shows that the picture is too large.
 _UNKNOWN_COARSENESS = 0.75
+# Sharpness is looked at this often, while the quantizer is coarse or the picture is scaled.
+_SHARPNESS_INTERVAL, _COARSE = 1.0, 0.5
 
 
 def _min_side(codec: Codec) -> int:
@@ -50,6 +53,9 @@ class VideoEncoding:
         self._budget = FrameBudget()
         self._source_size: Size = (0, 0)
         self._scaler = QualityScaler(0)
+        self._is_coarse = False
+        self._keyframe_is_coming = False  # from an encoder that holds pictures back
+        self._sharp, self._sharpness_due = False, -math.inf
         self._control: RateControl | None = None
 
     def choose_codec(self, codecs: Sequence[Codec]) -> Codec:
@@ -76,9 +82,13 @@ class VideoEncoding:
         if self._source_size != (frame.width, frame.height):
             self._source_size = frame.width, frame.height
             self._scaler = QualityScaler(frame.width * frame.height)
+        if moment.position >= self._sharpness_due and (self._is_coarse or self._scaler.scale < 1):
+            self._sharp = is_sharp(frame)
+            self._sharpness_due = moment.position + _SHARPNESS_INTERVAL
+        keyframe = keyframe and not self._keyframe_is_coming
         bits = self._budget.offer(bitrate, keyframe)
         timestamp = round(moment.time * codec.clock_rate)
-        order = FrameOrder(timestamp, keyframe, bits, bitrate, self._budget.interval)
+        order = FrameOrder(timestamp, keyframe, bits, bitrate, self._budget.interval, self._sharp)
         is_first = self._control is None
         outputs = self._encode(frame, codec, order)
         while is_first and outputs and self._shrinks_for(outputs[0], bitrate):
@@ -95,11 +105,12 @@ class VideoEncoding:
     def _encode(self, frame: av.VideoFrame, codec: Codec, order: FrameOrder) -> list[CodedPicture]:
         name = require_names(codec).encoder if self._encoder is None else self._encoder.name
         size = fit(self._source_size, self._scaler.scale, _min_side(codec))
-        setup = Setup(name, size, self._options, self.hurried)
+        setup = Setup(name, size, self._options, self.hurried and name in CAN_HURRY)
         if self._control is None or self._control.setup != setup or not self._control.suits(order):
             self.close()
             order = order._replace(keyframe=True, bits=self._budget.offer(order.bitrate, True))
             self._control = open_rate_control(setup, order, self._max_bitrate)
+        self._keyframe_is_coming |= order.keyframe
         return self._control.encode(self._copier.copy(frame, size), order)
 
     def _shrinks_for(self, keyframe: CodedPicture, bitrate: int) -> bool:
@@ -109,9 +120,13 @@ class VideoEncoding:
     def _account(self, output: CodedPicture, moment: Moment, bitrate: int) -> None:
         bits = 8 * len(output.data)
         self._budget.spend(bits, bitrate)
-        if not output.keyframe:
-            need = bits / self._budget.interval * (output.coarseness or _UNKNOWN_COARSENESS)
-            self._scaler.observe(moment.position, need, bitrate)
+        coarseness = output.coarseness or _UNKNOWN_COARSENESS
+        self._is_coarse = coarseness > _COARSE
+        if output.keyframe:
+            self._keyframe_is_coming = False
+        else:
+            need = bits / self._budget.interval * coarseness
+            self._scaler.observe(moment.position, need, bitrate, self._budget.is_deep_in_debt)
 
 
 class FileEncoding:
@@ -119,9 +134,7 @@ class FileEncoding:
 
     def __init__(self, codec: Codec, size: Size, bitrate: int) -> None:
         self._codec = codec
-        self._setup = Setup(
-            require_names(codec).encoder, fit(size, 1, _min_side(codec)), hurried=True
-        )
+        self._setup = Setup(require_names(codec).encoder, fit(size, 1, _min_side(codec)))
         self._bitrate = bitrate
         self._copier = PictureCopier()
         self._clock, self._interval = PictureClock(), FrameInterval()
