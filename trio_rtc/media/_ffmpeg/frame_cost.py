@@ -13,24 +13,27 @@ pays the difference in detail.
 """
 
 from fractions import Fraction
-from typing import cast
+from typing import Any, cast
 
 import av
 import numpy
-from av.video.reformatter import Interpolation, VideoReformatter
+from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from .pictures import Size, fit
 
 Curve = NDArray[numpy.float64]  # a value for each quantizer
+Pixels = NDArray[Any]  # a picture's planes, with no padding
 
-_BLOCK, _BLOCKS = 8, 256
+_BLOCK = 8
+_SAMPLED_SHARE, _MIN_SAMPLE, _MAX_SAMPLE = 1 / 14, 64, 256  # of the blocks
 _MAX_COEFFICIENT = 255 * _BLOCK
 _INDEXES = numpy.arange(_BLOCK)
 _DCT = numpy.cos(numpy.pi * numpy.outer(_INDEXES, _INDEXES + 0.5) / _BLOCK) / 2
 _DCT[0] /= numpy.sqrt(2)
+_INVERSE_DCT = _DCT.T.copy()
 _PROBE_PIXELS = 640 * 360
-_PROBE_QUANTIZER = 8  # its step is twice this
+_PROBE_QUANTIZER, _PROBE_STEP = 8, 16.0
 
 # These are fitted to camera video, animation, text and noise.
 _BITS_PER_BLOCK = 1.8  # of a keyframe, however flat
@@ -47,21 +50,21 @@ class _Detail:
 
     def __init__(self, size: Size, steps: Curve) -> None:
         width, height = size
-        random = numpy.random.default_rng(0)  # off the grid, and the same for every picture
-        self._rows = random.integers(0, height - _BLOCK + 1, (_BLOCKS, 1, 1)) + _INDEXES[:, None]
-        self._columns = random.integers(0, width - _BLOCK + 1, (_BLOCKS, 1, 1)) + _INDEXES
         self._blocks = width * height / _BLOCK**2
+        count = min(max(round(self._blocks * _SAMPLED_SHARE), _MIN_SAMPLE), _MAX_SAMPLE)
+        random = numpy.random.default_rng(0)  # off the grid, and the same for every picture
+        rows = random.integers(0, height - _BLOCK + 1, (count, 1, 1)) + _INDEXES[:, None]
+        columns = random.integers(0, width - _BLOCK + 1, (count, 1, 1)) + _INDEXES
+        self._places = rows * width + columns
         ratios = numpy.arange(_MAX_COEFFICIENT + 1) / steps[:, None]
         self._bits: Curve = 0.6 * numpy.log2(1 + (4 * ratios) ** 2)  # for a value of each size
 
-    def measure(self, picture: av.VideoFrame) -> Curve:
-        plane = picture.planes[0]
-        luma = numpy.frombuffer(memoryview(plane), numpy.uint8).reshape(-1, plane.line_size)
-        spectra = _DCT @ luma[self._rows, self._columns] @ _DCT.T
-        values = numpy.abs(spectra.reshape(_BLOCKS, -1)[:, 1:]).round().astype(numpy.intp)
-        counts = numpy.bincount(values.ravel())
+    def measure(self, pixels: Pixels) -> Curve:
+        spectra = _DCT @ pixels.take(self._places).astype(float) @ _INVERSE_DCT
+        values = numpy.abs(spectra.reshape(len(spectra), -1)[:, 1:]) + 0.5
+        counts = numpy.bincount(values.astype(numpy.intp).ravel())
         # A matrix product this large could wake the threads of the BLAS library.
-        bits = numpy.einsum("qv,v->q", self._bits[:, : len(counts)], counts / _BLOCKS)
+        bits = numpy.einsum("qv,v->q", self._bits[:, : len(counts)], counts / len(spectra))
         return cast(Curve, (bits + _BITS_PER_BLOCK) * self._blocks)
 
 
@@ -70,7 +73,7 @@ class _Novelty:
         self._size = fit(size, min(1, (_PROBE_PIXELS / (size[0] * size[1])) ** 0.5), 16)
         self._size = min(self._size[0], 4096), min(self._size[1], 4096)  # MPEG-4 has a limit
         self._reformatter = VideoReformatter()
-        self._detail = _Detail(self._size, numpy.array([2.0 * _PROBE_QUANTIZER]))
+        self._detail = _Detail(self._size, numpy.array([_PROBE_STEP]))
         probe = av.CodecContext.create("mpeg4", "w")
         probe.width, probe.height = self._size
         probe.pix_fmt, probe.time_base, probe.thread_count = "yuv420p", Fraction(1, 30), 1
@@ -80,12 +83,14 @@ class _Novelty:
         probe.options = {"strict": "experimental", "sc_threshold": "1000000000"}
         self._probe = probe
 
-    def measure(self, picture: av.VideoFrame) -> float:
-        small = self._reformatter.reformat(
-            picture, *self._size, interpolation=Interpolation.BILINEAR, threads=1
+    def measure(self, picture: av.VideoFrame, detail: float) -> float:
+        """``detail`` is the picture's, at the probe's step."""
+        if (picture.width, picture.height) != self._size:
+            picture = self._reformatter.reformat(picture, *self._size, threads=1)
+            detail = float(self._detail.measure(picture.to_ndarray())[0])
+        return (
+            8 * sum(packet.size for packet in self._probe.encode(picture)) / detail + _MIN_NOVELTY
         )
-        bits = 8 * sum(packet.size for packet in self._probe.encode(small))
-        return bits / float(self._detail.measure(small)[0]) + _MIN_NOVELTY
 
 
 class FrameCost:
@@ -103,9 +108,10 @@ class FrameCost:
             steps[-1]
         )  # the step of the picture that the next is predicted from
 
-    def measure(self, picture: av.VideoFrame) -> None:
-        self._detail = self._detail_meter.measure(picture)
-        self._novelty = self._novelty_meter.measure(picture)
+    def measure(self, picture: av.VideoFrame, pixels: Pixels) -> None:
+        self._detail = self._detail_meter.measure(pixels)
+        detail = float(numpy.interp(_PROBE_STEP, self._steps, self._detail))
+        self._novelty = self._novelty_meter.measure(picture, detail)
 
     def predict(self, keyframe: bool) -> Curve:
         detail = self._detail * self._keyframe_scale

@@ -17,7 +17,7 @@ import av
 import numpy
 from av.video.frame import PictureType
 
-from .frame_cost import FrameCost
+from .frame_cost import FrameCost, Pixels
 from .video_contexts import Setup, open_context
 
 _NOMINAL_FRAME_RATE = 30  # for encoders that are steered frame by frame, it is only a unit
@@ -131,13 +131,13 @@ class QuantizerControl(RateControl):
         self._quantizer = len(self._steps) - 1
         self._overshot = False
         self._pictures = 0
-        self._last_pixels = b""
+        self._last_pixels: Pixels = numpy.empty(0)
         self._fine_frames = 0
 
     def encode(self, picture: av.VideoFrame, order: FrameOrder) -> list[CodedPicture]:
-        pixels, last_pixels = picture.to_ndarray().tobytes(), self._last_pixels
+        pixels, last_pixels = picture.to_ndarray(), self._last_pixels
         self._last_pixels = pixels
-        if pixels != last_pixels or order.keyframe:
+        if order.keyframe or not numpy.array_equal(pixels, last_pixels):
             self._fine_frames = 0
         elif self._quantizer <= max(self._FINE, self._finest):
             self._fine_frames += 1
@@ -145,7 +145,7 @@ class QuantizerControl(RateControl):
             self._context.qmax = len(self._steps) - 1
             return self._feed(picture, order)
         picture.pts, self._pictures = self._pictures, self._pictures + 1
-        self._cost.measure(picture)
+        self._cost.measure(picture, pixels)
         outputs = self._attempt(picture, order, self._choose(order))
         # A keyframe depends on nothing before it, so one that missed its size can be made again.
         if [(each.keyframe, each.timestamp) for each in outputs] == [(True, order.timestamp)]:

@@ -14,7 +14,7 @@ from .pictures import Size
 from .scheduling import keep_priority
 
 _PIXEL_FORMATS = ("yuv420p", "nv12")  # what every peer can decode, if the encoder takes it
-_SMALL, _MEDIUM, _HD = 480 * 270, 640 * 480, 1280 * 720  # pixels
+_SMALL, _HD = 640 * 480, 1280 * 720  # pixels
 _MAX_THREADS = 4
 _KEYFRAME_INTERVAL = 3000  # frames, which any encoder accepts; peers ask when they need one
 _NEVER = str(1 << 24)
@@ -59,10 +59,9 @@ def _live_options(setup: Setup, pixels: int, threads: int) -> dict[str, str]:
     vpx["g"] = vpx["keyint_min"] = _NEVER  # when they are equal, a cut doesn't make a keyframe
     match setup.encoder:
         case "libvpx":
-            # Smaller pictures get more effort. From -3 up it weighs bits against distortion, which
-            # doubles the work for half a decibel on camera video and several on sharp edges.
-            speeds = (-6, -10, -12, -16) if setup.hurried else (-3, -4, -6, -10)
-            speed = speeds[bisect.bisect_left((_SMALL, _MEDIUM, _HD), pixels)]
+            # Smaller pictures get more effort. -3 would double the work, for half a decibel.
+            speeds = (-10, -12, -16) if setup.hurried else (-4, -6, -10)
+            speed = speeds[bisect.bisect_left((_SMALL, _HD), pixels)]
             # With no minimum rate it doesn't refresh blocks at a quantizer of its own choice.
             return {**vpx, "cpu-used": str(speed), "noise-sensitivity": "0", "minrate": "0"}
         case "libvpx-vp9":
