@@ -58,3 +58,19 @@ def test_an_acknowledgement_may_be_padded():
     assert is_ack(ACK)
     assert is_ack(b"\x02\0\0\0")
     assert not is_ack(Open(label="").serialize())
+
+
+@pytest.mark.parametrize(
+    ("priority", "sent", "others"),
+    [
+        ("very-low", 128, [1]),
+        ("low", 256, [0, 300]),
+        ("medium", 512, [500]),
+        ("high", 1024, [65535]),
+    ],
+)
+def test_a_priority_is_the_nearest_of_the_four_and_zero_is_the_default(priority, sent, others):
+    message = Open(label="", priority=priority).serialize()
+    assert int.from_bytes(message[2:4]) == sent
+    for number in sent, *others:
+        assert Open.parse(message[:2] + number.to_bytes(2) + message[4:]).priority == priority

@@ -63,3 +63,75 @@ def test_a_transfer_keeps_to_a_rate_that_is_granted_step_by_step(loss):
     assert received == messages
     assert 80_000 < data_sent(pipe, start) / (pipe.now - began) < 102_000
     assert pipe.a.stats()[0].congestion_window < 20 * PACKET_SIZE  # an unused window doesn't grow
+
+
+def test_the_waiting_priority_is_the_highest_with_data_queued_or_lost():
+    pipe = Pipe()
+    (low, _), (high, _) = pipe.open(), pipe.open(priority="high")
+    sctp = pipe.a.sctp
+    assert sctp.waiting_priority is None
+    pipe.loss = 1
+    pipe.send(high, bytes(5000))
+    pipe.wait(0.01)
+    assert sctp.waiting_priority is None
+    grant(pipe.a, 0)
+    pipe.send(low, b"queued")
+    assert sctp.waiting_priority == "low"
+    pipe.wait(2)
+    assert sctp.waiting_priority == "high"
+    pipe.loss = 0
+    grant(pipe.a, math.inf)
+    pipe.settle()
+    assert sctp.waiting_priority is None
+
+
+@pytest.mark.parametrize(("priority", "loss"), [("high", 0), ("high", 0.3), ("low", 0)])
+def test_a_small_message_goes_first_when_budget_returns(priority, loss):
+    pipe = Pipe()
+    (bulk, _), (other, _) = pipe.open(), pipe.open(priority=priority)
+    pipe.loss = loss
+    pipe.send(bulk, *[bytes(200_000)] * 3)
+    pipe.wait(0.06)
+    for message in b"first", b"second", b"third":
+        grant(pipe.a, 0)
+        pipe.send(other, message)
+        pipe.wait(0.07)
+        grant(pipe.a, 1)
+        start = len(pipe.log)
+        pipe.wait(0)
+        assert message in pipe.log[start][2]
+
+
+def test_a_spent_budget_causes_no_probe_or_timeout():
+    pipe = Pipe()
+    (bulk, theirs), (urgent, _) = pipe.open(), pipe.open(priority="high")
+    grant(pipe.a, 3000)
+    pipe.send(bulk, bytes(50_000))
+    pipe.wait(0.01)
+    pipe.send(urgent, b"leaves a gap behind it")
+    grant(pipe.a, 1)
+    pipe.wait(0.1)
+    start = len(pipe.log)
+    pipe.settle()
+    assert len(pipe.log) == start
+    grant(pipe.a, math.inf)
+    assert pipe.receive(theirs, 1, within=0.3) == [bytes(50_000)]
+    assert pipe.a.stats()[0].retransmissions == 0
+
+
+def test_messages_that_are_held_back_expire_on_time():
+    pipe = Pipe()
+    ours, theirs = pipe.open(max_packet_lifetime=0.1)
+    grant(pipe.a, 0)
+    for _ in range(2):
+        pipe.send(ours, bytes(100))
+        pipe.wait(0.04)
+    left = []
+    for _ in range(3):
+        left.append(ours.stream.buffered)
+        pipe.wait(0.04)
+    assert left == [200, 100, 0]
+    assert (pipe.a.sctp.waiting_priority, pipe.a.deadline) == (None, math.inf)
+    pipe.send(ours, b"fresh")
+    grant(pipe.a, math.inf)
+    assert pipe.receive(theirs, 1) == [b"fresh"]

@@ -13,7 +13,10 @@ Sending. A message waits in its `OutboundStream` until there is room for it, and
 then. The room is the least of four limits: the congestion window (``cwnd``), the peer's receive
 window (``a_rwnd`` less what is in flight), the pacing rate, and the owner's byte budget.
 `scheduler` picks the next stream and cuts its messages into *segments*, which are runs of chunks
-that travel together. `flight` keeps the segments until they are acknowledged, and finds the lost
+that travel together. It can interrupt a long message for a more urgent one. `congestion` sets
+``cwnd`` and the pace, helped by `contention` and `short_queue`.
+
+`flight` keeps the segments until they are acknowledged, and finds the lost
 ones, which `sender` sends again before any new data. If a partially reliable message has used up
 its retransmissions or its lifetime, it is abandoned, and `forward_tsn` tells the peer to move on.
 

@@ -45,6 +45,7 @@ class Flight:
         self.suspects: set[int] = set()
         self.flight_size = self.charge = 0
         self.loss_deadline = math.inf
+        self.timed = -math.inf  # when the segment that gave the last round-trip sample was sent
         self._round_trip = round_trip
         self._blocks: set[tuple[int, int]] = set()  # of the last SACK
         self._revocable: deque[Segment] = deque()  # acknowledged only by a gap block
@@ -104,6 +105,7 @@ class Flight:
             self._newest, self._newest_round_trip = order, now - newest_at
             if newest.sends == 1:  # Karn's rule
                 self._round_trip.add(now - newest_at)
+                self.timed = newest_at
         return size
 
     def _settle_unusual(self, segment: Segment, now: float) -> bool:

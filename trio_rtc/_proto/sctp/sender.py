@@ -24,6 +24,10 @@ from .timing import RetryTimer, RoundTrip
 
 _PROBES: Final = 2
 _MIN_T3_TIMEOUT: Final = 0.25  # longer than a delayed SACK
+# Doubling alone would sleep through as much again as an outage lasted. A timeout sends just one
+# packet, so the back-off stops at this time, or at this share of the silence so far.
+_EAGER_TIMEOUT: Final = 0.4
+_SILENCE_SHARE: Final = 1 / 8
 # Half the SSN space, so that no peer can mistake a new message for an old one. It also bounds
 # what we keep for a peer that acknowledges everything but one chunk.
 _MAX_TSNS_OUTSTANDING: Final = 32_000
@@ -32,7 +36,7 @@ _MAX_TSNS_OUTSTANDING: Final = 32_000
 _MAX_RESENT_ON_REOPENING: Final = 32
 # The most that one call sends, so that other tasks and connections get their turn.
 _MAX_BURST_PACKETS: Final = 110
-_URGENT_OVERDRAFT: Final = 3  # packets
+_URGENT_OVERDRAFT: Final = 2  # An urgent message may go until this many windows are in flight.
 
 
 def _ask_for_sack(chunks: bytes, offset: int) -> bytes:
@@ -127,9 +131,14 @@ class DataSender:
         if tsn >= self.scheduler.next_tsn:
             raise SctpParseError("SACK is for data that was never sent")
         limited = flight.highest_tsn < self._limited_tsn
+        in_flight, timed = flight.flight_size, flight.timed
         size = flight.acknowledge(tsn, sack, now)
-        if limited and size and flight.highest_tsn > self._recovery_tsn:
-            self.congestion.grow(size)
+        if self.congestion.yielding and flight.timed != timed:
+            self.congestion.bound_queue(flight.timed, in_flight, now)
+        if limited and size:
+            self.congestion.grow(size, now, recovering=flight.highest_tsn <= self._recovery_tsn)
+            if flight.highest_tsn >= self._limited_tsn:
+                self.congestion.note_slack()
         if suspects and not flight.suspects:
             self.congestion.undo()
         if size or tsn > old_tsn:
@@ -256,8 +265,7 @@ class DataSender:
         elif self.idle or (allowed <= 0 and not self._awaits_sack()):
             timer.stop()  # The peer owes us nothing, so its silence means nothing.
         elif timer.deadline == math.inf:
-            at_least = _MIN_T3_TIMEOUT if timer.expiries >= _PROBES else 0.0
-            timer.start(now, self._round_trip.rto, at_least)
+            self._back_off(now)
         self.deadline = min(timer.deadline, self.flight.loss_deadline, self._resume_at)
         if scheduler.pending and scheduler.expires < self.deadline:
             self.deadline = scheduler.expires
@@ -266,6 +274,13 @@ class DataSender:
         if not packets[-1]:
             packets.pop()
         return packets
+
+    def _back_off(self, now: float) -> None:
+        timer = self.timer
+        at_least = _MIN_T3_TIMEOUT if timer.expiries >= _PROBES else 0.0
+        silence = now - timer.unanswered_since
+        at_most = max(_EAGER_TIMEOUT, _SILENCE_SHARE * silence) if self.a_rwnd else math.inf
+        timer.start(now, self._round_trip.rto, at_least, at_most)
 
     def _awaits_sack(self) -> bool:
         """Whether anything is on its way, or the peer may have taken back what it acknowledged."""
@@ -279,6 +294,11 @@ class DataSender:
 
     def _send_data(self, packets: list[bytes], now: float, allowed: float, only_one: bool) -> bool:
         flight = self.flight
+        if allowed <= 0 and not self._owed_packet:
+            self.blocked = True
+            return False
+        if self.beside_media or self.congestion.yielding or len(self.open_weights) > 1:
+            self._choose_manner()
         by_cwnd, by_pacing = self.congestion.allowance(flight.flight_size, now)
         budget = min(by_cwnd, by_pacing, _MAX_BURST_PACKETS * self._room, allowed)
         if only_one:
@@ -287,7 +307,7 @@ class DataSender:
             budget = max(budget, 1)
         size = 0
         if self._urgent and allowed > 0 and not only_one:
-            size = self._send_urgent(packets, by_cwnd, now)
+            size = self._send_urgent(packets, now)
         window = self._rwnd()
         if window <= 0:
             flight.release_reserved()
@@ -307,13 +327,21 @@ class DataSender:
                 self._resume_at = now + (self.congestion.pacing_delay() if size >= by_pacing else 0)
         return size > 0
 
-    def _send_urgent(self, packets: list[bytes], by_cwnd: float, now: float) -> int:
-        """One packet goes before retransmissions, unpaced, and may overdraw ``cwnd`` a little."""
+    def _choose_manner(self) -> None:
+        """Keep the queue short beside media, or if a sending stream is outranked by an open one."""
+        if self.beside_media:
+            self.congestion.set_yielding(True)
+        elif (weights := self.scheduler.weights()) and not self._urgent:
+            self.congestion.set_yielding(min(weights) < max(self.open_weights, default=0))
+
+    def _send_urgent(self, packets: list[bytes], now: float) -> int:
+        """One segment goes before any retransmission, unpaced, and may overdraw ``cwnd``."""
         self._urgent = False
-        window = self._rwnd()
-        if window <= 0 or by_cwnd <= -_URGENT_OVERDRAFT * self._room:
+        flight, window = self.flight, self._rwnd()
+        if window <= 0 or flight.flight_size >= _URGENT_OVERDRAFT * self.congestion.cwnd:
             return 0
-        size = self._send_new(packets, 1, window, now, only_one=False)
+        flight.reserve(self.scheduler.interrupt(window, now))
+        size = self._send_new(packets, 1, 1, now, only_one=False)
         if size:
             packets.append(b"")  # Lower TSNs may not follow in the same packet (RFC 9260 6.10).
         return size

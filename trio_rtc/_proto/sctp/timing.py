@@ -69,9 +69,13 @@ class RetryTimer:
         self.expiries = 0
         self.unanswered_since = math.inf
 
-    def start(self, now: float, timeout: float, at_least: float = 0.0) -> None:
+    def start(
+        self, now: float, timeout: float, at_least: float = 0.0, at_most: float = math.inf
+    ) -> None:
+        """The bounds apply to the back-off, which never shortens ``timeout``."""
         if self.expiries:
-            timeout = max(timeout * (1 << min(self.expiries, _MAX_DOUBLINGS)), at_least)
+            doubled = timeout * (1 << min(self.expiries, _MAX_DOUBLINGS))
+            timeout = max(min(doubled, at_most), timeout, at_least)
         self.deadline = now + (timeout if timeout < MAX_TIMEOUT else MAX_TIMEOUT)
 
     def expire(self, now: float) -> bool:
