@@ -18,8 +18,8 @@ LIMITS = Limits(max_message_size=4000, receive_buffer_size=8000, max_data_channe
 PLAN = SctpPlan(local_port=PORT, remote_port=PORT, max_message_size=LIMITS.max_message_size)
 CHANNEL_KINDS = (
     {},
-    {"ordered": False},
-    {"max_retransmits": 0},
+    {"ordered": False, "priority": "high"},
+    {"max_retransmits": 0, "priority": "very-low"},
     {"ordered": False, "max_packet_lifetime": 0.05},
     {"negotiated_id": 1},
     {"negotiated_id": 6, "max_retransmits": 1},

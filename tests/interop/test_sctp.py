@@ -1,6 +1,9 @@
 """The corners of SCTP where stacks differ: skipping lost messages, and using a stream again."""
 
+import random
+
 import pytest
+import trio
 
 import trio_rtc
 from tests.lab.signalling import connect
@@ -88,3 +91,22 @@ async def test_one_stream_serves_channel_after_channel(open_peer, kind):
             )
             ids.add(channel.id)
         assert len(ids) == 1
+
+
+@pytest.mark.parametrize("kind", KINDS)
+async def test_a_small_message_overtakes_a_large_one(open_peer, kind):
+    peer = await open_peer(kind)
+    async with trio_rtc.open_peer_connection() as pc:
+        bulk, urgent = pc.create_data_channel("bulk"), pc.create_data_channel("", priority="high")
+        await connect(pc, peer, we_offer=True)
+        await peer.channel("bulk")
+        await peer.channel("")
+        sent = [random.Random(seed).randbytes(65_000) for seed in range(10)]
+        for message in sent:
+            bulk.send_nowait(message)
+            # The first is more than the initial window, so it is still half sent.
+            await trio.lowlevel.checkpoint()
+            urgent.send_nowait(message[:10])
+            assert await peer.receive("") == message[:10]
+            assert await peer.receive("bulk") == message
+        await bulk.wait_flushed()

@@ -8,8 +8,8 @@ of RFC 9260 7.2, with changes taken from H-TCP and CUBIC (RFC 9438):
 - After a second without loss the window grows ever faster, which fills long fat paths. The pace
   depends on the time alone, not on the window, so flows that share a link even out.
 - Together these would leave a Reno flow a tenth of a long path with a shallow queue. So while
-  `contention` sees another flow, a full queue cuts at least 40%, and growth is no faster than
-  Reno can keep up with.
+  `contention` sees another flow, a full queue cuts at least 30%, and growth is only what matches
+  Reno's, and the window also gives way when the other flow has had a loss.
 
 `short_queue` can bound the window by delay as well.
 """
@@ -30,10 +30,9 @@ _MIN_PACKETS: Final = 2
 _MIN_BETA: Final = 0.5
 _MAX_BETA: Final = 0.85
 _MAX_SLOW_START_BETA: Final = 0.7
-_MAX_SHARED_BETA: Final = 0.6
-# On a shared link, growth is this share of what would match Reno's (RFC 9438 4.3). Pacing spares us
-# many of the overflows that hit a rival, and this makes up for that.
-_MODESTY: Final = 0.75
+_MAX_SHARED_BETA: Final = 0.7
+# Pacing spares us many of the overflows that hit a rival. Each of those leaves this share.
+_SYMPATHY: Final = 0.8
 # Growth is one packet a round trip for this long, then this many more for each further second.
 _RENO_TIME: Final = 1.0
 _ACCELERATION: Final = 4.0
@@ -96,8 +95,8 @@ class Congestion:
         round_trip = self._round_trip
         if recovering:
             self._contention.interrupt()
-        else:
-            self._contention.add(acknowledged, round_trip, self.cwnd, now)
+        elif self._contention.add(acknowledged, round_trip, self.cwnd, now):
+            self.cwnd = self.ssthresh = max(self.cwnd * _SYMPATHY, _MIN_PACKETS * self._packet)
         if self._short_queue.holding:
             return
         if self.cwnd < self.ssthresh:
@@ -140,7 +139,7 @@ class Congestion:
         beta = min(max(self._round_trip.unqueued_share, _MIN_BETA), most)
         if self._contention.on_loss():
             beta = min(beta, _MAX_SHARED_BETA)
-            self._shared_growth = _MODESTY * 3 * (1 - beta) / (1 + beta)
+            self._shared_growth = 3 * (1 - beta) / (1 + beta)  # RFC 9438 4.3
         self.cwnd = self.ssthresh = max(self.cwnd * beta, _MIN_PACKETS * self._packet)
         self._probing_time = 0.0
 

@@ -12,6 +12,7 @@ from .timing import RoundTrip
 # A measurement spans a window and this many packets, or it would be too coarse.
 _MIN_PACKETS: Final = 64
 _MIN_QUEUE: Final = 0.001
+_CLEAR_QUEUE: Final = 0.003
 _SAME_RATE: Final = 0.03  # the difference that measuring explains, as a share
 _OVERFLOWS_TO_FORGET: Final = 3
 # A rival that has not refilled the queue in this time has left. On 50 Mbit/s with a round trip of
@@ -42,19 +43,23 @@ class Contention:
     def interrupt(self) -> None:
         """Drop the measurement in progress, because a loss or a pause has spoiled it."""
         self._began, self._size, self._least = math.inf, 0, math.inf
+        self._highest = 0.0  # the longest queue since there was none
 
-    def add(self, acknowledged: int, round_trip: RoundTrip, window: float, now: float) -> None:
+    def add(self, acknowledged: int, round_trip: RoundTrip, window: float, now: float) -> bool:
+        """Returns whether a shared queue has just drained, so that only the rival had a loss."""
         if self._began == math.inf:
             self._began = now
-            return
+            return False
         self._size += acknowledged
         if round_trip.latest < self._least:
             self._least = round_trip.latest
-        if self._size >= window and self._size >= self._min_size and now > self._began:
-            self._conclude(self._size / (now - self._began), self._least, round_trip.srtt, now)
-            self._began, self._size, self._least = now, 0, math.inf
+        if self._size < window or self._size < self._min_size or now == self._began:
+            return False
+        rate, least = self._size / (now - self._began), self._least
+        self._began, self._size, self._least = now, 0, math.inf
+        return self._conclude(rate, least, round_trip.srtt, now)
 
-    def _conclude(self, rate: float, least: float, mean: float, now: float) -> None:
+    def _conclude(self, rate: float, least: float, mean: float, now: float) -> bool:
         if now >= self._period_ends:
             self._last_floor, self._floor = self._floor, math.inf
             self._period_ends = now + _REFILL_TIME
@@ -63,6 +68,11 @@ class Contention:
         self._queued_rate = 0.0
         if queue > max(_MIN_QUEUE, jitter):
             self._queued_rate, self._queued_at = rate, now
+        self._highest = max(self._highest, queue)
+        if queue >= _MIN_QUEUE:
+            return False
+        highest, self._highest = self._highest, 0.0
+        return highest > _CLEAR_QUEUE and self.is_shared(now)
 
     def on_loss(self) -> bool:
         """Returns whether it was the overflow of a shared queue."""
