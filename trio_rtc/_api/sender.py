@@ -143,7 +143,8 @@ class RtpSender(metaclass=NoPublicConstructor):
         await self._waiters.wait(self._take_request)
 
     def _take_request(self) -> None:
-        if not self._open().keyframe_wanted:
+        self._open().makes_keyframes = True
+        if not self._sender.keyframe_wanted:
             raise trio.WouldBlock
         self._sender.keyframe_wanted = False
 

@@ -11,16 +11,16 @@ There is no count of credit. The `SentLog` totals the bytes that have left, and 
 limit on that total forward with time.
 
 The pacer drops nothing, since a source such as a camera can't slow down, and the estimate may be
-wrong. Instead it speeds up. When video starts to wait, the pacer sets a time by which its queues
-must be empty, and goes as fast as that takes. If they are not empty by then, it keeps them a tenth
-of a second long. Beyond `MAX_QUEUED` bytes, packets leave at once.
+wrong. Instead it speeds up, to whatever pace empties its queues within a set time, and slows down
+again gradually. No packet therefore waits for much over a second. Beyond `MAX_QUEUED` bytes,
+packets leave at once.
 """
 
 import math
 from collections import deque
 from collections.abc import Iterator
 
-from .._proto.bandwidth import Probe, SentLog
+from .._proto.bandwidth import START_BITRATE, Probe, SentLog
 from .outgoing import OutgoingRtp, RtpOrigin
 
 MAX_QUEUED = 4_000_000  # bytes: two 4K keyframes
@@ -29,9 +29,9 @@ HEADERS = 68  # the usual bytes around a payload: IP, UDP, RTP with its extensio
 # For a path whose limit has been met, and for any other: the pace over the estimate, the seconds'
 # worth that may leave at once after a pause, and the seconds in which the queues must empty.
 _BOUNDED = (1.05, 0.003, 1.0)
-_UNBOUNDED = (2.5, 0.01, 0.4)
+_UNBOUNDED = (2.5, 0.01, 0.3)
 _FIRST_BURST = 12_000  # Any path whose limit is unknown takes this at once (RFC 6928).
-_STANDING_TIME = 0.1
+_HASTE_TIME = 2.0  # in which a pace that a long queue has forced falls by two thirds
 # A wake-up costs as much as several packets, so they are this far apart. Time that a late one has
 # lost is made up for within the second figure.
 _STEP, _MAX_LATENESS = 0.004, 0.015
@@ -70,8 +70,8 @@ class Pacer:
         self._probe: tuple[Probe, RtpOrigin] | None = None
         self._limit = 0.0
         self._limit_at = -math.inf
-        self._empty_by = math.inf
-        self.set_bitrate(1_000_000, bounded=False)
+        self._haste = 0.0  # the pace that the queue has forced, while there is one
+        self.set_bitrate(START_BITRATE, bounded=False)
 
     def set_bitrate(self, bitrate: float, *, bounded: bool) -> None:
         gain, self._burst_time, self._drain_time = _BOUNDED if bounded else _UNBOUNDED
@@ -79,6 +79,9 @@ class Pacer:
 
     def start_probe(self, probe: Probe, filler: RtpOrigin) -> None:
         self._probe, self.deadline, self.free_until = (probe, filler), -math.inf, 0.0
+
+    def pause(self) -> None:
+        self._limit, self.free_until = -math.inf, 0.0
 
     def exempt(self, size: int) -> None:
         """Don't make video wait for these bytes, which have a budget of their own."""
@@ -122,7 +125,7 @@ class Pacer:
         ):
             yield from self._take(now)
         if not self.queued:
-            self._empty_by = math.inf
+            self._haste = 0.0
         if self._probe is None and self.queued:
             self.deadline = now + min(max((log.total - self._limit) / rate, _STEP), _MAX_DEBT)
         elif self._probe is None:
@@ -142,10 +145,10 @@ class Pacer:
 
     def _advance(self, now: float) -> float:
         """Move the limit on. Returns the pace in bytes per second."""
-        rate, burst_time = self._rate, _MAX_LATENESS
-        if self._empty_by == math.inf:
-            self._empty_by, burst_time = now + self._drain_time, self._burst_time
-        rate = max(rate, self.queued / max(self._empty_by - now, _STANDING_TIME))
+        burst_time = _MAX_LATENESS if self._haste else self._burst_time
+        haste = self._haste * math.exp((self._limit_at - now) / _HASTE_TIME)
+        self._haste = max(haste, self.queued / self._drain_time)
+        rate = max(self._rate, self._haste)
         total = self._log.total
         limit = max(self._limit, total - rate * _MAX_DEBT - _DATA_BURST)
         burst = rate * burst_time if self._bounded else max(rate * burst_time, _FIRST_BURST)

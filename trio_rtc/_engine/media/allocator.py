@@ -20,6 +20,7 @@ import attrs
 from ..._model.states import PRIORITY_WEIGHTS, Kind
 from ..._proto.bandwidth import (
     MAX_BITRATE,
+    START_BITRATE,
     BandwidthEstimator,
     Claim,
     ReportEstimator,
@@ -40,6 +41,9 @@ _PROBE_CEILING, _PROBE_HEADROOM = 10_000_000, 3
 # also gets all that the senders leave.
 _DATA_WEIGHT = 1 / 8
 _DATA_MEMORY = 0.5  # Data keeps its claim for this long after it last had to wait.
+# SCTP has a budget until the path has shown no limit for this long. Without one it finds its own
+# way.
+_METERING_TIME = 5.0
 # Receiver reports take over when transport-wide feedback has been overdue for this long.
 _FALLBACK_TIME = 2.0
 # Video's share is cut so as to clear, in the second time, a backlog beyond the first.
@@ -57,6 +61,7 @@ class Demand:
 
     kind: Kind
     stream: SendStream
+    on_collapse: Callable[[], None]  # The path has just become far too slow for what it has sent.
     minimum: int = 0
     maximum: int | None = None
     source_limit: int | None = None
@@ -94,7 +99,7 @@ class BitrateAllocator:
         self._active: list[Demand] = []
         self._sending_since = math.inf
         self._data_weight = _DATA_WEIGHT * PRIORITY_WEIGHTS["low"]
-        self._data_until = -math.inf
+        self._data_until = self._metered_until = -math.inf
         self._shares: tuple[float, dict[Demand, float]] = (0.0, {})  # for that total
 
     # Feedback
@@ -104,6 +109,11 @@ class BitrateAllocator:
             estimator.on_feedback(feedback.base, feedback.count, feedback.arrivals, now)
             self._by_reports &= not estimator.heard or estimator.silence(now) > 0
             self._plan_repairs(estimator, now)
+            if estimator.take_collapse(now):
+                self._egress.pacer.pause()  # or the next frames would meet a full queue
+                for demand in self._active:
+                    if demand.stream.bitrate > estimator.capacity:
+                        demand.on_collapse()
             self.refresh(now)
 
     def _plan_repairs(self, estimator: BandwidthEstimator, now: float) -> None:
@@ -117,9 +127,7 @@ class BitrateAllocator:
             each.stream.on_transport_feedback(loss, estimator.round_trip_time, room, now)
 
     def on_receiver_report(self, loss: float, round_trip_time: float | None, now: float) -> None:
-        sent = sum(self._to_wire(demand, demand.stream.bitrate) for demand in self._active)
-        measured = any(demand.stream.bitrate for demand in self._active)
-        self._reports.on_report(loss, round_trip_time, sent if measured else 0.0, now)
+        self._reports.on_report(loss, round_trip_time, self._egress.log.total, now)
         if self._estimator is not None and self._estimator.silence(now) > _FALLBACK_TIME:
             self._by_reports = True
         self.refresh(now)
@@ -168,15 +176,26 @@ class BitrateAllocator:
         metered = False
         if estimator is not None and not self._by_reports:
             bounded = estimator.bounded and estimator.capacity < MAX_BITRATE
-            egress.pacer.set_bitrate(estimator.capacity, bounded=bounded)
-            metered = bounded and any(demand.kind == "video" for demand in active)
-        elif (estimate := self.estimate(now)) is not None:
-            egress.pacer.set_bitrate(estimate, bounded=False)
+            egress.pacer.set_bitrate(estimator.pace, bounded=bounded)
+            if bounded:
+                self._metered_until = now + _METERING_TIME
+            video = any(demand.kind == "video" for demand in active)
+            metered = video and now < self._metered_until
+        elif self._reports.is_recovering(now):
+            egress.pacer.set_bitrate(self.estimate(now) or START_BITRATE, bounded=True)
+        elif active:
+            # Such an estimate is too rough to hold a source back by, so only bursts are spread.
+            bitrate = max(self.estimate(now) or START_BITRATE, self._send_rate())
+            egress.pacer.set_bitrate(bitrate, bounded=False)
         if egress.sctp is not None:
             egress.sctp.beside_media = not metered and (bool(active) or self._receiving)
             egress.set_data_bitrates(self._data_bitrates(now) if metered else None, now)
         if estimator is not None and estimator.may_probe(now):
             self._probe(estimator, now)
+
+    def _send_rate(self) -> float:
+        """Of the streams that have been sending for long enough to be measured."""
+        return sum(self._to_wire(d, d.stream.bitrate) for d in self._active if d.stream.bitrate)
 
     def _data_bitrates(self, now: float) -> tuple[float, float]:
         total = self.estimate(now) or 0.0

@@ -252,6 +252,14 @@ class SendStream:
         payload = b"" if padding else original.to_bytes(RTX_OVERHEAD) + payload
         return writer, second, sequence, timestamp, self.rtx_ssrc, payload, form, False, None
 
+    def abandon(self) -> bool:
+        """Give up what waits and all repairs, unless the media is a peer's. True if it did."""
+        if self._latest is None or self._latest[7]:
+            return False
+        self.dropped += len(self._egress.pacer.drain(self))
+        self._history = History()
+        return True
+
     def measure(self, now: float) -> bool:
         """Update ``bitrate`` before a round of reports. Returns whether it is still ``active``."""
         since, payload_bytes = self._measured

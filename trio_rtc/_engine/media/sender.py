@@ -56,11 +56,12 @@ class Sender:
             allocator.streams_changed,
             paced=egress.pacing and state.kind == "video",
         )
-        self.demand = Demand(state.kind, self.stream)
+        self.demand = Demand(state.kind, self.stream, self._skip_backlog)
         self.on_change: Callable[[], None] = ignore
         self.kind = state.kind
         self.stopped = False
         self.keyframe_wanted = False
+        self.makes_keyframes = False  # Its source listens for requests.
         self.clock_rate = _VIDEO_CLOCK_RATE  # of what was last sent
         self._egress, self._timers, self._rtcp, self._allocator = egress, timers, rtcp, allocator
         self._mid: str | None = None
@@ -253,6 +254,11 @@ class Sender:
         """Note the most that the encoder will make, beside the application's own maximum."""
         self.demand.source_limit = bitrate
         self._allocator.forget_shares()
+
+    def _skip_backlog(self) -> None:
+        """A keyframe at the new bitrate arrives sooner than the old frames and their repairs."""
+        if self.makes_keyframes and self.kind == "video" and self.stream.abandon():
+            self.want_keyframe()
 
     @property
     def estimated_bitrate(self) -> int | None:

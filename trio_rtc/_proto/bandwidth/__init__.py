@@ -14,13 +14,13 @@ Rates are bits per second of IP packets, sizes are bytes, and times are seconds.
 from .estimator import BandwidthEstimator
 from .log import PACKET_OVERHEAD, SentLog
 from .probe import Probe
-from .reports import MAX_BITRATE, MIN_BITRATE, ReportEstimator
+from .reports import MAX_BITRATE, START_BITRATE, ReportEstimator
 from .sharing import Claim, share
 
 __all__ = [
     "MAX_BITRATE",
-    "MIN_BITRATE",
     "PACKET_OVERHEAD",
+    "START_BITRATE",
     "BandwidthEstimator",
     "Claim",
     "Probe",

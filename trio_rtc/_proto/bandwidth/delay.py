@@ -80,9 +80,9 @@ class QueueMeter:
     def add(self, arrivals: list[Arrival], capacity: float, now: float) -> None:
         """``capacity`` tells how much of a packet's delay is the time to transmit it."""
         kept, byte_time = self._arrivals, 8 / capacity
-        if kept and abs(_delay(arrivals[0]) - _delay(kept[-1])) > _CLOCK_STEP:
+        if kept and abs(_delay(arrivals[-1]) - _delay(kept[-1])) > _CLOCK_STEP:
             kept.clear()
-            self._bases = (math.inf, math.inf)
+            self._bases, arrivals = (math.inf, math.inf), arrivals[-1:]
         previous = kept[-1] if kept else arrivals[0]
         least = last_delay = _delay(previous)
         last_size, falls = previous[3], 0.0

@@ -19,8 +19,8 @@ senders are told less still, by as much as will drain the queue in about half a 
 
 If the queue stays though we have sent less, it is *foreign*: a loss-based flow such as TCP keeps it
 full, and yielding would only starve the call. We then ignore the delay and take a fixed part of
-what probes get through, which comes to about two fifths of the link. If we are in fact alone, that
-drains the queue and ends this state. If the delay never changes at all, the route has become
+what probes get through, which comes to a little under half of the link. If we are in fact alone,
+that drains the queue and ends this state. If the delay never changes at all, the route has become
 longer.
 
 *Loss* without a queue is put on trial (see ``loss``). When *feedback stops*, the senders are told
@@ -45,13 +45,16 @@ _RATE_TIME = 0.5  # over which the usual rates of sending and arrival are measur
 
 # A queue is drained in this long, plus a round trip, but senders keep this share of the capacity.
 _DRAIN_TIME, _LEAST_USE = 0.5, 0.3
+_LEAST_PACE = 0.75
+_COLLAPSE_TIME = 0.5
 _FAST_FILLING = 1.12  # a stretch which shows that the queue is growing through our packets
 
 # A probe's rate over the capacity: when that is known, when it is not, and in a foreign queue.
 _CHECK_GAIN, _SEARCH_GAIN, _FOREIGN_GAIN = 1.5, 3.0, 2.5
 _PROBE_TIME, _JITTERS_PER_PROBE, _MAX_PROBE_TIME = 0.02, 3, 0.15
-# Seconds between probes: while the estimate is in use, while it isn't, and in a foreign queue.
-_PROBE_INTERVAL, _IDLE_PROBE_INTERVAL, _FOREIGN_PROBE_INTERVAL = 2.0, 4.0, 0.5
+# Seconds between probes, the more that it is while the estimate is not in use, and in a foreign
+# queue.
+_PROBE_INTERVAL, _IDLE_DELAY, _FOREIGN_PROBE_INTERVAL = 2.0, 2.0, 1.0
 _RETRY_TIME = 0.3
 _SATURATED = 1.1  # the stretch of a probe that has met the path's limit
 _SAME = 0.15  # Results within this share of the capacity are averaged in.
@@ -61,17 +64,18 @@ _ACCELERATION, _MAX_GROWTH = 0.08, 0.8
 _HEADROOM = 1.5  # It stops at this much above the rate of arrival.
 
 # A probe at g times our rate gets g / (1 + (g - 1) f) times that rate through a full link of which
-# we have the share f. Taking this part of the result makes f settle at 0.42.
-_FOREIGN_SHARE = 0.65
-_DRAIN_CHECK_TIME = 0.5
+# we have the share f. Taking this part of the result makes f settle at 0.47.
+_FOREIGN_SHARE = 0.68
+_FOREIGN_PROBE_TIME = 0.04  # It has to meet several of the other flow's packets.
+# A queue is foreign if it has hardly shrunk in the first time, while we left the link the second.
+_DRAIN_CHECK_TIME, _LEAST_SPARED = 0.5, 0.06
 _FOREIGN_CALM_TIME = (
     2.0  # A foreign queue has gone, or is a route, after being still for this long.
 )
 _MAX_FOREIGN_TIME = 30.0  # Then we yield again, in case the others are calls that do as we do.
 
-_POLICED_TIME = (
-    20.0  # A policer lets a probe through, so after meeting one we send none for a while.
-)
+# A policer lets a probe through, so after meeting one we hold still for a while, longer each time.
+_POLICED_TIME, _MAX_POLICED_TIME = 4.0, 32.0
 
 # Feedback is overdue once this many packets have waited a round trip and some of its intervals.
 _SILENT_PACKETS, _SILENT_INTERVALS, _LEAST_SILENCE = 5, 3, 0.2
@@ -96,7 +100,8 @@ class BandwidthEstimator:
         self.capacity = float(_START_CAPACITY)
         self.send_rate = 0.0
         self.round_trip_time = 0.1
-        self.probe: Probe | None = None
+        self.probe: Probe | None = None  # until its feedback has come
+        self._last_probe: Probe | None = None
         self._log = log
         self._meter = QueueMeter()
         self._judge = LossJudge()
@@ -105,12 +110,14 @@ class BandwidthEstimator:
         self._heard_at = -math.inf
         self._feedback_interval = 0.1
         self._probe_at = -math.inf
+        self._routine_probe = False  # Then it comes later if the estimate is not in use.
         self._grow_from = -math.inf
-        self._policed_until = -math.inf
+        self._policed_until, self._policed_time = -math.inf, _POLICED_TIME
         self._congested_at = -math.inf  # when a queue was last seen
         self._before = self.capacity  # the capacity before the present queue or trial
         self._draining: _Mark | None = None  # from which the queue should be shrinking
         self._queued = False
+        self._collapsed_at = -math.inf
         self._foreign_until = -math.inf
         self._calm = (0.0, 0.0)  # since when the foreign queue has been near this length
 
@@ -122,11 +129,19 @@ class BandwidthEstimator:
     def bitrate(self, now: float) -> float:
         """What may be sent now, with all headers and repairs."""
         use = _USE
-        if self._queued:
+        if self._queued and self._marks[-1].sent_at < self._collapsed_at:
+            use = _LEAST_USE  # The queue is already longer than any feedback has shown.
+        elif self._queued:
             use = max(_LEAST_USE, use - self._meter.queue / (_DRAIN_TIME + self.round_trip_time))
         if (silence := self.silence(now)) > 0:
             use *= math.exp2(-1 - silence / _SILENT_HALF_LIFE)
         return max(MIN_BITRATE, self.capacity * use)
+
+    @property
+    def pace(self) -> float:
+        """The rate for the pacer. It is the capacity, but leaves a queue some room to drain."""
+        draining = self._meter.queue / _DRAIN_TIME if self._queued else 0.0
+        return self.capacity * max(1 - draining, _LEAST_PACE)
 
     def silence(self, now: float) -> float:
         """For how long feedback has been overdue. It is negative while it isn't."""
@@ -135,6 +150,15 @@ class BandwidthEstimator:
         waiting_since = self._log.unreported_since(_SILENT_PACKETS) + self.round_trip_time
         patience = max(_LEAST_SILENCE, _SILENT_INTERVALS * self._feedback_interval)
         return now - max(waiting_since, self._heard_at) - patience
+
+    def take_collapse(self, now: float) -> bool:
+        """True once for each steep fall that leaves far more under way than the path can carry."""
+        if not self._queued or self._collapsed_at > -math.inf or self.capacity > self._before / 2:
+            return False
+        under_way = 8 * (self._log.total - self._marks[-1].total) / self.capacity
+        if under_way - self.round_trip_time > _COLLAPSE_TIME:
+            self._collapsed_at = now
+        return self._collapsed_at == now
 
     def on_feedback(
         self, base: int, count: int, arrivals: Sequence[tuple[int, float]], now: float
@@ -148,13 +172,14 @@ class BandwidthEstimator:
             self._judge.excuse(now)
         meter.add(found, self.capacity, now)
         mark = self._note_rates(found[-1], elapsed, now)
+        own_queue = self._last_probe.queue_at(mark.sent_at) if self._last_probe else 0.0
         if self.probe is not None and self.probe.add(found):
             probe, self.probe = self.probe, None
             self._on_probe(probe, now)
         if now < self._foreign_until:
-            self._in_foreign_queue(now)
+            self._in_foreign_queue(own_queue, now)
         elif meter.queue > meter.threshold:
-            if self.probe is None or meter.queue > meter.threshold + self.probe.worst_queue:
+            if self._queued or meter.queue > meter.threshold + own_queue:
                 self._in_queue(mark, now)
         else:
             self._without_queue(elapsed, now)
@@ -184,44 +209,44 @@ class BandwidthEstimator:
     # Probes
 
     def may_probe(self, now: float) -> bool:
-        due = self.heard and now >= self._probe_at and now >= self._policed_until
+        idle = self._routine_probe and self.send_rate < _IN_USE * _USE * self.capacity
+        due = self.heard and now >= max(self._probe_at + idle * _IDLE_DELAY, self._policed_until)
         return due and self.probe is None and not (self._queued or self._judge.on_trial)
 
     def start_probe(self, wanted: float, now: float) -> Probe | None:
         """A probe for the pacer to send, unless the senders have the bitrate that they want."""
         if min(wanted / _USE, MAX_BITRATE) <= self.capacity:
             return None
+        gain, duration = _CHECK_GAIN if self.bounded else _SEARCH_GAIN, _PROBE_TIME
         if now < self._foreign_until:
-            gain = _FOREIGN_GAIN
-        else:
-            gain = _CHECK_GAIN if self.bounded else _SEARCH_GAIN
+            gain, duration = _FOREIGN_GAIN, _FOREIGN_PROBE_TIME
         bitrate = min(gain * self.capacity, max(_CHECK_GAIN * wanted, _CHECK_GAIN * self.capacity))
-        duration = min(max(_PROBE_TIME, _JITTERS_PER_PROBE * self._meter.jitter), _MAX_PROBE_TIME)
-        self.probe = Probe(bitrate, duration, self.capacity, self._log)
+        duration = min(max(duration, _JITTERS_PER_PROBE * self._meter.jitter), _MAX_PROBE_TIME)
+        self.probe = self._last_probe = Probe(bitrate, duration, self.capacity, self._log)
         return self.probe
 
     def _on_probe(self, probe: Probe, now: float) -> None:
         run, capacity = probe.result(), self.capacity
-        in_use = self.send_rate >= _IN_USE * _USE * capacity
-        self._probe_at = now + (_PROBE_INTERVAL if in_use else _IDLE_PROBE_INTERVAL)
+        self._probe_at, self._routine_probe = now + _PROBE_INTERVAL, True
         if self._queued or self._judge.on_trial:
             return
         if run is None or run.error > _SAME:
-            if not self.bounded:
-                self._probe_at = now + _RETRY_TIME
+            if not self.bounded or now < self._foreign_until:
+                self._probe_soon(now + _RETRY_TIME)
             return
         rate = min(run.delivered / (1 + run.error), run.sent, probe.bitrate)
         if now < self._foreign_until:
             rate *= _FOREIGN_SHARE
-            far = rate > capacity * (1 + 2 * _SAME)
+            far = rate > capacity * (1 + _SAME)
             self.capacity = rate if far else (capacity + rate) / 2
-            self._probe_at = now if far else now + _FOREIGN_PROBE_INTERVAL
+            self._probe_soon(now if far else now + _FOREIGN_PROBE_INTERVAL)
         elif run.stretch > _SATURATED + run.error or run.delivered < run.sent / 2:
             self._on_limit(rate, now)
         elif rate > capacity * (1 + _SAME):
-            self.capacity, self.bounded, self._probe_at = rate, False, now
+            self.capacity, self.bounded = rate, False
+            self._probe_soon(now)
         elif not self.bounded:
-            self._probe_at = now + _RETRY_TIME
+            self._probe_soon(now + _RETRY_TIME)
 
     def _on_limit(self, rate: float, now: float) -> None:
         """A probe has arrived at this rate, which is slower than it left."""
@@ -231,7 +256,13 @@ class BandwidthEstimator:
             rate = self.capacity + (rate - self.capacity) / 3
         elif self.bounded and rate > self.capacity:
             rate = (self.capacity + rate) / 2  # Some of it may have been pushed aside from others.
-        self.capacity, self.bounded, self._grow_from = rate, True, self._probe_at + _RATE_TIME
+        self._grow_from = self._probe_at + _RATE_TIME
+        if not self.bounded:
+            self._probe_soon(now + _RETRY_TIME)  # for a second opinion
+        self.capacity, self.bounded = rate, True
+
+    def _probe_soon(self, when: float) -> None:
+        self._probe_at, self._routine_probe = when, False
 
     # Queues
 
@@ -239,7 +270,7 @@ class BandwidthEstimator:
         if self._queued:
             self._queued = False
             if self.capacity < self._before * (1 - 2 * _SAME):
-                self._probe_at = now + _RETRY_TIME  # The fall may have been brief.
+                self._probe_soon(now + _RETRY_TIME)  # The fall may have been brief.
         if self._judge.on_trial or now - self._congested_at < _RATE_TIME:
             return
         # A source that ignores the estimate may have shown that the path carries more.
@@ -253,56 +284,64 @@ class BandwidthEstimator:
         run, fresh = self._meter.queued_run(), not self._queued
         if fresh:
             self._queued, self._before, self._draining = True, self.capacity, None
+            self._collapsed_at = -math.inf
         self._congested_at, self._probe_at = now, max(self._probe_at, now + _PROBE_INTERVAL / 2)
         self._judge.excuse(now)
-        if run is not None and self._shows_limit(run, fresh):
-            if run.delivered < self.capacity * (1 - 2 * _SAME):
-                self._draining = None
-            self.capacity, self.bounded = min(self.capacity, run.delivered), True
-            self._grow_from = self._probe_at + _RATE_TIME
-        elif run is not None and run.error < _SAME and run.delivered > self.capacity:
-            self.capacity = min(run.delivered, self._before)  # The path had only stalled.
+        if run is not None and run.error < _SAME:
+            self._on_queued_run(run, fresh)
         self._check_draining(mark, now)
 
-    def _shows_limit(self, run: Run, fresh: bool) -> bool:
-        """Whether the packets arrived at that rate because of the path, and not of the sender."""
-        if run.error > _SAME:
-            return False
+    def _on_queued_run(self, run: Run, fresh: bool) -> None:
+        """The run's rate is the path's only if we sent that fast. We may just have sent little."""
         filling = run.stretch > _FAST_FILLING + run.error
         overflowing = run.delivered < run.sent * (1 - self.loss) * (1 - 2 * _SAME)
-        return filling or overflowing or (fresh and run.sent >= _IN_USE * self.capacity)
+        if filling or overflowing or (fresh and run.sent >= _IN_USE * self.capacity):
+            if run.delivered < self.capacity * (1 - 2 * _SAME):
+                self._draining = None
+            if run.delivered < self.capacity or filling or not self.bounded:
+                self.capacity = run.delivered
+            self.bounded, self._grow_from = True, self._probe_at + _RATE_TIME
+        elif run.delivered > self.capacity:
+            self.capacity = min(run.delivered, max(self._before, self.capacity))  # after a stall
 
     def _check_draining(self, mark: _Mark, now: float) -> None:
         start = self._draining
         if start is None:
             self._draining = mark
         elif (span := mark.sent_at - start.sent_at) > _DRAIN_CHECK_TIME + self.round_trip_time:
-            self._draining = mark
             spared = span - 8 * (mark.total - start.total) / self.capacity
-            if spared > span * (1 - _USE) and start.queue - mark.queue < spared / 4:
+            if not 0 < spared < _LEAST_SPARED:
+                self._draining = mark
+            if spared >= _LEAST_SPARED and start.queue - mark.queue < spared / 4:
                 self._queued, self._foreign_until = False, now + _MAX_FOREIGN_TIME
-                self._probe_at, self._calm = now, (now, mark.queue)
+                self._calm = (now, mark.queue)
+                self._probe_soon(now)
 
-    def _in_foreign_queue(self, now: float) -> None:
+    def _in_foreign_queue(self, own_queue: float, now: float) -> None:
         meter, (since, length) = self._meter, self._calm
-        if abs(meter.queue - length) > meter.threshold and self.probe is None:
+        if not -meter.threshold < meter.queue - length < meter.threshold + own_queue:
             self._calm = (now, meter.queue)
-        elif now - since > _FOREIGN_CALM_TIME and self.probe is None:
+        elif now - since > _FOREIGN_CALM_TIME and not own_queue:
             meter.rebase()
-            self._foreign_until = self._probe_at = now
-            self.bounded = False
+            self._foreign_until, self.bounded = now, False
+            self._probe_soon(now)
         if self._delivery_rate < self.send_rate * (1 - self.loss) * (1 - 2 * _SAME):
             self.capacity = min(self.capacity, self._delivery_rate)
 
     # Loss
 
     def _judge_loss(self, mark: _Mark, now: float) -> None:
-        verdict = self._judge.add(self._log.covered, self._log.arrived, mark.sent_at, now)
+        log, ours = self._log, now >= self._foreign_until
+        verdict = self._judge.add(log.covered, log.arrived, mark.sent_at, now, ours=ours)
         if verdict == "rising":
             self._before = self.capacity
             self.capacity = min(self.capacity, self._delivery_rate * _USE)
         elif verdict == "random":
             self.capacity = max(self.capacity, self._before)
         elif verdict == "congestion":
-            self.bounded, self._congested_at, self._grow_from = True, now, now
-            self._policed_until = now + _POLICED_TIME
+            self.bounded, self._congested_at = True, now
+            again = now < self._policed_until + _MAX_POLICED_TIME
+            self._policed_time = (
+                min(2 * self._policed_time, _MAX_POLICED_TIME) if again else _POLICED_TIME
+            )
+            self._policed_until = self._grow_from = now + self._policed_time

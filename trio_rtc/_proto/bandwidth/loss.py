@@ -43,8 +43,13 @@ class LossJudge:
         self._from_time, self._risen = now, None
         self._samples.clear()
 
-    def add(self, covered: int, arrived: int, sent_at: float, now: float) -> Verdict | None:
-        """Take the running counts of packets, up to one that left at ``sent_at``."""
+    def add(
+        self, covered: int, arrived: int, sent_at: float, now: float, *, ours: bool
+    ) -> Verdict | None:
+        """Take the running counts of packets, up to one that left at ``sent_at``.
+
+        There is no trial unless the loss may be ``ours``, which it isn't in another flow's queue.
+        """
         began_at, covered_before, arrived_before = self._began
         count = covered - covered_before
         if began_at <= self._from_time:
@@ -62,7 +67,7 @@ class LossJudge:
         if len(self._samples) < _SAMPLES:
             return None
         median = statistics.median(self._samples)
-        if median > self.usual + _LEAST_RISE + 2 * math.sqrt(self.usual / count):
+        if ours and median > self.usual + _LEAST_RISE + 2 * math.sqrt(self.usual / count):
             self.excuse(now)
             self._risen = median
             return "rising"

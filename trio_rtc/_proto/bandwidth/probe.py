@@ -12,14 +12,11 @@ _PATIENCE, _SLACK = 3, 0.1
 
 
 class Probe:
-    """The pacer sends a packet whenever `next_at` has come, until that is infinity.
-
-    ``worst_queue`` is the delay that it causes if the path has no more than ``capacity``.
-    """
+    """The pacer sends a packet whenever `next_at` has come, until that is infinity."""
 
     def __init__(self, bitrate: float, duration: float, capacity: float, log: SentLog) -> None:
         self.bitrate = bitrate
-        self.worst_queue = duration * (bitrate / capacity - 1)
+        self._worst_queue = duration * (bitrate / capacity - 1)
         self.ended_at = math.inf
         self._duration = duration
         self._log = log
@@ -54,6 +51,11 @@ class Probe:
             last = math.inf if sending else self._last
             self._arrivals += [each for each in arrivals if self._first <= each[0] <= last]
         return not sending and self._log.reported >= self._last
+
+    def queue_at(self, sent_at: float) -> float:
+        """The most that it can have delayed a packet, if the path has the expected capacity."""
+        over = sent_at > self.ended_at + _PATIENCE * self._worst_queue + _SLACK
+        return 0.0 if over or sent_at < self._began_at else self._worst_queue
 
     def result(self) -> Run | None:
         return measure(self._arrivals) if len(self._arrivals) >= _MIN_PACKETS // 2 else None
