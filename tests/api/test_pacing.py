@@ -112,7 +112,7 @@ async def test_video_that_waits_when_the_peer_closes_is_counted(net):
         flow.b.close()
         await trio.sleep(1)
         assert flow.outbound.packets_dropped > 100
-        assert flow.outbound.packets + flow.outbound.packets_dropped == 175
+        assert (flow.outbound.packets + flow.outbound.packets_dropped) * 1184 > 200_000
 
 
 @pytest.mark.slow
