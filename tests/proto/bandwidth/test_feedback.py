@@ -26,13 +26,15 @@ def test_reports_of_packets_that_we_never_sent_or_have_forgotten_are_ignored(bas
 
 
 def test_a_late_packet_is_not_lost_and_a_repeated_report_counts_once():
-    log = log_of(4)
+    log = log_of(6)
     assert [each[0] for each in log.read(1, 3, [(0, 0.0), (2, 0.1)], 0.0)] == [1, 3]
-    assert (log.covered, log.arrived) == (3, 2)
+    assert log.count() == (3, 2)
     for _ in range(2):
         found = log.read(2, 3, [(0, 0.2), (1, 0.1), (2, 0.3)], 0.0)
-        assert (log.covered, log.arrived) == (4, 4)
+        assert log.count() == (3, 3)
     assert found == []
+    log.read(5, 2, [(1, 0.4)], 0.0)
+    assert log.is_missing(5) and log.settled < 5  # It may be late too.
 
 
 def test_bytes_with_no_number_and_those_of_a_lost_report_count_as_delivered():
@@ -40,7 +42,7 @@ def test_bytes_with_no_number_and_those_of_a_lost_report_count_as_delivered():
     log.total += 500
     log.sent(1000, 1.0)
     ((*_, total, delivered),) = log.read(11, 1, [(0, 0.0)], 0.1)
-    assert (total, delivered, log.covered) == (11_500, 9000 + 1500, 1)
+    assert (total, delivered, log.count()[0]) == (11_500, 9000 + 1500, 1)
 
 
 def steady(seconds, clock):

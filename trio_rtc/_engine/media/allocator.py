@@ -121,8 +121,9 @@ class BitrateAllocator:
         media = sum(each.stream.bitrate for each in self._active) * (1 + HEADERS / _FULL_PAYLOAD)
         room = estimator.capacity / media - 1 if media and estimator.bounded else math.inf
         loss, log = estimator.loss, self._egress.log
-        if log.covered and now - self._sending_since < _LOSS_LEARNING_TIME:
-            loss = max(loss, min(1 - log.arrived / log.covered, _MAX_EARLY_LOSS))
+        covered, arrived = log.count()
+        if covered and now - self._sending_since < _LOSS_LEARNING_TIME:
+            loss = max(loss, min(1 - arrived / covered, _MAX_EARLY_LOSS))
         for each in self._active:
             each.stream.on_transport_feedback(loss, estimator.round_trip_time, room, now)
 

@@ -181,7 +181,7 @@ class SendStream:
         if had_parity and not plan.parity:
             self._parity.pause()
         lost = []
-        while watched and watched[0][0][-1] <= log.reported:
+        while watched and watched[0][0][-1] <= log.settled:
             numbers, sequence, repairs = watched.popleft()
             if all(map(log.is_missing, numbers)) and self._history.resends(sequence)[0] == repairs:
                 lost.append(sequence)

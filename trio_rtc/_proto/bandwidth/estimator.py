@@ -286,6 +286,7 @@ class BandwidthEstimator:
             self._queued, self._before, self._draining = True, self.capacity, None
             self._collapsed_at = -math.inf
         self._congested_at, self._probe_at = now, max(self._probe_at, now + _PROBE_INTERVAL / 2)
+        self._grow_from = max(self._grow_from, self._probe_at + _RATE_TIME)
         self._judge.excuse(now)
         if run is not None and run.error < _SAME:
             self._on_queued_run(run, fresh)
@@ -300,7 +301,7 @@ class BandwidthEstimator:
                 self._draining = None
             if run.delivered < self.capacity or filling or not self.bounded:
                 self.capacity = run.delivered
-            self.bounded, self._grow_from = True, self._probe_at + _RATE_TIME
+            self.bounded = True
         elif run.delivered > self.capacity:
             self.capacity = min(run.delivered, max(self._before, self.capacity))  # after a stall
 
@@ -331,8 +332,8 @@ class BandwidthEstimator:
     # Loss
 
     def _judge_loss(self, mark: _Mark, now: float) -> None:
-        log, ours = self._log, now >= self._foreign_until
-        verdict = self._judge.add(log.covered, log.arrived, mark.sent_at, now, ours=ours)
+        ours = now >= self._foreign_until
+        verdict = self._judge.add(*self._log.count(), mark.sent_at, now, ours=ours)
         if verdict == "rising":
             self._before = self.capacity
             self.capacity = min(self.capacity, self._delivery_rate * _USE)

@@ -15,6 +15,8 @@ from ..serial import UINT16, unwrap
 LOG_SIZE = 8192  # packets: most of a second at the highest estimate
 PACKET_OVERHEAD = 28  # IPv4 and UDP
 
+_MAX_REORDERING, _REORDERING_HEADROOM, _REORDERING_DECAY = 200, 1.5, 0.99  # for each report
+
 # A packet that arrived: its number, when it left, when it came by the peer's clock, its size, and
 # the bytes of all kinds that had been sent and that had been delivered up to and including it.
 Arrival: TypeAlias = tuple[int, float, float, int, float, float]
@@ -23,26 +25,29 @@ Arrival: TypeAlias = tuple[int, float, float, int, float, float]
 class SentLog:
     """``total`` is all the bytes sent. The sender adds those that have no number to it directly.
 
-    ``reported`` is the highest number that feedback has covered. ``covered`` counts the packets
-    that it has covered, and ``arrived`` those of them that came, however late.
+    ``reported`` is the highest number that feedback has covered. On a path that reorders, the last
+    few that it calls lost may yet come, so only what it says up to ``settled`` can be believed.
     """
 
     __slots__ = (
+        "_arrived",
+        "_covered",
         "_delivered",
         "_missing",
+        "_reordering",
         "_sent_at",
         "_sizes",
         "_totals",
-        "arrived",
-        "covered",
         "next_number",
         "reported",
+        "settled",
         "total",
     )
 
     def __init__(self) -> None:
         self.next_number = 1  # with its roll-overs
-        self.reported = self.covered = self.arrived = self.total = 0
+        self.reported = self.settled = self.total = self._covered = self._arrived = 0
+        self._reordering = 0.0  # in packets
         self._delivered = 0.0
         self._sent_at = array("d", [0.0])
         self._totals = array("d", [0.0])
@@ -65,6 +70,12 @@ class SentLog:
         """Since when ``count`` packets have been waiting for feedback. It may be infinity."""
         number = max(self.reported + count, self.next_number - LOG_SIZE)
         return self._sent_at[number % LOG_SIZE] if number < self.next_number else math.inf
+
+    def count(self) -> tuple[int, int]:
+        """The settled packets that feedback has covered, and those of them that arrived."""
+        unsettled = range(self.settled + 1, self.reported + 1)
+        came = sum([number not in self._missing for number in unsettled])
+        return self._covered - len(unsettled), self._arrived - came
 
     def is_missing(self, number: int) -> bool:
         """Whether recent feedback has said that this packet did not arrive."""
@@ -99,14 +110,18 @@ class SentLog:
                 found.append((number, sent_at[slot], arrived_at, sizes[slot], total, delivered))
             elif number in missing:
                 missing.remove(number)
+                depth = min(_REORDERING_HEADROOM * (reported - number + 1), _MAX_REORDERING)
+                self._reordering = max(self._reordering, depth)
                 delivered += total - totals[slot - 1]
-                self.arrived += 1
+                self._arrived += 1
         fresh = range(max(first, reported + 1), last + 1)
         if len(found) < len(fresh):
             if len(missing) > LOG_SIZE // 8:
                 missing.clear()
             missing.update(set(fresh[-LOG_SIZE // 8 :]) - {arrival[0] for arrival in found})
-        self.covered += len(fresh)
-        self.arrived += len(found)
+        self._covered += len(fresh)
+        self._arrived += len(found)
         self.reported, self._delivered = max(reported, last), delivered
+        self._reordering *= _REORDERING_DECAY
+        self.settled = max(self.settled, self.reported - round(self._reordering))
         return found
