@@ -1,6 +1,7 @@
 """How a bulk transfer behaves at a bottleneck: after an outage, beside Reno, and when it yields."""
 
 import itertools
+import math
 
 import pytest
 
@@ -33,6 +34,18 @@ def test_half_the_rate_is_back_within_three_seconds_of_a_blackout(rate, round_tr
     passed = len(path.waits)
     assert path.rate(theirs, 0.6) > GOODPUT * rate / 2
     assert 8 * 1225 * (len(path.waits) - passed) / 0.6 > rate / 2  # not just a backlog released
+
+
+def test_a_blackout_while_the_queue_is_being_drained_ends_in_slow_start():
+    path, theirs = beside_media(4e6, 0.1)
+    while path.a.sctp._sender.congestion._short_queue.ceiling == math.inf or path.time < 2:
+        assert path.time < 10
+        path.run(0.01)
+    path.change(loss=1)
+    path.run(2)
+    path.change(loss=0)
+    path.run(2)
+    assert path.rate(theirs, 1) > GOODPUT * 4e6 / 2
 
 
 @pytest.mark.slow

@@ -16,9 +16,9 @@ window (``a_rwnd`` less what is in flight), the pacing rate, and the owner's byt
 that travel together. It can interrupt a long message for a more urgent one. `congestion` sets
 ``cwnd`` and the pace, helped by `contention` and `short_queue`.
 
-`flight` keeps the segments until they are acknowledged, and finds the lost
-ones, which `sender` sends again before any new data. If a partially reliable message has used up
-its retransmissions or its lifetime, it is abandoned, and `forward_tsn` tells the peer to move on.
+`flight` keeps the segments until they are acknowledged, and finds the lost ones, which `sender`
+sends again before any new data. If a partially reliable message has used up its retransmissions or
+its lifetime, it is abandoned, and `forward_tsn` tells the peer to move on.
 
 Receiving. `receiver` records the TSNs and decides when a SACK is due. `reassembly` joins fragments
 and puts messages in order. A message keeps its share of the receive window until the application

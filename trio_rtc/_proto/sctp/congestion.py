@@ -148,6 +148,7 @@ class Congestion:
         self.cwnd = self._packet
         self._probing_time = 0.0
         self._timed_out = True
+        self._short_queue.lift()  # Retransmissions give no samples, so nothing else would.
 
     def bound_queue(self, sent_at: float, in_flight: int, now: float) -> None:
         """Take a round-trip sample while the path's queue is to be kept short."""
