@@ -2,7 +2,7 @@
 
 The estimate comes from transport-wide feedback while there is any, and otherwise from receiver
 reports. Each time that it may have changed, `BitrateAllocator.refresh` sets the pacer's rate and
-SCTP's budget, and starts a probe if one is due. The shares are worked out only when one is read.
+SCTP's budget. Probes start only on feedback. The shares are worked out only when one is read.
 
 A share is found in two rounds. In the first, every sender claims its maximum, which gives its
 *fair* share. A sender that uses little of that keeps it as its figure, so that it can grow into it.
@@ -115,6 +115,8 @@ class BitrateAllocator:
                     if demand.stream.bitrate > estimator.capacity:
                         demand.on_collapse()
             self.refresh(now)
+            if estimator.may_probe(now):
+                self._probe(estimator, now)
 
     def _plan_repairs(self, estimator: BandwidthEstimator, now: float) -> None:
         """A source that ignores its share may leave no room for more than the plain repairs."""
@@ -191,8 +193,6 @@ class BitrateAllocator:
         if egress.sctp is not None:
             egress.sctp.beside_media = not metered and (bool(active) or self._receiving)
             egress.set_data_bitrates(self._data_bitrates(now) if metered else None, now)
-        if estimator is not None and estimator.may_probe(now):
-            self._probe(estimator, now)
 
     def _send_rate(self) -> float:
         """Of the streams that have been sending for long enough to be measured."""

@@ -56,6 +56,7 @@ _PROBE_TIME, _JITTERS_PER_PROBE, _MAX_PROBE_TIME = 0.02, 3, 0.15
 # queue.
 _PROBE_INTERVAL, _IDLE_DELAY, _FOREIGN_PROBE_INTERVAL = 2.0, 2.0, 1.0
 _RETRY_TIME = 0.3
+_SHARING_TIME = 8.0  # For this long after a queue, we may be sharing the link.
 _SATURATED = 1.1  # the stretch of a probe that has met the path's limit
 _SAME = 0.15  # Results within this share of the capacity are averaged in.
 
@@ -68,12 +69,13 @@ _HEADROOM = 1.5  # It stops at this much above the rate of arrival.
 _FOREIGN_SHARE = 0.68
 _FOREIGN_PROBE_TIME = 0.04  # It has to meet several of the other flow's packets.
 # A queue is foreign if it has hardly shrunk in the first time, while we left the link the second.
-_DRAIN_CHECK_TIME, _LEAST_SPARED = 0.5, 0.06
+_DRAIN_CHECK_TIME, _LEAST_SPARED = 0.8, 0.06
 _FOREIGN_CALM_TIME = (
     2.0  # A foreign queue has gone, or is a route, after being still for this long.
 )
 _MAX_FOREIGN_TIME = 30.0  # Then we yield again, in case the others are calls that do as we do.
 
+_TRIAL_USE = 0.9  # of the rate of arrival
 # A policer lets a probe through, so after meeting one we hold still for a while, longer each time.
 _POLICED_TIME, _MAX_POLICED_TIME = 4.0, 32.0
 
@@ -110,6 +112,7 @@ class BandwidthEstimator:
         self._heard_at = -math.inf
         self._feedback_interval = 0.1
         self._probe_at = -math.inf
+        self._doubted = False  # The last probe found no limit where we had one.
         self._routine_probe = False  # Then it comes later if the estimate is not in use.
         self._grow_from = -math.inf
         self._policed_until, self._policed_time = -math.inf, _POLICED_TIME
@@ -227,6 +230,7 @@ class BandwidthEstimator:
 
     def _on_probe(self, probe: Probe, now: float) -> None:
         run, capacity = probe.result(), self.capacity
+        doubted, self._doubted = self._doubted, False
         self._probe_at, self._routine_probe = now + _PROBE_INTERVAL, True
         if self._queued or self._judge.on_trial:
             return
@@ -242,6 +246,10 @@ class BandwidthEstimator:
             self._probe_soon(now if far else now + _FOREIGN_PROBE_INTERVAL)
         elif run.stretch > _SATURATED + run.error or run.delivered < run.sent / 2:
             self._on_limit(rate, now)
+        elif self.bounded and not doubted and now - self._congested_at < _SHARING_TIME:
+            # Another call on the link makes a short probe unreliable, so it takes two to go on.
+            self._doubted = True
+            self._probe_soon(now + _RETRY_TIME)
         elif rate > capacity * (1 + _SAME):
             self.capacity, self.bounded = rate, False
             self._probe_soon(now)
@@ -254,7 +262,7 @@ class BandwidthEstimator:
             rate = max(rate, self._delivery_rate)
         if self.bounded and abs(rate - self.capacity) < _SAME * self.capacity:
             rate = self.capacity + (rate - self.capacity) / 3
-        elif self.bounded and rate > self.capacity:
+        elif rate > self.capacity and (self.bounded or now - self._congested_at < _SHARING_TIME):
             rate = (self.capacity + rate) / 2  # Some of it may have been pushed aside from others.
         self._grow_from = self._probe_at + _RATE_TIME
         if not self.bounded:
@@ -324,7 +332,7 @@ class BandwidthEstimator:
             self._calm = (now, meter.queue)
         elif now - since > _FOREIGN_CALM_TIME and not own_queue:
             meter.rebase()
-            self._foreign_until, self.bounded = now, False
+            self._foreign_until = now
             self._probe_soon(now)
         if self._delivery_rate < self.send_rate * (1 - self.loss) * (1 - 2 * _SAME):
             self.capacity = min(self.capacity, self._delivery_rate)
@@ -333,10 +341,12 @@ class BandwidthEstimator:
 
     def _judge_loss(self, mark: _Mark, now: float) -> None:
         ours = now >= self._foreign_until
+        if self.send_rate > self.capacity * (1 + _SAME / 2):
+            self._judge.postpone(mark.sent_at, now)
         verdict = self._judge.add(*self._log.count(), mark.sent_at, now, ours=ours)
         if verdict == "rising":
             self._before = self.capacity
-            self.capacity = min(self.capacity, self._delivery_rate * _USE)
+            self.capacity = min(self.capacity, self._delivery_rate * _TRIAL_USE)
         elif verdict == "random":
             self.capacity = max(self.capacity, self._before)
         elif verdict == "congestion":

@@ -22,6 +22,8 @@ _MAX_RANDOM = 0.35  # No call survives more, whatever its cause.
 # A trial lasts until this many packets would have been lost at the earlier level. It shows
 # congestion if under this share of the rise is left.
 _TRIAL_LOSSES, _TRIAL_SHARE = 8, 0.25
+_MAX_WAIT = 1.5
+_HEAVY, _RETRIAL_TIME = 0.1, 20.0  # So much loss is put on trial again, in case we were wrong.
 
 
 class LossJudge:
@@ -32,7 +34,8 @@ class LossJudge:
         self._samples: deque[float] = deque(maxlen=_SAMPLES)
         self._began = (-math.inf, 0, 0)  # the sample's time, and the packets covered and arrived
         self._risen: float | None = None  # the level on trial
-        self._from_time = -math.inf
+        self._floor = 0.0  # the part of it that is not in question
+        self._from_time = self._tried_at = -math.inf
 
     @property
     def on_trial(self) -> bool:
@@ -42,6 +45,11 @@ class LossJudge:
         """Leave out the packets sent until now, and any trial, as a queue explains their loss."""
         self._from_time, self._risen = now, None
         self._samples.clear()
+
+    def postpone(self, sent_at: float, now: float) -> None:
+        """The sender had not slowed down by this packet, so a trial waits a little for it to."""
+        if self._risen is not None and now < self._tried_at + _MAX_WAIT:
+            self._from_time = sent_at
 
     def add(
         self, covered: int, arrived: int, sent_at: float, now: float, *, ours: bool
@@ -57,7 +65,7 @@ class LossJudge:
             return None
         if count < _SAMPLE_PACKETS or sent_at - began_at < _SAMPLE_TIME:
             return None
-        if self._risen is not None and count * (self._risen - self.usual) < _TRIAL_LOSSES:
+        if self._risen is not None and count * (self._risen - self._floor) < _TRIAL_LOSSES:
             return None
         self._began = (sent_at, covered, arrived)
         loss = max(0.0, 1 - (arrived - arrived_before) / count)
@@ -67,16 +75,20 @@ class LossJudge:
         if len(self._samples) < _SAMPLES:
             return None
         median = statistics.median(self._samples)
-        if ours and median > self.usual + _LEAST_RISE + 2 * math.sqrt(self.usual / count):
+        rising = median > self.usual + _LEAST_RISE + 2 * math.sqrt(self.usual / count)
+        again = min(median, self.usual) > _HEAVY and now > self._tried_at + _RETRIAL_TIME
+        if ours and (rising or again):
             self.excuse(now)
-            self._risen = median
+            self._risen, self._tried_at = median, now
+            self._floor = 0.0 if again else self.usual
             return "rising"
         self.usual += (min(loss, _MAX_RANDOM) - self.usual) * _SMOOTHING
         return None
 
     def _end_trial(self, risen: float, loss: float) -> Verdict:
         self._risen = None
-        if loss > _MAX_RANDOM or loss - self.usual < (risen - self.usual) * _TRIAL_SHARE:
+        if loss > _MAX_RANDOM or loss - self._floor < (risen - self._floor) * _TRIAL_SHARE:
+            self.usual = min(self.usual, loss)
             return "congestion"
         self.usual = min(risen, loss)
         return "random"
