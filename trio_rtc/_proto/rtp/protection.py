@@ -15,14 +15,14 @@ _LOSSY = 0.005  # Below this, one copy is enough.
 _RISK = 1e-4  # the accepted chance that a packet is late
 _MAX_COPY_COST = 0.5  # of the media's bytes
 _MAX_INTERVAL = 0.25
-_SMOOTHING_TIME, _LOSS_TIME = 1.0, 4.0
+_SMOOTHING_TIME, _LOSS_TIME, _CLEAR_RISE = 1.0, 4.0, 0.8
 
 # Parity starts at the first figure and stops at the second: of loss, and of a repair's delay.
 _PARITY_LOSS, _PARITY_DELAY = (0.002, 0.001), (0.9 * LATENESS, 0.8 * LATENESS)
 _LEAST_PACKET_RATE = 30  # A slower source's frames are further apart, so its viewer waits longer.
-_BAD_STRETCH = 3.5  # standard deviations
+_BAD_STRETCH = 4.5  # standard deviations
 # Unless the path has room to spare, parity is limited to the sum of these, for the picture's sake.
-_PARITY_COST, _PARITY_COST_PER_LOSS = 0.08, 3
+_PARITY_COST, _PARITY_COST_PER_LOSS = 0.05, 3.5
 
 
 def copies_for(loss: float, risk: float) -> int:
@@ -47,7 +47,7 @@ class Protection:
         self._wants_parity = False
         self._interval = 0.05  # between the reports that would show a lost repair
         self._before: tuple[float, int] | None = None  # the time and the packets at the last one
-        self._lasting_loss = self._packet_rate = self._repair_rate = self._weight = 0.0
+        self._lasting_loss = self._packet_rate = self._repair_rate = self._measured_for = 0.0
 
     def update(
         self, loss: float, round_trip_time: float, room: float, packets: int, fec: bool, now: float
@@ -60,7 +60,8 @@ class Protection:
         self._loss, self._round_trip_time, self.lossy = loss, round_trip_time, loss >= _LOSSY
         self._measure(packets, now)
         self._copy_limit = max(1, int(_MAX_COPY_COST / max(loss, _LOSSY)))
-        worst = max(loss, self._lasting_loss)  # A lull is likelier to be chance than the end.
+        # The loss is a noisy figure, so its average counts until it has clearly risen.
+        worst = max(self._lasting_loss, _CLEAR_RISE * loss)
         needed, asked = self._needed_parity(worst) if fec else 0.0, loss
         wanted = min(needed, _PARITY_COST + _PARITY_COST_PER_LOSS * worst)
         self._wants_parity = wanted > 0
@@ -88,13 +89,16 @@ class Protection:
     def _measure(self, packets: int, now: float) -> None:
         (since, earlier), self._before = self._before or (now, packets), (now, packets)
         if (elapsed := now - since) > 0:
-            self._weight = min(self._weight + elapsed, _SMOOTHING_TIME)
-            part = min(elapsed / self._weight, 1.0)
+            self._measured_for += elapsed
+            part, slow_part = (
+                min(elapsed / min(self._measured_for, time), 1.0)
+                for time in (_SMOOTHING_TIME, _LOSS_TIME)
+            )
             self._interval += (min(elapsed, _MAX_INTERVAL) - self._interval) * part
             self._packet_rate += ((packets - earlier) / elapsed - self._packet_rate) * part
             self._repair_rate += (self.repaired / elapsed - self._repair_rate) * part
             self.repaired = 0
-            self._lasting_loss += (self._loss - self._lasting_loss) * min(elapsed / _LOSS_TIME, 1.0)
+            self._lasting_loss += (self._loss - self._lasting_loss) * slow_part
 
     def _needed_parity(self, loss: float) -> float:
         rate = max(self._packet_rate, _LEAST_PACKET_RATE)
