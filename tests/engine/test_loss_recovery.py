@@ -72,10 +72,12 @@ async def test_parity_keeps_a_long_path_moving(autojump_clock, loss, use, frozen
     assert statistics.quantiles(sizes, n=100)[-1] <= MAX_DATAGRAM_SIZE
 
 
-@pytest.mark.parametrize(("round_trip", "loss"), [(0.3, 0), (0.05, 0.05)])
-async def test_a_clean_or_a_short_path_gets_no_parity(autojump_clock, round_trip, loss):
+@pytest.mark.parametrize(
+    ("rate", "round_trip", "loss"), [(M, 0.3, 0), (M, 0.05, 0.05), (M / 4, 0.05, 0.05)]
+)
+async def test_a_clean_or_a_short_path_gets_no_parity(autojump_clock, rate, round_trip, loss):
     await run_calls(
-        {0: link(M, round_trip, loss=loss)}, 6, Video(), beside=parity_sizes(sizes := [])
+        {0: link(rate, round_trip, loss=loss)}, 6, Video(), beside=parity_sizes(sizes := [])
     )
     assert sizes == []
 

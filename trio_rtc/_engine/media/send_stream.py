@@ -6,6 +6,7 @@ or a repair is also sent again when transport-wide feedback shows that it did no
 that is also long, a `ParityStream` takes the place of that.
 """
 
+import math
 import secrets
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -176,6 +177,8 @@ class SendStream:
         if latest is None or "nack" not in latest[6].feedback or not latest[0].numbered:
             return
         had_parity, fec = plan.parity, self._parity.settings is not None
+        known = self._rtcp.round_trip_time, self._rtcp.path_round_trip_time
+        plan.bare_round_trip_time = min(filter(None, known), default=math.inf)
         plan.update(loss, round_trip_time, room, self.packets, fec, now)
         self._guarded = plan.lossy or plan.parity > 0
         if had_parity and not plan.parity:

@@ -20,6 +20,7 @@ _SMOOTHING_TIME, _LOSS_TIME, _CLEAR_RISE = 1.0, 4.0, 0.8
 # Parity starts at the first figure and stops at the second: of loss, and of a repair's delay.
 _PARITY_LOSS, _PARITY_DELAY = (0.002, 0.001), (0.9 * LATENESS, 0.8 * LATENESS)
 _LEAST_PACKET_RATE = 30  # A slower source's frames are further apart, so its viewer waits longer.
+_DETECTION = 1.5  # packets that pass before a loss is seen
 _BAD_STRETCH = 4.5  # standard deviations
 # Unless the path has room to spare, parity is limited to the sum of these, for the picture's sake.
 _PARITY_COST, _PARITY_COST_PER_LOSS = 0.05, 3.5
@@ -36,12 +37,14 @@ class Protection:
     """One stream's plan. Its owner counts in ``repaired`` the packets that it has sent again.
 
     ``parity`` is the bytes of parity to send for each byte of media. ``cost`` is the bytes that the
-    stream would like to add in all, and that its source should leave free.
+    stream would like to add in all, and that its source should leave free. The owner sets
+    ``bare_round_trip_time`` to that of a small packet, if it knows it.
     """
 
     def __init__(self) -> None:
         self.lossy = False
         self.repaired = 0
+        self.bare_round_trip_time = math.inf
         self.parity = self.cost = self._loss = self._round_trip_time = 0.0
         self._copy_limit = MAX_COPIES
         self._wants_parity = False
@@ -102,7 +105,8 @@ class Protection:
 
     def _needed_parity(self, loss: float) -> float:
         rate = max(self._packet_rate, _LEAST_PACKET_RATE)
-        delay = self._round_trip_time + 2 / rate  # Only a later packet shows a loss.
+        # Only a later packet shows a loss. A slow link's time for each packet is in that term.
+        delay = min(self._round_trip_time, self.bare_round_trip_time) + _DETECTION / rate
         if loss < _PARITY_LOSS[self._wants_parity] or delay < _PARITY_DELAY[self._wants_parity]:
             return 0.0
         count = rate * LATENESS
