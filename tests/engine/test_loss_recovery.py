@@ -62,11 +62,14 @@ def parity_sizes(sizes):
     return watch
 
 
-@pytest.mark.parametrize(("loss", "use", "frozen"), [(0.05, 0.62, 0.8), (0.15, 0.42, 1.2)])
-async def test_parity_keeps_a_long_path_moving(autojump_clock, loss, use, frozen):
+@pytest.mark.parametrize(
+    ("loss", "use", "frozen", "pacing"),
+    [(0.05, 0.62, 0.8, True), (0.15, 0.42, 1.2, True), (0.05, 0.5, 1.2, False)],
+)
+async def test_parity_keeps_a_long_path_moving(autojump_clock, loss, use, frozen, pacing):
     """Retransmission alone leaves over half of this time frozen."""
     links = {0: link(2 * M, 0.3, loss=loss)}
-    await run_calls(links, 12, video := Video(), beside=parity_sizes(sizes := []))
+    await run_calls(links, 12, video := Video(), beside=parity_sizes(sizes := []), pacing=pacing)
     assert video.frozen(3, 12) <= frozen
     assert video.bitrate(7, 11) > use * 2 * M
     assert statistics.quantiles(sizes, n=100)[-1] <= MAX_DATAGRAM_SIZE
