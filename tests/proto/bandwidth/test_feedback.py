@@ -93,7 +93,7 @@ def test_no_feedback_takes_the_estimate_out_of_its_range(steps):
             log.sent(100 + 40 * number, now := now + pause / 30)
         base = log.reported + 1 + shift & 0xFFFF
         estimator.on_feedback(base, len(arrivals), list(enumerate(arrivals)), now)
-        estimator.take_collapse(now)
+        estimator.take_collapse(0, now)
         assert MIN_BITRATE <= estimator.bitrate(now) <= MAX_BITRATE
 
 

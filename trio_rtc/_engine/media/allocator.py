@@ -109,7 +109,7 @@ class BitrateAllocator:
             estimator.on_feedback(feedback.base, feedback.count, feedback.arrivals, now)
             self._by_reports &= not estimator.heard or estimator.silence(now) > 0
             self._plan_repairs(estimator, now)
-            if estimator.take_collapse(now):
+            if estimator.take_collapse(self._egress.pacer.queued, now):
                 self._egress.pacer.pause()  # or the next frames would meet a full queue
                 for demand in self._active:
                     if demand.stream.bitrate > estimator.capacity:

@@ -76,8 +76,9 @@ _FOREIGN_CALM_TIME = (
 _MAX_FOREIGN_TIME = 30.0  # Then we yield again, in case the others are calls that do as we do.
 
 _TRIAL_USE = 0.9  # of the rate of arrival
-# A policer lets a probe through, so after meeting one we hold still for a while, longer each time.
-_POLICED_TIME, _MAX_POLICED_TIME = 4.0, 32.0
+# A policer lets a probe through, so after meeting one we send none for a while, longer each time.
+_POLICED_TIME, _MAX_POLICED_TIME = 16.0, 64.0
+_POLICED_ACCELERATION = 0.015
 
 # Feedback is overdue once this many packets have waited a round trip and some of its intervals.
 _SILENT_PACKETS, _SILENT_INTERVALS, _LEAST_SILENCE = 5, 3, 0.2
@@ -154,11 +155,15 @@ class BandwidthEstimator:
         patience = max(_LEAST_SILENCE, _SILENT_INTERVALS * self._feedback_interval)
         return now - max(waiting_since, self._heard_at) - patience
 
-    def take_collapse(self, now: float) -> bool:
-        """True once for each steep fall that leaves far more under way than the path can carry."""
-        if not self._queued or self._collapsed_at > -math.inf or self.capacity > self._before / 2:
+    def take_collapse(self, waiting: int, now: float) -> bool:
+        """True once for each steep fall that leaves far more under way than the path can carry.
+
+        ``waiting`` is the bytes that have yet to leave.
+        """
+        falling = (self._queued or self._judge.on_trial) and self.capacity < self._before / 2
+        if not falling or self._collapsed_at > -math.inf:
             return False
-        under_way = 8 * (self._log.total - self._marks[-1].total) / self.capacity
+        under_way = 8 * (waiting + self._log.total - self._marks[-1].total) / self.capacity
         if under_way - self.round_trip_time > _COLLAPSE_TIME:
             self._collapsed_at = now
         return self._collapsed_at == now
@@ -246,10 +251,10 @@ class BandwidthEstimator:
             self._probe_soon(now if far else now + _FOREIGN_PROBE_INTERVAL)
         elif run.stretch > _SATURATED + run.error or run.delivered < run.sent / 2:
             self._on_limit(rate, now)
-        elif self.bounded and not doubted and now - self._congested_at < _SHARING_TIME:
-            # Another call on the link makes a short probe unreliable, so it takes two to go on.
+        elif self.bounded and not doubted:
+            # Other traffic makes a short probe unreliable, so it takes two to lift a limit.
             self._doubted = True
-            self._probe_soon(now + _RETRY_TIME)
+            self._probe_soon(now)
         elif rate > capacity * (1 + _SAME):
             self.capacity, self.bounded = rate, False
             self._probe_soon(now)
@@ -283,7 +288,8 @@ class BandwidthEstimator:
             return
         # A source that ignores the estimate may have shown that the path carries more.
         self.capacity = max(self.capacity, self._delivery_rate)
-        growth = min(_ACCELERATION * (now - self._grow_from), _MAX_GROWTH)
+        acceleration = _POLICED_ACCELERATION if now < self._policed_until else _ACCELERATION
+        growth = min(acceleration * (now - self._grow_from), _MAX_GROWTH)
         if growth > 0 and self.capacity < _HEADROOM * self._delivery_rate:
             self.capacity *= 1 + growth * elapsed
             self.bounded &= growth < _MAX_GROWTH / 2
@@ -345,7 +351,7 @@ class BandwidthEstimator:
             self._judge.postpone(mark.sent_at, now)
         verdict = self._judge.add(*self._log.count(), mark.sent_at, now, ours=ours)
         if verdict == "rising":
-            self._before = self.capacity
+            self._before, self._collapsed_at = self.capacity, -math.inf
             self.capacity = min(self.capacity, self._delivery_rate * _TRIAL_USE)
         elif verdict == "random":
             self.capacity = max(self.capacity, self._before)
@@ -355,4 +361,4 @@ class BandwidthEstimator:
             self._policed_time = (
                 min(2 * self._policed_time, _MAX_POLICED_TIME) if again else _POLICED_TIME
             )
-            self._policed_until = self._grow_from = now + self._policed_time
+            self._policed_until, self._grow_from = now + self._policed_time, now

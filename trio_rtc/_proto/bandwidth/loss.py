@@ -87,7 +87,10 @@ class LossJudge:
 
     def _end_trial(self, risen: float, loss: float) -> Verdict:
         self._risen = None
-        if loss > _MAX_RANDOM or loss - self._floor < (risen - self._floor) * _TRIAL_SHARE:
+        if (
+            max(loss, risen) > _MAX_RANDOM
+            or loss - self._floor < (risen - self._floor) * _TRIAL_SHARE
+        ):
             self.usual = min(self.usual, loss)
             return "congestion"
         self.usual = min(risen, loss)
