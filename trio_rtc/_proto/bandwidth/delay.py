@@ -8,6 +8,7 @@ therefore the queue, and the more jitter there is, the more packets that takes.
 import math
 from collections import deque
 from collections.abc import Sequence
+from operator import mul
 from typing import NamedTuple
 
 from .log import Arrival
@@ -44,25 +45,35 @@ class Run(NamedTuple):
 
 
 def measure(arrivals: Sequence[Arrival]) -> Run | None:
-    """Fit a line to arrival time against bytes delivered. None if there is too little to fit."""
-    count = len(arrivals)
-    if count < _MIN_PACKETS:
+    """Fit a line to the times of arrival. None if there is too little to fit.
+
+    Packets that queued are spaced by their sizes, and others as they were sent. The better of those
+    two fits is used.
+    """
+    if len(arrivals) < _MIN_PACKETS:
         return None
-    _, first_sent, first_time, _, first_total, first_size = arrivals[0]
-    _, last_sent, _, _, last_total, last_size = arrivals[-1]
-    sizes = [arrival[5] - first_size for arrival in arrivals]
-    times = [arrival[2] - first_time for arrival in arrivals]
-    mean_size, mean_time = sum(sizes) / count, sum(times) / count
-    sizes = [size - mean_size for size in sizes]
-    spread = sum([size * size for size in sizes])
-    slope = sum([size * time for size, time in zip(sizes, times, strict=True)]) / spread
-    if slope <= 0:
+    _, sent_at, arrived_at, _, totals, delivered = zip(*arrivals, strict=True)
+    fits = [fit for spacing in (delivered, sent_at) if (fit := _fit(spacing, arrived_at))]
+    if not fits:
         return None
-    squares = sum([(time - mean_time) ** 2 for time in times]) - slope * slope * spread
-    error = math.sqrt(max(squares, 0.0) / (count - 2) / spread) / slope
-    span = max(last_sent - first_sent, 1e-6)
-    stretch = slope * (last_size - first_size) / span
-    return Run(8 * (last_total - first_total) / span, 8 / slope, stretch, error)
+    error, arriving = min(fits)
+    leaving, size = max(sent_at[-1] - sent_at[0], 1e-6), delivered[-1] - delivered[0]
+    return Run(
+        8 * (totals[-1] - totals[0]) / leaving, 8 * size / arriving, arriving / leaving, error
+    )
+
+
+def _fit(xs: Sequence[float], ys: Sequence[float]) -> tuple[float, float] | None:
+    """By least squares, the slope's relative error and the rise from the first x to the last."""
+    count = len(xs)
+    mean_x, mean_y = sum(xs) / count, sum(ys) / count
+    xs, ys = [x - mean_x for x in xs], [y - mean_y for y in ys]
+    spread, joint = sum(map(mul, xs, xs)), sum(map(mul, xs, ys))
+    if xs[-1] <= xs[0] or spread <= 0 or joint <= 0:
+        return None
+    slope = joint / spread
+    squares = max(sum(map(mul, ys, ys)) - slope * joint, 0.0)
+    return math.sqrt(squares / (count - 2) / spread) / slope, slope * (xs[-1] - xs[0])
 
 
 class QueueMeter:

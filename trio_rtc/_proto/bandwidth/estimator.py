@@ -19,7 +19,7 @@ senders are told less still, by as much as will drain the queue in about half a 
 
 If the queue stays though we have sent less, it is *foreign*: a loss-based flow such as TCP keeps it
 full, and yielding would only starve the call. We then ignore the delay and take a fixed part of
-what probes get through, which comes to a little under half of the link. If we are in fact alone,
+what probes get through, which comes to about half of the link. If we are in fact alone,
 that drains the queue and ends this state. If the delay never changes at all, the route has become
 longer.
 
@@ -65,19 +65,19 @@ _ACCELERATION, _MAX_GROWTH = 0.08, 0.8
 _HEADROOM = 1.5  # It stops at this much above the rate of arrival.
 
 # A probe at g times our rate gets g / (1 + (g - 1) f) times that rate through a full link of which
-# we have the share f. Taking this part of the result makes f settle at 0.47.
-_FOREIGN_SHARE = 0.68
+# we have the share f. Taking this part of the result makes f settle at a half.
+_FOREIGN_SHARE = 0.7
 _FOREIGN_PROBE_TIME = 0.04  # It has to meet several of the other flow's packets.
 # A queue is foreign if it has hardly shrunk in the first time, while we left the link the second.
 _DRAIN_CHECK_TIME, _LEAST_SPARED = 0.8, 0.06
 _FOREIGN_CALM_TIME = (
     2.0  # A foreign queue has gone, or is a route, after being still for this long.
 )
-_MAX_FOREIGN_TIME = 30.0  # Then we yield again, in case the others are calls that do as we do.
+_FOREIGN_TIMES = 8.0, 64.0  # Then we yield again, in case the others are calls that do as we do.
 
 _TRIAL_USE = 0.9  # of the rate of arrival
 # A policer lets a probe through, so after meeting one we send none for a while, longer each time.
-_POLICED_TIME, _MAX_POLICED_TIME = 16.0, 64.0
+_POLICED_TIMES = 16.0, 64.0
 _POLICED_ACCELERATION = 0.015
 
 # Feedback is overdue once this many packets have waited a round trip and some of its intervals.
@@ -93,6 +93,20 @@ class _Mark(NamedTuple):
     total: float
     delivered: float
     queue: float
+
+
+class _Spell:
+    """A state that lasts for a time, which doubles whenever the state soon returns."""
+
+    def __init__(self, shortest: float, longest: float) -> None:
+        self.until = -math.inf
+        self._shortest = self._length = shortest
+        self._longest = longest
+
+    def begin(self, now: float) -> None:
+        again = now < self.until + self._shortest
+        self._length = min(2 * self._length, self._longest) if again else self._shortest
+        self.until = now + self._length
 
 
 class BandwidthEstimator:
@@ -116,13 +130,13 @@ class BandwidthEstimator:
         self._doubted = False  # The last probe found no limit where we had one.
         self._routine_probe = False  # Then it comes later if the estimate is not in use.
         self._grow_from = -math.inf
-        self._policed_until, self._policed_time = -math.inf, _POLICED_TIME
+        self._policed = _Spell(*_POLICED_TIMES)
         self._congested_at = -math.inf  # when a queue was last seen
         self._before = self.capacity  # the capacity before the present queue or trial
         self._draining: _Mark | None = None  # from which the queue should be shrinking
         self._queued = False
         self._collapsed_at = -math.inf
-        self._foreign_until = -math.inf
+        self._foreign = _Spell(*_FOREIGN_TIMES)
         self._calm = (0.0, 0.0)  # since when the foreign queue has been near this length
 
     @property
@@ -184,7 +198,7 @@ class BandwidthEstimator:
         if self.probe is not None and self.probe.add(found):
             probe, self.probe = self.probe, None
             self._on_probe(probe, now)
-        if now < self._foreign_until:
+        if now < self._foreign.until:
             self._in_foreign_queue(own_queue, now)
         elif meter.queue > meter.threshold:
             if self._queued or meter.queue > meter.threshold + own_queue:
@@ -218,7 +232,7 @@ class BandwidthEstimator:
 
     def may_probe(self, now: float) -> bool:
         idle = self._routine_probe and self.send_rate < _IN_USE * _USE * self.capacity
-        due = self.heard and now >= max(self._probe_at + idle * _IDLE_DELAY, self._policed_until)
+        due = self.heard and now >= max(self._probe_at + idle * _IDLE_DELAY, self._policed.until)
         return due and self.probe is None and not (self._queued or self._judge.on_trial)
 
     def start_probe(self, wanted: float, now: float) -> Probe | None:
@@ -226,7 +240,7 @@ class BandwidthEstimator:
         if min(wanted / _USE, MAX_BITRATE) <= self.capacity:
             return None
         gain, duration = _CHECK_GAIN if self.bounded else _SEARCH_GAIN, _PROBE_TIME
-        if now < self._foreign_until:
+        if now < self._foreign.until:
             gain, duration = _FOREIGN_GAIN, _FOREIGN_PROBE_TIME
         bitrate = min(gain * self.capacity, max(_CHECK_GAIN * wanted, _CHECK_GAIN * self.capacity))
         duration = min(max(duration, _JITTERS_PER_PROBE * self._meter.jitter), _MAX_PROBE_TIME)
@@ -240,11 +254,11 @@ class BandwidthEstimator:
         if self._queued or self._judge.on_trial:
             return
         if run is None or run.error > _SAME:
-            if not self.bounded or now < self._foreign_until:
+            if not self.bounded or doubted or now < self._foreign.until:
                 self._probe_soon(now + _RETRY_TIME)
             return
         rate = min(run.delivered / (1 + run.error), run.sent, probe.bitrate)
-        if now < self._foreign_until:
+        if now < self._foreign.until:
             rate *= _FOREIGN_SHARE
             far = rate > capacity * (1 + _SAME)
             self.capacity = rate if far else (capacity + rate) / 2
@@ -268,7 +282,9 @@ class BandwidthEstimator:
         if self.bounded and abs(rate - self.capacity) < _SAME * self.capacity:
             rate = self.capacity + (rate - self.capacity) / 3
         elif rate > self.capacity and (self.bounded or now - self._congested_at < _SHARING_TIME):
-            rate = (self.capacity + rate) / 2  # Some of it may have been pushed aside from others.
+            # Some of it was pushed aside from others. Such a gain shows that our share is small.
+            rate = (self.capacity + rate) / 2
+            self._probe_soon(now + _PROBE_INTERVAL / 2)
         self._grow_from = self._probe_at + _RATE_TIME
         if not self.bounded:
             self._probe_soon(now + _RETRY_TIME)  # for a second opinion
@@ -288,7 +304,7 @@ class BandwidthEstimator:
             return
         # A source that ignores the estimate may have shown that the path carries more.
         self.capacity = max(self.capacity, self._delivery_rate)
-        acceleration = _POLICED_ACCELERATION if now < self._policed_until else _ACCELERATION
+        acceleration = _POLICED_ACCELERATION if now < self._policed.until else _ACCELERATION
         growth = min(acceleration * (now - self._grow_from), _MAX_GROWTH)
         if growth > 0 and self.capacity < _HEADROOM * self._delivery_rate:
             self.capacity *= 1 + growth * elapsed
@@ -328,7 +344,8 @@ class BandwidthEstimator:
             if not 0 < spared < _LEAST_SPARED:
                 self._draining = mark
             if spared >= _LEAST_SPARED and start.queue - mark.queue < spared / 4:
-                self._queued, self._foreign_until = False, now + _MAX_FOREIGN_TIME
+                self._queued = False
+                self._foreign.begin(now)
                 self._calm = (now, mark.queue)
                 self._probe_soon(now)
 
@@ -338,7 +355,7 @@ class BandwidthEstimator:
             self._calm = (now, meter.queue)
         elif now - since > _FOREIGN_CALM_TIME and not own_queue:
             meter.rebase()
-            self._foreign_until = now
+            self._foreign.until = now
             self._probe_soon(now)
         if self._delivery_rate < self.send_rate * (1 - self.loss) * (1 - 2 * _SAME):
             self.capacity = min(self.capacity, self._delivery_rate)
@@ -346,10 +363,10 @@ class BandwidthEstimator:
     # Loss
 
     def _judge_loss(self, mark: _Mark, now: float) -> None:
-        ours = now >= self._foreign_until
+        ours = now >= self._foreign.until
         if self.send_rate > self.capacity * (1 + _SAME / 2):
             self._judge.postpone(mark.sent_at, now)
-        verdict = self._judge.add(*self._log.count(), mark.sent_at, now, ours=ours)
+        verdict = self._judge.add(self._log, mark.sent_at, now, ours=ours)
         if verdict == "rising":
             self._before, self._collapsed_at = self.capacity, -math.inf
             self.capacity = min(self.capacity, self._delivery_rate * _TRIAL_USE)
@@ -357,8 +374,5 @@ class BandwidthEstimator:
             self.capacity = max(self.capacity, self._before)
         elif verdict == "congestion":
             self.bounded, self._congested_at = True, now
-            again = now < self._policed_until + _MAX_POLICED_TIME
-            self._policed_time = (
-                min(2 * self._policed_time, _MAX_POLICED_TIME) if again else _POLICED_TIME
-            )
-            self._policed_until, self._grow_from = now + self._policed_time, now
+            self._policed.begin(now)
+            self._grow_from = now

@@ -15,6 +15,7 @@ from ..serial import UINT16, unwrap
 LOG_SIZE = 8192  # packets: most of a second at the highest estimate
 PACKET_OVERHEAD = 28  # IPv4 and UDP
 
+_MAX_BURST = 8
 _MAX_REORDERING, _REORDERING_HEADROOM, _REORDERING_DECAY = 200, 1.5, 0.99  # for each report
 
 # A packet that arrived: its number, when it left, when it came by the peer's clock, its size, and
@@ -38,6 +39,7 @@ class SentLog:
         "_sent_at",
         "_sizes",
         "_totals",
+        "burst",
         "next_number",
         "reported",
         "settled",
@@ -48,6 +50,7 @@ class SentLog:
         self.next_number = 1  # with its roll-overs
         self.reported = self.settled = self.total = self._covered = self._arrived = 0
         self._reordering = 0.0  # in packets
+        self.burst = 1.0  # the usual length of a run of lost packets
         self._delivered = 0.0
         self._sent_at = array("d", [0.0])
         self._totals = array("d", [0.0])
@@ -118,7 +121,10 @@ class SentLog:
         if len(found) < len(fresh):
             if len(missing) > LOG_SIZE // 8:
                 missing.clear()
-            missing.update(set(fresh[-LOG_SIZE // 8 :]) - {arrival[0] for arrival in found})
+            lost = set(fresh[-LOG_SIZE // 8 :]) - {arrival[0] for arrival in found}
+            missing |= lost
+            runs = max(1, sum([number - 1 not in lost for number in lost]))
+            self.burst += (min(len(lost) / runs, _MAX_BURST) - self.burst) / _MAX_BURST
         self._covered += len(fresh)
         self._arrived += len(found)
         self.reported, self._delivered = max(reported, last), delivered

@@ -11,6 +11,8 @@ import statistics
 from collections import deque
 from typing import Literal, TypeAlias
 
+from .log import SentLog
+
 # "rising" begins a trial, and each of the other two ends one.
 Verdict: TypeAlias = Literal["rising", "random", "congestion"]
 
@@ -51,21 +53,21 @@ class LossJudge:
         if self._risen is not None and now < self._tried_at + _MAX_WAIT:
             self._from_time = sent_at
 
-    def add(
-        self, covered: int, arrived: int, sent_at: float, now: float, *, ours: bool
-    ) -> Verdict | None:
-        """Take the running counts of packets, up to one that left at ``sent_at``.
+    def add(self, log: SentLog, sent_at: float, now: float, *, ours: bool) -> Verdict | None:
+        """Look at the log, which has feedback up to a packet that left at ``sent_at``.
 
         There is no trial unless the loss may be ``ours``, which it isn't in another flow's queue.
         """
+        covered, arrived = log.count()
         began_at, covered_before, arrived_before = self._began
         count = covered - covered_before
+        weight = count / (2 * log.burst - 1)  # Losses that come in runs are less evidence.
         if began_at <= self._from_time:
             self._began = (sent_at, covered, arrived)
             return None
         if count < _SAMPLE_PACKETS or sent_at - began_at < _SAMPLE_TIME:
             return None
-        if self._risen is not None and count * (self._risen - self._floor) < _TRIAL_LOSSES:
+        if self._risen is not None and weight * (self._risen - self._floor) < _TRIAL_LOSSES:
             return None
         self._began = (sent_at, covered, arrived)
         loss = max(0.0, 1 - (arrived - arrived_before) / count)
@@ -75,7 +77,7 @@ class LossJudge:
         if len(self._samples) < _SAMPLES:
             return None
         median = statistics.median(self._samples)
-        rising = median > self.usual + _LEAST_RISE + 2 * math.sqrt(self.usual / count)
+        rising = median > self.usual + _LEAST_RISE + 2 * math.sqrt(self.usual / weight)
         again = min(median, self.usual) > _HEAVY and now > self._tried_at + _RETRIAL_TIME
         if ours and (rising or again):
             self.excuse(now)
