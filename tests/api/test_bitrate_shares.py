@@ -10,7 +10,7 @@ from trio_rtc.testing import connect
 
 from ..lab.calls import M, Video, link, run_calls
 from ..lab.media_kit import open_flow, play, vp8_frame
-from ..lab.peers import open_pair
+from ..lab.peers import open_connected_pair, open_pair
 
 
 async def shares(*videos, bitrate=M):
@@ -63,6 +63,18 @@ async def test_the_connections_estimate_is_the_whole_paths(net):
         assert flow.sender.estimated_bitrate < flow.a.estimated_bitrate
         assert 0.9 * 2 * M < flow.a.estimated_bitrate < 2 * M
     assert flow.a.estimated_bitrate is None
+
+
+async def test_an_upload_alone_gives_an_estimate_too(net):
+    async with open_connected_pair(net) as pair:
+        net.set_link(pair.host_b, delay=0.01, bits_per_second=2 * M)
+        await pair.channel_a.send("too little to tell")
+        await pair.channel_a.wait_flushed()
+        assert pair.a.estimated_bitrate is None
+        for _ in range(50):
+            await pair.channel_a.send(bytes(16384))
+        await pair.channel_a.wait_flushed()
+        assert 0.7 * 2 * M < pair.a.estimated_bitrate < 1.2 * 2 * M
 
 
 @pytest.mark.parametrize("feedback", [("twcc", "nack", "rtx"), ()])

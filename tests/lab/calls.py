@@ -17,6 +17,7 @@ from trio_rtc import EncodedFrame, open_peer_connection
 from trio_rtc.testing import connect, open_virtual_network
 
 from . import hooks
+from .scheduling import seeded_scheduling
 
 M = 1_000_000
 FRAME_RATE = 30
@@ -128,8 +129,10 @@ async def run_calls(links, seconds, *videos, upload=None, seed=1, beside=None, *
     the network and the run. The other options are the senders' connections'.
     """
     async with open_virtual_network(seed=seed) as net, AsyncExitStack() as stack:
+        stack.enter_context(seeded_scheduling(seed))
         near, far, pairs = net.add_host(), net.add_host(), []
-        net.set_link(near, **links[0])
+        # On a narrow link, the random sizes of signatures would make each run different.
+        net.set_link(near, delay=links[0]["delay"])
         for number in range(1 + max(video.connection for video in videos)):
             ours = await stack.enter_async_context(open_peer_connection(network=near, **options))
             theirs = await stack.enter_async_context(open_peer_connection(network=far))
@@ -141,6 +144,7 @@ async def run_calls(links, seconds, *videos, upload=None, seed=1, beside=None, *
                 channel = ours.create_data_channel("file", priority=upload)
             await connect(ours, theirs)
             pairs.append((ours, theirs))
+        net.set_link(near, **links[0])
         run = Run(start := trio.current_time(), hooks.watch_queue(near), [a for a, _ in pairs])
         async with trio.open_nursery() as nursery:
             for video in videos:

@@ -10,6 +10,7 @@ import trio_rtc
 from trio_rtc.testing import open_virtual_network
 
 from ..lab.peers import assert_echoes, task_names
+from ..lab.scheduling import seeded_scheduling
 from .ledger import ENDED, Flow, check_states
 
 STEPS = 25
@@ -301,15 +302,9 @@ async def live(seed, log):
 def simulate(seed):
     """Run one seed. A failure carries the command that replays it, and the steps so far."""
     log = []
-    # Trio's own hook for Hypothesis: it makes the order of ready tasks follow a seed.
-    scheduler = trio._core._run
-    was_allowed = scheduler._ALLOW_DETERMINISTIC_SCHEDULING
-    scheduler._ALLOW_DETERMINISTIC_SCHEDULING = True
-    scheduler._r.seed(seed)
     try:
-        trio.run(live, seed, log, clock=trio.testing.MockClock(autojump_threshold=0))
+        with seeded_scheduling(seed):
+            trio.run(live, seed, log, clock=trio.testing.MockClock(autojump_threshold=0))
     except BaseException as error:
         error.add_note("\n".join([f"replay with: nox -s simulate -- --seed {seed}", *log]))
         raise
-    finally:
-        scheduler._ALLOW_DETERMINISTIC_SCHEDULING = was_allowed

@@ -308,10 +308,10 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
     def estimated_bitrate(self) -> int | None:
         """The bits per second that the path allows us, for media and data together, with headers.
 
-        It is None until the peer has reported on some media, and after the session has ended.
+        It is None until the peer has reported on some media or a data channel has had data
+        waiting for a while, and after the session has ended.
         """
-        estimate = self._driver.media.allocator.estimate(self._driver.now())
-        return None if estimate is None else round(estimate)
+        return self._driver.media.allocator.path_bitrate()
 
     @property
     def failure_reason(self) -> str | None:

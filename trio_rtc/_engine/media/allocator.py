@@ -170,6 +170,13 @@ class BitrateAllocator:
             return min(allowed, MAX_BITRATE) if rembs else estimate
         return estimate if self._reports.heard else None
 
+    def path_bitrate(self) -> int | None:
+        """The `estimate`, or what SCTP has found while no media is being sent."""
+        estimate, sctp = self.estimate(self._clock()), self._egress.sctp
+        if sctp is not None and (estimate is None or not self._active) and sctp.bitrate:
+            estimate = sctp.bitrate
+        return None if estimate is None else round(estimate)
+
     def refresh(self, now: float) -> None:
         egress, estimator, active = self._egress, self._estimator, self._active
         self.forget_shares()

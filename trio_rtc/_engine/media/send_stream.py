@@ -44,6 +44,10 @@ _CLOCK_SLACK = 0.01
 _Sent: TypeAlias = OutgoingRtp | bytes
 
 
+def _size(sent: _Sent) -> int:
+    return len(sent[5]) + HEADERS if isinstance(sent, tuple) else len(sent)
+
+
 def first_sequence_number() -> int:
     """Random (RFC 3550 5.1), and far from a roll-over, which early loss could hide from SRTP."""
     return 4096 + secrets.randbelow(24576)
@@ -84,7 +88,9 @@ class SendStream:
         self._parity = ParityStream(fec_ssrc, ssrc, first_sequence_number())
         # Packets and repairs that no feedback has covered yet: the transport-wide numbers of the
         # copies, the sequence number, and how many repairs that packet had had by then.
-        self._watched: deque[tuple[range, int, int]] = deque(maxlen=HISTORY_SIZE)
+        self._watched: deque[tuple[Sequence[int], int, int]] = deque(maxlen=HISTORY_SIZE)
+        # Repairs that have more copies to send: how many in all, and the numbers of those so far.
+        self._copying: dict[int, tuple[int, list[int]]] = {}
         self._guarded = False  # Packets are watched, or covered by parity.
         self._egress = egress
         self._rtcp = rtcp
@@ -208,8 +214,7 @@ class SendStream:
             sent = self._history.find(sequence, now, round_trip_time)
             if sent is None:
                 continue
-            size = len(sent[5]) + HEADERS if isinstance(sent, tuple) else len(sent)
-            size *= self._copies(sequence, now)
+            size = _size(sent) * self._copies(sequence, now)
             if not self.paced:
                 egress.send_repair(self.take_repair(sequence, now), now)
             elif not egress.pacer.hold_repair(self, sequence, size):
@@ -220,17 +225,22 @@ class SendStream:
     def take_repair(self, sequence: int, now: float) -> list[OutgoingRtp | bytes]:
         if sequence == _PARITY:
             return [*self._parity.take(self._latest, now)] if self._latest else []
-        sent = self._history.find(sequence, now, None)
+        # The pacer spaces the copies, so that they neither queue nor meet the same burst of loss.
+        copies, numbers = self._copying.pop(sequence, (0, []))
+        sent = self._history.get(sequence) if copies else self._history.find(sequence, now, None)
         if sent is None:
             return []
-        copies, repairs = self._copies(sequence, now), self._history.note_resend(sequence, now)
-        self._protection.repaired += repairs == 1
-        if not isinstance(sent, tuple):
-            return [sent] * copies
-        if self._guarded and not self._protection.parity:
-            number = self._egress.log.next_number
-            self._watched.append((range(number, number + copies), sequence, repairs))
-        return [self._as_rtx(sent) for _ in range(copies)]
+        if not copies:
+            copies = self._copies(sequence, now)
+            self._protection.repaired += self._history.note_resend(sequence, now) == 1
+        count, first = 1 if self.paced else copies, self._egress.log.next_number
+        numbers += range(first, first + count)
+        if len(numbers) < copies:
+            self._copying[sequence] = (copies, numbers)
+            self._egress.pacer.hold_repair(self, sequence, _size(sent) * (copies - len(numbers)))
+        elif isinstance(sent, tuple) and self._guarded and not self._protection.parity:
+            self._watched.append((numbers, sequence, self._history.resends(sequence)[0]))
+        return [self._as_rtx(sent) if isinstance(sent, tuple) else sent for _ in range(count)]
 
     def _copies(self, sequence: int, now: float) -> int:
         return self._protection.copies(now - self._history.ring[sequence % HISTORY_SIZE][1])
@@ -259,9 +269,13 @@ class SendStream:
         """Give up what waits and all repairs, unless the media is a peer's. True if it did."""
         if self._latest is None or self._latest[7]:
             return False
-        self.dropped += len(self._egress.pacer.drain(self))
+        self._drop_waiting()
         self._history = History()
         return True
+
+    def _drop_waiting(self) -> None:
+        self.dropped += len(self._egress.pacer.drain(self))
+        self._copying.clear()
 
     def measure(self, now: float) -> bool:
         """Update ``bitrate`` before a round of reports. Returns whether it is still ``active``."""
@@ -302,7 +316,7 @@ class SendStream:
         return self.last_report
 
     def end_session(self) -> None:
-        self.dropped += len(self._egress.pacer.drain(self))
+        self._drop_waiting()
         self._protection, self._guarded = Protection(), False
         self._parity.pause()
         self._watched.clear()

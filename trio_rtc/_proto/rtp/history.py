@@ -38,6 +38,10 @@ class History(Generic[_T]):
         too_soon = now - resent_at < max((round_trip_time or 0) / 2, _MIN_RESEND_GAP)
         return None if count >= MAX_RESENDS or too_soon else entry[2]
 
+    def get(self, sequence: int) -> _T | None:
+        entry = self.ring.get(sequence % HISTORY_SIZE)
+        return entry[2] if entry is not None and entry[0] == sequence else None
+
     def note_resend(self, sequence: int, now: float) -> int:
         """Count a retransmission of a packet that was found. Returns how many it has now had."""
         slot, count = sequence % HISTORY_SIZE, self.resends(sequence)[0] + 1

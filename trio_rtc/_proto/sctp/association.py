@@ -131,6 +131,11 @@ class Association:
         self._sender.beside_media = value
 
     @property
+    def bitrate(self) -> float | None:
+        """The bits per second of DATA when the path last set the pace, or None if it never has."""
+        return self._sender.bitrate
+
+    @property
     def waiting_priority(self) -> Priority | None:
         """The highest among the streams that have data queued, or lost and not yet sent again."""
         return _PRIORITIES.get(self._sender.waiting_weight)

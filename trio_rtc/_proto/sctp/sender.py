@@ -23,6 +23,7 @@ from .streams import ABANDONED, OutboundStream, PartiallyReliableMessage, Segmen
 from .timing import RetryTimer, RoundTrip
 
 _PROBES: Final = 2
+_RATE_TIME: Final = 0.5  # The rate of delivery is measured over this and a round trip.
 _MIN_T3_TIMEOUT: Final = 0.25  # longer than a delayed SACK
 # Doubling alone would sleep through as much again as an outage lasted. A timeout sends just one
 # packet, so the back-off stops at this time, or at this share of the silence so far.
@@ -57,6 +58,8 @@ class DataSender:
         self.a_rwnd = 0
         self.beside_media = False
         self.open_weights: Counter[int] = Counter()  # of the streams that are open
+        self.bitrate: float | None = None  # at which DATA last arrived while more was waiting
+        self._rate_since, self._rate_bytes = math.inf, 0
         self.retransmissions = 0
         self.progress = 0
         self.blocked = False  # Data is waiting for a SACK, a timer or more budget.
@@ -139,6 +142,10 @@ class DataSender:
             self.congestion.grow(size, now, recovering=flight.highest_tsn <= self._recovery_tsn)
             if flight.highest_tsn >= self._limited_tsn:
                 self.congestion.note_slack()
+        if self.blocked:
+            self._measure_rate(size, now)
+        else:
+            self._rate_since = math.inf
         if suspects and not flight.suspects:
             self.congestion.undo()
         if size or tsn > old_tsn:
@@ -156,6 +163,15 @@ class DataSender:
             self.deadline = math.inf
         if self._watched:
             self._confirm_watched(tsn)
+
+    def _measure_rate(self, size: int, now: float) -> None:
+        self._rate_bytes += size
+        elapsed = now - self._rate_since
+        if elapsed >= _RATE_TIME + self._round_trip.srtt:
+            self.bitrate = 8 * self._rate_bytes / elapsed
+        elif elapsed >= 0:
+            return
+        self._rate_since, self._rate_bytes = now, 0
 
     def _confirm_watched(self, tsn: int) -> None:
         while self._watched and self._watched[0][0] <= tsn:
