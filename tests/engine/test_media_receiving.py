@@ -140,12 +140,14 @@ def test_an_endless_frame_has_a_bound_of_its_own():
     assert (len(stream.peer.read()), stream.stats.packets_dropped) == (4096, 904)
 
 
-@pytest.mark.parametrize(("size", "reports"), [(1100, 20), (250, 12), (60, 10)])
-def test_transport_feedback_is_more_frequent_at_higher_rates(size, reports):
+@pytest.mark.parametrize(
+    ("rate", "payload", "reports"), [(300, KEYFRAME, 19), (100, KEYFRAME, 10), (100, b"", 20)]
+)
+def test_transport_feedback_is_more_frequent_at_high_rates_and_for_probes(rate, payload, reports):
     peer = Peer(section(0))
-    for number in range(100):
-        peer.rtp(10, number, {MID: b"0", TWCC: number.to_bytes(2)}, payload=KEYFRAME + bytes(size))
-        peer.wait(0.01001)
+    for number in range(rate):
+        peer.rtp(10, number, {MID: b"0", TWCC: number.to_bytes(2)}, payload=payload)
+        peer.wait(1.001 / rate)
     assert len(peer.heard(rtcp.TransportFeedback)) == reports
 
 

@@ -53,6 +53,7 @@ _LOSS_LEARNING_TIME, _MAX_EARLY_LOSS = 5.0, 0.1
 # Packets a second that are not full: each of audio's, and half of one for each frame of video.
 _SMALL_PACKETS: dict[Kind, int] = {"audio": 50, "video": 15}
 _FULL_PAYLOAD = 1130
+_NO_LOSS = 0.0005
 
 
 @attrs.define(eq=False)
@@ -95,7 +96,7 @@ class BitrateAllocator:
         self._estimator: BandwidthEstimator | None = None
         self._reports = ReportEstimator()
         self._by_reports = True
-        self._heard_remb = self._receiving = False
+        self._heard_remb = self._receiving = self._repairing = False
         self._active: list[Demand] = []
         self._sending_since = math.inf
         self._data_weight = _DATA_WEIGHT * PRIORITY_WEIGHTS["low"]
@@ -105,29 +106,42 @@ class BitrateAllocator:
     # Feedback
 
     def on_transport_feedback(self, feedback: TransportFeedback, now: float) -> None:
-        if (estimator := self._estimator) is not None:
-            estimator.on_feedback(feedback.base, feedback.count, feedback.arrivals, now)
-            self._by_reports &= not estimator.heard or estimator.silence(now) > 0
-            self._plan_repairs(estimator, now)
-            if estimator.take_collapse(self._egress.pacer.queued, now):
-                self._egress.pacer.pause()  # or the next frames would meet a full queue
-                for demand in self._active:
-                    if demand.stream.bitrate > estimator.capacity:
-                        demand.on_collapse()
+        if (estimator := self._estimator) is None:
+            return
+        before = self._by_reports, estimator.pace, estimator.bounded
+        estimator.on_feedback(feedback.base, feedback.count, feedback.arrivals, now)
+        if self._by_reports:
+            self._by_reports = not estimator.heard or estimator.silence(now) > 0
+        learning = now - self._sending_since < _LOSS_LEARNING_TIME
+        if learning or self._repairing or estimator.loss > _NO_LOSS:
+            self._plan_repairs(estimator, learning, now)
+        if estimator.take_collapse(self._egress.pacer.queued, now):
+            self._egress.pacer.pause()  # or the next frames would meet a full queue
+            for demand in self._active:
+                if demand.stream.bitrate > estimator.capacity:
+                    demand.on_collapse()
+        # Most reports change nothing, and a forwarder gets many.
+        sctp = self._egress.sctp
+        data = now < self._data_until or (sctp is not None and sctp.waiting_priority is not None)
+        if (
+            data
+            or self._repairing
+            or before != (self._by_reports, estimator.pace, estimator.bounded)
+        ):
             self.refresh(now)
-            if estimator.may_probe(now):
-                self._probe(estimator, now)
+        if estimator.may_probe(now):
+            self._probe(estimator, now)
 
-    def _plan_repairs(self, estimator: BandwidthEstimator, now: float) -> None:
+    def _plan_repairs(self, estimator: BandwidthEstimator, learning: bool, now: float) -> None:
         """A source that ignores its share may leave no room for more than the plain repairs."""
         media = sum(each.stream.bitrate for each in self._active) * (1 + HEADERS / _FULL_PAYLOAD)
         room = estimator.capacity / media - 1 if media and estimator.bounded else math.inf
-        loss, log = estimator.loss, self._egress.log
-        covered, arrived = log.count()
-        if covered and now - self._sending_since < _LOSS_LEARNING_TIME:
+        loss, (covered, arrived) = estimator.loss, self._egress.log.count()
+        if covered and learning:
             loss = max(loss, min(1 - arrived / covered, _MAX_EARLY_LOSS))
         for each in self._active:
             each.stream.on_transport_feedback(loss, estimator.round_trip_time, room, now)
+        self._repairing = any(each.stream.repair_cost > _NO_LOSS for each in self._active)
 
     def on_receiver_report(self, loss: float, round_trip_time: float | None, now: float) -> None:
         self._reports.on_report(loss, round_trip_time, self._egress.log.total, now)

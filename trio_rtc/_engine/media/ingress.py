@@ -33,15 +33,14 @@ MAX_UNROUTED = 128
 UNROUTED_TIME = 1.0
 # No WebRTC stack sends larger packets. Queues are bounded in packets, so this bounds their bytes.
 MAX_RECEIVED_SIZE = 2048
-_PARITY_MEMORY = (
-    2.0  # A source's packets are kept for recovery until this long after its last parity.
-)
+# A source's packets are kept for recovery until this long after its last parity.
+_PARITY_MEMORY = 2.0
 
-# Transport-wide feedback goes after the short interval if this many bytes have come, which keeps a
-# report of 110 bytes to 5% of the traffic. Otherwise it waits for them, up to the long interval.
-_SHORT_FEEDBACK_INTERVAL = 0.05
-_LONG_FEEDBACK_INTERVAL = 0.1
-_BYTES_PER_FEEDBACK = 2200
+# A transport-wide report costs each end as much as several packets. So the short interval is used
+# only for a while after a repair, a probe, or a packet rate at which a queue can fill in no time.
+_SHORT_FEEDBACK_INTERVAL, _LONG_FEEDBACK_INTERVAL = 0.05, 0.1
+_HURRY_TIME = 0.4
+_HIGH_PACKET_RATE = 250
 
 
 class RtpIngress:
@@ -64,7 +63,7 @@ class RtpIngress:
         self._arrivals = ArrivalLog()
         self._feedback_ssrc = 0  # Chromium ignores feedback that names none of its streams
         self._feedback_from = -math.inf  # when the current interval began
-        self._bytes_to_feedback = 0
+        self._hurry_until = -math.inf
         self._unrouted: deque[tuple[bytes, bytes, float]] = deque()
 
     def receive(self, datagrams: list[bytes], now: float) -> None:
@@ -99,8 +98,6 @@ class RtpIngress:
             number = elements.get(route[0].numbers.transport_id if route else demuxer.transport_id)
             if number is not None:
                 self._note_arrival(number, route[1].ssrc if route else None, ssrc, now)
-                if self._bytes_to_feedback > 0:
-                    self._count_towards_feedback(len(datagram))
         self._deliver(route, datagram, header, elements, payload, now, now)
         if route is not None and route[1].decoder is not None and ssrc == route[1].ssrc:
             self._keep_for_recovery(route, sequence, datagram[:size], padded, now)
@@ -210,21 +207,21 @@ class RtpIngress:
         if not pending:
             if now > self._feedback_from + _LONG_FEEDBACK_INTERVAL:
                 self._feedback_from = now
-            self._bytes_to_feedback = _BYTES_PER_FEEDBACK
-            self._schedule_feedback(_LONG_FEEDBACK_INTERVAL)
+            self._schedule_feedback(now)
+        if routed != ssrc:
+            self._hurry_until = now + _HURRY_TIME
+            self._schedule_feedback(now)
         if len(pending) < MAX_PENDING_ARRIVALS:
             pending.append((number, now))
         self._feedback_ssrc = routed or self._feedback_ssrc or ssrc
 
-    def _count_towards_feedback(self, size: int) -> None:
-        self._bytes_to_feedback -= size
-        if self._bytes_to_feedback <= 0:
-            self._schedule_feedback(_SHORT_FEEDBACK_INTERVAL)
-
-    def _schedule_feedback(self, interval: float) -> None:
+    def _schedule_feedback(self, now: float) -> None:
+        interval = _SHORT_FEEDBACK_INTERVAL if now < self._hurry_until else _LONG_FEEDBACK_INTERVAL
         self._timers.schedule(self._send_arrivals, self._feedback_from + interval)
 
     def _send_arrivals(self, now: float) -> None:
+        if len(self._arrivals.pending) >= _HIGH_PACKET_RATE * (now - self._feedback_from):
+            self._hurry_until = now + _HURRY_TIME
         self._feedback_from = now
         for report in self._arrivals.take_reports(self._rtcp.ssrc, self._feedback_ssrc):
             self._rtcp.send_feedback(report.serialize())
