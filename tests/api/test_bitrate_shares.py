@@ -43,6 +43,27 @@ async def test_what_one_cannot_use_goes_to_the_other(autojump_clock, small):
     assert other > 0.7 * M
 
 
+async def test_a_sender_that_follows_the_estimate_makes_way_for_a_camera(autojump_clock):
+    camera, other = Video(fixed=0.6 * M), Video(bitrate_range={"priority": "high"})
+    await run_calls({0: link(M)}, 10, camera, other)
+    assert camera.delay(7, 10) < 0.2 and camera.frozen(7, 10) == 0
+    assert 0.15 * M < other.bitrate(7, 9) < 0.3 * M
+
+
+async def test_our_feedback_on_the_peers_video_is_allowed_for(net):
+    async with open_pair(net) as pair, trio.open_nursery() as nursery:
+        ours, theirs = Video(sender=pair.a.add_track("video")), Video(cap=3 * M)
+        theirs.sender = pair.b.add_track("video")
+        await connect(pair.a, pair.b)
+        net.set_link(pair.host_a, delay=0.01, bits_per_second=200_000, direction="up")
+        for video in (ours, theirs):
+            nursery.start_soon(video.send, start := trio.current_time())
+        nursery.start_soon(ours.view, await pair.b.accept_track(), start)
+        await trio.sleep(6)
+        nursery.cancel_scope.cancel()
+    assert ours.delay(4, 6) < 0.12
+
+
 async def test_the_path_is_not_probed_beyond_what_the_senders_want(autojump_clock):
     async def note(_, run):
         await trio.sleep(9)
@@ -106,6 +127,7 @@ async def test_the_peers_bandwidth_line_caps_each_section_or_all(net, feedback, 
         ({"minimum": -1}, ValueError),
         ({"minimum": 2, "maximum": 1}, ValueError),
         ({"maximum": 0}, ValueError),
+        ({"maximum": 10**400}, ValueError),
         ({"maximum": "1M"}, TypeError),
         ({"minimum": None}, TypeError),
         ({"priority": "urgent"}, ValueError),

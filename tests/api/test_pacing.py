@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from trio_rtc import EncodedFrame, open_peer_connection
+from trio_rtc import ClosedError, EncodedFrame, open_peer_connection
 from trio_rtc.testing import connect
 
 from ..lab import hooks
@@ -76,6 +76,31 @@ async def test_the_queue_is_bounded_in_time_on_a_path_that_is_too_slow(net):
         flow.sender.send_frame(vp8_frame(60, 500_000))
         await trio.sleep(1.5)
         assert flow.outbound.payload_bytes - before > 500_000
+
+
+async def test_video_leaves_in_time_even_if_audio_takes_all_of_the_pace(net):
+    async with open_pair(net) as pair, trio.open_nursery() as nursery:
+        audio, video = pair.a.add_track("audio"), pair.a.add_track("video")
+        await connect(pair.a, pair.b)
+        net.set_link(pair.host_a, delay=0.01, bits_per_second=100_000)
+        sound = [EncodedFrame(data=bytes(400), timestamp=1600 * n) for n in range(200)]
+        nursery.start_soon(play, audio, sound)
+        await play(video, [vp8_frame(n, 1000) for n in range(90)])
+        await trio.sleep(1.6)
+        assert pair.a.get_stats().outbound_rtp[1].packets == 90
+
+
+async def test_a_graceful_close_does_not_wait_for_video_that_is_sent_meanwhile(net):
+    async def keep_sending():
+        with pytest.raises(ClosedError):
+            await play(flow.sender, [vp8_frame(n, 6000) for n in range(600)])
+
+    async with open_flow(net) as flow, trio.open_nursery() as nursery:
+        net.set_link(flow.host_a, delay=0.01, bits_per_second=1_000_000)
+        nursery.start_soon(keep_sending)
+        await trio.sleep(3)
+        with trio.fail_after(1.6):
+            await flow.a.aclose()
 
 
 @pytest.mark.slow

@@ -17,6 +17,7 @@ from .._util import NoPublicConstructor
 if TYPE_CHECKING:
     from .transceiver import RtpTransceiver
 
+_TOO_MANY_BITS = 2**64
 STOPPED = "the transceiver is stopped"
 
 
@@ -117,10 +118,10 @@ class RtpSender(metaclass=NoPublicConstructor):
             raise _wrong_type("minimum", "an int", minimum)
         if not isinstance(maximum, int | None):
             raise _wrong_type("maximum", "an int or None", maximum)
-        if minimum < 0:
-            raise ValueError(f"minimum can't be negative, and is {minimum}")
-        if maximum is not None and maximum < max(minimum, 1):
-            raise ValueError(f"maximum must be positive and at least {minimum}, not {maximum}")
+        if not 0 <= minimum < _TOO_MANY_BITS:
+            raise ValueError("minimum must be from 0 up to 2**64")
+        if maximum is not None and not max(minimum, 1) <= maximum < _TOO_MANY_BITS:
+            raise ValueError(f"maximum must be from {max(minimum, 1)} up to 2**64, or None")
         if not isinstance(priority, str) or priority not in PRIORITY_WEIGHTS:
             raise ValueError(f"priority must be one of {tuple(PRIORITY_WEIGHTS)}, not {priority!r}")
         sender.set_bitrate_range(minimum, maximum, priority, self._driver.now())

@@ -65,6 +65,7 @@ class Egress:
         self.sctp: Association | None = None
         self.media_ready = self.only_rtp = False
         self.log = SentLog()
+        self.rtcp_bytes = self.sctp_bytes = 0  # of the log's total
         self.pacer = Pacer(self.log)
         self._srtp: SrtpSender | None = None
         self._rtp: list[OutgoingRtp] = []
@@ -161,6 +162,7 @@ class Egress:
         records = dtls.protect(packets) if packets else []
         size = sum(map(len, records)) + PACKET_OVERHEAD * len(records)
         self.log.total += size
+        self.sctp_bytes += size
         self.pacer.exempt(size)
         if budget is not None:
             budget.spend(size)
@@ -175,6 +177,7 @@ class Egress:
             if self._srtp is not None and (datagram := self._srtp.protect_rtcp(compound)):
                 datagrams.append(datagram)
                 self.log.total += len(datagram) + PACKET_OVERHEAD
+                self.rtcp_bytes += len(datagram) + PACKET_OVERHEAD
         self._rtcp.clear()
 
     def _seal(
@@ -194,7 +197,7 @@ class Egress:
                 continue
             writer, second, sequence, timestamp, ssrc, payload, _, _, origin = packet
             if pacer is not None and log.total >= pacer.free_until and origin and origin.paced:
-                pacer.hold(packet, origin)
+                pacer.hold(packet, origin, now)
                 continue
             header = writer.write(second, sequence, timestamp, ssrc, log.next_number & 0xFFFF)
             if not payload:

@@ -12,8 +12,8 @@ limit on that total forward with time.
 
 The pacer drops nothing, since a source such as a camera can't slow down, and the estimate may be
 wrong. Instead it speeds up, to whatever pace empties its queues within a set time, and slows down
-again gradually. No packet therefore waits for much over a second. Beyond `MAX_QUEUED` bytes,
-packets leave at once.
+again gradually. A packet leaves at once if it has still waited for `MAX_WAIT`, or if over
+`MAX_QUEUED` bytes are waiting.
 """
 
 import math
@@ -24,6 +24,7 @@ from .._proto.bandwidth import START_BITRATE, Probe, SentLog
 from .outgoing import OutgoingRtp, RtpOrigin
 
 MAX_QUEUED = 4_000_000  # bytes: two 4K keyframes
+MAX_WAIT = 1.5
 HEADERS = 68  # the usual bytes around a payload: IP, UDP, RTP with its extensions, and SRTP's tag
 
 # For a path whose limit has been met, and for any other: the pace over the estimate, the seconds'
@@ -31,6 +32,8 @@ HEADERS = 68  # the usual bytes around a payload: IP, UDP, RTP with its extensio
 _BOUNDED = (1.05, 0.003, 1.0)
 _UNBOUNDED = (2.5, 0.01, 0.3)
 _FIRST_BURST = 12_000  # Any path whose limit is unknown takes this at once (RFC 6928).
+# Bytes that pass the pacer by add to its next burst, which only a fast path can afford.
+_LEAST_FREE = 3000
 _HASTE_TIME = 2.0  # in which a pace that a long queue has forced falls by two thirds
 # A wake-up costs as much as several packets, so they are this far apart. Time that a late one has
 # lost is made up for within the second figure.
@@ -48,7 +51,7 @@ class _Lane:
     __slots__ = ("packets", "served", "size")
 
     def __init__(self, served: float) -> None:
-        self.packets: deque[OutgoingRtp] = deque()
+        self.packets: deque[tuple[OutgoingRtp, float]] = deque()  # and when each came
         self.size = 0
         self.served = served
 
@@ -65,7 +68,7 @@ class Pacer:
         self.queued = 0  # bytes
         self._log = log
         self._lanes: dict[RtpOrigin, _Lane] = {}
-        self._repairs: dict[tuple[RtpOrigin, int], int] = {}  # the size, by sequence number
+        self._repairs: dict[tuple[RtpOrigin, int], tuple[int, float]] = {}  # size and time
         self._repairs_size = 0
         self._probe: tuple[Probe, RtpOrigin] | None = None
         self._limit = 0.0
@@ -89,30 +92,37 @@ class Pacer:
         if self._probe is not None:
             self._probe[0].exempt(size)
 
-    def hold(self, packet: OutgoingRtp, origin: RtpOrigin) -> None:
+    def hold(self, packet: OutgoingRtp, origin: RtpOrigin, now: float) -> None:
         lane, size = self._lanes.get(origin), len(packet[5]) + HEADERS
         if lane is None:
             served = min([other.served for other in self._lanes.values()], default=0.0)
             lane = self._lanes[origin] = _Lane(served)
-        lane.packets.append(packet)
+        lane.packets.append((packet, now))
         lane.size += size
         self.queued += size
         self.deadline, self.free_until = -math.inf, 0.0
 
-    def hold_repair(self, origin: RtpOrigin, sequence: int, size: int) -> bool:
+    def hold_repair(self, origin: RtpOrigin, sequence: int, size: int, now: float) -> bool:
         """Returns False if that repair is already waiting."""
         if (origin, sequence) in self._repairs:
             return False
-        self._repairs[origin, sequence] = size
+        self._repairs[origin, sequence] = size, now
         self._repairs_size += size
         self.queued += size
         self.deadline, self.free_until = -math.inf, 0.0
         return True
 
+    def holds_video_from(self, time: float) -> bool:
+        """Whether any that was queued by then is still waiting."""
+        return any(lane.packets[0][1] <= time for lane in self._lanes.values())
+
+    def waiting(self, origin: RtpOrigin) -> int:
+        """The bytes of this stream's video."""
+        return lane.size if (lane := self._lanes.get(origin)) else 0
+
     def backlog_time(self, origin: RtpOrigin) -> float:
         """For how long a further packet of this stream would wait at the usual pace."""
-        lane = self._lanes.get(origin)
-        ahead = self._repairs_size + (lane.size * len(self._lanes) if lane else 0)
+        ahead = self._repairs_size + self.waiting(origin) * len(self._lanes)
         return min(ahead, self.queued) / self._rate
 
     def release(self, now: float) -> Iterator[OutgoingRtp | bytes]:
@@ -124,15 +134,17 @@ class Pacer:
             self.queued > MAX_QUEUED or (self._probe is None and log.total <= self._limit)
         ):
             yield from self._take(now)
+        if self.queued:
+            yield from self._release_overdue(now)
         if not self.queued:
             self._haste = 0.0
         if self._probe is None and self.queued:
             self.deadline = now + min(max((log.total - self._limit) / rate, _STEP), _MAX_DEBT)
         elif self._probe is None:
             self.deadline = math.inf
-            self.free_until = 0.0 if self._bounded else self._limit
+            self.free_until = self._limit if self._limit - log.total > _LEAST_FREE else 0.0
 
-    def drain(self, origin: RtpOrigin) -> deque[OutgoingRtp]:
+    def drain(self, origin: RtpOrigin) -> list[OutgoingRtp]:
         """Take out all that one stream has waiting, and forget its repairs and its probe."""
         for key in [key for key in self._repairs if key[0] is origin]:
             self._remove_repair(key)
@@ -141,7 +153,7 @@ class Pacer:
             self._probe = None
         lane = self._lanes.pop(origin, None) or _Lane(0.0)
         self.queued -= lane.size
-        return lane.packets
+        return [packet for packet, _ in lane.packets]
 
     def _advance(self, now: float) -> float:
         """Move the limit on. Returns the pace in bytes per second."""
@@ -170,6 +182,15 @@ class Pacer:
         if due == math.inf:
             self._probe = None
 
+    def _release_overdue(self, now: float) -> Iterator[OutgoingRtp | bytes]:
+        """Haste is not enough if audio, or a stream of more weight, takes all of the pace."""
+        since = now - MAX_WAIT
+        while self._repairs and next(iter(self._repairs.values()))[1] < since:
+            yield from self._take(now)
+        for origin, lane in list(self._lanes.items()):
+            while lane.packets and lane.packets[0][1] < since:
+                yield self._take_from(origin)
+
     def _take(self, now: float) -> list[OutgoingRtp | bytes]:
         if self._repairs:
             origin, sequence = key = next(iter(self._repairs))
@@ -177,18 +198,21 @@ class Pacer:
             return origin.take_repair(sequence, now)
         lanes = self._lanes
         origin = next(iter(lanes)) if len(lanes) == 1 else min(lanes, key=lambda o: lanes[o].served)
-        lane = lanes[origin]
-        packet = lane.packets.popleft()
+        return [self._take_from(origin)]
+
+    def _take_from(self, origin: RtpOrigin) -> OutgoingRtp:
+        lane = self._lanes[origin]
+        packet, _ = lane.packets.popleft()
         size = len(packet[5]) + HEADERS
         lane.size -= size
         lane.served += size / origin.weight
         self.queued -= size
         if not lane.packets:
-            del lanes[origin]
-        return [packet]
+            del self._lanes[origin]
+        return packet
 
     def _remove_repair(self, key: tuple[RtpOrigin, int]) -> None:
-        size = self._repairs.pop(key)
+        size, _ = self._repairs.pop(key)
         self._repairs_size -= size
         self.queued -= size
 

@@ -29,6 +29,7 @@ acknowledging it. `Driver.close` is synchronous: it sends the goodbyes once and 
 
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import trio
 
@@ -175,7 +176,7 @@ class Driver:
 
     async def linger(self) -> None:
         """Deliver what is queued, shut SCTP down, say goodbye and release the relays."""
-        session = self.connection.session
+        session, began = self.connection.session, self.now()
         if not self.closing:
             self.closing = True
             if session.ending is None:
@@ -184,7 +185,7 @@ class Driver:
         while self._can_deliver(session) and await self._makes_progress(session):
             pass
         with trio.move_on_after(self._linger_time):
-            await self.changes.wait(self._check_media_sent)
+            await self.changes.wait(partial(self._check_video_sent, began))
         if not self.closed:
             # close_notify must leave while the relay that carries it is still allocated.
             session.end(CONNECTION_CLOSED, self.now())
@@ -192,8 +193,8 @@ class Driver:
             with trio.move_on_after(self._linger_time):
                 await self.ice.release()
 
-    def _check_media_sent(self) -> None:
-        if self._egress.pacer.queued:
+    def _check_video_sent(self, queued_by: float) -> None:
+        if self._egress.pacer.holds_video_from(queued_by):
             raise trio.WouldBlock
 
     def _can_deliver(self, session: PeerSession) -> bool:

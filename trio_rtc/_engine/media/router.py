@@ -31,12 +31,13 @@ from ..._model.states import Ending
 from ..._model.stats import RtpStreamStats
 from ..._proto.srtp import SrtpSender
 from ..egress import Egress
-from .allocator import BitrateAllocator, Demand
+from .allocator import BitrateAllocator
 from .demuxer import RtpDemuxer
 from .ingress import RtpIngress
 from .rtcp_handler import RtcpHandler
 from .rtcp_sender import RtcpSender
 from .sender import Sender
+from .shares import Demand
 from .timers import Timers
 from .track import Track
 from .transceiver import Transceiver

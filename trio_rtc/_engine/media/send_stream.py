@@ -79,7 +79,8 @@ class SendStream:
         self.packets = self.payload_bytes = self.dropped = 0
         self.nack_count = self.pli_count = 0
         self.active = False  # it has sent lately, so it is due sender reports
-        self.bitrate = 0.0  # of payload, as of the last `measure`
+        self.bitrate = self.packet_rate = 0.0  # of the payload that left, as of the last `measure`
+        self.offered = (0.0, 0.0)  # by the source in the last two periods, with what still waits
         self.last_report: ReceiverReport | None = None
         self._on_refused = on_refused
         self._on_active = on_active
@@ -97,7 +98,7 @@ class SendStream:
         self._history: History[_Sent] = History()
         self._rtx_sequence = first_sequence_number()
         self._sent_at = 0.0
-        self._measured = (0.0, 0)
+        self._measured = (0.0, 0, 0)
         self._repair_budget = (_REPAIR_BURST, 0)  # bytes, as of this many payload bytes
         self._earlier = (0, 0)  # packets and bytes of earlier sessions
 
@@ -157,7 +158,7 @@ class SendStream:
         self._latest, self._sent_at = packet, now
         if not self.active:
             self.active = True
-            self._measured = (now, self.payload_bytes)
+            self._measured = (now, self.payload_bytes, self.packets)
             self._rtcp.schedule_reports(now)
             self._on_active(now)
         self.payload_bytes += len(payload)
@@ -170,7 +171,7 @@ class SendStream:
         elif not self._parity.add(packet, datagram, share, now):
             return
         elif self.paced:
-            egress.pacer.hold_repair(self, _PARITY, len(datagram))
+            egress.pacer.hold_repair(self, _PARITY, len(datagram), now)
         else:
             for parity in self._parity.take(packet, now):
                 egress.queue_rtp(parity)  # It joins the flush that is under way.
@@ -217,7 +218,7 @@ class SendStream:
             size = _size(sent) * self._copies(sequence, now)
             if not self.paced:
                 egress.send_repair(self.take_repair(sequence, now), now)
-            elif not egress.pacer.hold_repair(self, sequence, size):
+            elif not egress.pacer.hold_repair(self, sequence, size, now):
                 continue
             budget -= size
         self._repair_budget = (budget, self.payload_bytes)
@@ -237,7 +238,9 @@ class SendStream:
         numbers += range(first, first + count)
         if len(numbers) < copies:
             self._copying[sequence] = (copies, numbers)
-            self._egress.pacer.hold_repair(self, sequence, _size(sent) * (copies - len(numbers)))
+            self._egress.pacer.hold_repair(
+                self, sequence, _size(sent) * (copies - len(numbers)), now
+            )
         elif isinstance(sent, tuple) and self._guarded and not self._protection.parity:
             self._watched.append((numbers, sequence, self._history.resends(sequence)[0]))
         return [self._as_rtx(sent) if isinstance(sent, tuple) else sent for _ in range(count)]
@@ -279,13 +282,16 @@ class SendStream:
 
     def measure(self, now: float) -> bool:
         """Update ``bitrate`` before a round of reports. Returns whether it is still ``active``."""
-        since, payload_bytes = self._measured
+        since, payload_bytes, packets = self._measured
         if self.active and now - self._sent_at > _IDLE_TIME:
-            self.active, self.bitrate = False, 0.0
+            self.active, self.bitrate, self.offered = False, 0.0, (0.0, 0.0)
             self._history, self._latest = History(), None
         elif self.active and now - since >= _IDLE_TIME / 4:
             self.bitrate = 8 * (self.payload_bytes - payload_bytes) / (now - since)
-            self._measured = (now, self.payload_bytes)
+            waiting = 8 * self._egress.pacer.waiting(self) / (now - since)
+            self.offered = (self.offered[1], self.bitrate + waiting)
+            self.packet_rate = (self.packets - packets) / (now - since)
+            self._measured = (now, self.payload_bytes, self.packets)
             self._history.expire(now)
         return self.active
 
@@ -321,6 +327,6 @@ class SendStream:
         self._parity.pause()
         self._watched.clear()
         self._history, self._latest = History(), None
-        self.active, self.bitrate = False, 0.0
+        self.active, self.bitrate, self.offered = False, 0.0, (0.0, 0.0)
         self._rtx_sequence = first_sequence_number()
         self._earlier = (self.packets, self.payload_bytes)

@@ -19,11 +19,12 @@ from ..._proto.payload import PayloadError, RtpRewriter
 from ..._proto.rtcp import Bye, Report
 from ..egress import Egress
 from ..events import ignore
-from .allocator import BitrateAllocator, Demand
+from .allocator import BitrateAllocator
 from .dtmf import ToneSchedule
 from .rtcp_sender import RtcpSender
 from .send_settings import MAX_PACKET_SIZE, TELEPHONE_EVENT, SendSettings
 from .send_stream import SendStream, first_sequence_number
+from .shares import Demand
 from .timers import Timers
 
 logger = logging.getLogger("trio_rtc.media")
@@ -172,8 +173,9 @@ class Sender:
             return self._drop()
         self.clock_rate = form.codec.clock_rate
         last = first + len(payloads) - 1 if video else -1
+        queue, relayed = self.stream.queue, frame.received_at is not None
         for number, payload in enumerate(payloads, first):
-            self.stream.queue(form, writer, number == last, number & 0xFFFF, timestamp, payload)
+            queue(form, writer, number == last, number & 0xFFFF, timestamp, payload, relayed)
 
     def _on_refused(self, relayed: bool) -> None:
         self._complain(relayed, "its source has used or long passed that sequence number")

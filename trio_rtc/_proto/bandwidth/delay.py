@@ -52,15 +52,19 @@ def measure(arrivals: Sequence[Arrival]) -> Run | None:
     """
     if len(arrivals) < _MIN_PACKETS:
         return None
-    _, sent_at, arrived_at, _, totals, delivered = zip(*arrivals, strict=True)
-    fits = [fit for spacing in (delivered, sent_at) if (fit := _fit(spacing, arrived_at))]
+    _, sent_at, arrived_at, sizes, totals, delivered = zip(*arrivals, strict=True)
+    # A pacer waits after a packet for as long as its size takes, and a link takes that time before.
+    shift, size = sizes[0] - sizes[-1], delivered[-1] - delivered[0]
+    fits = [
+        (*fit, counted)
+        for spacing, counted in ((delivered, size), (sent_at, size + shift))
+        if (fit := _fit(spacing, arrived_at))
+    ]
     if not fits:
         return None
-    error, arriving = min(fits)
-    leaving, size = max(sent_at[-1] - sent_at[0], 1e-6), delivered[-1] - delivered[0]
-    return Run(
-        8 * (totals[-1] - totals[0]) / leaving, 8 * size / arriving, arriving / leaving, error
-    )
+    (error, arriving, size), leaving = min(fits), max(sent_at[-1] - sent_at[0], 1e-6)
+    sent = 8 * (totals[-1] - totals[0] + shift) / leaving
+    return Run(sent, 8 * size / arriving, arriving / leaving, error)
 
 
 def _fit(xs: Sequence[float], ys: Sequence[float]) -> tuple[float, float] | None:

@@ -158,8 +158,9 @@ class BandwidthEstimator:
     @property
     def pace(self) -> float:
         """The rate for the pacer. It is the capacity, but leaves a queue some room to drain."""
-        draining = self._meter.queue / _DRAIN_TIME if self._queued else 0.0
-        return self.capacity * max(1 - draining, _LEAST_PACE)
+        if not self._queued:
+            return self.capacity
+        return self.capacity * max(_USE - self._meter.queue / _DRAIN_TIME, _LEAST_PACE)
 
     def silence(self, now: float) -> float:
         """For how long feedback has been overdue. It is negative while it isn't."""
@@ -168,6 +169,10 @@ class BandwidthEstimator:
         waiting_since = self._log.unreported_since(_SILENT_PACKETS) + self.round_trip_time
         patience = max(_LEAST_SILENCE, _SILENT_INTERVALS * self._feedback_interval)
         return now - max(waiting_since, self._heard_at) - patience
+
+    def resume(self, now: float) -> None:
+        """Sending begins after a pause, in which no feedback was to be expected."""
+        self._heard_at = now
 
     def take_collapse(self, waiting: int, now: float) -> bool:
         """True once for each steep fall that leaves far more under way than the path can carry.
