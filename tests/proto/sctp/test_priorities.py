@@ -6,7 +6,9 @@ import pytest
 
 from trio_rtc._model.limits import Limits
 from trio_rtc._model.states import PRIORITY_WEIGHTS
+from trio_rtc._proto.sctp import MESSAGE_CHARGE, OutboundStream
 from trio_rtc._proto.sctp import packet as wire
+from trio_rtc._proto.sctp.scheduler import CHUNK_CHARGE, Scheduler
 
 from .pipe import Pipe, chunks_of, read_all
 
@@ -88,3 +90,32 @@ def test_a_channel_that_closes_finishes_its_interrupted_message():
     pipe.settle()
     assert read_all(bulk_end) == [bytes(100_000)]
     assert bulk_end.closed_cleanly
+
+
+def test_the_window_still_grows_while_a_message_is_overtaken():
+    def transfer(*pings):
+        pipe = Pipe(delay=0.05)
+        (bulk, bulk_end), (other, _) = pipe.open(), pipe.open()
+        began = pipe.now
+        pipe.send(bulk, bytes(250_000))
+        pipe.wait(0.01)
+        pipe.send(other, *pings)
+        pipe.receive(bulk_end, 1)
+        return pipe.now - began
+
+    assert transfer(b"ping") < 1.25 * transfer()
+
+
+@pytest.mark.parametrize("spare", range(6))
+def test_an_interruption_leaves_room_in_the_window_for_what_overtakes(spare):
+    scheduler = Scheduler(0, 1000)
+    bulk, urgent = OutboundStream(0, print), OutboundStream(1, print, priority="high")
+    bulk.queue.append((bytes(984 + 101), 53, 0.0))
+    scheduler.schedule(bulk)
+    scheduler.take(1000, 10_000, 0.0)
+    urgent.queue.append((b"now", 53, 0.0))
+    scheduler.schedule(urgent)
+    window = 101 + MESSAGE_CHARGE + spare
+    rest = scheduler.interrupt(window, 0.0)
+    assert sum(len(segment.data) + CHUNK_CHARGE for segment in rest) < window
+    assert bool(rest) is (spare > 3)

@@ -210,6 +210,11 @@ class Flight:
         self._reserved += segments
         return charge
 
+    @property
+    def has_reserved(self) -> bool:
+        """Whether the last of those fragments has yet to be sent."""
+        return any(not last.sends and last.state == LOST for last in self._reserved[-1:])
+
     def release_reserved(self) -> None:
         """Have those fragments go like retransmissions, which don't wait for the peer's window."""
         for segment in self._reserved:

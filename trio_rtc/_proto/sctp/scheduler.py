@@ -162,11 +162,9 @@ class Scheduler:
             or (rival.weight == stream.weight and self.is_lone(rival))
         ):
             return []
-        unsent = len(message.data) - message.offset
-        if (
-            unsent + MESSAGE_CHARGE * (unsent // (self._packet_room - DATA_HEADER_SIZE) + 1)
-            >= window
-        ):
+        unsent = (len(message.data) - message.offset + 3) & ~3  # with its padding
+        fragments = unsent // (self._packet_room - DATA_HEADER_SIZE) + 1
+        if unsent + MESSAGE_CHARGE * fragments >= window:
             return []
         rest: list[Segment] = []
         while self._half_sent is not None:

@@ -73,6 +73,7 @@ class DataSender:
         self._owed_packet = False  # one packet may go whatever the windows say
         self._recovery_tsn = initial_tsn - 1  # Losses up to here have already cut ``cwnd``.
         self._limited_tsn = initial_tsn - 1  # ``cwnd`` or pacing was the limit up to here.
+        self._limited_in_gap = False  # It is the limit for TSNs that were overtaken.
         self._watched: list[tuple[int, int, OutboundStream, int]] = []  # a heap by TSN
         self._watches = count()
 
@@ -133,14 +134,14 @@ class DataSender:
             return  # overtaken by a later one
         if tsn >= self.scheduler.next_tsn:
             raise SctpParseError("SACK is for data that was never sent")
-        limited = flight.highest_tsn < self._limited_tsn
+        limited = flight.highest_tsn < self._limited_tsn or self._limited_in_gap
         in_flight, timed = flight.flight_size, flight.timed
         size = flight.acknowledge(tsn, sack, now)
         if self.congestion.yielding and flight.timed != timed:
             self.congestion.bound_queue(flight.timed, in_flight, now)
         if limited and size:
             self.congestion.grow(size, now, recovering=flight.highest_tsn <= self._recovery_tsn)
-            if flight.highest_tsn >= self._limited_tsn:
+            if flight.highest_tsn >= self._limited_tsn and not self._limited_in_gap:
                 self.congestion.note_slack()
         if self.blocked:
             self._measure_rate(size, now)
@@ -270,7 +271,7 @@ class DataSender:
         """
         packets, scheduler, timer = [lead], self.scheduler, self.timer
         self._resume_at = math.inf
-        self.blocked = self.due = sent = False
+        self.blocked = self.due = self._limited_in_gap = sent = False
         if scheduler.pending or self.flight.lost:
             sent = self._send_data(packets, now, allowed, only_one)
         self._owed_packet = False
@@ -339,6 +340,7 @@ class DataSender:
             self.blocked = True
             if size >= min(by_cwnd, by_pacing):
                 self._limited_tsn = self.scheduler.next_tsn - 1
+                self._limited_in_gap = flight.has_reserved
             if budget <= size < min(by_cwnd, allowed):
                 self._resume_at = now + (self.congestion.pacing_delay() if size >= by_pacing else 0)
         return size > 0
