@@ -22,7 +22,8 @@ class Stream:
     def __init__(self, mode="frames", **fields):
         self.peer = Peer(section(0, remote_sources=(plans.RemoteSource(SSRC, RTX_SSRC),), **fields))
         self.track = self.peer.transceivers[0].track
-        self.track.choose(mode, 0.0)
+        if mode is not None:
+            self.track.choose(mode, 0.0)
         self._rtx_numbers = itertools.count()
 
     def send(self, sequence, payload, timestamp=None, *, marker=True, rtx=False):
@@ -251,3 +252,14 @@ def test_bad_parity_is_dropped_and_counted(payload):
     stream.send(1, KEYFRAME)
     stream.peer.rtp(FEC_SSRC, 1, {}, FEC, payload)
     assert (stream.frames(), stream.peer.router._ingress.dropped) == ([1], 1)
+
+
+def test_a_track_with_no_reader_makes_no_room_for_a_large_frame():
+    stream = Stream(None)
+    for sequence in range(1100):
+        stream.send(sequence, KEYFRAME, 0, marker=False)
+    assert stream.stats.packets_dropped == 1100 - 1024
+    stream.track.choose("packets", 0.0)
+    for sequence in range(1100, 1200):
+        stream.send(sequence, KEYFRAME, 0, marker=False)
+    assert len(stream.peer.read()) == 1124

@@ -36,7 +36,7 @@ class Limits:
         max_data_channels: Channels open at once.
         max_transceivers: Transceivers live at once.
         track_buffer_packets: Unread packets per remote track; beyond it the oldest are dropped.
-            One large video frame, of up to three times as many, is not counted.
+            Once it has a reader, one video frame of up to three times as many is not counted.
         recovery_time: From ICE ``"failed"`` to the end of the session.
         linger_time: A graceful close gives up after this long without progress.
     """

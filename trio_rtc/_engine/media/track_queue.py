@@ -2,7 +2,7 @@
 
 Packets are kept as they came until the first read says which the reader wants. From then on a
 reader of frames has a jitter buffer for each layer, and the queue holds whole frames. Either way
-the oldest goes when the queue is full. A video queue has room for one `LargeFrame` besides.
+the oldest goes when the queue is full. Video with a reader has room for one `LargeFrame` besides.
 """
 
 import math
@@ -154,7 +154,7 @@ class TrackQueue:
 
     def _trim_packets(self, newest: RtpPacket) -> None:
         packets, large = self._packets, self._large
-        if not self._is_video:
+        if not self._is_video or self.mode is None:
             return self._overflow(packets.popleft().rid, 1)
         uncounted = packets if large is None else (newest,)
         large = self._large = large or LargeFrame(self._capacity)
