@@ -76,9 +76,12 @@ class Pacer:
         self._haste = 0.0  # the pace that the queue has forced, while there is one
         self.set_bitrate(START_BITRATE, bounded=False)
 
-    def set_bitrate(self, bitrate: float, *, bounded: bool) -> None:
+    def set_bitrate(self, bitrate: float, *, bounded: bool, spare: bool = False) -> None:
+        """With half of the bitrate to ``spare``, a longer burst does no harm and saves wake-ups."""
         gain, self._burst_time, self._drain_time = _BOUNDED if bounded else _UNBOUNDED
         self._rate, self._bounded = gain * bitrate / 8, bounded
+        if spare and bounded:
+            self._burst_time = _MAX_LATENESS
 
     def start_probe(self, probe: Probe, filler: RtpOrigin) -> None:
         self._probe, self.deadline, self.free_until = (probe, filler), -math.inf, 0.0

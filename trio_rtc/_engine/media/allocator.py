@@ -180,7 +180,8 @@ class BitrateAllocator:
             self._data_until = now + _DATA_MEMORY
         if estimator is not None and not self._by_reports:
             bounded = estimator.bounded and estimator.capacity < MAX_BITRATE
-            egress.pacer.set_bitrate(estimator.pace, bounded=bounded)
+            spare = 0 < estimator.send_rate < estimator.pace / 2
+            egress.pacer.set_bitrate(estimator.pace, bounded=bounded, spare=spare)
             if bounded:
                 self._metered_until = now + _METERING_TIME
         elif self._reports.is_recovering(now):

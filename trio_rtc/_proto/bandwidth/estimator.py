@@ -52,9 +52,10 @@ _FAST_FILLING = 1.12  # a stretch which shows that the queue is growing through 
 # A probe's rate over the capacity: when that is known, when it is not, and in a foreign queue.
 _CHECK_GAIN, _SEARCH_GAIN, _FOREIGN_GAIN = 1.5, 3.0, 2.5
 _PROBE_TIME, _JITTERS_PER_PROBE, _MAX_PROBE_TIME = 0.02, 3, 0.15
-# Seconds between probes, the more that it is while the estimate is not in use, and in a foreign
-# queue.
-_PROBE_INTERVAL, _IDLE_DELAY, _FOREIGN_PROBE_INTERVAL = 2.0, 2.0, 1.0
+_PROBE_INTERVAL, _FOREIGN_PROBE_INTERVAL = 2.0, 1.0
+# While the estimate is not in use, a probe waits for one interval more. Above this capacity, where
+# probes are dearer, it waits in proportion, up to this many intervals.
+_CHEAP_PROBES, _MAX_IDLE = 2_000_000, 6
 _RETRY_TIME = 0.3
 _SHARING_TIME = 8.0  # For this long after a queue, we may be sharing the link.
 _SATURATED = 1.1  # the stretch of a probe that has met the path's limit
@@ -236,8 +237,10 @@ class BandwidthEstimator:
     # Probes
 
     def may_probe(self, now: float) -> bool:
-        idle = self._routine_probe and self.send_rate < _IN_USE * _USE * self.capacity
-        due = self.heard and now >= max(self._probe_at + idle * _IDLE_DELAY, self._policed.until)
+        due_at = self._probe_at
+        if self._routine_probe and self.send_rate < _IN_USE * _USE * self.capacity:
+            due_at += _PROBE_INTERVAL * min(max(1.0, self.capacity / _CHEAP_PROBES), _MAX_IDLE)
+        due = self.heard and now >= due_at and now >= self._policed.until
         return due and self.probe is None and not (self._queued or self._judge.on_trial)
 
     def start_probe(self, wanted: float, now: float) -> Probe | None:
