@@ -1,4 +1,5 @@
 import itertools
+import re
 import subprocess
 import sys
 from fractions import Fraction
@@ -9,7 +10,7 @@ import numpy
 import pytest
 import trio
 
-from trio_rtc import ClosedError, media
+from trio_rtc import ClosedError, SessionDescription, media
 from trio_rtc.media._ffmpeg.decoding import VideoDecoding
 
 from ..lab.peers import start_blocked
@@ -197,3 +198,25 @@ encoding.close()
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
     assert (result.stdout.strip(), result.stderr) == (b"1", b"")
+
+
+@pytest.mark.parametrize("name", ["VP8", "H264"])
+async def test_it_keeps_to_the_peers_bandwidth_line_from_the_first_picture(open_link, name):
+    async with open_link("opus", name, connected=False) as link:
+        ours, theirs = link.pair.a, link.pair.b
+        ours.set_local_description()
+        theirs.set_remote_description(await ours.wait_gathering_complete())
+        theirs.set_local_description()
+        answer = (await theirs.wait_gathering_complete()).sdp
+        answer = re.sub(r"(m=video.*\nc=.*\n)", r"\1b=AS:100\r\n", answer)
+        ours.set_remote_description(SessionDescription("answer", answer))
+        await link.video.wait_ready()
+        random = numpy.random.default_rng(1)
+        async with media.open_video_encoder(link.video) as encoder:
+            for _ in range(100):
+                noise = random.integers(96, 160, (30, 40, 3), numpy.uint8)
+                await encoder.send(noise.repeat(4, 0).repeat(4, 1))
+                await trio.sleep(0.04)
+        sent = sum(stream.payload_bytes for stream in ours.get_stats().outbound_rtp)
+        assert 60_000 < 8 * sent / 4 < 115_000
+        assert link.video.estimated_bitrate == 100_000
