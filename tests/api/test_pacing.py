@@ -142,9 +142,9 @@ async def test_video_that_waits_when_the_peer_closes_is_counted(net):
 
 @pytest.mark.slow
 async def test_a_4k_keyframe_is_repaired_from_the_history(net):
-    async with open_flow(net) as flow:
+    async with open_flow(net) as flow, trio.open_nursery() as nursery:
         net.set_link(flow.host_b, delay=0.1, loss=0.02)
         flow.sender.send_frame(sent := vp8_frame(0, 2_000_000))
-        await play(flow.sender, map(vp8_frame, range(1, 20)))
+        nursery.start_soon(play, flow.sender, map(vp8_frame, range(1, 20)))
         assert (await flow.track.frames.receive()).data == sent.data
         assert flow.outbound.nack_count > 0

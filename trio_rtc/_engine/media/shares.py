@@ -27,7 +27,7 @@ FULL_PAYLOAD = 1130
 _IN_USE, _OVERUSE = 0.75, 1.15  # of a fair share
 _ROOM_TO_GROW = 1.25
 # Packets a second beyond those that the payload would fill, until that has been measured: each of
-# audio's, and half of one for each frame of video.
+# audio's, and half of one for each frame of video. No fewer than video's are ever assumed.
 _SMALL_PACKETS: dict[Kind, int] = {"audio": 50, "video": 15}
 _MAX_SMALL_PACKETS = 120
 
@@ -77,7 +77,7 @@ class Demand:
         stream, packets = self.stream, float(_SMALL_PACKETS[self.kind])
         if stream.bitrate:
             measured = stream.packet_rate - stream.bitrate / 8 / FULL_PAYLOAD
-            packets = min(max(measured, 0.0), _MAX_SMALL_PACKETS)
+            packets = min(max(measured, _SMALL_PACKETS["video"]), _MAX_SMALL_PACKETS)
         return 8 * HEADERS * packets
 
 
