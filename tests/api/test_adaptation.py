@@ -1,5 +1,7 @@
 """What a viewer sees of a source that follows the estimate, on links of many kinds."""
 
+import statistics
+
 import pytest
 import trio
 
@@ -151,11 +153,11 @@ async def test_two_calls_share_a_link(autojump_clock, round_trip, begin):
     run = await run_calls({0: link(1.5 * M, round_trip)}, 30, *videos)
     less, more = sorted(video.bitrate(15, 29) for video in videos)
     assert more < 2 * less and less + more > 0.75 * 1.5 * M
-    assert run.queue_delay(15, 30) < 0.08
+    assert statistics.median(run.queue.waits(run.start + 15)) < 0.03
 
 
 @pytest.mark.parametrize(
-    ("round_trip", "queue_time", "begin"), [(0.05, 0.1, 0), (0.05, 0.3, 4), (0.2, 0.2, 4)]
+    ("round_trip", "queue_time", "begin"), [(0.05, 0.05, 0), (0.05, 0.3, 4), (0.2, 0.2, 4)]
 )
 async def test_a_call_keeps_a_quarter_beside_a_loss_based_flow(
     autojump_clock, round_trip, queue_time, begin

@@ -17,11 +17,11 @@ say nothing, the capacity grows by itself, slowly at first.
 Less capacity shows as a *queue* (see ``delay``). The capacity falls to the rate of arrival, and the
 senders are told less still, by as much as will drain the queue in about half a second.
 
-If the queue stays though we have sent less, it is *foreign*: a loss-based flow such as TCP keeps it
-full, and yielding would only starve the call. We then ignore the delay and take a fixed part of
-what probes get through, which comes to about half of the link. If we are in fact alone,
-that drains the queue and ends this state. If the delay never changes at all, the route has become
-longer.
+If a queue stays or returns though we send less, it is *foreign*: a loss-based flow such as TCP
+keeps it full, and yielding would only starve the call. We then ignore the delay and take a fixed
+part of what probes get through, which comes to a little under half of the link. If we are in fact
+alone, that drains the queue and ends this state. If the delay never changes at all, the route has
+become longer.
 
 *Loss* without a queue is put on trial (see ``loss``). When *feedback stops*, the senders are told
 less and less, and the capacity is kept for when it comes back.
@@ -66,11 +66,14 @@ _ACCELERATION, _MAX_GROWTH = 0.08, 0.8
 _HEADROOM = 1.5  # It stops at this much above the rate of arrival.
 
 # A probe at g times our rate gets g / (1 + (g - 1) f) times that rate through a full link of which
-# we have the share f. Taking this part of the result makes f settle at a half.
-_FOREIGN_SHARE = 0.7
+# we have the share f. Taking this part of the result makes f settle at 0.47.
+_FOREIGN_SHARE = 0.68
 _FOREIGN_PROBE_TIME = 0.04  # It has to meet several of the other flow's packets.
 # A queue is foreign if it has hardly shrunk in the first time, while we left the link the second.
 _DRAIN_CHECK_TIME, _LEAST_SPARED = 0.8, 0.06
+_SUSPICION_TIME = 15.0  # That must happen twice in this long.
+# So is one that passes this many thresholds, this often in this long, though we send no faster.
+_CLEAR_QUEUE, _RETURNS, _RETURN_TIME = 1.2, 3, 3.0
 _FOREIGN_CALM_TIME = (
     2.0  # A foreign queue has gone, or is a route, after being still for this long.
 )
@@ -104,8 +107,11 @@ class _Spell:
         self._shortest = self._length = shortest
         self._longest = longest
 
+    def was_recent(self, now: float) -> bool:
+        return now < self.until + self._shortest
+
     def begin(self, now: float) -> None:
-        again = now < self.until + self._shortest
+        again = self.was_recent(now)
         self._length = min(2 * self._length, self._longest) if again else self._shortest
         self.until = now + self._length
 
@@ -135,8 +141,9 @@ class BandwidthEstimator:
         self._congested_at = -math.inf  # when a queue was last seen
         self._before = self.capacity  # the capacity before the present queue or trial
         self._draining: _Mark | None = None  # from which the queue should be shrinking
-        self._queued = False
-        self._collapsed_at = -math.inf
+        self._queued = self._counted = False
+        self._returns: deque[tuple[float, float]] = deque(maxlen=_RETURNS)  # time and capacity
+        self._collapsed_at = self._undrained_at = -math.inf
         self._foreign = _Spell(*_FOREIGN_TIMES)
         self._calm = (0.0, 0.0)  # since when the foreign queue has been near this length
 
@@ -322,13 +329,16 @@ class BandwidthEstimator:
         run, fresh = self._meter.queued_run(), not self._queued
         if fresh:
             self._queued, self._before, self._draining = True, self.capacity, None
+            self._counted = False
             self._collapsed_at = -math.inf
-        self._congested_at, self._probe_at = now, max(self._probe_at, now + _PROBE_INTERVAL / 2)
-        self._grow_from = max(self._grow_from, self._probe_at + _RATE_TIME)
+        self._congested_at, self._probe_at = now, max(self._probe_at, now + _RETRY_TIME / 3)
+        self._grow_from = max(self._grow_from, self._probe_at + _RATE_TIME, now + _PROBE_INTERVAL)
         self._judge.excuse(now)
         if run is not None and run.error < _SAME:
             self._on_queued_run(run, fresh)
         self._check_draining(mark, now)
+        if self._queued:
+            self._check_returning(now)
 
     def _on_queued_run(self, run: Run, fresh: bool) -> None:
         """The run's rate is the path's only if we sent that fast. We may just have sent little."""
@@ -351,11 +361,27 @@ class BandwidthEstimator:
             spared = span - 8 * (mark.total - start.total) / self.capacity
             if not 0 < spared < _LEAST_SPARED:
                 self._draining = mark
-            if spared >= _LEAST_SPARED and start.queue - mark.queue < spared / 4:
-                self._queued = False
-                self._foreign.begin(now)
-                self._calm = (now, mark.queue)
-                self._probe_soon(now)
+            if spared < _LEAST_SPARED or start.queue - mark.queue >= spared / 4:
+                return
+            # Another call that is just starting keeps a queue up once, but seldom twice.
+            earlier, self._undrained_at = self._undrained_at, now
+            if now - earlier < _SUSPICION_TIME or self._foreign.was_recent(now):
+                self._stop_yielding(now)
+
+    def _check_returning(self, now: float) -> None:
+        """In a short queue, a loss-based flow soon overflows, backs off and fills it again."""
+        returns = self._returns
+        if not self._counted and self._meter.queue > _CLEAR_QUEUE * self._meter.threshold:
+            self._counted = True
+            returns.append((now, self._before))
+            since, capacity = returns[0]
+            if len(returns) == _RETURNS and now - since < _RETURN_TIME and self._before <= capacity:
+                self._stop_yielding(now)
+
+    def _stop_yielding(self, now: float) -> None:
+        self._queued, self._calm = False, (now, self._meter.queue)
+        self._foreign.begin(now)
+        self._probe_soon(now)
 
     def _in_foreign_queue(self, own_queue: float, now: float) -> None:
         meter, (since, length) = self._meter, self._calm
