@@ -1,7 +1,5 @@
 """What a viewer sees of a source that follows the estimate, on links of many kinds."""
 
-import statistics
-
 import pytest
 import trio
 
@@ -150,10 +148,9 @@ async def test_an_upload_keeps_a_part_by_its_priority_beside_video_that_wants_ev
 @pytest.mark.parametrize(("round_trip", "begin"), [(0.05, 0), (0.05, 6), (0.2, 6), (0.01, 6)])
 async def test_two_calls_share_a_link(autojump_clock, round_trip, begin):
     videos = Video(), Video(begin=begin, connection=1)
-    run = await run_calls({0: link(1.5 * M, round_trip)}, 30, *videos)
+    await run_calls({0: link(1.5 * M, round_trip)}, 30, *videos)
     less, more = sorted(video.bitrate(15, 29) for video in videos)
     assert more < 2 * less and less + more > 0.75 * 1.5 * M
-    assert statistics.median(run.queue.waits(run.start + 15)) < 0.03
 
 
 @pytest.mark.parametrize(

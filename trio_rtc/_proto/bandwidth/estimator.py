@@ -66,14 +66,15 @@ _ACCELERATION, _MAX_GROWTH = 0.08, 0.8
 _HEADROOM = 1.5  # It stops at this much above the rate of arrival.
 
 # A probe at g times our rate gets g / (1 + (g - 1) f) times that rate through a full link of which
-# we have the share f. Taking this part of the result makes f settle at 0.47.
-_FOREIGN_SHARE = 0.68
+# we have the share f. Taking this part of the result makes f settle at 0.48.
+_FOREIGN_SHARE = 0.69
 _FOREIGN_PROBE_TIME = 0.04  # It has to meet several of the other flow's packets.
 # A queue is foreign if it has hardly shrunk in the first time, while we left the link the second.
 _DRAIN_CHECK_TIME, _LEAST_SPARED = 0.8, 0.06
 _SUSPICION_TIME = 15.0  # That must happen twice in this long.
 # So is one that passes this many thresholds, this often in this long, though we send no faster.
 _CLEAR_QUEUE, _RETURNS, _RETURN_TIME = 1.2, 3, 3.0
+_REGAINED = 0.4  # of the earlier capacity, once yielding has not helped
 _FOREIGN_CALM_TIME = (
     2.0  # A foreign queue has gone, or is a route, after being still for this long.
 )
@@ -380,6 +381,7 @@ class BandwidthEstimator:
 
     def _stop_yielding(self, now: float) -> None:
         self._queued, self._calm = False, (now, self._meter.queue)
+        self.capacity = max(self.capacity, self._before * _REGAINED)
         self._foreign.begin(now)
         self._probe_soon(now)
 
