@@ -66,6 +66,13 @@ def tests(session: nox.Session) -> None:
         session.run("pytest", "-ra", "tests/interop")
 
 
+@nox.session
+def speech(session: nox.Session) -> None:
+    """The tests that download and run speech models. Arguments go to pytest."""
+    install(session, "test", "speech")
+    session.run("pytest", "-ra", "tests/speech", *session.posargs)
+
+
 @nox.session(reuse_venv=True)
 def quick(session: nox.Session) -> None:
     """ruff, import-linter and the tests that are not slow. Arguments go to pytest."""
