@@ -13,6 +13,7 @@ from .states import Direction, DtlsRole, IceRole, Kind
 MID_URI = "urn:ietf:params:rtp-hdrext:sdes:mid"
 RID_URI = "urn:ietf:params:rtp-hdrext:sdes:rtp-stream-id"
 REPAIRED_RID_URI = "urn:ietf:params:rtp-hdrext:sdes:repaired-rtp-stream-id"
+AUDIO_LEVEL_URI = "urn:ietf:params:rtp-hdrext:ssrc-audio-level"
 TWCC_URI = "http://www.ietf.org/id/draft-holmer-rmcat-transport-wide-cc-extensions-01"
 
 
@@ -86,6 +87,8 @@ class MediaPlan:
     # The peer's b=TIAS or b=AS in bits per second: for this section, and for all media together.
     max_bitrate: int | None = None
     session_max_bitrate: int | None = None
+    # The peer's a=ptime and a=maxptime, in seconds.
+    packet_times: tuple[float | None, float | None] = (None, None)
 
 
 @attrs.frozen(kw_only=True)

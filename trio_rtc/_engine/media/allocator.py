@@ -80,6 +80,8 @@ class BitrateAllocator:
             return
         before = self._by_reports, estimator.pace, estimator.bounded
         estimator.on_feedback(feedback.base, feedback.count, feedback.arrivals, now)
+        for demand in self._active:
+            demand.stream.count_losses()
         if self._by_reports:
             self._by_reports = not estimator.heard or estimator.silence(now) > 0
         learning = now - self._sending_since < _LOSS_LEARNING_TIME

@@ -1,10 +1,19 @@
 """The negotiated numbers under which one section sends: payload types and header extensions."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from ..._model.codecs import find_format
 from ..._model.media import Codec
-from ..._model.plan import MID_URI, REPAIRED_RID_URI, RID_URI, TWCC_URI, Format, MediaPlan
+from ..._model.plan import (
+    AUDIO_LEVEL_URI,
+    MID_URI,
+    REPAIRED_RID_URI,
+    RID_URI,
+    TWCC_URI,
+    Format,
+    MediaPlan,
+)
 from ..._proto.rtp.flexfec import mutable_ids
 from ..._proto.rtp.header import (
     MAX_CSRCS,
@@ -24,6 +33,15 @@ _NOT_MEDIA = frozenset({TELEPHONE_EVENT, "audio/cn"})
 _MAX_CACHED_CODECS = 32
 
 
+@lru_cache(maxsize=16)
+def _level_writers(
+    elements: tuple[tuple[int, bytes], ...], level_id: int, transport_id: int | None
+) -> tuple[HeaderWriter, ...]:
+    """A writer for each value of the audio level's byte. Most calls can share one such table."""
+    levels = ({**dict(elements), level_id: bytes([level])} for level in range(256))
+    return tuple(HeaderWriter(each, transport_id) for each in levels)
+
+
 class SendSettings:
     def __init__(self, plan: MediaPlan) -> None:
         self.formats = plan.send_formats
@@ -41,6 +59,18 @@ class SendSettings:
         if MID_URI in plan.extensions and self._can_write(plan.extensions[MID_URI], mid):
             self._elements[plan.extensions[MID_URI]] = mid
         self.writer = HeaderWriter(self._elements, self._transport_id)
+        self.packet_times = plan.packet_times
+        self._level_id = self._ids.get(AUDIO_LEVEL_URI)
+        self._level_writers: tuple[HeaderWriter, ...] = ()
+
+    def writer_for_level(self, level: int) -> HeaderWriter:
+        """``level`` is the byte of RFC 6464 3. It is left out unless that was negotiated."""
+        if not self._level_writers:
+            if self._level_id is None:
+                return self.writer
+            elements = tuple(self._elements.items())
+            self._level_writers = _level_writers(elements, self._level_id, self._transport_id)
+        return self._level_writers[level]
 
     def format_for(self, codec: Codec) -> Format | None:
         if codec not in self._found:
@@ -52,6 +82,9 @@ class SendSettings:
 
     def writer_for(self, extensions: Mapping[str, bytes], csrcs: Sequence[int]) -> HeaderWriter:
         """Extensions that weren't negotiated, or need a form that wasn't, are left out."""
+        level = extensions.get(AUDIO_LEVEL_URI) if len(extensions) == 1 and not csrcs else None
+        if isinstance(level, bytes) and len(level) == 1:  # as in nearly all forwarded audio
+            return self.writer_for_level(level[0])
         if len(csrcs) > MAX_CSRCS or not all(0 <= csrc <= 0xFFFF_FFFF for csrc in csrcs):
             raise ValueError(f"csrcs must be at most {MAX_CSRCS} numbers of 32 bits")
         elements = {}

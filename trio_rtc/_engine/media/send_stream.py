@@ -18,6 +18,7 @@ from ..._model.states import PRIORITY_WEIGHTS
 from ..._proto.rtcp import ReportBlock, SenderInfo
 from ..._proto.rtp.header import MARKER_FLAG, MAX_PADDING, HeaderWriter
 from ..._proto.rtp.history import HISTORY_SIZE, History
+from ..._proto.rtp.loss_meter import LossMeter
 from ..._proto.rtp.protection import Protection
 from ..._proto.serial import UINT32, serial_difference
 from ..egress import Egress
@@ -38,6 +39,7 @@ _FILLER_CHOICES = 4
 _IDLE_TIME = 2.0  # RFC 3550 6.3.8: two report intervals
 _MAX_ROUND_TRIP = 60.0
 _CLOCK_SLACK = 0.01
+_MAX_UNREPORTED = 256  # packets of audio
 
 # With RTX, a packet is kept as plaintext and goes again under a new index. Without RTX it is kept
 # as the datagram, which goes again unchanged.
@@ -71,6 +73,7 @@ class SendStream:
         on_active: Callable[[float], None],
         *,
         paced: bool,
+        audio: bool,
     ) -> None:
         self.ssrc = ssrc
         self.rtx_ssrc = rtx_ssrc
@@ -82,6 +85,12 @@ class SendStream:
         self.bitrate = self.packet_rate = 0.0  # of the payload that left, as of the last `measure`
         self.offered = (0.0, 0.0)  # by the source in the last two periods, with what still waits
         self.last_report: ReceiverReport | None = None
+        self.meter = LossMeter()
+        # The transport-wide numbers of audio that no feedback has covered yet. Video's meter is
+        # left to receiver reports, as its repairs are planned from the whole path's loss.
+        self._unreported: deque[int] | None = deque(maxlen=_MAX_UNREPORTED) if audio else None
+        self._metered = 0  # the count of packets at the last receiver report
+        self._by_feedback = False  # Transport-wide feedback has fed the meter since then.
         self._on_refused = on_refused
         self._on_active = on_active
         self._latest: OutgoingRtp | None = None
@@ -154,6 +163,8 @@ class SendStream:
             self._history.ring[sequence % HISTORY_SIZE] = (sequence, now, sent)
             if self._guarded:
                 self._guard(packet, datagram, now)
+        if self._unreported is not None and "twcc" in form.feedback and packet[0].numbered:
+            self._unreported.append(self._egress.log.next_number - 1)
         self.packets += 1
         self._latest, self._sent_at = packet, now
         if not self.active:
@@ -175,6 +186,14 @@ class SendStream:
         else:
             for parity in self._parity.take(packet, now):
                 egress.queue_rtp(parity)  # It joins the flush that is under way.
+
+    def count_losses(self) -> None:
+        """Call this once the log has read a transport-wide report."""
+        numbers, log = self._unreported, self._egress.log
+        while numbers and numbers[0] <= log.settled:
+            if (number := numbers.popleft()) not in log.skipped:
+                self.meter.add(log.is_missing(number))
+                self._by_feedback = True
 
     def on_transport_feedback(
         self, loss: float, round_trip_time: float, room: float, now: float
@@ -312,6 +331,9 @@ class SendStream:
             seconds = serial_difference(arrival, block.last_report + block.delay, UINT32) / 65536
             if -_CLOCK_SLACK < seconds < _MAX_ROUND_TRIP:
                 round_trip = self._rtcp.round_trip_time = max(seconds, 0.0)
+        if not self._by_feedback and self.packets > self._metered:
+            self.meter.add(block.fraction_lost / 256, self.packets - self._metered)
+        self._metered, self._by_feedback = self.packets, False
         self.last_report = ReceiverReport(
             ssrc=self.ssrc,
             fraction_lost=block.fraction_lost / 256,
@@ -326,6 +348,9 @@ class SendStream:
         self._protection, self._guarded = Protection(), False
         self._parity.pause()
         self._watched.clear()
+        self.meter, self._metered, self._by_feedback = LossMeter(), self.packets, False
+        if self._unreported is not None:
+            self._unreported.clear()
         self._history, self._latest = History(), None
         self.active, self.bitrate, self.offered = False, 0.0, (0.0, 0.0)
         self._rtx_sequence = first_sequence_number()

@@ -16,14 +16,16 @@ from ..._model.plan import Format, MediaPlan, TransceiverState
 from ..._model.states import PRIORITY_WEIGHTS, Priority
 from ..._model.stats import RtpStreamStats
 from ..._proto.payload import PayloadError, RtpRewriter
+from ..._proto.payload.audio import duration_reader
 from ..._proto.rtcp import Bye, Report
+from ..._proto.rtp.header import HeaderWriter
 from ..egress import Egress
 from ..events import ignore
 from .allocator import BitrateAllocator
 from .dtmf import ToneSchedule
 from .rtcp_sender import RtcpSender
 from .send_settings import MAX_PACKET_SIZE, TELEPHONE_EVENT, SendSettings
-from .send_stream import SendStream, first_sequence_number
+from .send_stream import RTX_OVERHEAD, SendStream, first_sequence_number
 from .shares import Demand
 from .timers import Timers
 
@@ -56,6 +58,7 @@ class Sender:
             self._on_refused,
             allocator.streams_changed,
             paced=egress.pacing and state.kind == "video",
+            audio=state.kind == "audio",
         )
         self.demand = Demand(state.kind, self.stream, self._skip_backlog)
         self.on_change: Callable[[], None] = ignore
@@ -74,6 +77,9 @@ class Sender:
         self._codec: Codec | None = None
         self._format: Format | None = None
         self._rewriter = _new_rewriter()
+        self._sound_format: Format | None = None
+        self._duration_of = duration_reader("")  # a frame of that format
+        self._last_sound = (0, 0)  # its timestamp, and its length in ticks if that is known
         self._interrupted = False  # the peer has missed video that later frames depend on
         self._tones: ToneSchedule | None = None
         self._tone_timestamp = 0
@@ -92,6 +98,11 @@ class Sender:
     @property
     def codecs(self) -> tuple[Codec, ...]:
         return tuple(form.codec for form in self._settings.media_formats) if self._settings else ()
+
+    @property
+    def packet_times(self) -> tuple[float | None, float | None]:
+        """The peer's ``a=ptime`` and ``a=maxptime``, in seconds."""
+        return self._settings.packet_times if self._settings else (None, None)
 
     def configure(self, plan: MediaPlan | None) -> None:
         self._settings = SendSettings(plan) if plan and plan.send_formats else None
@@ -137,7 +148,7 @@ class Sender:
 
     def send_packet(self, packet: RtpPacket, now: float) -> None:
         if packet.codec is not self._codec:
-            self._select(packet)
+            self._select(packet.codec, packet.received_at is not None)
         form, settings, egress = self._format, self._settings, self._egress
         if form is None or settings is None or not egress.media_ready:
             return self._drop()
@@ -157,7 +168,7 @@ class Sender:
 
     def send_frame(self, frame: EncodedFrame, now: float) -> None:
         if frame.codec is not self._codec:
-            self._select(frame)
+            self._select(frame.codec, frame.received_at is not None)
         form, settings, egress = self._format, self._settings, self._egress
         if form is None or settings is None or not egress.media_ready:
             return self._drop()
@@ -172,16 +183,54 @@ class Sender:
             self._complain(frame.received_at is not None, reason, error)
             return self._drop()
         self.clock_rate = form.codec.clock_rate
-        last = first + len(payloads) - 1 if video else -1
         queue, relayed = self.stream.queue, frame.received_at is not None
+        if payloads and not video:
+            return self._queue_sound(form, writer, first, timestamp, payloads[0], relayed)
+        last = first + len(payloads) - 1
         for number, payload in enumerate(payloads, first):
             queue(form, writer, number == last, number & 0xFFFF, timestamp, payload, relayed)
+
+    def send_sound(self, data: bytes, timestamp: int, codec: Codec, level: int, now: float) -> None:
+        """Like `send_frame`, for our own audio. ``level`` is the byte of RFC 6464 3.
+
+        Flush the egress before any other call into the engine, because this sets ``only_rtp``.
+        """
+        if codec is not self._codec:
+            self._select(codec, False)
+        form, settings, egress = self._format, self._settings, self._egress
+        if form is None or settings is None or not egress.media_ready:
+            return self._drop()
+        writer = settings.writer_for_level(level)
+        if writer.size + len(data) + egress.tag_size + RTX_OVERHEAD > MAX_PACKET_SIZE:
+            self._complain(False, f"a packet is over {MAX_PACKET_SIZE} bytes with its headers")
+            return self._drop()
+        if data:
+            sequence, timestamp = self._rewriter.number_sound(timestamp, form.codec, now)
+            self.clock_rate = form.codec.clock_rate
+            self._queue_sound(form, writer, sequence, timestamp, data, False)
+            egress.only_rtp = self.stream.active
+
+    def _queue_sound(
+        self,
+        form: Format,
+        writer: HeaderWriter,
+        sequence: int,
+        timestamp: int,
+        data: bytes,
+        relayed: bool,
+    ) -> None:
+        if form is not self._sound_format:
+            self._sound_format, self._duration_of = form, duration_reader(form.codec.mime_type)
+        before, ticks = self._last_sound
+        self._last_sound = timestamp, self._duration_of(data)
+        # RFC 3551 4.1. Timestamps that were rounded or read from a clock are not yet a pause.
+        marker = 0 < 3 * ticks <= 2 * (timestamp - before & 0xFFFF_FFFF)
+        self.stream.queue(form, writer, marker, sequence, timestamp, data, relayed)
 
     def _on_refused(self, relayed: bool) -> None:
         self._complain(relayed, "its source has used or long passed that sequence number")
 
-    def _select(self, media: RtpPacket | EncodedFrame) -> None:
-        codec = media.codec
+    def _select(self, codec: Codec | None, relayed: bool) -> None:
         if not isinstance(codec, Codec | None):
             raise TypeError(f"codec must be a Codec or None, not {type(codec).__name__}")
         form = None
@@ -189,7 +238,7 @@ class Sender:
             form = self._default if codec is None else self._settings.format_for(codec)
             if form is None and codec is not None:
                 reason = f"{codec.mime_type!r} was not negotiated in that form"
-                self._complain(media.received_at is not None, reason, codec)
+                self._complain(relayed, reason, codec)
         self._codec, self._format = codec, form
 
     def _drop(self) -> None:
@@ -272,6 +321,11 @@ class Sender:
         return self._allocator.target_for(self.demand)
 
     @property
+    def reported_loss(self) -> float:
+        """The share of the packets that the peer has lately reported lost. See `LossMeter`."""
+        return self.stream.meter.loss
+
+    @property
     def backlog_time(self) -> float:
         """The seconds that a frame would wait in the pacer."""
         return self._egress.pacer.backlog_time(self.stream)
@@ -293,7 +347,7 @@ class Sender:
         """If ``interrupted``, an earlier peer could get media, so the next will need a keyframe."""
         self.stream.end_session()
         self.demand.remb = None
-        self._rewriter = _new_rewriter()
+        self._rewriter, self._last_sound = _new_rewriter(), (0, 0)
         self._interrupted |= interrupted
         self.keyframe_wanted = False
         self._tones = None

@@ -28,6 +28,7 @@ class SentLog:
 
     ``reported`` is the highest number that feedback has covered. On a path that reorders, the last
     few that it calls lost may yet come, so only what it says up to ``settled`` can be believed.
+    ``skipped`` has the latest numbers whose report was lost.
     """
 
     __slots__ = (
@@ -43,12 +44,14 @@ class SentLog:
         "next_number",
         "reported",
         "settled",
+        "skipped",
         "total",
     )
 
     def __init__(self) -> None:
         self.next_number = 1  # with its roll-overs
         self.reported = self.settled = self.total = self._covered = self._arrived = 0
+        self.skipped = range(0)
         self._reordering = 0.0  # in packets
         self.burst = 1.0  # the usual length of a run of lost packets
         self._delivered = 0.0
@@ -103,6 +106,7 @@ class SentLog:
         if first - 1 > reported:
             skipped = totals[(first - 1) % LOG_SIZE] - totals[max(reported, oldest - 1) % LOG_SIZE]
             delivered += skipped * (1 - loss)
+            self.skipped = range(reported + 1, first)
         found: list[Arrival] = []
         for offset, arrived_at in arrivals:
             number = first + offset

@@ -158,6 +158,7 @@ def media_plan(
         reduced_size_rtcp=ours.reduced_size_rtcp and theirs.reduced_size_rtcp,
         max_bitrate=theirs.max_bitrate,
         session_max_bitrate=theirs.session_max_bitrate,
+        packet_times=theirs.packet_times,
     )
 
 

@@ -1,7 +1,7 @@
 """Audio payloads: a frame to a packet, and the telephone events that carry DTMF (RFC 4733 2.3)."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import attrs
@@ -67,6 +67,23 @@ class Audio(PayloadFormat):
     @staticmethod
     def is_keyframe(data: bytes) -> bool:
         return True
+
+
+def duration_reader(mime_type: str) -> Callable[[bytes], int]:
+    """A function that gives a frame's length in ticks of its codec's clock, or 0 if it can't."""
+    name = mime_type.lower()
+    if name in ("audio/pcmu", "audio/pcma", "audio/g722"):  # RFC 3551 4.5.2, 4.5.14
+        return len
+    return _opus_ticks if name == "audio/opus" else lambda _: 0
+
+
+def _opus_ticks(packet: bytes) -> int:
+    if not packet[0] & 3:  # It is nearly always one frame.
+        return _OPUS_FRAME_SAMPLES[packet[0] >> 3]
+    try:
+        return opus_samples(packet)
+    except PayloadError:
+        return 0
 
 
 def opus_samples(packet: bytes) -> int:

@@ -149,15 +149,31 @@ class RtpRewriter:
             step > (now - self._time + _MAX_FRAME_LEAD) * codec.clock_rate
         )
         if leaps or source != self._frame_source or not -reorder <= step <= _MAX_ELAPSED_TICKS:
-            self._frame_source = source
-            self._frame_offset = self._offset_after_last(frame.timestamp, codec, now)
-            if self._run is not None:
-                self._previous, self._run, self._switched_at = self._run, None, now
+            self._begin_frames(source, frame.timestamp, codec, now)
         self._frame_timestamp = frame.timestamp
         self._timestamp, self._time = (frame.timestamp + self._frame_offset) & 0xFFFF_FFFF, now
         self._next = first + len(payloads)
         self._picture_id = picture_id
         return first & 0xFFFF, self._timestamp, payloads
+
+    def number_sound(self, timestamp: int, codec: Codec, now: float) -> tuple[int, int]:
+        """What `packetize` would give a frame of our own audio: its number and its timestamp."""
+        source = None, codec.clock_rate
+        step = timestamp - self._frame_timestamp
+        if source != self._frame_source or not 0 <= step <= _MAX_ELAPSED_TICKS:
+            self._begin_frames(source, timestamp, codec, now)
+        number = self._next or 0
+        self._next, self._frame_timestamp, self._time = number + 1, timestamp, now
+        self._timestamp = timestamp = (timestamp + self._frame_offset) & 0xFFFF_FFFF
+        return number & 0xFFFF, timestamp
+
+    def _begin_frames(
+        self, source: tuple[str | None, int], timestamp: int, codec: Codec, now: float
+    ) -> None:
+        self._frame_source = source
+        self._frame_offset = self._offset_after_last(timestamp, codec, now)
+        if self._run is not None:
+            self._previous, self._run, self._switched_at = self._run, None, now
 
     def insert(self) -> int:
         """Reserve the next sequence number for a packet that the caller makes, such as DTMF."""

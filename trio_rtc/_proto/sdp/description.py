@@ -77,6 +77,7 @@ class Section:
     sources: tuple[RemoteSource, ...] = ()
     max_bitrate: int | None = None  # read only
     session_max_bitrate: int | None = None  # read only
+    packet_times: tuple[float | None, float | None] = (None, None)  # read only
     cname: str = attrs.field(default="-", eq=False)  # written only
     send_rids: tuple[str, ...] = ()
     receive_rids: tuple[str, ...] = ()

@@ -52,6 +52,7 @@ _SSRC = re.compile(r"([0-9]{1,10})(?:\s(.*))?")
 _SSRC_GROUP = re.compile(r"(\S+)\s+([0-9]{1,10})(?:\s+([0-9]{1,10}))?(?:\s.*)?")
 _MSID = re.compile(r"([!-~]{1,256})(?:\s+([!-~]{1,256}))?")
 _BANDWIDTH = re.compile(r"([!-9;-~]+)\s*:\s*([0-9]{1,20})")
+_MILLISECONDS = re.compile(r"[0-9]{1,6}(?:\.[0-9]{1,20})?")
 _RID = re.compile(r"([A-Za-z0-9_-]{1,255})\s+(send|recv)(?:\s.*)?")
 
 
@@ -71,6 +72,7 @@ def read_rtp(section: Section, attributes: Attributes, session: Section) -> Sect
         sources=_read_sources(attributes),
         max_bitrate=read_max_bitrate(attributes),
         session_max_bitrate=session.session_max_bitrate,
+        packet_times=(_read_time(attributes, "ptime"), _read_time(attributes, "maxptime")),
         send_rids=_read_rids(attributes, "send"),
         receive_rids=_read_rids(attributes, "recv"),
     )
@@ -89,6 +91,12 @@ def read_max_bitrate(attributes: Attributes) -> int | None:
         else:
             line.skip("malformed bandwidth")
     return min(filter(None, limits), default=None)
+
+
+def _read_time(attributes: Attributes, name: str) -> float | None:
+    """``a=ptime`` or ``a=maxptime`` (RFC 8866 6.4, 6.5), in seconds."""
+    times = (float(match[0]) / 1000 for match in attributes.hints(name, _MILLISECONDS))
+    return next(filter(None, times), None)
 
 
 def read_direction(attributes: Attributes, inherited: Direction) -> Direction:
