@@ -34,6 +34,13 @@ def is_installed(name):
     return bool(which(name) if name == "chromium" else importlib.util.find_spec(name))
 
 
+def candidate_port(sdp):
+    """The port of a description's first UDP candidate in the namespace."""
+    if not (candidate := _CANDIDATE.search(sdp)):
+        raise EndpointError("a description has no candidate in the namespace")
+    return int(candidate[2])
+
+
 def make_baseline(source, tree):
     """Fill `tree` with these endpoints, and the trio_rtc of a directory or a git revision."""
     if Path(source, "trio_rtc").is_dir():
@@ -159,7 +166,7 @@ class Rig(contextlib.ExitStack):
     def _reroute(self, sdp, op, field):
         if self.path is None:
             return sdp
-        port = self.path.call(op, **{field: int(_CANDIDATE.search(sdp)[2])})["port"]
+        port = self.path.call(op, **{field: candidate_port(sdp)})["port"]
         return _CANDIDATE.sub(rf"\g<1>{port}", sdp)
 
     def _make(self, slot, library, *arguments):

@@ -19,6 +19,7 @@ import time
 from collections import defaultdict
 from typing import Any
 
+from ..commands import reply
 from .links import DELAY, QUEUE_TIME, Link
 
 SERIES_STEP = 0.5
@@ -87,10 +88,6 @@ def forward(
         while due and start + due[0][0] <= time.monotonic():
             _, _, way_out, data, address = heapq.heappop(due)
             way_out.sendto(data, address)
-
-
-def reply(**fields: Any) -> None:
-    print(json.dumps(fields), flush=True)
 
 
 def main(address: str) -> None:
