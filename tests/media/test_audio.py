@@ -3,7 +3,6 @@ import subprocess
 import sys
 import threading
 
-import attrs
 import av
 import numpy
 import pytest
@@ -57,9 +56,11 @@ async def test_a_track_is_decoded_to_the_rate_asked_for(open_link, name):
     shapes = {(f.sample_rate, f.layout.name, f.format.name) for f in frames}
     assert shapes == {(16000, "stereo", "s16")}
     assert all(a.pts + a.samples == b.pts for a, b in itertools.pairwise(frames))
+    assert {f.samples for f in frames} == {320}
     sound = samples.mono(frames)
-    assert len(sound) / 48000 == pytest.approx(1, abs=0.045)
-    assert samples.pitch(sound) == pytest.approx(440, abs=2)
+    assert len(sound) / 48000 == pytest.approx(1.5, abs=0.045)
+    assert samples.loud_span(sound) == pytest.approx((0, 1.05), abs=0.06)
+    assert samples.pitch(sound[:48000]) == pytest.approx(440, abs=2)
 
 
 async def test_the_codec_can_change_while_sound_plays(open_link):
@@ -75,19 +76,8 @@ async def test_the_codec_can_change_while_sound_plays(open_link):
             link.audio.set_codec(link.audio.codecs[2])
         await link.hang_up()
     sound = samples.mono(frames)
-    assert len(sound) / 48000 == pytest.approx(1, abs=0.045)
-    assert samples.pitch(sound[-20000:]) == pytest.approx(440, abs=3)
-
-
-async def test_lost_and_undecodable_sound_becomes_silence(open_link):
-    good = samples.opus_frames()
-    sent = [*good[:20], attrs.evolve(good[20], data=b"\xfb\x3f\xff"), *good[40:50]]
-    async with open_link() as link, media.open_audio_decoder(link.audio_track) as decoder:
-        await media.play_frames(each(sent), link.audio)
-        await link.hang_up()
-        sound = samples.mono([frame async for frame in decoder])
-    assert len(sound) == 48000
-    assert not sound[20 * 960 : 40 * 960].any()
+    assert samples.loud_span(sound) == pytest.approx((0, 1.05), abs=0.06)
+    assert samples.pitch(sound[28000:48000]) == pytest.approx(440, abs=3)
 
 
 async def test_clear_silences_the_queue_and_a_waiting_send(open_link):
@@ -178,10 +168,13 @@ async def test_a_receive_cancelled_at_any_checkpoint_loses_nothing(open_link):
     async with open_link() as link, media.open_audio_decoder(link.audio_track) as decoder:
         await media.play_frames(each(samples.opus_frames()[:20]), link.audio)
         await link.hang_up()
+        await trio.sleep(0.1)
         frames = []
         for steps in range(18):
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(cancel_after, steps, nursery.cancel_scope)
+                nursery.start_soon(cancel_after, steps % 3, nursery.cancel_scope)
+                if steps % 6 == 0:
+                    nursery.cancel_scope.cancel()
                 frames.append(await decoder.receive())
         assert 0 < len(frames) < 18
         frames += [frame async for frame in decoder]

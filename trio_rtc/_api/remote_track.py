@@ -1,12 +1,15 @@
 """The public face of media that the peer sends."""
 
+import weakref
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import TYPE_CHECKING, final
 
 import trio
 from trio.lowlevel import enable_ki_protection
 
 from .._engine.media.track import Track
+from .._engine.media.track_queue import Mode, TrackQueue
 from .._model.media import EncodedFrame, RtpPacket
 from .._model.media_events import DtmfEvent, TrackState
 from .._model.states import CONNECTION_CLOSED, Ending, Kind
@@ -15,11 +18,18 @@ from .._runtime.errors import error_for
 from .._runtime.waiting import WaitQueue
 from .._util import NoPublicConstructor
 from .iterators import MediaChannel, StateWatch
+from .sound_feed import SoundFeed
 
 if TYPE_CHECKING:
     from .transceiver import RtpTransceiver
 
 MAX_LATENCY = 60.0
+
+
+def _abandon(reference: "weakref.ref[TrackQueue]") -> None:
+    """The garbage collector may call this at any time, so it only leaves a mark."""
+    if (queue := reference()) is not None:
+        queue.paused = queue.abandoned = True
 
 
 @final
@@ -29,23 +39,36 @@ class RemoteTrack(metaclass=NoPublicConstructor):
     Read either `packets` or `frames`: the first read chooses, and the other channel then raises
     `InvalidStateError`. Packets are held from the start, so a prompt reader gets the first
     keyframe. Beyond ``Limits.track_buffer_packets`` and one large frame, the oldest are dropped.
+
+    Tasks that read the same channel share its media between them. See `clone`.
     """
 
-    def __init__(self, track: Track, driver: Driver, transceiver: "RtpTransceiver") -> None:
+    def __init__(
+        self,
+        track: Track,
+        driver: Driver,
+        transceiver: "RtpTransceiver",
+        queue: TrackQueue | None = None,
+    ) -> None:
         self._track = track
+        self._queue = queue = queue or track.queue
         self._driver = driver
         self._transceiver = transceiver
         # Unordered, so that a reader of the wrong channel gets its error at once.
-        readers = WaitQueue(driver.wakeups, ordered=False)
+        self._readers = readers = WaitQueue(driver.wakeups, ordered=False)
         listeners = WaitQueue(driver.wakeups)
         self._watchers = WaitQueue(driver.wakeups, ordered=False)
-        track.on_media = readers.notify
-        track.on_state = self._watchers.notify
-        track.tones.on_change = listeners.notify
+        queue.on_media = readers.notify
+        queue.on_state = self._watchers.notify
+        queue.tones.on_change = listeners.notify
         ending = self._ending
-        self._packets = MediaChannel(driver, readers, self._take_packet, ending, self._drop_packets)
-        self._frames = MediaChannel(driver, readers, self._take_frame, ending, self._drop_frames)
-        self._dtmf = MediaChannel(driver, listeners, track.tones.take, ending, track.tones.clear)
+        self._packets = MediaChannel(
+            driver, readers, self._take_packet, ending, partial(self._drop, "packets")
+        )
+        self._frames = MediaChannel(
+            driver, readers, self._take_frame, ending, partial(self._drop, "frames")
+        )
+        self._dtmf = MediaChannel(driver, listeners, queue.tones.take, ending, queue.tones.clear)
 
     def __repr__(self) -> str:
         return f"<RemoteTrack {self.kind} {self.id!r}{', ended' if self.ended else ''}>"
@@ -54,18 +77,20 @@ class RemoteTrack(metaclass=NoPublicConstructor):
         return self._track.ending
 
     def _take_packet(self) -> RtpPacket | None:
-        queue = self._track.queue
+        queue = self._queue
+        queue.paused = False
         if queue.mode != "packets":
-            self._track.choose("packets", self._driver.now())
+            self._track.choose("packets", self._driver.now(), queue)
         packet = queue.take_packet()
         if queue.keyframes_needed:
             self._ask_for_keyframes()
         return packet
 
     def _take_frame(self) -> EncodedFrame | None:
-        queue = self._track.queue
+        queue = self._queue
+        queue.paused = False
         if queue.mode != "frames":
-            self._track.choose("frames", self._driver.now())
+            self._track.choose("frames", self._driver.now(), queue)
             self._driver.flush()
         frame = queue.take_frame()
         if queue.keyframes_needed:
@@ -76,13 +101,30 @@ class RemoteTrack(metaclass=NoPublicConstructor):
         self._track.ask_for_keyframes(self._driver.now())
         self._driver.flush()
 
-    def _drop_packets(self) -> None:
-        if self._track.queue.mode == "packets":
-            self._track.queue.close()
+    def _drop(self, mode: Mode) -> None:
+        if self._queue.mode == mode:
+            self._queue.close()
+            self._queue.paused = self._queue is not self._track.queue  # a clone's are no drops
 
-    def _drop_frames(self) -> None:
-        if self._track.queue.mode == "frames":
-            self._track.queue.close()
+    def _open_sound_feed(self) -> SoundFeed:
+        """For `trio_rtc.media`."""
+        return SoundFeed(self._track, self._queue, self._driver, shared=bool(self._readers.waiting))
+
+    @enable_ki_protection
+    def clone(self) -> "RemoteTrack":
+        """Another reader of the same media, with its own queue, latency and way of reading.
+
+        It starts with what this track still holds. If that leaves it in the middle of video, a
+        keyframe is asked for. A reader that falls behind, or closes its channel, affects no other.
+        """
+        track, own = self._track, self._queue
+        queue = track.add_queue(own.held_packets())
+        queue.chosen_latency = own.chosen_latency
+        clone = RemoteTrack._create(track, self._driver, self._transceiver, queue)
+        weakref.finalize(clone, _abandon, weakref.ref(queue)).atexit = False
+        if own.mode is not None and not self.muted:
+            self.request_keyframe()
+        return clone
 
     @property
     def packets(self) -> trio.abc.ReceiveChannel[RtpPacket]:
@@ -122,13 +164,14 @@ class RemoteTrack(metaclass=NoPublicConstructor):
         """Set how long `frames` waits for a missing packet. Nothing waits while none is missing.
 
         Until this is called, video waits longer than `latency` for a packet that is still being
-        asked for: about 2 seconds at most.
+        asked for: about 2 seconds at most. It is also the most that an audio decoder adds for
+        jitter, which is otherwise half a second.
         """
         if self._driver.closed:
             raise error_for(CONNECTION_CLOSED)
         if not 0 <= seconds <= MAX_LATENCY:
             raise ValueError(f"the latency must be 0 to {MAX_LATENCY:g} seconds, not {seconds}")
-        self._track.set_latency(seconds, self._driver.now())
+        self._track.set_latency(self._queue, seconds, self._driver.now())
         self._driver.flush()
 
     @enable_ki_protection
@@ -167,7 +210,7 @@ class RemoteTrack(metaclass=NoPublicConstructor):
     @property
     def latency(self) -> float:
         """How long `frames` waits for a missing packet: 0.2 seconds unless it has been set."""
-        return self._track.queue.latency
+        return self._queue.latency
 
     @property
     def muted(self) -> bool:

@@ -84,6 +84,12 @@ class RtpSender(metaclass=NoPublicConstructor):
         self._driver.flush()
 
     @enable_ki_protection
+    def _send_sound(self, data: bytes, timestamp: int, codec: Codec, level: int) -> None:
+        """For `trio_rtc.media`: one packet of audio, with its level (RFC 6464)."""
+        self._open().send_sound(data, timestamp, codec, level, now := self._driver.now())
+        self._driver.flush(now)
+
+    @enable_ki_protection
     def send_dtmf(self, tones: str, /, *, duration: float = 0.1, gap: float = 0.07) -> None:
         """Queue key presses, from ``0123456789*#ABCD``. A comma is a pause of two seconds.
 

@@ -5,8 +5,8 @@ Importing this module needs no extra. The calls that need PyAV say so, and raise
 """
 
 from .._util import publish as _publish
+from ._audio_decoder import AudioDecoder, open_audio_decoder
 from ._audio_encoder import AudioEncoder, open_audio_encoder
-from ._decoders import AudioDecoder, VideoDecoder, open_audio_decoder, open_video_decoder
 from ._errors import MediaFileError
 from ._files import (
     FrameReader,
@@ -19,6 +19,7 @@ from ._files import (
 from ._packets import JitterBuffer, Packetizer, StreamRewriter, depacketize, starts_keyframe
 from ._playing import play_file, play_frames
 from ._recording import record_file
+from ._video_decoder import VideoDecoder, open_video_decoder
 from ._video_encoder import VideoEncoder, open_video_encoder
 
 __all__ = [

@@ -1,86 +1,82 @@
-"""PyAV audio frames into a sender."""
+"""PyAV audio frames and raw samples into a sender."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Literal, final
+from typing import TYPE_CHECKING, Any, Literal, final
 
 import trio
 
-from .._model.media import EncodedFrame
 from .._runtime.errors import ClosedError
 from .._runtime.lifetime import Background, Lifetime
 from .._util import NoPublicConstructor
+from . import _metronome
 from ._support import Worker, check_kind, require_av
 
 if TYPE_CHECKING:
     import av
+    from numpy.typing import NDArray
 
     from .._api.sender import RtpSender
-    from ._ffmpeg.audio_encoding import AudioEncoding, Resampler
+    from ._sound.encoding import Options
+    from ._sound.send_queue import Input
 
-PACKET_TIME = 0.02
+_TICK_TIME = 0.02
 MAX_QUEUED_AUDIO = 1.0  # seconds; send() waits while there is more
 # After a stall of up to this many seconds, the overdue packets are sent at once. A longer stall
 # becomes a pause in the sound.
 _MAX_CATCH_UP = 0.2
+_CATCH_UP_TURNS = 4  # that a source which was held up by the same stall gets for each packet
+_LONGEST_IN_LINE = 0.5  # seconds of sound; more is converted in a thread
 
 
-class _Playout:
-    """A queue of samples, from which a packet is encoded and sent every 20 ms.
+class _Player:
+    """Takes 20 ms from a queue of samples every 20 ms, encodes it and sends it.
 
     Silence is sent while the queue is empty. ``_clears`` counts the calls to `clear`, so that an
     `add` that was under way during one can tell that its samples are no longer wanted.
     """
 
-    def __init__(
-        self,
-        sender: "RtpSender",
-        resampler: "Resampler",
-        encoding: "AudioEncoding",
-        scope: trio.CancelScope,
-    ) -> None:
+    def __init__(self, sender: "RtpSender", options: "Options", scope: trio.CancelScope) -> None:
+        from ._sound.encoding import Encodings
+        from ._sound.send_queue import SendQueue
+
+        self.queue = SendQueue(options.channels)
         self._sender = sender
-        self._resampler = resampler
-        self._encoding = encoding
+        self._encodings = Encodings(options)
         self._scope = scope
         self._worker = Worker()
         self._turn = trio.StrictFIFOLock()
         self._changed = trio.lowlevel.ParkingLot()
-        self._queue = bytearray()
-        self._grew = False  # since the last packet
         self._in_hand = False  # sound has left the queue but has not yet been sent
         self._clears = 0
-        self._resampler_clears = 0
         self._playing = False
         self._closed: str | None = None
 
-    @property
-    def queued_time(self) -> float:
-        return len(self._queue) / self._encoding.packet_size * PACKET_TIME
-
-    async def add(self, frame: "av.AudioFrame") -> None:
-        clears = self._clears
+    async def add(self, sound: "Input") -> None:
+        clears, queue = self._clears, self.queue
         async with self._turn:
-            while self.queued_time >= MAX_QUEUED_AUDIO and clears == self._clears:
+            while queue.seconds >= MAX_QUEUED_AUDIO and clears == self._clears:
                 await self._changed.park()
             self._check_open()
-            if self._resampler_clears != clears:
-                self._resampler_clears = clears
-                self._resampler.reset()
-            samples = await self._worker.run(self._resampler.to_bytes, frame)
-            self._check_open()
+            if clears != self._clears:
+                return
+            converter = queue.converter_for(sound)
+            if sound.seconds <= _LONGEST_IN_LINE:
+                samples = converter.convert(sound)
+            else:
+                samples = await self._worker.run(converter.convert, sound)
+                self._check_open()
             if clears == self._clears:
-                self._queue += samples
-                self._grew = True
+                queue.add(samples)
 
     def clear(self) -> None:
         self._clears += 1
-        self._queue.clear()
+        self.queue.clear()
         self._changed.unpark_all()
 
     async def wait_played(self) -> None:
         await trio.lowlevel.checkpoint()
-        while self._queue or self._in_hand:
+        while self.queue.seconds or self._in_hand:
             await self._changed.park()
         self._check_open()
 
@@ -93,7 +89,8 @@ class _Playout:
     async def aclose(self) -> None:
         try:
             await trio.lowlevel.checkpoint()
-            while self._playing and (self._queue or self._in_hand):
+            self._playing |= self._sender._sender.ready  # `run` may not have had its turn
+            while self._playing and (self.queue.seconds or self._in_hand):
                 await self._changed.park()
         finally:
             self.close()
@@ -111,90 +108,109 @@ class _Playout:
             raise ClosedError(self._closed)
 
     async def _play(self) -> None:
-        worker = Worker()
-        tick = round(trio.current_time() / PACKET_TIME)
+        tick = round(trio.current_time() / _TICK_TIME)
         while True:
             tick += 1
-            if trio.current_time() - tick * PACKET_TIME > _MAX_CATCH_UP:
-                tick = round(trio.current_time() / PACKET_TIME)
-            await trio.sleep_until(tick * PACKET_TIME)
-            samples, codec = self._take_packet(), self._sender.codec
-            if codec is None:
-                await self._notice_closing()
-            else:
-                for data in await worker.run(self._encoding.encode, samples, codec):
-                    timestamp = tick * round(codec.clock_rate * PACKET_TIME)
-                    frame = EncodedFrame(data=data, timestamp=timestamp, codec=codec)
-                    self._sender.send_frame(frame)
+            await _metronome.sleep_until(tick * _TICK_TIME)
+            lateness = trio.current_time() - tick * _TICK_TIME
+            if lateness > _MAX_CATCH_UP:
+                tick = int(trio.current_time() / _TICK_TIME)
+            elif lateness > _TICK_TIME / 4:
+                await self._wait_for_source()
+            self._send(tick)
+            if self._changed:
+                self._changed.unpark_all()
+
+    async def _wait_for_source(self) -> None:
+        """Silence in place of sound that is about to come would be a click, and lasting delay."""
+        for _ in range(_CATCH_UP_TURNS):
+            if self.queue.is_running_dry:
+                await trio.lowlevel.checkpoint()
+
+    def _send(self, tick: int) -> None:
+        engine = self._sender._open()
+        samples, codec = self.queue.take(), engine.codec
+        if codec is None:
             self._in_hand = False
-            self._changed.unpark_all()
-
-    async def _notice_closing(self) -> None:
-        with trio.move_on_after(PACKET_TIME / 2):
-            await self._sender.wait_ready()
-
-    def _take_packet(self) -> bytes:
-        size = self._encoding.packet_size
-        grew, self._grew = self._grew, False
-        # Less than a packet is either the end of the sound or a source that is a little late. If
-        # the queue has just grown, we assume that more is coming, and send silence meanwhile.
-        if len(self._queue) < size and grew:
-            return bytes(size)
-        samples = bytes(self._queue[:size])
-        del self._queue[:size]
-        self._in_hand = bool(samples)
-        return samples.ljust(size, b"\0")
+            return
+        encoding = self._encodings.find(self.queue.shape, codec, engine.packet_times)
+        for data, level, age in encoding.encode(samples, engine.reported_loss):
+            timestamp = round(((tick + 1) * _TICK_TIME - age) * codec.clock_rate)
+            self._sender._send_sound(data, timestamp, codec, level)
+        self._in_hand = encoding.holds_sound
 
 
 @final
 class AudioEncoder(trio.abc.SendChannel["av.AudioFrame"], metaclass=NoPublicConstructor):
     """Plays sound to the peer in real time, however fast and in whatever pieces it is made."""
 
-    def __init__(self, playout: _Playout) -> None:
-        self._playout = playout
+    def __init__(self, player: _Player) -> None:
+        from ._sound.send_queue import Input
+
+        self._player = player
+        self._input = Input
 
     async def send(self, value: "av.AudioFrame") -> None:
         """Queue a frame of any length, rate, format and layout. Its ``pts`` is ignored.
 
         This waits while a second or more is queued.
         """
-        await self._playout.add(value)
+        await self._player.add(self._input.of_frame(value))
+
+    async def send_pcm(
+        self, samples: "bytes | NDArray[Any]", /, *, sample_rate: int, channels: int = 1
+    ) -> None:
+        """Like `send`, for raw samples of any length.
+
+        Bytes are little-endian 16-bit samples with the channels interleaved, and may be cut
+        anywhere, even within a sample. An array holds ``int16``, or floats from -1 to 1. It is
+        interleaved, or has a column or else a row for each channel.
+        """
+        await self._player.add(self._input.of_samples(samples, sample_rate, channels))
 
     def clear(self) -> None:
         """Fall silent at once: drop what is queued, and the frames of calls to `send` under way."""
-        self._playout.clear()
+        self._player.clear()
 
     async def wait_played(self) -> None:
         """Wait until all that is queued has been sent or cleared."""
-        await self._playout.wait_played()
+        await self._player.wait_played()
 
     @property
     def queued_time(self) -> float:
         """Seconds of sound not yet sent. Read it before `clear` to learn how much went unheard."""
-        return self._playout.queued_time
+        return self._player.queue.seconds
 
     async def aclose(self) -> None:
         """Play what is queued, unless the sender has never been ready, and stop."""
-        await self._playout.aclose()
+        await self._player.aclose()
 
 
 @asynccontextmanager
 async def open_audio_encoder(
-    sender: "RtpSender", /, *, channels: Literal[1, 2] = 1, bitrate: int | None = None
+    sender: "RtpSender",
+    /,
+    *,
+    channels: Literal[1, 2] = 1,
+    bitrate: int | None = None,
+    dtx: bool | None = None,
 ) -> AsyncIterator[AudioEncoder]:
     """Encode sound in the sender's codec, from when it is ready. Needs the extra ``av``.
 
-    ``channels`` and ``bitrate`` apply to Opus. The default is 40,000 bit/s for each channel.
+    The options apply to Opus, within the limits that the peer's parameters set. The default
+    ``bitrate`` is 40,000 bit/s for each channel. With ``dtx``, almost nothing is sent during
+    pauses; by default it is used if the peer asks for it.
     """
     check_kind("sender", sender.transceiver.kind, "audio")
     await require_av()
-    from ._ffmpeg.audio_encoding import AudioEncoding, Resampler
+    from ._sound.encoding import Options
 
-    encoding = AudioEncoding(channels, bitrate)
+    options = Options(channels, bitrate, dtx)
+    options.check()
 
-    def build(scope: trio.CancelScope) -> tuple[_Playout, Background]:
-        playout = _Playout(sender, Resampler(channels), encoding, scope)
-        return playout, playout.run
+    def build(scope: trio.CancelScope) -> tuple[_Player, Background]:
+        player = _Player(sender, options, scope)
+        return player, player.run
 
-    async with Lifetime(build) as playout:
-        yield AudioEncoder._create(playout)
+    async with Lifetime(build) as player:
+        yield AudioEncoder._create(player)

@@ -28,6 +28,10 @@ _MAX_PICTURE_LATENESS = 0.25
 _AUDIO_LEAD = 0.06  # how early decoded sound is queued, so that the encoder never runs dry
 _MIN_STEP = 0.001  # keeps the timestamps of frames that are read together apart
 _QUEUED_PACKETS = 256  # for each stream: files interleave by up to a few seconds
+# Of a live source's sound, about 40 s. One that gets this far ahead does not keep its own pace.
+_QUEUED_LIVE_PACKETS = 2048
+_BACKLOG_WINDOW = 1.0  # seconds
+_MAX_BACKLOG = 0.12
 
 
 class _Pace:
@@ -48,6 +52,31 @@ class _Pace:
         ):
             self._offset = now - time
         return time + self._offset
+
+
+class _Backlog:
+    """Finds the sound that a live source is behind by, as after FFmpeg has probed it.
+
+    It is the least that any packet has to wait, among those that came over a second. So a source
+    that sends in bursts loses nothing: the first packet of each burst is played at once.
+    """
+
+    def __init__(self) -> None:
+        self.to_skip = 0.0
+        self._began = math.inf
+        self._least = math.inf
+
+    def add(self, arrival: float | None, played_at: float) -> None:
+        """``arrival`` is None if the source had to wait for us."""
+        if arrival is None:
+            self._began = self._least = math.inf
+            return
+        self._began = min(self._began, arrival)
+        self._least = min(self._least, played_at - arrival - self.to_skip)
+        if arrival - self._began >= _BACKLOG_WINDOW:
+            if self._least > _MAX_BACKLOG:
+                self.to_skip += self._least - _AUDIO_LEAD
+            self._began = self._least = math.inf
 
 
 def _send_at(sender: "RtpSender", frame: EncodedFrame, due: float, clock_rate: int) -> None:
@@ -87,7 +116,16 @@ class _StreamPlayer:
         self._sender = sender
         self._pace = pace
         self._worker = Worker()
-        self.inlet, self._packets = trio.open_memory_channel["av.Packet[Any]"](_QUEUED_PACKETS)
+        is_live_sound = pace is None and stream.kind == "audio"
+        self.inlet, self._packets = trio.open_memory_channel["tuple[av.Packet[Any], float | None]"](
+            _QUEUED_LIVE_PACKETS if is_live_sound else _QUEUED_PACKETS
+        )
+
+    async def put(self, packet: "av.Packet[Any]") -> None:
+        try:
+            self.inlet.send_nowait((packet, trio.current_time()))
+        except trio.WouldBlock:
+            await self.inlet.send((packet, None))
 
     async def run(self) -> None:
         if self._stream.codec is not None and await self._forward():
@@ -103,7 +141,7 @@ class _StreamPlayer:
     async def _forward(self) -> bool:
         """Send packets as they are. False if the rest turns out to need transcoding."""
         end = stamp = -math.inf
-        async for packet in self._packets:
+        async for packet, _ in self._packets:
             frames = self._stream.unwrap(packet)
             if frames is None:
                 return False
@@ -122,18 +160,23 @@ class _StreamPlayer:
         await trio.sleep_until(max(end, trio.current_time()))
         return True
 
-    async def _next_packet(self) -> "av.Packet[Any] | None":
+    async def _next_packet(self) -> "tuple[av.Packet[Any] | None, float | None]":
         try:
             return await self._packets.receive()
         except trio.EndOfChannel:
-            return None
+            return None, None
 
     async def _transcode_audio(self) -> None:
         async with open_audio_encoder(self._sender, channels=self._stream.channels) as encoder:
-            lead = 0.0
+            lead, backlog = 0.0, _Backlog()
             while True:
-                packet = await self._next_packet()
+                packet, arrival = await self._next_packet()
+                if self._pace is None:
+                    backlog.add(arrival, trio.current_time() + encoder.queued_time)
                 for time, frame in await self._worker.run(self._stream.decode_audio, packet):
+                    if backlog.to_skip > 0:
+                        backlog.to_skip -= frame.samples / frame.sample_rate
+                        continue
                     await trio.sleep_until(self._due(time) - lead)
                     await encoder.send(frame)
                     lead = _AUDIO_LEAD
@@ -144,7 +187,7 @@ class _StreamPlayer:
         async with open_video_encoder(self._sender) as encoder:
             sent_at = -math.inf
             while True:
-                packet = await self._next_packet()
+                packet, _ = await self._next_packet()
                 for time, frame in await self._worker.run(self._stream.decode_video, packet):
                     due = self._due(time)
                     await trio.sleep_until(due)
@@ -169,7 +212,7 @@ async def _read(
         while found := await trio.to_thread.run_sync(
             source.read, abandon_on_cancel=True, limiter=limiter
         ):
-            await players[found[0]].inlet.send(found[1])
+            await players[found[0]].put(found[1])
     except MediaFileError as error:
         return error
     finally:
@@ -198,7 +241,8 @@ async def play_file(
         source: What FFmpeg is to open. Never pass a peer's text: FFmpeg reads any file or URL.
         audio: The sender for the first audio stream, if the source has one.
         video: The sender for the first video stream, if the source has one.
-        live: The source keeps its own pace, so send each packet as soon as it is read.
+        live: The source keeps its own pace, so send each packet as soon as it is read. Sound that
+            has built up, and would stay behind the picture, is skipped.
         transcode: Decode and encode even when there is no need to.
         format: FFmpeg's name for the input format, such as ``"v4l2"``.
         options: FFmpeg's input options.

@@ -1,8 +1,6 @@
-"""The receiving half of a transceiver, for one session: its sources, its queue and its state."""
+"""The receiving half of a transceiver, for one session: its sources, its queues and its state."""
 
 import math
-from collections.abc import Callable
-from typing import Literal
 
 from ..._model.media import RtpPacket
 from ..._model.media_events import DtmfEvent, RtcpMessage
@@ -18,13 +16,13 @@ from ..._model.states import Ending
 from ..._model.stats import RtpStreamStats
 from ..._proto.payload import starts_keyframe
 from ..._proto.rtp.flexfec import mutable_ids
-from ..events import EventQueue, ignore
+from ..events import EventQueue
 from .dtmf import ToneDetector
 from .rtcp_sender import RtcpSender
 from .send_settings import HOP_URIS, TELEPHONE_EVENT
 from .source import KEYFRAME_INTERVAL, Source
 from .timers import Timers
-from .track_queue import TrackQueue
+from .track_queue import Mode, TrackQueue
 
 SILENCE_TIME = 5.0  # RFC 3550 6.3.5: five report intervals
 # A source gets back its layer from a newer one after the newer has been quiet for this long.
@@ -65,16 +63,15 @@ class Track:
     ) -> None:
         self.plan = plan
         self.numbers = ReceiveSettings(plan)
-        self.tones: EventQueue[DtmfEvent] = EventQueue()
         self.reports = reports
         self.sources: dict[int, Source] = {}
         self.queue = TrackQueue(plan.kind, capacity, self.sources)
+        self.queues: tuple[TrackQueue, ...] = (self.queue,)  # and one for each further reader
         self.layers: dict[str | None, Source] = {}  # the source that each rid now comes from
         self.muted = True
         self.max_bitrate: int | None = None
         self.ending: Ending | None = None
-        self.on_media: Callable[[], None] = ignore
-        self.on_state: Callable[[], None] = ignore
+        self._capacity = capacity
         self._timers = timers
         self._rtcp = rtcp
         self._detector: ToneDetector | None = None
@@ -100,22 +97,28 @@ class Track:
     ) -> None:
         if not source.admit(packet, form, repair, now):
             return
+        superseded = False
         if not source.live:
             self._begin(source, packet, form, now)
         elif self.layers[source.rid] is not source:
             if now - self.layers[source.rid].heard_at > _TAKEOVER_TIME:
                 self._follow(source)
-            elif self.queue.mode == "frames":
-                source.dropped += 1
-                return
-        if form.payload_type in self.numbers.tone_types:
+            else:
+                superseded = True
+        if form.payload_type in self.numbers.tone_types and not superseded:
             self._hear_tone(packet, form, now)
-        deadline = self.queue.put(packet, now)
-        if deadline != math.inf:
-            self._timers.schedule(self._release_frames, deadline)
-        if self.queue.keyframes_needed or (self.queue.damaged and not self._mending):
-            self.ask_for_keyframes(now)
-        self.on_media()
+        for queue in self.queues:
+            if queue.paused:
+                continue
+            if superseded and queue.mode in ("frames", "sound"):
+                source.dropped += 1
+                continue
+            deadline = queue.put(packet, now)
+            if deadline != math.inf:
+                self._timers.schedule(self._release_frames, deadline)
+            if queue.keyframes_needed or (queue.damaged and not self._mending):
+                self.ask_for_keyframes(now)
+            queue.on_media()
 
     def _begin(self, source: Source, packet: RtpPacket, form: Format, now: float) -> None:
         source.live = True
@@ -128,7 +131,7 @@ class Track:
                 source.request_keyframe(now)
         if self.muted:
             self.muted = False
-            self.on_state()
+            self._announce_state()
 
     def _follow(self, source: Source) -> None:
         self._count_drops()
@@ -139,16 +142,26 @@ class Track:
 
     def _release_frames(self, now: float) -> None:
         if self.ending is None:
-            self._timers.schedule(self._release_frames, self.queue.handle_timeout(now))
+            deadline = min([queue.handle_timeout(now) for queue in self.queues])
+            self._timers.schedule(self._release_frames, deadline)
             self.ask_for_keyframes(now)
-            self.on_media()
+            for queue in self.queues:
+                queue.on_media()
+
+    def _announce_state(self) -> None:
+        for queue in self.queues:
+            queue.on_state()
+
+    def _put_tone(self, event: DtmfEvent) -> None:
+        for queue in self.queues:
+            queue.tones.put(event)
 
     def _hear_tone(self, packet: RtpPacket, form: Format, now: float) -> None:
         if self._detector is None:
             self._detector = ToneDetector()
         clock_rate = form.codec.clock_rate
         for event in self._detector.push(packet.payload, packet.timestamp, clock_rate, now):
-            self.tones.put(event)
+            self._put_tone(event)
         self._timers.schedule(self._finish_tone, self._detector.deadline)
 
     def _finish_tone(self, now: float) -> None:
@@ -156,7 +169,7 @@ class Track:
             return
         if now >= self._detector.deadline:
             for event in self._detector.finish():
-                self.tones.put(event)
+                self._put_tone(event)
         self._timers.schedule(self._finish_tone, self._detector.deadline)
 
     def mute(self, *sources: Source) -> None:
@@ -164,7 +177,7 @@ class Track:
             source.silence()
         if not self.muted and not any(source.live for source in self.sources.values()):
             self.muted = True
-            self.on_state()
+            self._announce_state()
 
     def forget(self, source: Source) -> RtpStreamStats | None:
         """Drop a source, and return its last figures."""
@@ -173,20 +186,42 @@ class Track:
         self.mute(source)
         if self.layers.get(source.rid) is source:
             del self.layers[source.rid]
-            self.queue.forget_layer(source.rid)
+            for queue in self.queues:
+                queue.forget_layer(source.rid)
             self.mute(*[other for other in self.sources.values() if other.rid == source.rid])
         return source.stats(self.plan.mid, self.plan.kind)
 
-    # For the reader
+    # For the readers
 
-    def choose(self, mode: Literal["packets", "frames"], now: float) -> None:
-        self.queue.choose(mode)
+    def add_queue(self, packets: list[RtpPacket], mode: Mode | None = None) -> TrackQueue:
+        """A queue for another reader, which starts with these packets."""
+        self.remove_queues(*[queue for queue in self.queues if queue.abandoned])
+        queue = TrackQueue(self.plan.kind, self._capacity, self.sources)
+        self.queues += (queue,)
+        queue.mode = mode
+        self.refill(queue, packets[-self._capacity :], 0.0)
+        return queue
+
+    def remove_queues(self, *queues: TrackQueue) -> None:
+        self._count_drops()
+        self.queues = tuple(queue for queue in self.queues if queue not in queues)
+
+    def refill(self, queue: TrackQueue, packets: list[RtpPacket], now: float) -> None:
+        """Give a queue the packets that another has held."""
+        for packet in packets:
+            self._timers.schedule(self._release_frames, queue.put(packet, now))
+        if self.ending is not None:
+            queue.flush()
+
+    def choose(self, mode: Mode, now: float, queue: TrackQueue | None = None) -> None:
+        queue = queue or self.queue
+        queue.choose(mode)
         self._release_frames(now)
         if self.ending is not None:
-            self.queue.flush()
+            queue.flush()
 
-    def set_latency(self, seconds: float, now: float) -> None:
-        self.queue.latency = seconds
+    def set_latency(self, queue: TrackQueue, seconds: float, now: float) -> None:
+        queue.latency = seconds
         self._release_frames(now)
 
     def set_max_bitrate(self, bitrate: int | None, now: float) -> None:
@@ -204,26 +239,31 @@ class Track:
             self._request(layer, now)
 
     def ask_for_keyframes(self, now: float) -> None:
-        needed = self.queue.keyframes_needed
-        while needed:
-            self._request(needed.pop(), now)
-        if self.queue.damaged and not self._mending:
-            self._mend(now)
+        for queue in self.queues:
+            while queue.keyframes_needed:
+                self._request(queue.keyframes_needed.pop(), now)
+            if queue.damaged and not self._mending:
+                self._mend(now)
 
     def _mend(self, now: float) -> None:
         """Keep asking for as long as a layer that is still sending can't be decoded."""
-        self.queue.damaged = self._mending = False
-        for rid in self.queue.undecodable_layers():
-            source = self.layers.get(rid)
-            if source is not None and source.live:
-                arriving = now - source.heard_at < KEYFRAME_INTERVAL
-                answered = arriving and self.queue.keyframe_under_way(rid)
-                if now >= source.keyframe_allowed_at and not answered:
-                    source.request_keyframe(now)
-                allowed_at = source.keyframe_allowed_at
-                due = allowed_at if allowed_at > now else now + KEYFRAME_INTERVAL
-                self._timers.schedule(self._mend, due)
-                self._mending = True
+        self._mending = False
+        for queue in self.queues:
+            queue.damaged = False
+            for rid in queue.undecodable_layers():
+                source = self.layers.get(rid)
+                if source is not None and source.live:
+                    self._mend_layer(source, queue.keyframe_under_way(rid), now)
+
+    def _mend_layer(self, source: Source, under_way: bool, now: float) -> None:
+        answered = under_way and now - source.heard_at < KEYFRAME_INTERVAL
+        if now >= source.keyframe_allowed_at and not answered:
+            source.request_keyframe(now)
+        allowed_at = source.keyframe_allowed_at
+        self._timers.schedule(
+            self._mend, allowed_at if allowed_at > now else now + KEYFRAME_INTERVAL
+        )
+        self._mending = True
 
     def _request(self, rid: str | None, now: float) -> None:
         if self.ending is not None or self.plan.kind != "video":
@@ -239,23 +279,26 @@ class Track:
     # Ending
 
     def end(self, ending: Ending) -> None:
-        """End the track. The first cause is kept, unless we close, which also frees the queue."""
+        """End the track. The first cause is kept, unless we close, which also frees the queues."""
         if self.ending is None:
             self.ending = ending
-            self.queue.flush()
+            for queue in self.queues:
+                queue.flush()
             self._finish_tone(math.inf)
             self.mute(*self.sources.values())
         if ending.kind == "closed":
             self.ending = ending
-            self.queue.close()
-            self.tones.clear()
-        self.on_media()
-        self.on_state()
-        self.tones.on_change()
+        for queue in self.queues:
+            if ending.kind == "closed":
+                queue.close()
+                queue.tones.clear()
+            queue.on_media()
+            queue.on_state()
+            queue.tones.on_change()
 
     def _count_drops(self) -> None:
         for rid, source in self.layers.items():
-            source.dropped += self.queue.take_dropped(rid)
+            source.dropped += sum(queue.take_dropped(rid) for queue in self.queues)
 
     def stats(self) -> list[RtpStreamStats]:
         self._count_drops()

@@ -1,22 +1,29 @@
-"""What a remote track holds for its reader.
+"""What a remote track holds for one reader.
 
 Packets are kept as they came until the first read says which the reader wants. From then on a
 reader of frames has a jitter buffer for each layer, and the queue holds whole frames. Either way
 the oldest goes when the queue is full. Video with a reader has room for one `LargeFrame` besides.
+
+A playout buffer reads "sound": packets, but like a reader of frames, only of the current source.
 """
 
 import math
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal
 
 import attrs
 
 from ..._model.errors import InvalidStateError
 from ..._model.media import EncodedFrame, RtpPacket
+from ..._model.media_events import DtmfEvent
 from ..._model.states import Kind
 from ..._proto.payload import DEFAULT_LATENCY, RepairBuffer, Repairs
+from ..._proto.serial import UINT16, UINT32
+from ..events import EventQueue, ignore
 from .large_frame import LARGE_FRAME_FACTOR, LargeFrame
+
+Mode = Literal["packets", "frames", "sound"]
 
 _PACKET_SIZE = 1200  # a frame counts as the packets of this size that it would fill
 
@@ -27,7 +34,12 @@ def _weight(frame: EncodedFrame) -> int:
 
 class TrackQueue:
     def __init__(self, kind: Kind, capacity: int, repairs: Mapping[int, Repairs]) -> None:
-        self.mode: Literal["packets", "frames"] | None = None
+        self.mode: Mode | None = None
+        self.tones: EventQueue[DtmfEvent] = EventQueue()
+        self.on_media: Callable[[], None] = ignore
+        self.on_state: Callable[[], None] = ignore
+        self.paused = False  # it is given no media
+        self.abandoned = False  # nobody can read it any more
         # The track reads and clears these two: the layers that overflowed, and a hint that
         # `undecodable_layers` has some.
         self.keyframes_needed: set[str | None] = set()
@@ -35,8 +47,8 @@ class TrackQueue:
         self._capacity = capacity
         self._is_video = kind == "video"
         self._repairs = repairs
-        self._latency: float | None = None  # until the user sets one
-        self._closed = False
+        self.chosen_latency: float | None = None  # until the user sets one
+        self.closed = False
         self._packets: deque[RtpPacket] = deque()
         self._frames: deque[tuple[EncodedFrame, int]] = deque()  # each with its batch
         self._batches = 0
@@ -49,17 +61,17 @@ class TrackQueue:
 
     @property
     def latency(self) -> float:
-        return DEFAULT_LATENCY if self._latency is None else self._latency
+        return DEFAULT_LATENCY if self.chosen_latency is None else self.chosen_latency
 
     @latency.setter
     def latency(self, seconds: float) -> None:
-        self._latency = seconds
+        self.chosen_latency = seconds
         for buffer in self._buffers.values():
             self._configure(buffer)
 
     def put(self, packet: RtpPacket, now: float) -> float:
         """Returns when `handle_timeout` is due for this packet's layer."""
-        if self._closed:
+        if self.closed:
             self._dropped[packet.rid] += 1
         elif self.mode == "frames":
             return self._assemble(packet, now)
@@ -76,18 +88,18 @@ class TrackQueue:
                 self.damaged |= buffer.needs_keyframe
         return min((buffer.deadline for buffer in self._buffers.values()), default=math.inf)
 
-    def choose(self, mode: Literal["packets", "frames"]) -> None:
+    def choose(self, mode: Mode) -> None:
         if self.mode is not None:
             raise InvalidStateError(f"this track is being read as {self.mode}, so it has no {mode}")
         self.mode = mode
         if mode == "frames":
             self._large = LargeFrame(self._capacity) if self._is_video else None
             # No hole is given up on the way, as its repair may be further down the queue.
-            latency, self._latency = self._latency, math.inf
+            latency, self.chosen_latency = self.chosen_latency, math.inf
             while self._packets:
                 packet = self._packets.popleft()
                 self._assemble(packet, packet.received_at or 0.0)
-            self._latency = latency
+            self.chosen_latency = latency
             for buffer in self._buffers.values():
                 self._configure(buffer)
 
@@ -110,6 +122,37 @@ class TrackQueue:
                 self._large = None
         return packet
 
+    def next_arrival(self) -> float:
+        """When the packet that `take_packet` would return arrived. Infinity if there is none."""
+        return (self._packets[0].received_at or 0.0) if self._packets else math.inf
+
+    @property
+    def overflowed(self) -> bool:
+        """Whether something was dropped since the last read."""
+        return bool(self._gaps)
+
+    def held_packets(self) -> list[RtpPacket]:
+        """What is still to be read, as packets. Frames of video can't be turned back."""
+        if self.mode != "frames" or self._is_video:
+            return list(self._packets)
+        return [
+            RtpPacket(
+                payload=frame.data,
+                sequence_number=number % UINT16,
+                timestamp=frame.timestamp % UINT32,
+                codec=frame.codec,
+                received_at=frame.received_at,
+            )
+            for number, (frame, _) in enumerate(self._frames)
+        ]
+
+    def take_all(self) -> list[RtpPacket]:
+        """Empty a queue of audio, which may then start again anywhere in the stream."""
+        self.flush()
+        packets = self.held_packets()
+        self._clear()
+        return packets
+
     def take_frame(self) -> EncodedFrame | None:
         if not self._frames:
             return None
@@ -120,6 +163,10 @@ class TrackQueue:
                 self.keyframes_needed.add(frame.rid)
             return attrs.evolve(frame, follows_gap=True)
         return frame
+
+    def count_drops(self, packets: int) -> None:
+        """For a reader of sound, which finds some packets late or malformed."""
+        self._dropped[None] += packets
 
     def take_dropped(self, rid: str | None) -> int:
         """Packets of one layer that were dropped since the last call."""
@@ -140,17 +187,21 @@ class TrackQueue:
 
     def close(self) -> None:
         """Nothing more will be read."""
-        self._closed = True
+        self.closed = True
+        self._clear()
+
+    def _clear(self) -> None:
         for rid, buffer in self._buffers.items():
             self._dropped[rid] += buffer.dropped
         self._buffers.clear()
         self._packets.clear()
         self._frames.clear()
+        self._frames_weight = 0
         self._large = None
 
     def _configure(self, buffer: RepairBuffer) -> None:
         buffer.latency = self.latency
-        buffer.patient = self._is_video and self._latency is None
+        buffer.patient = self._is_video and self.chosen_latency is None
 
     def _trim_packets(self, newest: RtpPacket) -> None:
         packets, large = self._packets, self._large

@@ -13,7 +13,6 @@ class Names(NamedTuple):
 
 
 _NAMES = {
-    # libopus conceals the losses that a recording marks with empty frames.
     "audio/opus": Names("opus", "libopus", "libopus", 48_000),
     "audio/g722": Names("adpcm_g722", "g722", "g722", 16_000),  # RFC 3551 4.5.2: its clock is 8000
     "audio/pcmu": Names("pcm_mulaw", "pcm_mulaw", "pcm_mulaw", 8000),
@@ -35,9 +34,3 @@ def require_names(codec: Codec) -> Names:
     if names is None:
         raise ValueError(f"there is no encoder for {codec.mime_type!r}")
     return names
-
-
-def layout_for(channels: int) -> str:
-    if channels not in (1, 2):
-        raise ValueError(f"channels must be 1 or 2, not {channels!r}")
-    return "mono" if channels == 1 else "stereo"

@@ -14,10 +14,12 @@ from ..._proto.payload import PayloadError
 from ..._proto.payload.audio import OPUS_CLOCK_RATE, opus_samples
 from .._ivf import IvfMuxer
 from .._ogg import OPUS
+from .._sound.decoding import Decodings
+from .._sound.encoding import Encoding, Options
+from .._sound.pcm import Resampler, Shape, to_frame
 from .._timeline import OpusSequence
-from .audio_encoding import PACKET_SAMPLES, AudioEncoding, Resampler
 from .codecs import find_names
-from .decoding import AudioDecoding, VideoDecoding
+from .decoding import VideoDecoding
 from .video_encoding import FileEncoding
 
 _CLOCK_RATE = 90_000
@@ -77,10 +79,10 @@ class _Sound:
 
     def __init__(self) -> None:
         self._sequence = OpusSequence()
-        self._decoding = AudioDecoding(OPUS_CLOCK_RATE, 1)
-        self._resampler = Resampler(1)
-        self._encoding = AudioEncoding(1, None)
-        self._samples = bytearray()
+        shape = Shape(OPUS_CLOCK_RATE, 1)
+        self._decodings = Decodings(shape)
+        self._resampler = Resampler(shape)
+        self._encoding = Encoding(shape, OPUS, Options(1), 0.02)
 
     def convert(self, frame: EncodedFrame, time: float) -> list[bytes]:
         if find_names(frame.codec) == find_names(OPUS):
@@ -88,19 +90,17 @@ class _Sound:
                 return self._sequence.add(frame.data, time)
             except PayloadError:
                 return []
-        # The decoder may put silence for a gap before this frame's sound. That is skipped, because
-        # `OpusSequence` fills gaps of any length.
-        for decoded in self._decoding.decode(frame)[-1:]:
-            time -= len(self._samples) / 2 / OPUS_CLOCK_RATE
-            self._samples += self._resampler.to_bytes(decoded)
-        packets: list[bytes] = []
-        size = self._encoding.packet_size
-        while len(self._samples) >= size:
-            for data in self._encoding.encode(bytes(self._samples[:size]), OPUS):
-                packets += self._sequence.add(data, time)
-            del self._samples[:size]
-            time += PACKET_SAMPLES / OPUS_CLOCK_RATE
-        return packets
+        decoding = self._decodings.find(frame.codec)
+        if decoding is None or not (length := decoding.length(frame.data)):
+            return []
+        decoded = to_frame(decoding.decode(frame.data, length, False), decoding.shape)
+        samples = self._resampler.convert(decoded)
+        end = time + self._resampler.shape.seconds(len(samples))
+        return [
+            data
+            for packet in self._encoding.encode(samples)
+            for data in self._sequence.add(packet.data, end - packet.age)
+        ]
 
 
 class _Pictures:

@@ -1,10 +1,9 @@
-"""A remote track as PyAV frames."""
+"""A remote track's pictures as PyAV frames."""
 
 import copy
-from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Literal, final
+from typing import TYPE_CHECKING, final
 
 import trio
 
@@ -19,59 +18,9 @@ if TYPE_CHECKING:
     import av
 
     from .._api.remote_track import RemoteTrack
-    from ._ffmpeg.decoding import AudioDecoding, VideoDecoding
+    from ._ffmpeg.decoding import VideoDecoding
 
 MAX_VIDEO_BACKLOG = 60  # frames: a decoder that is this far behind starts again at a keyframe
-
-
-@final
-class AudioDecoder(trio.abc.ReceiveChannel["av.AudioFrame"], metaclass=NoPublicConstructor):
-    """A track's sound as frames of 16-bit samples, in order and with none left out."""
-
-    def __init__(self, track: "RemoteTrack", decoding: "AudioDecoding") -> None:
-        self._source = track.frames
-        self._decoding = decoding
-        self._worker = Worker()
-        self._turn = trio.StrictFIFOLock()
-        self._reading = trio.CancelScope()
-        self._encoded: EncodedFrame | None = None  # kept here in case the reader is cancelled
-        self._decoded: deque[av.AudioFrame] = deque()
-        self._closed = False
-
-    async def receive(self) -> "av.AudioFrame":
-        """The next frame. It ends, or raises, as the track's own channels do."""
-        async with self._turn:
-            while not self._decoded and not self._closed:
-                with trio.CancelScope() as self._reading:
-                    if self._encoded is None:
-                        self._encoded = await self._source.receive()
-                    self._decoded += await self._worker.run(self._decoding.decode, self._encoded)
-                    self._encoded = None
-            if self._closed:
-                raise ClosedError("the decoder is closed")
-            return self._decoded.popleft()
-
-    async def aclose(self) -> None:
-        """Stop decoding. The track stays open."""
-        self._closed = True
-        self._reading.cancel()
-        await trio.lowlevel.checkpoint()
-
-
-@asynccontextmanager
-async def open_audio_decoder(
-    track: "RemoteTrack", /, *, sample_rate: int = 48_000, channels: Literal[1, 2] = 1
-) -> AsyncIterator[AudioDecoder]:
-    """Decode an audio track, resampled to ``sample_rate`` and ``channels``. Needs the extra ``av``.
-
-    Lost or unsent sound becomes silence, up to a second at a time.
-    """
-    check_kind("track", track.kind, "audio")
-    await require_av()
-    from ._ffmpeg.decoding import AudioDecoding
-
-    async with AudioDecoder._create(track, AudioDecoding(sample_rate, channels)) as decoder:
-        yield decoder
 
 
 class _NewestPicture:

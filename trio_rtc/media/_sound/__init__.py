@@ -1,0 +1,1 @@
+"""The synchronous work on sound. It needs the extra ``av``."""
