@@ -26,7 +26,7 @@ async def speak(sender, numbers):
 
 
 async def test_sounds_and_frames_make_one_stream(net):
-    async with open_flow(net, "audio", header_extensions=[AUDIO_LEVEL_URI]) as flow:
+    async with open_flow(net, "audio") as flow:
         send_sound(flow.sender, 0, level=0x80 | 30)
         flow.sender.send_frame(EncodedFrame(data=SPEECH, timestamp=960))
         send_sound(flow.sender, 1920, level=127)

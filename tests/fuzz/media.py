@@ -13,6 +13,7 @@ from trio_rtc._engine.media import MediaRouter
 from trio_rtc._engine.media.send_settings import MAX_PACKET_SIZE
 from trio_rtc._model.keys import SrtpKeys
 from trio_rtc._model.states import CONNECTION_CLOSED
+from trio_rtc._proto.payload.red import RedWriter
 from trio_rtc._proto.rtcp import TransportFeedback
 from trio_rtc._proto.rtp.flexfec import FecEncoder, mutable_ids, symbol_of
 from trio_rtc._proto.rtp.header import HeaderWriter, RtpError, parse_header
@@ -155,7 +156,7 @@ class Media(Machine):
 
     @classmethod
     def _call(cls, set_up, index, form):
-        """Two frames, a loss with its parity and its repair, and feedback on a packet of ours."""
+        """Two frames, a loss with each kind of repair, and feedback on a packet of ours."""
         with repeatable():
             rehearsal = cls(set_up)
             rehearsal.send(index, b"")
@@ -182,6 +183,13 @@ class Media(Machine):
                 continue
             yield "rtp", 0, header + part
         yield from [("read", index), ("wait", 40), *([late] if form.rtx_payload_type else [])]
+        if plan.receive_red_types:
+            wrap = RedWriter().wrap
+            for number in range(3, 9):
+                data = wrap(form.payload_type, number, 3000 * number, parts[0], 2, 1200)
+                if data and number not in (5, 6):
+                    header = write(plan.receive_red_types[0], number, 3000 * number, ssrc, number)
+                    yield "rtp", 0, header + data
         for packet in samples.rtcp_packets(ssrc, plan.transceiver.ssrc, sequence):
             yield "rtcp", 0, packet
         for number, late_by in enumerate((0.1, 0.5)):

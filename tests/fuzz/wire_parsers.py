@@ -2,11 +2,12 @@
 
 import contextlib
 
-from trio_rtc import DEFAULT_CODECS
+from trio_rtc import DEFAULT_CODECS, RtpPacket
 from trio_rtc._proto import dcep, mdns, payload, rtcp, stun, turn
 from trio_rtc._proto.dtls import messages, reliability
 from trio_rtc._proto.dtls.records import Inbound
 from trio_rtc._proto.dtls.wire import AlertError
+from trio_rtc._proto.payload import red
 from trio_rtc._proto.payload.formats import picture_size
 from trio_rtc._proto.rtp import flexfec
 from trio_rtc._proto.rtp import header as rtp
@@ -137,6 +138,28 @@ def rtp_payloads(data):
         return False
 
 
+def red_payload(data):
+    try:
+        blocks = red.parse_red(data)
+    except payload.PayloadError:
+        return False
+    assert sum(red.BLOCK_OVERHEAD + len(block[2]) for block in blocks) == len(data) + 3
+    primary, *recent = (
+        RtpPacket(payload=b"x", sequence_number=n, timestamp=960 * n, codec=DEFAULT_CODECS[0])
+        for n in (9, 1, 2, 6)
+    )
+    found = red.recover(primary, blocks, recent, lambda number: number != 4)
+    numbers = [packet.sequence_number for packet in found]
+    assert numbers == sorted(set(numbers) & {3, 5, 7, 8})
+    return True
+
+
+def _red_seeds():
+    writer = red.RedWriter()
+    wrapped = [writer.wrap(111, n, 960 * n, b"\x78sound", 6, 1200) for n in range(7)]
+    return [b"\x6f\x78sound", *wrapped[1:]]
+
+
 def _payload_seeds():
     for index, codec in enumerate(CODECS):
         frame = samples.frame_of(codec)
@@ -167,4 +190,5 @@ TARGETS = {
     "rtp": Target(rtp_header, samples.rtp_packets),
     "rtcp": Target(rtcp_compound, lambda: samples.rtcp_packets(1, 2)),
     "payloads": Target(rtp_payloads, _payload_seeds),
+    "red": Target(red_payload, _red_seeds),
 }

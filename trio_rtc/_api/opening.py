@@ -47,7 +47,8 @@ def open_peer_connection(
         ice_options: Which addresses, ports and protocols ICE may use.
         certificate: Our DTLS identity. By default each connection makes its own.
         codecs: The media formats to offer and accept, in order of preference.
-        header_extensions: Further RTP header extension URIs; mid, rid and TWCC are built in.
+        header_extensions: Further RTP header extension URIs. Those for mid, rid, TWCC and the
+            audio level are built in.
         feedback: Which of "nack", "rtx", "pli", "fir", "remb" and "twcc" to negotiate.
         limits: Bounds on memory and patience.
         key_log: Called with each line of an NSS key log, with which Wireshark, or anyone else who

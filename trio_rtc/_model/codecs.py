@@ -90,6 +90,10 @@ def is_dtmf(codec: Codec) -> bool:
     return codec.mime_type.lower() == "audio/telephone-event"
 
 
+def is_opus(codec: Codec) -> bool:
+    return codec.mime_type.lower() == "audio/opus"
+
+
 def is_fec(codec: Codec) -> bool:
     return codec.mime_type.lower() == "video/flexfec-03"
 

@@ -77,6 +77,9 @@ class MediaPlan:
     receive_formats: tuple[Format, ...]
     send_fec_type: int | None = None  # the payload types of FlexFEC
     receive_fec_types: tuple[int, ...] = ()
+    send_red_type: int | None = None  # and those of the RED that the engine puts round Opus
+    receive_red_types: tuple[int, ...] = ()
+    red_first: bool = False  # The peer lists RED before Opus, so it wants it even without loss.
     extensions: Mapping[str, int] = attrs.field(factory=dict, hash=False)  # by URI
     two_byte_extensions: bool = False  # extmap-allow-mixed: either form may be sent
     remote_sources: tuple[RemoteSource, ...] = ()  # with simulcast, route by rid instead

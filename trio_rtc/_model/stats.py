@@ -88,12 +88,13 @@ class DataChannelStats:
     bytes_unread: int
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, getstate_setstate=False)
 class RtpStreamStats:
     """One RTP stream.
 
     ``packets_lost`` were lost by the network (outbound: as the peer reports it), and
-    ``packets_dropped`` were dropped by us.
+    ``packets_dropped`` were dropped by us. ``audio_level`` is what the peer says of the latest
+    audio that it sent, from 0 (silence) to 1 (full scale).
     """
 
     mid: str
@@ -108,6 +109,15 @@ class RtpStreamStats:
     round_trip_time: float | None
     nack_count: int
     pli_count: int
+    audio_level: float | None = None
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """Load a pickle, which lacks the fields that have been added since it was made."""
+        for name, value in {"audio_level": None, **state}.items():
+            object.__setattr__(self, name, value)
+
+    def __getstate__(self) -> dict[str, object]:
+        return attrs.asdict(self, recurse=False)
 
 
 @attrs.frozen(kw_only=True)

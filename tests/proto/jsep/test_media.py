@@ -179,9 +179,9 @@ def test_the_peers_bandwidth_follows_each_completed_negotiation():
 def test_extension_ids_go_past_the_one_byte_form():
     uris = [f"urn:example:{n}" for n in range(20)]
     a, b = in_call(header_extensions=uris)
-    ids = a.plan.media[1].extensions
+    audio, ids = (plan.extensions for plan in a.plan.media)
     assert ids == b.plan.media[1].extensions
-    assert sorted(ids.values()) == [*range(1, 15), *range(16, 26)]
+    assert sorted([*ids.values(), audio[LEVEL_URI]]) == [*range(1, 15), *range(16, 27)]
     assert a.plan.media[1].two_byte_extensions
 
 

@@ -21,7 +21,7 @@ from ..._proto.bandwidth import (
 from ..._proto.rtcp import TransportFeedback
 from ..egress import Egress
 from ..pacer import HEADERS
-from .shares import FULL_PAYLOAD, Demand, divide
+from .shares import FULL_PAYLOAD, Demand, divide, fit_redundancy
 
 _FIRST_BITRATE = 500_000  # for an encoder, until the first report
 _LEAST_SHARE = 10_000
@@ -80,8 +80,10 @@ class BitrateAllocator:
             return
         before = self._by_reports, estimator.pace, estimator.bounded
         estimator.on_feedback(feedback.base, feedback.count, feedback.arrivals, now)
+        lossy_sound = False
         for demand in self._active:
-            demand.stream.count_losses()
+            if demand.kind == "audio":
+                lossy_sound |= demand.stream.count_losses()
         if self._by_reports:
             self._by_reports = not estimator.heard or estimator.silence(now) > 0
         learning = now - self._sending_since < _LOSS_LEARNING_TIME
@@ -98,6 +100,8 @@ class BitrateAllocator:
         changed = before != (self._by_reports, estimator.pace, estimator.bounded)
         if changed or data or self._repairing:
             self.refresh(now)
+        elif lossy_sound:
+            self._plan_redundancy(now)
         if estimator.may_probe(now):
             self._probe(estimator, now)
 
@@ -111,6 +115,14 @@ class BitrateAllocator:
         for each in self._active:
             each.stream.on_transport_feedback(loss, estimator.round_trip_time, room, now)
         self._repairing = any(each.stream.repair_cost > _NO_LOSS for each in self._active)
+
+    def _plan_redundancy(self, now: float) -> None:
+        if sum(each.stream.wants_redundancy() for each in self._active if each.kind == "audio"):
+            total = self.estimate(now) or _FIRST_BITRATE
+            if self._estimator is not None and not self._by_reports:
+                total = min(total, self._estimator.sure_bitrate)
+            fit_redundancy(total - self._background_rate, self._active, self.session_limit)
+        self.forget_shares()
 
     def on_receiver_report(self, loss: float, round_trip_time: float | None, now: float) -> None:
         self._reports.on_report(loss, round_trip_time, self._egress.log.total, now)
@@ -176,7 +188,7 @@ class BitrateAllocator:
 
     def refresh(self, now: float) -> None:
         egress, estimator, active = self._egress, self._estimator, self._active
-        self.forget_shares()
+        self._plan_redundancy(now)
         if egress.sctp is not None and (priority := egress.sctp.waiting_priority) is not None:
             self._data_weight = _DATA_WEIGHT * PRIORITY_WEIGHTS[priority]
             self._data_until = now + _DATA_MEMORY

@@ -36,7 +36,7 @@ class RtpDemuxer:
         for track in self.tracks:
             numbers = track.numbers
             self._by_mid[numbers.mid_id, numbers.mid] = track
-            for payload_type in (*numbers.formats, *numbers.repair_formats):
+            for payload_type in (*numbers.formats, *numbers.repair_formats, *numbers.red_types):
                 shared = self._by_payload_type.get(payload_type, track) is not track
                 self._by_payload_type[payload_type] = None if shared else track
             if any("twcc" in form.feedback for form in numbers.formats.values()):
@@ -78,7 +78,7 @@ class RtpDemuxer:
             return None
         numbers = track.numbers
         repair = payload_type in numbers.repair_formats
-        if not repair and payload_type not in numbers.formats:
+        if not (repair or payload_type in numbers.formats or payload_type in numbers.red_types):
             return None
         rid = None
         if numbers.rids:

@@ -4,9 +4,13 @@ import math
 from collections import deque
 from collections.abc import Callable
 
+from ..._model.codecs import is_opus
 from ..._model.keys import SrtpKeys
 from ..._model.media import NO_EXTENSIONS, RtpPacket
+from ..._model.plan import Format
 from ..._proto.demux import RTCP_SECOND_BYTES
+from ..._proto.payload import PayloadError
+from ..._proto.payload.red import Block, parse_red, recover
 from ..._proto.rtcp import ArrivalLog, Packet, RtcpError, parse_compound
 from ..._proto.rtcp.transport_wide import MAX_PENDING_ARRIVALS
 from ..._proto.rtp.flexfec import FecDecoder, Parity, packet_of, symbol_of
@@ -26,6 +30,7 @@ from .remb_sender import RembSender
 from .rtcp_sender import RtcpSender
 from .send_stream import RTX_OVERHEAD
 from .timers import Timers
+from .track import ReceiveSettings
 
 # A peer may start to send as it answers, so its media can overtake the answer. These packets wait
 # for the description that explains them.
@@ -41,6 +46,24 @@ _PARITY_MEMORY = 2.0
 _SHORT_FEEDBACK_INTERVAL, _LONG_FEEDBACK_INTERVAL = 0.05, 0.1
 _HURRY_TIME = 0.4
 _HIGH_PACKET_RATE = 250
+
+
+def _unwrap_red(
+    numbers: ReceiveSettings, payload_type: int, payload: bytes
+) -> tuple[Format | None, bytes, list[Block] | None]:
+    """The format and payload to deliver, and the blocks if there are redundant ones.
+
+    What can't be unwrapped has no format, unless the application has listed RED itself.
+    """
+    if not payload:  # It is only padding, but it takes a sequence number.
+        return next((f for f in numbers.formats.values() if is_opus(f.codec)), None), b"", None
+    try:
+        blocks = parse_red(payload)
+    except PayloadError:
+        return numbers.red_types[payload_type], payload, None
+    if (form := numbers.formats.get(blocks[-1][0])) is None:
+        return numbers.red_types[payload_type], payload, None
+    return form, blocks[-1][2], blocks if len(blocks) > 1 else None
 
 
 class RtpIngress:
@@ -121,8 +144,14 @@ class RtpIngress:
         track, source = route
         numbers, repair = track.numbers, ssrc != source.ssrc
         form = (numbers.repair_formats if repair else numbers.formats).get(second & 0x7F)
+        blocks = None
         if form is None:
-            return self._hold(datagram[:size], payload, arrived_at)
+            if repair or second & 0x7F not in numbers.red_types:
+                return self._hold(datagram[:size], payload, arrived_at)
+            form, payload, blocks = _unwrap_red(numbers, second & 0x7F, payload)
+            if form is None:
+                self.dropped += 1
+                return
         if repair:
             if not source.announced:
                 source = track.layers.get(source.rid, source)
@@ -146,6 +175,10 @@ class RtpIngress:
             rid=source.rid,
             received_at=arrived_at,
         )
+        if blocks and source.recent:
+            for earlier in recover(packet, blocks, source.recent, source.wants_repair):
+                source.abandon(range(earlier.sequence_number, earlier.sequence_number + 1))
+                track.deliver(source, earlier, form, True, now)
         track.deliver(source, packet, form, repair or recovered, now)
 
     # Forward error correction

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from ..._model.codecs import find_format
+from ..._model.codecs import find_format, is_opus
 from ..._model.media import Codec
 from ..._model.plan import (
     AUDIO_LEVEL_URI,
@@ -49,6 +49,8 @@ class SendSettings:
             form for form in self.formats if form.codec.mime_type.lower() not in _NOT_MEDIA
         )
         self.fec_type = plan.send_fec_type
+        self.red_type, self.red_first = plan.send_red_type, plan.red_first
+        self.opus = next((form for form in self.formats if is_opus(form.codec)), None)
         self.mutable = mutable_ids(plan.extensions)
         self._found: dict[Codec, Format | None] = {}
         self._ids = {uri: n for uri, n in plan.extensions.items() if uri not in HOP_URIS}

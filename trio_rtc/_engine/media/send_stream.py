@@ -25,6 +25,7 @@ from ..egress import Egress
 from ..outgoing import OutgoingRtp
 from ..pacer import HEADERS
 from .parity_stream import ParityStream
+from .redundancy import Redundancy
 from .rtcp_sender import RtcpSender
 from .send_settings import SendSettings
 
@@ -82,10 +83,11 @@ class SendStream:
         self.packets = self.payload_bytes = self.dropped = 0
         self.nack_count = self.pli_count = 0
         self.active = False  # it has sent lately, so it is due sender reports
-        self.bitrate = self.packet_rate = 0.0  # of the payload that left, as of the last `measure`
+        self.bitrate = self.packet_rate = 0.0  # of the media that left, as of the last `measure`
         self.offered = (0.0, 0.0)  # by the source in the last two periods, with what still waits
         self.last_report: ReceiverReport | None = None
         self.meter = LossMeter()
+        self.redundancy = Redundancy()
         # The transport-wide numbers of audio that no feedback has covered yet. Video's meter is
         # left to receiver reports, as its repairs are planned from the whole path's loss.
         self._unreported: deque[int] | None = deque(maxlen=_MAX_UNREPORTED) if audio else None
@@ -137,6 +139,10 @@ class SendStream:
     def configure(self, settings: SendSettings | None) -> None:
         self._parity.settings = settings if settings and settings.fec_type is not None else None
         self._parity.pause()
+        self.redundancy.configure(settings)
+
+    def wants_redundancy(self) -> bool:
+        return self.redundancy.update(self.meter, self._latest[6] if self._latest else None) > 0
 
     def queue(
         self,
@@ -169,7 +175,7 @@ class SendStream:
         self._latest, self._sent_at = packet, now
         if not self.active:
             self.active = True
-            self._measured = (now, self.payload_bytes, self.packets)
+            self._measured = (now, self.payload_bytes - self.redundancy.added, self.packets)
             self._rtcp.schedule_reports(now)
             self._on_active(now)
         self.payload_bytes += len(payload)
@@ -187,13 +193,14 @@ class SendStream:
             for parity in self._parity.take(packet, now):
                 egress.queue_rtp(parity)  # It joins the flush that is under way.
 
-    def count_losses(self) -> None:
-        """Call this once the log has read a transport-wide report."""
+    def count_losses(self) -> bool:
+        """Call this once the log has read a report. Returns whether there has lately been loss."""
         numbers, log = self._unreported, self._egress.log
         while numbers and numbers[0] <= log.settled:
             if (number := numbers.popleft()) not in log.skipped:
                 self.meter.add(log.is_missing(number))
                 self._by_feedback = True
+        return self.meter.loss > 0
 
     def on_transport_feedback(
         self, loss: float, round_trip_time: float, room: float, now: float
@@ -306,11 +313,12 @@ class SendStream:
             self.active, self.bitrate, self.offered = False, 0.0, (0.0, 0.0)
             self._history, self._latest = History(), None
         elif self.active and now - since >= _IDLE_TIME / 4:
-            self.bitrate = 8 * (self.payload_bytes - payload_bytes) / (now - since)
+            media_bytes = self.payload_bytes - self.redundancy.added
+            self.bitrate = 8 * max(0, media_bytes - payload_bytes) / (now - since)
             waiting = 8 * self._egress.pacer.waiting(self) / (now - since)
             self.offered = (self.offered[1], self.bitrate + waiting)
             self.packet_rate = (self.packets - packets) / (now - since)
-            self._measured = (now, self.payload_bytes, self.packets)
+            self._measured = (now, media_bytes, self.packets)
             self._history.expire(now)
         return self.active
 
@@ -348,6 +356,7 @@ class SendStream:
         self._protection, self._guarded = Protection(), False
         self._parity.pause()
         self._watched.clear()
+        self.redundancy.restart()
         self.meter, self._metered, self._by_feedback = LossMeter(), self.packets, False
         if self._unreported is not None:
             self._unreported.clear()

@@ -163,6 +163,9 @@ class Sender:
             return self._drop()
         sequence, timestamp, payload = rewritten
         self.clock_rate = form.codec.clock_rate
+        if self.stream.redundancy.wanted:
+            room = MAX_DATAGRAM_SIZE - writer.size - egress.tag_size
+            form, payload = self.stream.redundancy.wrap(form, sequence, timestamp, payload, room)
         self.stream.queue(form, writer, packet.marker, sequence, timestamp, payload, relayed)
         egress.only_rtp = self.stream.active  # A stream's first packet also starts its reports.
 
@@ -225,6 +228,9 @@ class Sender:
         self._last_sound = timestamp, self._duration_of(data)
         # RFC 3551 4.1. Timestamps that were rounded or read from a clock are not yet a pause.
         marker = 0 < 3 * ticks <= 2 * (timestamp - before & 0xFFFF_FFFF)
+        if self.stream.redundancy.wanted:
+            room = MAX_DATAGRAM_SIZE - writer.size - self._egress.tag_size
+            form, data = self.stream.redundancy.wrap(form, sequence, timestamp, data, room)
         self.stream.queue(form, writer, marker, sequence, timestamp, data, relayed)
 
     def _on_refused(self, relayed: bool) -> None:

@@ -19,6 +19,7 @@ import attrs
 
 from ..._model.states import Kind
 from ..._proto.bandwidth import Claim, share
+from ..._proto.payload.red import BLOCK_OVERHEAD
 from ..pacer import HEADERS
 from .send_stream import SendStream
 
@@ -30,6 +31,7 @@ _ROOM_TO_GROW = 1.25
 # audio's, and half of one for each frame of video. No fewer than video's are ever assumed.
 _SMALL_PACKETS: dict[Kind, int] = {"audio": 50, "video": 15}
 _MAX_SMALL_PACKETS = 120
+_USUAL_SOUND = 48_000  # bits per second, until a stream has been measured
 
 
 @attrs.define(eq=False)
@@ -66,19 +68,21 @@ class Demand:
         return Claim(least, self.to_wire(maximum), self.stream.weight)
 
     def to_wire(self, payload: float) -> float:
+        payload *= 1 + self.stream.redundancy.depth
         with_headers = payload * (1 + HEADERS / FULL_PAYLOAD) + self._small_headers()
         return with_headers * (1 + self.stream.repair_cost)
 
     def to_payload(self, wire: float) -> float:
         with_headers = wire / (1 + self.stream.repair_cost)
-        return max(0.0, with_headers - self._small_headers()) / (1 + HEADERS / FULL_PAYLOAD)
+        payload = max(0.0, with_headers - self._small_headers()) / (1 + HEADERS / FULL_PAYLOAD)
+        return payload / (1 + self.stream.redundancy.depth)
 
     def _small_headers(self) -> float:
         stream, packets = self.stream, float(_SMALL_PACKETS[self.kind])
         if stream.bitrate:
             measured = stream.packet_rate - stream.bitrate / 8 / FULL_PAYLOAD
             packets = min(max(measured, _SMALL_PACKETS["video"]), _MAX_SMALL_PACKETS)
-        return 8 * HEADERS * packets
+        return 8 * (HEADERS + BLOCK_OVERHEAD * stream.redundancy.depth) * packets
 
 
 def divide(
@@ -105,6 +109,28 @@ def divide(
         # Audio seldom takes its share, so video has been told what audio really leaves.
         shares |= {d: bitrate for d, bitrate in attempt(demands).items() if d not in video}
     return shares
+
+
+def fit_redundancy(total: float, demands: Sequence[Demand], session_limit: int | None) -> None:
+    """Give audio what it wants of the redundancy that fits in ``total`` and in the peer's limits.
+
+    Video makes way for it, but keeps half of the total.
+    """
+    sounds = {d: d.stream.bitrate or _USUAL_SOUND for d in demands if d.kind == "audio"}
+    wanting = [demand for demand in sounds if demand.stream.redundancy.wanted]
+    pictures = [demand for demand in demands if demand.kind == "video"]
+    total -= min(sum(d.to_wire(d.stream.bitrate) for d in pictures), total / 2)
+    costs = []
+    for depth in (0, 1):
+        for demand in wanting:
+            demand.stream.redundancy.depth = depth
+        costs.append(sum(demand.to_wire(bitrate) for demand, bitrate in sounds.items()))
+    room = (total - costs[0]) / max(costs[1] - costs[0], 1.0)
+    if session_limit is not None:
+        room = min(room, session_limit / (2 if pictures else 1) / sum(sounds.values()) - 1)
+    for demand in wanting:
+        allowed = min(room, (demand.sdp_limit or math.inf) / sounds[demand] - 1)
+        demand.stream.redundancy.depth = max(0.0, min(allowed, demand.stream.redundancy.wanted))
 
 
 def _keep_joint_limits(

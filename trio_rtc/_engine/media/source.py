@@ -1,9 +1,10 @@
 """One incoming SSRC: its reception, what we ask its sender for, and its sender's clock."""
 
 import math
+from collections import deque
 
 from ..._model.media import Feedback, RtpPacket
-from ..._model.plan import Format
+from ..._model.plan import AUDIO_LEVEL_URI, Format
 from ..._model.states import Kind
 from ..._model.stats import RtpStreamStats
 from ..._proto.payload import starts_keyframe, starts_stream
@@ -19,6 +20,8 @@ from .timers import Timers
 KEYFRAME_INTERVAL = 0.5  # The least time between requests, as a keyframe costs many frames.
 _NACK_SIZE = 256  # sequence numbers in one message, so that it fits a datagram
 _LOOK_BACK = 16  # packets asked for before the earliest, while the stream's start is missing
+_RECENT_SOUNDS = 12  # packets, which is further than redundancy reaches
+_SILENCE = 127  # RFC 6464 3, in -dBov
 
 
 class Source:
@@ -34,6 +37,8 @@ class Source:
         self.dropped = 0
         self.decoder: FecDecoder | None = None  # only while parity is coming
         self.parity_at = -math.inf
+        audio = form.codec.mime_type.lower().startswith("audio/")
+        self.recent: deque[RtpPacket] | None = deque(maxlen=_RECENT_SOUNDS) if audio else None
         self._timers = timers
         self._rtcp = rtcp
         self._format = form  # of the latest packet
@@ -73,6 +78,8 @@ class Source:
             reception.time_arrival(packet.timestamp, form.codec.clock_rate, now)
         if self._keyframe_due and starts_keyframe(form.codec, packet.payload):
             self._keyframe_due = False
+        if self.recent is not None and packet.payload:
+            self.recent.append(packet)
         self.heard_at = now
         self._packets += 1
         self._payload_bytes += len(packet.payload)
@@ -197,6 +204,13 @@ class Source:
         size, received, lost = (new - old for new, old in zip(self._taken, before, strict=True))
         return Arrivals(size, received + lost, lost, reception.take_transit())
 
+    def _audio_level(self) -> float | None:
+        for packet in reversed(self.recent or ()):
+            if value := packet.extensions.get(AUDIO_LEVEL_URI):
+                level = value[0] & 0x7F
+                return 0.0 if level == _SILENCE else math.pow(10, -level / 20)
+        return None
+
     def stats(self, mid: str, kind: Kind) -> RtpStreamStats | None:
         """None until a packet has come."""
         if self._reception is None:
@@ -214,4 +228,5 @@ class Source:
             round_trip_time=None,
             nack_count=self._nack_count,
             pli_count=self._pli_count,
+            audio_level=self._audio_level(),
         )

@@ -35,6 +35,9 @@ class ReceiveSettings:
     def __init__(self, plan: MediaPlan) -> None:
         formats, ids = plan.receive_formats if plan.receiving else (), plan.extensions
         self.formats = {form.payload_type: form for form in formats}
+        # The payload types of RED, each with its own format if the application listed that.
+        red_types = plan.receive_red_types if plan.receiving else ()
+        self.red_types = {number: self.formats.pop(number, None) for number in red_types}
         self.repair_formats = {
             form.rtx_payload_type: form for form in formats if form.rtx_payload_type is not None
         }

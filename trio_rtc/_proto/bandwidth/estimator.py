@@ -80,6 +80,9 @@ _FOREIGN_CALM_TIME = (
 )
 _FOREIGN_TIMES = 8.0, 64.0  # Then we yield again, in case the others are calls that do as we do.
 
+# A round trip this much above the least may be a queue that is always full, and so looks like none.
+_STANDING_QUEUE, _STANDING_USE = 0.15, 1.05
+
 _TRIAL_USE = 0.9  # of the rate of arrival
 # A policer lets a probe through, so after meeting one we send none for a while, longer each time.
 _POLICED_TIMES = 16.0, 64.0
@@ -125,6 +128,7 @@ class BandwidthEstimator:
         self.capacity = float(_START_CAPACITY)
         self.send_rate = 0.0
         self.round_trip_time = 0.1
+        self._least_round_trip = math.inf
         self.probe: Probe | None = None  # until its feedback has come
         self._last_probe: Probe | None = None
         self._log = log
@@ -163,6 +167,15 @@ class BandwidthEstimator:
         if (silence := self.silence(now)) > 0:
             use *= math.exp2(-1 - silence / _SILENT_HALF_LIFE)
         return max(MIN_BITRATE, self.capacity * use)
+
+    @property
+    def sure_bitrate(self) -> float:
+        """A further limit for bytes that can be done without, where the estimate may be too high.
+
+        Audio does not slow down. If it overfills a link, the queue passes for a longer route.
+        """
+        standing = self.round_trip_time + self._meter.queue - self._least_round_trip
+        return self._delivery_rate * _STANDING_USE if standing > _STANDING_QUEUE else math.inf
 
     @property
     def pace(self) -> float:
@@ -227,6 +240,7 @@ class BandwidthEstimator:
         round_trip = max(0.0, now - sent_at - self._meter.queue)
         if not self.heard or round_trip < self.round_trip_time:
             self.round_trip_time = round_trip
+            self._least_round_trip = min(self._least_round_trip, round_trip)
         self.round_trip_time += (min(round_trip, 2.0) - self.round_trip_time) / 16
         if self.heard and elapsed > 0:
             self._feedback_interval += (elapsed - self._feedback_interval) / 8

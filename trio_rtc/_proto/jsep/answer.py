@@ -9,7 +9,7 @@ from ..._model.plan import Format, MediaPlan, TransceiverState
 from ..._model.signalling import IceCredentials
 from ..sdp import Sdp, Section, Transport
 from ..sdp.description import DATA_FORMAT
-from .capabilities import Capabilities, has_media, preferred
+from .capabilities import Capabilities, has_media
 from .directions import agreed
 from .exchange import Exchange, check_rtcp_mux, conclude, media_plan
 from .local import (
@@ -21,6 +21,7 @@ from .local import (
     with_media,
 )
 from .numbering import Numbering
+from .red import red_leads
 from .remote import RemoteDescription, section_error
 from .transceivers import Transceivers
 
@@ -112,7 +113,8 @@ class RemoteOffer:
         if key != old_key:
             theirs = self.remote.sections[mid]
             ours = self._media_section(theirs, Transport())
-            plan = None if ours.rejected else media_plan(transceiver, ours, theirs, "ours")
+            use = self._capabilities.red_use
+            plan = None if ours.rejected else media_plan(transceiver, ours, theirs, "ours", use)
             plan = plan and attrs.evolve(plan, sending=False)
             # An equal plan stays the same object, so that comparing it again is quick.
             self._early_plans[mid] = key, old if plan == old else plan
@@ -138,6 +140,7 @@ class RemoteOffer:
             transport=transport,
             transceivers=self.transceivers,
             numbering=numbering.adopting(self.remote.sdp, sdp, self._formats),
+            red_use=self._capabilities.red_use,
             names_mids=self.remote.names_mids,
         )
 
@@ -162,7 +165,11 @@ class RemoteOffer:
 
     def _media_section(self, offered: Section, transport: Transport) -> Section:
         transceiver = self.transceivers[offered.mid]
-        formats = preferred(self._formats[offered.mid], transceiver.codec_preferences)
+        formats = self._capabilities.section_formats(
+            self._formats[offered.mid],
+            transceiver.codec_preferences,
+            red_first=red_leads(entry.codec for entry in offered.formats),
+        )
         stopped = transceiver.direction == "stopped" and offered.mid != self.anchor
         if stopped or not has_media(formats):
             return rejected_section(offered, transport)

@@ -10,9 +10,10 @@ import attrs
 
 from ..._model.codecs import covers, defining_parameters, format_key, is_dtmf, is_fec, same_format
 from ..._model.media import Codec, Feedback
-from ..._model.plan import MID_URI, REPAIRED_RID_URI, RID_URI, TWCC_URI, Format
+from ..._model.plan import AUDIO_LEVEL_URI, MID_URI, REPAIRED_RID_URI, RID_URI, TWCC_URI, Format
 from ..sdp import Extension, Section
 from .directions import reverse
+from .red import RED, carries, find_opus, find_red, is_red, red_leads, red_use, with_red
 
 MAX_CODECS = 30  # with RTX, and with FlexFEC, all 61 dynamic payload types
 MAX_HEADER_EXTENSIONS = 100
@@ -109,6 +110,7 @@ class Capabilities:
             if not _URI.fullmatch(uri):
                 raise ValueError(f"{uri!r} is not a header extension's URI")
         self._codecs = tuple(map(checked_codec, codecs))
+        self.red_use = red_use(self._codecs)
         self._feedback = frozenset(feedback) - (set() if "nack" in feedback else {"rtx"})
         self._uris = (*([TWCC_URI] if "twcc" in feedback else []), *header_extensions)
 
@@ -125,9 +127,10 @@ class Capabilities:
         """
         given = [checked_codec(codec) for codec in codecs]
         kept = tuple(dict.fromkeys(codec for codec in given if kind_of(codec) == kind))
-        if given and all(map(is_dtmf, kept)):
+        own = [codec for codec in kept if not (self.red_use == "implied" and is_red(codec))]
+        if given and all(map(is_dtmf, own)):
             raise ValueError(f"the preferences include no codec for {kind}")
-        for codec in kept:
+        for codec in own:
             if not any(covers(ours, codec) or covers(codec, ours) for ours in self._codecs):
                 raise ValueError(f"{codec!r} is not among the connection's codecs")
         return kept
@@ -150,8 +153,23 @@ class Capabilities:
         return frozenset() if is_dtmf(codec) else self._feedback & {"twcc"}
 
     def extension_uris(self, kind: str) -> tuple[str, ...]:
-        rids = (RID_URI, REPAIRED_RID_URI) if kind == "video" else ()
-        return tuple(dict.fromkeys((MID_URI, *rids, *self._uris)))
+        if kind == "video":
+            return tuple(dict.fromkeys((MID_URI, RID_URI, REPAIRED_RID_URI, *self._uris)))
+        return tuple(dict.fromkeys((MID_URI, *self._uris, AUDIO_LEVEL_URI)))
+
+    def section_formats(
+        self, formats: Sequence[Format], preferences: Sequence[Codec], *, red_first: bool
+    ) -> tuple[Format, ...]:
+        """What a section lists of ``formats``. ``red_first`` says that the peer asks for RED."""
+        chosen = preferred(formats, preferences)
+        red = find_red(formats if self.red_use == "implied" else chosen)
+        if red is None or self.red_use == "raw":
+            return chosen
+        if find_opus(chosen) is None:
+            return tuple(entry for entry in chosen if entry != red or self.red_use == "listed")
+        if any(map(is_red, preferences)):
+            return with_red(chosen, red, first=red_leads(preferences))
+        return with_red(chosen, red, first=red_first or red_leads(self._codecs))
 
     def answer_extensions(self, offered: Section) -> tuple[Extension, ...]:
         wanted = set(self.extension_uris(offered.media))
@@ -178,6 +196,9 @@ class Capabilities:
                 break
         # H.264's mode 0 can't carry a frame larger than a packet, so it is the last choice.
         formats = sorted(found.values(), key=lambda entry: _h264_mode(entry.codec) == "0")
+        if self.red_use == "implied" and (opus := find_opus(formats)):
+            usable = (e for e in offered.formats if e.payload_type not in _RTCP_TYPES)
+            formats += [Format(e.payload_type, RED) for e in usable if carries(e, opus)][:1]
         for entry in offered.formats if wants_fec(formats) else ():
             if same_format(entry.codec, FLEXFEC) and entry.payload_type not in _RTCP_TYPES:
                 codec = attrs.evolve(FLEXFEC, parameters={**FLEXFEC.parameters, ANY_FEC_SSRC: "1"})

@@ -13,6 +13,7 @@ from ..sdp import Section
 from .capabilities import ANY_FEC_SSRC, has_media
 from .directions import agreed, receives, sends
 from .local import SCTP_PORT, LocalDescription
+from .red import RedUse, carries, find_opus, is_red, red_leads
 from .remote import RemoteDescription, section_error
 
 _DEFAULT_MAX_MESSAGE_SIZE = 65536  # RFC 8841
@@ -82,7 +83,8 @@ def conclude(
         theirs = remote.sections[ours.mid]
         if ours.mid in local.transceivers:
             order = "theirs" if local.type == "offer" else "ours"
-            media[ours.mid] = media_plan(local.transceivers[ours.mid], ours, theirs, order)
+            transceiver = local.transceivers[ours.mid]
+            media[ours.mid] = media_plan(transceiver, ours, theirs, order, local.red_use)
         elif theirs.sctp_port:
             sctp = _sctp_plan(theirs.sctp_port, theirs.max_message_size)
     return Exchange(local=local, remote=remote, accepted=accepted, tag=tag, media=media, sctp=sctp)
@@ -121,7 +123,7 @@ def check_rtcp_mux(sections: list[Section]) -> None:
 
 
 def media_plan(
-    transceiver: TransceiverState, ours: Section, theirs: Section, order: str
+    transceiver: TransceiverState, ours: Section, theirs: Section, order: str, red_use: RedUse
 ) -> MediaPlan:
     """Work out what our section and the peer's agree on.
 
@@ -129,14 +131,20 @@ def media_plan(
     is the one that counts.
     """
     pairs = _pair_formats(ours, theirs)
+    if order == "ours":
+        pairs.sort(key=lambda pair: ours.formats.index(pair[0]))
+    opus = find_opus(other for _, other in pairs)
+    hidden = red_use == "implied" or (red_use == "listed" and opus is not None)
+    red = [pair for pair in pairs if hidden and is_red(pair[0].codec)]
+    # RED is never the codec to send with. The application that listed it may still name it.
+    pairs = [pair for pair in pairs if pair not in red] + (red if red_use == "listed" else [])
+    red_type = next((other.payload_type for _, other in red if opus and carries(other, opus)), None)
     if not has_media(own for own, _ in pairs):
         raise section_error(theirs, "the section has none of the codecs that were offered")
     fec = [pair for pair in pairs if is_fec(pair[0].codec)]
     pairs = [pair for pair in pairs if not is_fec(pair[0].codec)]
     announced = any(source.fec_ssrc is not None for source in ours.sources)
     usable = (other for _, other in fec if announced or ANY_FEC_SSRC in other.codec.parameters)
-    if order == "ours":
-        pairs.sort(key=lambda pair: ours.formats.index(pair[0]))
     direction = agreed(ours.direction, theirs.direction)
     uris = {extension.uri for extension in ours.extensions}
     return MediaPlan(
@@ -149,6 +157,9 @@ def media_plan(
         receive_formats=_receive_formats(ours, pairs),
         send_fec_type=next((other.payload_type for other in usable), None),
         receive_fec_types=tuple(entry.payload_type for entry in _receive_formats(ours, fec)),
+        send_red_type=red_type,
+        receive_red_types=tuple(entry.payload_type for entry in _receive_formats(ours, red)),
+        red_first=red_type is not None and red_leads(entry.codec for entry in theirs.formats),
         extensions={e.uri: e.id for e in reversed(theirs.extensions) if e.uri in uris},
         two_byte_extensions=ours.mixed_extensions and theirs.mixed_extensions,
         remote_sources=theirs.sources,

@@ -15,6 +15,7 @@ from ..sdp import Sdp, Section, Transport, serialize, split_lines
 from ..sdp.description import DATA_FORMAT
 from .directions import sends
 from .numbering import Numbering, payload_types
+from .red import RedUse
 
 SCTP_PORT = 5000  # the one that every browser uses
 
@@ -49,6 +50,7 @@ class LocalDescription:
     transport: Transport
     transceivers: Mapping[str, TransceiverState]
     numbering: Numbering
+    red_use: RedUse
     names_mids: bool = True  # false in answer to an offer that has none
 
     @property

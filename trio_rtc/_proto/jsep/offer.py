@@ -14,11 +14,12 @@ from ..._model.codecs import format_key
 from ..._model.plan import Format, TransceiverState
 from ..._model.signalling import IceCredentials
 from ..sdp import Extension, Sdp, Section, Transport
-from .capabilities import FLEXFEC, Capabilities, preferred, wants_fec
+from .capabilities import FLEXFEC, Capabilities, wants_fec
 from .directions import agreed, reverse, sends
 from .exchange import Exchange
 from .local import LocalDescription, LocalIdentity, data_section, rejected_section, with_media
 from .numbering import Numbering, payload_types
+from .red import RED, find_red
 
 _MAX_COUNTED_MID = 9  # digits
 
@@ -75,6 +76,7 @@ class OfferWriter:
             transport=self.transport,
             transceivers=self._by_mid,
             numbering=self.numbering,
+            red_use=self.capabilities.red_use,
         )
 
     def _sections(
@@ -150,8 +152,9 @@ class OfferWriter:
 
         This order keeps a renegotiation from changing the codec that the peer chose.
         """
-        found = {}
+        found, red_first = {}, False
         if before is not None and self.agreed is not None:
+            red_first = self.agreed.media[before.mid].red_first
             known = {entry.payload_type: entry for entry in before.formats}
             for entry in self.agreed.media[before.mid].receive_formats:
                 if own := known.get(entry.payload_type):
@@ -166,7 +169,13 @@ class OfferWriter:
         fec = self.numbering.format(FLEXFEC, frozenset()) if wants_fec(found.values()) else None
         if fec is not None and fec.payload_type not in used:
             found[format_key(FLEXFEC)] = Format(fec.payload_type, FLEXFEC)
-        return preferred(list(found.values()), preferences)
+        if transceiver.kind == "audio" and self.capabilities.red_use == "implied":
+            red = find_red(before.formats if before else ())
+            red = red or self.numbering.format(RED, frozenset())
+            if red is not None and red.payload_type not in used:
+                found[format_key(RED)] = red
+        formats = list(found.values())
+        return self.capabilities.section_formats(formats, preferences, red_first=red_first)
 
     def _extensions(self, kind: str, before: Section | None) -> tuple[Extension, ...]:
         found = {extension.uri: extension for extension in (before.extensions if before else ())}

@@ -14,6 +14,8 @@ frames, discards damaged ones, and notes when the decoder will need a keyframe. 
 To send, every packet or frame goes through an `RtpRewriter` (``rewriter``). It assigns sequence
 numbers, timestamps and picture ids, so that the peer sees one continuous stream even when the
 application switches from one source to another.
+
+``red`` wraps audio in redundancy, and finds the lost packets in what a peer has wrapped.
 """
 
 from .audio import DTMF_TONES, TelephoneEvent

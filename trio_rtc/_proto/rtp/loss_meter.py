@@ -15,10 +15,12 @@ _NO_LOSS = 0.001
 
 
 class LossMeter:
-    __slots__ = ("_recent", "_weight", "loss")
+    """``paired`` is the share of packets that are lost just after another, where that is known."""
+
+    __slots__ = ("_previous", "_recent", "_weight", "loss", "paired")
 
     def __init__(self) -> None:
-        self.loss = self._recent = 0.0
+        self.loss = self.paired = self._recent = self._previous = 0.0
         self._weight = _SHORT_MEMORY  # the packets that the mean rests on
 
     def add(self, fraction: float, count: int = 1) -> None:
@@ -27,10 +29,12 @@ class LossMeter:
         if not fraction and not self.loss:
             return
         before = self.loss
+        self.paired += (fraction * self._previous - self.paired) * min(count / _MEMORY, 1.0)
+        self._previous = fraction
         self._recent += (fraction - self._recent) * (1 - (1 - 1 / _SHORT_MEMORY) ** count)
         self.loss += (fraction - before) * min(count / self._weight, 1.0)
         deviation = math.sqrt((before + _STRAY_LOSS) / max(2 * _SHORT_MEMORY, count))
         if self._recent > before + _SURPRISE * deviation:
             self.loss, self._weight = self._recent, max(_SHORT_MEMORY, count)
         elif self.loss < _NO_LOSS and not fraction:
-            self.loss = self._recent = 0.0
+            self.loss = self.paired = self._recent = 0.0
