@@ -17,7 +17,6 @@ from trio_rtc import media
 from trio_rtc.whip import Request
 
 try:
-    import av
     import numpy as np
     from numpy.typing import NDArray
 except ModuleNotFoundError:
@@ -57,16 +56,13 @@ async def listen_until_pause(ear: media.AudioDecoder, heard: list[Samples]) -> S
 async def answer(model: Model, speech: Samples, voice: media.AudioEncoder) -> None:
     async with aclosing(model(speech)) as reply:
         async for samples in reply:
-            frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), "s16", "mono")
-            frame.sample_rate = RATE
-            await voice.send(frame)
+            await voice.send_pcm(samples, sample_rate=RATE)
 
 
 async def call(model: Model, request: Request) -> None:
     sender = request.connection.add_track("audio")
     await request.accept()
     track = await request.connection.accept_track()
-    track.set_latency(0.06)  # In a conversation, don't wait long for a lost packet.
     async with (
         media.open_audio_decoder(track, sample_rate=RATE) as ear,
         media.open_audio_encoder(sender) as voice,
