@@ -12,6 +12,7 @@ import trio
 from tests.lab.waiting import eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+URL = re.compile(r"http://\S+(?=\s)")
 
 CONNECTED = "() => document.querySelector('#status').dataset.state == 'connected'"
 CLOSED = "() => document.querySelector('#status').dataset.state == 'closed'"
@@ -23,9 +24,14 @@ class Server:
     def __init__(self, process, log):
         self._process = process
         self._log = log
+        self._forgotten = 0
 
     def output(self):
-        return self._log.read_text()
+        return self._log.read_text()[self._forgotten :]
+
+    def forget_output(self):
+        """For a traceback that the test has caused on purpose."""
+        self._forgotten += len(self.output())
 
     async def interrupt(self):
         """Ctrl-C has to end it with no error and no traceback."""
@@ -45,8 +51,8 @@ async def open_server(folder, *arguments):
         )
     server = Server(process, log)
     try:
-        await eventually(lambda: "\n" in server.output() or process.poll() is not None)
-        match = re.search(r"http://\S+", server.output())
+        await eventually(lambda: URL.search(server.output()) or process.poll() is not None)
+        match = URL.search(server.output())
         assert match, server.output()
         server.url = match[0]
         yield server
