@@ -69,7 +69,7 @@ def tests(session: nox.Session) -> None:
 @nox.session
 def speech(session: nox.Session) -> None:
     """The tests that download and run speech models. Arguments go to pytest."""
-    install(session, "test", "speech")
+    install(session, "test", "speech-bench")
     session.run("python", "-m", "tests.speech.download")
     session.run("pytest", "-ra", "tests/speech", *session.posargs)
 

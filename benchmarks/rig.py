@@ -41,6 +41,12 @@ def candidate_port(sdp):
     return int(candidate[2])
 
 
+def through(sdp, port):
+    """The description of one section, with the relay's port as its only candidate."""
+    sdp = re.sub(r"a=(candidate:|end-of-candidates).*\r\n", "", sdp)
+    return f"{sdp}a=candidate:1 1 udp 2113937151 {ADDRESS} {port} typ host\r\n"
+
+
 def make_baseline(source, tree):
     """Fill `tree` with these endpoints, and the trio_rtc of a directory or a git revision."""
     if Path(source, "trio_rtc").is_dir():

@@ -1,7 +1,6 @@
 """Sets up one call through the relay, and takes its figures."""
 
 import base64
-import re
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -14,7 +13,7 @@ import trio
 from tests.lab.browser import Browser
 from tests.lab.namespace import ADDRESS
 
-from ..rig import REPLY_SECONDS, EndpointError, Process
+from ..rig import REPLY_SECONDS, EndpointError, Process, candidate_port, through
 from . import clip, links, picture
 
 _SENDER_MARGIN = 10  # seconds that a sender goes on for, so that it outlasts the call
@@ -45,12 +44,6 @@ def _answer(stack: ExitStack, sender: str, offer: str, seconds: float) -> str:
     camera = Path(stack.enter_context(tempfile.TemporaryDirectory()), "clip.y4m")
     clip.write_y4m(camera)
     return Page(stack, [f"--use-file-for-fake-video-capture={camera}"]).call("answer", offer)
-
-
-def _through(sdp: str, port: int) -> str:
-    """The description of one section, with the relay's port as its only candidate."""
-    sdp = re.sub(r"a=(candidate:|end-of-candidates).*\r\n", "", sdp)
-    return f"{sdp}a=candidate:1 1 udp 2113937151 {ADDRESS} {port} typ host\r\n"
 
 
 def _sample(fields: dict[str, Any]) -> picture.Sample:
@@ -88,15 +81,12 @@ def measure(sender: str, link: str, seconds: float, seed: int) -> dict[str, Any]
         with ExitStack() as sending:
             relay = _start(sending, "relay", ADDRESS)
             ports, offer = relay.call("open"), viewer.call("offer")
-            candidate = re.search(rf" udp \d+ {re.escape(ADDRESS)} (\d+) ", offer)
-            if candidate is None:
-                raise EndpointError("the viewer has no candidate in the namespace")
-            answer = _answer(sending, sender, _through(offer, ports["for_sender"]), seconds)
+            answer = _answer(sending, sender, through(offer, ports["for_sender"]), seconds)
             steps = links.scaled(link, seconds)
             relay.call(
-                "start", link=steps, viewer_port=int(candidate[1]), warm_up=warm_up, seed=seed
+                "start", link=steps, viewer_port=candidate_port(offer), warm_up=warm_up, seed=seed
             )
-            answer = _through(answer, ports["for_viewer"])
+            answer = through(answer, ports["for_viewer"])
             seen = viewer.call("watch", answer, warm_up, seconds, seconds=seconds + REPLY_SECONDS)
             on_the_link = relay.call("stop")
         if not seen["after"].get("bytesReceived"):

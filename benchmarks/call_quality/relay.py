@@ -7,24 +7,21 @@ It reads one JSON command a line, and answers each with one.
     stop                                       -> {queue_p95_ms, series}
 """
 
-import heapq
-import itertools
 import json
 import random
-import select
-import socket
 import statistics
 import sys
 import time
 from collections import defaultdict
+from contextlib import closing
 from typing import Any
 
 from ..commands import reply
+from ..relay import Relay
 from .links import DELAY, QUEUE_TIME, Link
 
 SERIES_STEP = 0.5
 _IP_AND_UDP_HEADERS = 28
-_BUFFER_SIZE = 4 << 20
 
 
 class Bottleneck:
@@ -66,46 +63,24 @@ class Bottleneck:
         return {"queue_p95_ms": p95, "series": series}
 
 
-def forward(
-    near: socket.socket, far: socket.socket, viewer: tuple[str, int], bottleneck: Bottleneck
-) -> float:
-    """Relay until the next command or the end of input, and return how long that was."""
-    start, order, sender = time.monotonic(), itertools.count(), None
-    due: list[tuple[float, int, socket.socket, bytes, tuple[str, int]]] = []
-    while True:
-        timeout = max(0.0, start + due[0][0] - time.monotonic()) if due else None
-        ready = select.select([near, far, sys.stdin], [], [], timeout)[0]
-        if sys.stdin in ready:
-            return time.monotonic() - start
-        for each in ready:
-            (data, source), now = each.recvfrom(2048), time.monotonic() - start
-            if each is near:
-                sender = source
-                if (passed_at := bottleneck.admit(len(data), now)) is not None:
-                    heapq.heappush(due, (passed_at + DELAY, next(order), far, data, viewer))
-            elif sender is not None:
-                heapq.heappush(due, (now + DELAY, next(order), near, data, sender))
-        while due and start + due[0][0] <= time.monotonic():
-            _, _, way_out, data, address = heapq.heappop(due)
-            way_out.sendto(data, address)
-
-
 def main(address: str) -> None:
-    with (
-        socket.socket(type=socket.SOCK_DGRAM) as near,
-        socket.socket(type=socket.SOCK_DGRAM) as far,
-    ):
-        for each in (near, far):
-            each.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_SIZE)
-            each.bind((address, 0))
+    def fate(data: bytes, from_sender: bool) -> float | None:
+        if not from_sender:
+            return DELAY
+        now = time.monotonic() - start
+        passed_at = bottleneck.admit(len(data), now)
+        return None if passed_at is None else passed_at - now + DELAY
+
+    with closing(Relay(address)) as relay:
         reply()
         input()
-        reply(for_sender=near.getsockname()[1], for_viewer=far.getsockname()[1])
+        reply(for_sender=relay.port_for_sender, for_viewer=relay.port_for_receiver)
         command = json.loads(input())
         bottleneck = Bottleneck(command["link"], command["warm_up"], command["seed"])
         reply()
-        seconds = forward(near, far, (address, command["viewer_port"]), bottleneck)
-        reply(**bottleneck.figures(seconds))
+        start = time.monotonic()
+        relay.forward(command["viewer_port"], fate)
+        reply(**bottleneck.figures(time.monotonic() - start))
 
 
 if __name__ == "__main__":

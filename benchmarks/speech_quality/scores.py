@@ -1,0 +1,68 @@
+"""The figures of each link, from the recordings of its calls."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pesq
+import pystoi
+
+from ..rig import EndpointError
+from .alignment import SCORING_RATE, Sound
+from .calls import Call
+from .hearing import Hearing, Sentence, hear
+from .sentences import SENTENCES
+from .sound import Recording, Speech
+from .words import word_errors, words
+
+_WORST_PESQ = 1.0
+_CLIP_SENTENCES = 4  # Whisper takes as long over one sentence as over 30 s
+
+
+def stoi_of(sentence: Sentence) -> float:
+    return float(pystoi.stoi(sentence.said, sentence.aligned, SCORING_RATE))
+
+
+def pesq_of(sentence: Sentence) -> float:
+    if not sentence.as_heard.any():
+        return _WORST_PESQ
+    try:
+        return float(pesq.pesq(SCORING_RATE, sentence.said, sentence.as_heard, "wb"))
+    except (pesq.NoUtterancesError, pesq.BufferTooShortError):
+        return _WORST_PESQ
+
+
+def score_sentences(sentences: Sequence[Sentence]) -> tuple[dict[str, Any], list[Sound]]:
+    """Each sentence's scores, and the clips to be transcribed."""
+    figures = {"stoi": list(map(stoi_of, sentences)), "pesq": list(map(pesq_of, sentences))}
+    return figures, [
+        np.concatenate([each.as_heard for each in sentences[first : first + _CLIP_SENTENCES]])
+        for first in range(0, len(sentences), _CLIP_SENTENCES)
+    ]
+
+
+def _hear(speech_file: Path, call: Call) -> Hearing:
+    recording = Recording.load(call.recording)
+    if not len(recording.samples):
+        raise EndpointError("the listener heard nothing")
+    return hear(Speech.load(speech_file), recording, call.spoken_at + call.extra_delay)
+
+
+def score_call(speech_file: Path, call: Call) -> tuple[dict[str, Any], list[Sound]]:
+    hearing = _hear(speech_file, call)
+    figures, clips = score_sentences(hearing.sentences)
+    return call.figures | figures | hearing.timing, clips
+
+
+def delays(speech_file: Path, calls: Sequence[Call]) -> list[float]:
+    return [_hear(speech_file, call).timing["delay_ms"] for call in calls]
+
+
+def word_error_rate(transcripts: Sequence[str], sentences: int) -> float:
+    said = [
+        " ".join(SENTENCES[:sentences][first : first + _CLIP_SENTENCES])
+        for first in range(0, sentences, _CLIP_SENTENCES)
+    ]
+    errors = sum(word_errors(*pair) for pair in zip(said, transcripts, strict=True))
+    return errors / len(words(" ".join(said)))
