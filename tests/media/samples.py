@@ -175,3 +175,31 @@ def decode_audio(frames, decoder="libopus", rate=48000):
 def decode_file(path, kind):
     with av.open(str(path)) as container:
         return list(container.decode(**{kind: 0}))
+
+
+def voice(seconds, rate=16000):
+    """A vowel that never pauses, and whose pitch and loudness keep changing."""
+    time = numpy.arange(round(seconds * rate)) / rate
+    phase = 2 * numpy.pi * (140 * time + 2 * numpy.sin(9 * time))
+    buzz = sum(numpy.sin(harmonic * phase) / harmonic for harmonic in range(1, 15))
+    return (buzz * (4000 + 2000 * numpy.sin(23 * time))).astype(numpy.int16)
+
+
+def encode_audio(sound, encoder="libopus", rate=16000, milliseconds=20, **options):
+    """FFmpeg's packets for mono samples."""
+    context = av.CodecContext.create(encoder, "w")
+    context.sample_rate, context.layout, context.format = rate, "mono", "s16"
+    if encoder == "libopus":
+        context.bit_rate = 32000
+        context.options = {"frame_duration": str(milliseconds), **options}
+    packets, size = [], rate * milliseconds // 1000
+    for start in range(0, len(sound) - size + 1, size):
+        frame = av.AudioFrame.from_ndarray(sound[None, start : start + size], "s16", "mono")
+        frame.sample_rate, frame.pts = rate, start
+        packets += map(bytes, context.encode(frame))
+    return packets
+
+
+def loudness(sound, size):
+    """The deviation of each whole block of samples."""
+    return sound[: len(sound) // size * size].reshape(-1, size).std(axis=1)

@@ -35,9 +35,9 @@ _MAX_EXCESS = 1.0  # seconds
 MARGIN = 0.004  # seconds that a cut leaves above the target
 _QUIET_LEVEL = 50  # decibels below full scale
 _PERIODIC = 0.9
-# Sound that is not quiet is cut once the excess, summed over time, comes to this many square
-# seconds: after 2 s at 20 ms too much, or in every frame at a second too much.
-_PATIENCE = 0.04
+# Sound that is not quiet is cut once in so many frames while there is one frame too much. That wait
+# falls with the square of the excess, and is twice as long for sound that is not periodic.
+_PATIENCE, _LEAST_PATIENCE = 100, 2
 
 
 class Playout:
@@ -83,7 +83,10 @@ class Playout:
         """The frame that is due at ``now``."""
         excess = 0.0 if self._missed else self._excess(now)
         self.overfull = excess > _MAX_EXCESS
-        self._impatience = self._impatience + excess * FRAME_TIME if excess >= FRAME_TIME else 0.0
+        if excess >= FRAME_TIME:
+            self._impatience += min((excess / FRAME_TIME) ** 2, _PATIENCE / _LEAST_PATIENCE)
+        else:
+            self._impatience = 0.0
         if excess > 0.001 and not self.overfull:
             self._cut(excess)
         while len(self._ready) < (size := self.shape.size(FRAME_TIME)):

@@ -9,6 +9,7 @@ _Wave = NDArray[numpy.float32]  # a row for each instant, and a column for each 
 
 _SHORTEST_PERIOD, LONGEST_PERIOD = 0.0025, 0.015  # seconds: voices from 400 down to 67 Hz
 _SEARCH_RATE = 8000
+_TIE = 0.02
 _BLEND_TIME = 0.004
 
 
@@ -38,19 +39,24 @@ def _likeness(line: _Wave, width: int, shifts: range) -> _Wave:
 
 
 def _period(wave: _Wave, rate: int) -> tuple[int, float]:
-    """The shift at which the wave's start best repeats, and how well. It needs two periods."""
+    """The longest shift at which the wave's start repeats about as well as at any, and how well.
+
+    The wave must be twice the longest period.
+    """
     line, step = wave.mean(axis=1), max(rate // _SEARCH_RATE, 1)
     shortest, longest = round(_SHORTEST_PERIOD * rate), round(LONGEST_PERIOD * rate)
     coarse = line[: 2 * longest].reshape(-1, step).mean(axis=1)
     shifts = range(shortest // step, longest // step + 1)
-    guess = shifts[_likeness(coarse, longest // step, shifts).argmax()] * step
+    likeness = _likeness(coarse, longest // step, shifts)
+    peaks = (likeness >= numpy.roll(likeness, 1)) & (likeness >= numpy.roll(likeness, -1))
+    guess = shifts[numpy.flatnonzero(peaks & (likeness >= likeness.max() - _TIE))[-1]] * step
     shifts = range(max(guess - step, shortest), min(guess + step, longest) + 1)
     likeness = _likeness(line, longest, shifts)
     return shifts[likeness.argmax()], float(likeness.max())
 
 
 def find_period(samples: bytes | bytearray, shape: Shape) -> tuple[float, float]:
-    """The pitch period at the start, in seconds, and how periodic the sound is, from -1 to 1."""
+    """Whole pitch periods at the start, in seconds, and how periodic it is, from -1 to 1."""
     count, likeness = _period(_wave(samples, shape), shape.rate)
     return count / shape.rate, likeness
 
