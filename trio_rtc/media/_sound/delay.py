@@ -5,8 +5,10 @@ from collections import deque
 
 _SLOT_TIME = 0.2
 _SLOTS = 40
-# So many of the slowest slots are disregarded. What a stall has held up arrives within two.
-_OUTLIERS = 2
+# The two slowest slots may hold what one stall has held up. They count for at most this many
+# seconds above the third.
+_MAX_OUTLIER = 0.06
+_FEW_SLOTS = 8
 
 
 class DelayTarget:
@@ -15,6 +17,9 @@ class DelayTarget:
     ``target`` is the transit time to allow for. It comes from the slowest packet in each fifth of a
     second, over the last eight seconds in which packets came, and so it follows the drift between
     the two clocks as well. It is at most ``limit`` above the best of those times.
+
+    Each change of delay bends the sound a little. So it takes two slow packets to raise the target,
+    and one is enough to keep it up.
     """
 
     def __init__(self) -> None:
@@ -33,5 +38,9 @@ class DelayTarget:
         else:
             return
         ranked = sorted(slowest)
-        outliers = min(len(ranked) // 4, _OUTLIERS)
-        self.target = min(ranked[-1 - outliers], ranked[0] + self.limit)
+        if len(ranked) < _FEW_SLOTS:
+            target = ranked[-1 - len(ranked) // 4]
+        else:
+            third, second, first = ranked[-3:]
+            target = min(max(second, min(self.target, first)), third + _MAX_OUTLIER)
+        self.target = min(target, ranked[0] + self.limit)

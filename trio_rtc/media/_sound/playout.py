@@ -38,6 +38,7 @@ _PERIODIC = 0.9
 # Sound that is not quiet is cut once in so many frames while there is one frame too much. That wait
 # falls with the square of the excess, and is twice as long for sound that is not periodic.
 _PATIENCE, _LEAST_PATIENCE = 100, 2
+_GRACE = 20  # frames for which we first hope for a pause
 
 
 class Playout:
@@ -52,7 +53,7 @@ class Playout:
         self._waited = 0  # ticks that were filled in while the position stood still
         self._missed = 0  # ticks that were filled in since the last packet
         self._concealment = 0  # the most to make in this gap
-        self._impatience = 0.0
+        self._grace, self._impatience = _GRACE, 0.0
 
     @property
     def is_empty(self) -> bool:
@@ -81,13 +82,15 @@ class Playout:
 
     def pull(self, now: float) -> bytes:
         """The frame that is due at ``now``."""
-        excess = 0.0 if self._missed else self._excess(now)
-        self.overfull = excess > _MAX_EXCESS
-        if excess >= FRAME_TIME:
-            self._impatience += min((excess / FRAME_TIME) ** 2, _PATIENCE / _LEAST_PATIENCE)
+        excess = self._excess(now)
+        self.overfull = excess > _MAX_EXCESS and not self._missed
+        if excess < FRAME_TIME:
+            self._grace, self._impatience = _GRACE, 0.0
+        elif self._grace:
+            self._grace -= 1
         else:
-            self._impatience = 0.0
-        if excess > 0.001 and not self.overfull:
+            self._impatience += min((excess / FRAME_TIME) ** 2, _PATIENCE / _LEAST_PATIENCE)
+        if excess > 0.001 and not (self.overfull or self._missed):
             self._cut(excess)
         while len(self._ready) < (size := self.shape.size(FRAME_TIME)):
             if not self._play_next():
