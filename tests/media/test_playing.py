@@ -3,6 +3,7 @@ import os
 import socket
 
 import av
+import numpy
 import pytest
 import trio
 
@@ -235,3 +236,52 @@ async def test_a_source_that_never_answers_can_be_cancelled(tmp_path):
             nursery.cancel_scope.cancel()
         await silent_camera.aclose()
         assert pair.a.get_stats().outbound_rtp[0].packets == 0
+
+
+def arrive_at(monkeypatch, arrival):
+    """Have a file's packets come as a live source's would. ``arrival`` maps their times."""
+    run_sync, start = trio.to_thread.run_sync, trio.current_time()
+
+    async def run(function, *args, **options):
+        result = await run_sync(function, *args, **options)
+        if getattr(function, "__func__", None) is MediaInput.read and result:
+            await trio.sleep_until(start + arrival(float(result[1].pts * result[1].time_base)))
+        return result
+
+    monkeypatch.setattr(trio.to_thread, "run_sync", run)
+
+
+@pytest.mark.parametrize(
+    ("arrival", "lag"),
+    [
+        (lambda time: max(time, 1.5), 0),  # as FFmpeg's probing holds a camera back
+        (lambda time: max(time, 4), 0),
+        (lambda time: max(time, 3) if time > 2 else time, 0),  # a stall
+        (lambda time: time * 0.95, 0),  # a fast clock
+        (lambda time: (time // 2 + 1) * 2, 2),  # bursts, of which nothing may be lost
+        (lambda time: 0, 0),  # a file that is not live at all
+    ],
+)
+async def test_the_sound_of_a_live_source_catches_up(
+    open_link, tmp_path, monkeypatch, arrival, lag
+):
+    path, event = tmp_path / "camera.aac", 11
+    sound = numpy.concatenate(
+        [samples.tone(440, event, 16000).to_ndarray(), samples.tone(2000, 1, 16000).to_ndarray()], 1
+    )
+    with av.open(path, "w") as container:
+        stream = container.add_stream("aac", 16000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(sound, "s16", "mono")
+        frame.sample_rate, frame.pts = 16000, 0
+        container.mux(stream.encode(frame) + stream.encode(None))
+    async with open_link() as link:
+        arrive_at(monkeypatch, arrival)
+        start = trio.current_time()
+        audio, _, _ = await play(link, path, live=True)
+    blocks = samples.decode_audio(audio).reshape(-1, 960)
+    beep = next(f for f, block in zip(audio, blocks, strict=True) if samples.pitch(block) == 2000)
+    is_live = arrival(event) and not lag
+    wanted = arrival(event) if is_live else event + lag
+    assert beep.received_at - start == pytest.approx(wanted + 0.15, abs=0.15)
+    if not is_live:
+        assert (blocks.std(axis=1) > 2000).sum() == pytest.approx(50 * (event + 1), abs=2)

@@ -1,4 +1,4 @@
-"""The audio decoder's playout buffer, fed with FFmpeg's packets at the times that a test chooses."""
+"""The audio decoder's playout buffer, fed with FFmpeg's packets at times that a test chooses."""
 
 import functools
 import itertools
@@ -364,15 +364,15 @@ async def test_readers_that_follow_each_other_share_the_track_without_loss(open_
 
 async def test_readers_beside_a_decoder_each_get_everything(open_link):
     packets = tone_packets(1)
-    async with open_link() as link, trio.open_nursery() as nursery:
-        async with (
-            media.open_audio_decoder(link.audio_track) as one,
-            media.open_audio_decoder(link.audio_track, sample_rate=8000) as other,
-        ):
-            lists = [collect(nursery, each) for each in (one, other, link.audio_track.frames)]
-            await send(link.audio, on_time(packets))
-            await link.hang_up()
-            await trio.sleep(0.1)
+    async with (
+        open_link() as link,
+        media.open_audio_decoder(link.audio_track) as one,
+        media.open_audio_decoder(link.audio_track, sample_rate=8000) as other,
+        trio.open_nursery() as nursery,
+    ):
+        lists = [collect(nursery, each) for each in (one, other, link.audio_track.frames)]
+        await send(link.audio, on_time(packets))
+        await link.hang_up()
     for frames in lists[:2]:
         assert samples.loudness(samples.mono(frames), 960)[1:50].min() > 4000
     assert [frame.data for frame in lists[2]] == packets

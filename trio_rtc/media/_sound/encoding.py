@@ -15,16 +15,21 @@ from .pcm import SILENT_LEVEL, Shape, SteadyResampler, level, to_frame
 _CHANNEL_BITRATE = 40_000
 # The upper limit leaves room in one RTP packet for the peaks of a variable bitrate.
 _BITRATES = range(6000, 256_001)
-# Up to this bitrate the sound is taken for speech. It gets a third of the encoder's full effort.
-_SPEECH_BITRATE, _SPEECH_COMPLEXITY, _FULL_COMPLEXITY = 48_000, 5, 10
+# Sound with no more than this bitrate and sampling rate is taken for speech.
+_SPEECH_BITRATE, _SPEECH_RATE = 48_000, 24_000
+# With this many bits, speech scores almost as well at the low complexity, for a third of the work.
+_AMPLE_BITRATE = 32_000
+_LOW_COMPLEXITY, _FULL_COMPLEXITY = 1, 10
 _FEC, _FEC_UNLESS_MUSIC = 1, 2
 _LEAST_LOSS = 0.005
-# Only Opus's speech mode has FEC, and libopus changes to it when told of at least 6% loss.
+# Only the speech mode has FEC, and libopus changes to it when told of at least 6% loss.
 _LOSS_PERCENTS = 6, 30
 
 _PACKET_TIMES = (0.01, 0.02, 0.04, 0.06)  # that Opus has as single frames
 _SETTLING_TIME = 0.2  # of silence, after which the encoder holds no more sound
 _DTX_INTERVAL = 0.4  # RFC 6716 2.1.9
+_CELT_10_MS, _CELT_20_MS, _COUNTED_FRAMES = 30 << 3, 31 << 3, 3  # RFC 6716 3.1
+_SILENT_FRAME = b"\xff\xfe"  # its first symbol is the silence flag (RFC 6716 4.3)
 _VOICE_LEVEL, _VOICE_FLAG = 50, 0x80  # RFC 6464 3
 
 
@@ -65,10 +70,10 @@ class _OpusEncoding:
     def __init__(self, shape: Shape, options: Options) -> None:
         self._encoder = opus.Encoder(*shape)
         self._options = options
-        self._wants_fec = False
+        self._rate = shape.rate
         self._percent = 0
         self.encode = self._encoder.encode
-        self.dtx = False
+        self.dtx = self.cbr = False
 
     def configure(self, codec: Codec) -> None:
         options, choose = self._options, self._encoder.set
@@ -77,20 +82,30 @@ class _OpusEncoding:
         bitrate = int(options.bitrate or _CHANNEL_BITRATE * channels)
         bitrate = max(min(bitrate, _number(codec, "maxaveragebitrate") or bitrate), _BITRATES[0])
         playback_rate = opus.rate_for(_number(codec, "maxplaybackrate") or opus.RATES[-1])
-        is_speech = bitrate <= _SPEECH_BITRATE
+        is_speech = bitrate <= _SPEECH_BITRATE and self._rate <= _SPEECH_RATE
         self.dtx = _number(codec, "usedtx") == 1 if options.dtx is None else bool(options.dtx)
-        self._wants_fec = _number(codec, "useinbandfec") == 1
+        wants_fec = _number(codec, "useinbandfec") == 1
         choose(Setting.BITRATE, bitrate)
         choose(Setting.FORCE_CHANNELS, 1 if channels == 1 else opus.AUTO)
         choose(Setting.MAX_BANDWIDTH, opus.NARROWBAND + opus.RATES.index(playback_rate))
-        choose(Setting.VBR, _number(codec, "cbr") != 1)
-        choose(Setting.COMPLEXITY, _SPEECH_COMPLEXITY if is_speech else _FULL_COMPLEXITY)
+        self.cbr = _number(codec, "cbr") == 1
+        choose(Setting.VBR, not self.cbr)
+        is_easy = is_speech and bitrate >= _AMPLE_BITRATE
+        choose(Setting.COMPLEXITY, _LOW_COMPLEXITY if is_easy else _FULL_COMPLEXITY)
         choose(Setting.DTX, self.dtx)
-        # It is the speech mode that tells a voice from the noise behind it.
-        choose(Setting.SIGNAL, opus.SIGNAL_VOICE if self.dtx and is_speech else opus.AUTO)
-        choose(Setting.INBAND_FEC, _FEC * self._wants_fec)
-        if self._wants_fec and not is_speech:
+        choose(Setting.SIGNAL, opus.SIGNAL_VOICE if is_speech else opus.AUTO)
+        choose(Setting.INBAND_FEC, _FEC * wants_fec)
+        if wants_fec and bitrate > _SPEECH_BITRATE:
             choose(Setting.INBAND_FEC, _FEC_UNLESS_MUSIC)  # from libopus 1.4 on
+
+    def fall_silent(self, packet_time: float) -> bytes:
+        """A packet of exact silence, which the speech mode can't make. Both ends start afresh."""
+        self._encoder.set(Setting.RESET_STATE, 0)
+        if packet_time < 0.02:
+            return bytes((_CELT_10_MS,)) + _SILENT_FRAME
+        count = round(packet_time / 0.02)
+        header = (_CELT_20_MS,) if count == 1 else (_CELT_20_MS | _COUNTED_FRAMES, count)
+        return bytes(header) + _SILENT_FRAME * count
 
     def expect_loss(self, loss: float) -> None:
         least, most = _LOSS_PERCENTS
@@ -110,7 +125,7 @@ def _open_telephone(names: Names) -> Callable[[bytes], bytes]:
 class Encoding:
     """Encodes samples of one shape, at one of Opus's rates, in one codec.
 
-    Once silence has settled, its last packet is repeated and nothing is encoded.
+    Once silence has settled, one packet is repeated and nothing is encoded.
     """
 
     def __init__(self, shape: Shape, codec: Codec, options: Options, packet_time: float) -> None:
@@ -128,7 +143,7 @@ class Encoding:
         self._size = shape.size(packet_time)
         self._zeros = bytes(self._size)
         self._samples = b""
-        self._last = b""
+        self._silence: bytes | None = None  # the packet to repeat
         self._silent_time = 0.0
         self._unsent_time = 0.0
         self.configure(codec)
@@ -136,7 +151,7 @@ class Encoding:
     def configure(self, codec: Codec) -> None:
         """Take new parameters for the same codec."""
         self.codec = codec
-        self._silent_time = 0.0
+        self._silent_time, self._silence = 0.0, None
         if self._opus is not None:
             self._opus.configure(codec)
 
@@ -154,7 +169,7 @@ class Encoding:
         while len(samples) >= size:
             piece, age, samples = samples[:size], self.shape.seconds(len(samples)), samples[size:]
             if piece != self._zeros:
-                self._silent_time, loudness = 0.0, level(piece)
+                self._silent_time, self._silence, loudness = 0.0, None, level(piece)
                 data = self._encode_piece(piece)
             else:
                 data, loudness = self._encode_silence(), SILENT_LEVEL
@@ -171,16 +186,22 @@ class Encoding:
         return self._encode(piece)
 
     def _encode_silence(self) -> bytes:
-        if self._silent_time < _SETTLING_TIME:
-            self._last = self._encode_piece(self._zeros)
-        elif self._opus is not None and self._opus.dtx:
-            self._last = bytes((self._last[0] & 0xFC,))  # RFC 6716 3.2.1: a frame of no bytes
+        if self._silence is not None:
+            return self._silence
+        data = self._encode_piece(self._zeros)
         self._silent_time += self.packet_time
-        return self._last
+        if self._silent_time >= _SETTLING_TIME:
+            if self._opus is not None and not self._opus.cbr:
+                data = self._opus.fall_silent(self.packet_time)
+            self._silence = data
+        return data
+
+    def _is_pause(self, data: bytes) -> bool:
+        return len(data) <= opus.MAX_DTX_SIZE or self._silence is not None
 
     def _is_worth_sending(self, data: bytes) -> bool:
         """With DTX, only the first packet of a pause is, and then one now and then."""
-        if self._opus is None or not self._opus.dtx or len(data) > opus.MAX_DTX_SIZE:
+        if self._opus is None or not self._opus.dtx or not self._is_pause(data):
             self._unsent_time = math.inf
             return True
         self._unsent_time += self.packet_time

@@ -36,6 +36,7 @@ class Setting(enum.IntEnum):
     DTX = 4016
     FORCE_CHANNELS = 4022
     SIGNAL = 4024
+    RESET_STATE = 4028
 
 
 def rate_for(sample_rate: int) -> int:
