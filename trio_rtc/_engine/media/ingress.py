@@ -44,6 +44,7 @@ _PARITY_MEMORY = 2.0
 # A transport-wide report costs each end as much as several packets. So the short interval is used
 # only for a while after a repair, a probe, or a packet rate at which a queue can fill in no time.
 _SHORT_FEEDBACK_INTERVAL, _LONG_FEEDBACK_INTERVAL = 0.05, 0.1
+_SOUND_FEEDBACK_INTERVAL = 0.25  # when only audio may come. It is Chromium's longest.
 _HURRY_TIME = 0.4
 _HIGH_PACKET_RATE = 250
 
@@ -238,7 +239,7 @@ class RtpIngress:
     def _note_arrival(self, number: bytes, routed: int | None, ssrc: int, now: float) -> None:
         pending = self._arrivals.pending
         if not pending:
-            if now > self._feedback_from + _LONG_FEEDBACK_INTERVAL:
+            if now > self._feedback_from + self._usual_interval():
                 self._feedback_from = now
             self._schedule_feedback(now)
         if routed != ssrc:
@@ -248,8 +249,14 @@ class RtpIngress:
             pending.append((number, now))
         self._feedback_ssrc = routed or self._feedback_ssrc or ssrc
 
+    def _usual_interval(self) -> float:
+        for track in self._demuxer.tracks:
+            if track.plan.kind == "video" and track.numbers.formats:
+                return _LONG_FEEDBACK_INTERVAL
+        return _SOUND_FEEDBACK_INTERVAL
+
     def _schedule_feedback(self, now: float) -> None:
-        interval = _SHORT_FEEDBACK_INTERVAL if now < self._hurry_until else _LONG_FEEDBACK_INTERVAL
+        interval = _SHORT_FEEDBACK_INTERVAL if now < self._hurry_until else self._usual_interval()
         self._timers.schedule(self._send_arrivals, self._feedback_from + interval)
 
     def _send_arrivals(self, now: float) -> None:
