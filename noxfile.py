@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 import nox
@@ -14,8 +15,9 @@ SOURCES = ("trio_rtc", "examples")
 WITH_EXTRAS = ".[av,web]"
 
 
-def install(session: nox.Session, *groups: str) -> None:
-    session.install("-e", WITH_EXTRAS, *nox.project.dependency_groups(PYPROJECT, *groups))
+def install(session: nox.Session, *groups: str, options: Sequence[str] = ()) -> None:
+    packages = nox.project.dependency_groups(PYPROJECT, *groups)
+    session.install(*options, "-e", WITH_EXTRAS, *packages)
 
 
 def trio_code(*folders: str) -> list[str]:
@@ -69,7 +71,9 @@ def tests(session: nox.Session) -> None:
 @nox.session
 def speech(session: nox.Session) -> None:
     """The tests that download and run speech models. Arguments go to pytest."""
-    install(session, "test", "speech-bench")
+    # Compiling all of PyTorch takes far longer than compiling the part that is used, once.
+    session.env["PYTHONDONTWRITEBYTECODE"] = None
+    install(session, "test", "speech-bench", options=["--no-compile"])
     session.run("python", "-m", "tests.speech.download")
     session.run("pytest", "-ra", "tests/speech", *session.posargs)
 
