@@ -35,7 +35,9 @@ STOI         Intelligibility, from 0 to 1, as the mean over sentences. A playout
 PESQ         Wide-band quality (ITU-T P.862.2), from 1 to 4.64, as the mean over sentences. It gets
              each sentence as it was heard, so stretching counts against it.
 Word errors  Of Whisper's greedy transcript of the sentences as they were heard, four at a time.
-             Four sentences can't have more errors than words. One word is about 0.5%.
+             It sometimes skips or repeats a whole sentence, so if the count of words is out by
+             five or more, those four are transcribed singly. A clip can't have more errors than
+             words. One word is 0.6%, so a difference of a point or two is noise.
 Delay        From mouth to ear, with the path's 25 ms: the median time from when a sound was spoken
              to when it would be heard, if each frame began to play as the listener got it. A stack
              with a 20 ms timer adds up to 20 ms by chance, and a busy one adds more. So the clean

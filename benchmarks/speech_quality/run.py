@@ -13,9 +13,10 @@ from .alignment import Sound
 from .calls import Call, Stack, make_calls
 from .hearing import Sentence, sentences_of
 from .links import CLEAN
-from .scores import delays, score_call, score_sentences, word_error_rate
+from .scores import delays, score_call, score_sentences
 from .sound import Speech
 from .table import Results
+from .words import score_words
 
 _SOURCE = "none", "the source"  # the row of the speech as it was spoken
 _DELAY_CALLS, _DELAY_SENTENCES = 4, 2
@@ -78,14 +79,9 @@ class Run:
         from .whisper import Whisper  # only now, as PyTorch is large
 
         _progress("transcribing")
-        clips = [clip for each in self._clips.values() for clip in each]
-        texts = iter(Whisper(model).transcribe(clips))
+        whisper = Whisper(model)
         for (link, name), heard in self._clips.items():
-            transcripts = [next(texts) for _ in heard]
-            self.results[link][name] |= {
-                "transcripts": transcripts,
-                "word_errors": word_error_rate(transcripts, len(self._speech.spans)),
-            }
+            self.results[link][name] |= score_words(heard, whisper.transcribe)
 
     def _measure_delays(self, stack: Stack) -> list[float]:
         file = self._speech_file.with_stem("opening")

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pesq
 import pystoi
 
@@ -12,12 +11,9 @@ from ..rig import EndpointError
 from .alignment import SCORING_RATE, Sound
 from .calls import Call
 from .hearing import Hearing, Sentence, hear
-from .sentences import SENTENCES
 from .sound import Recording, Speech
-from .words import word_errors, words
 
 _WORST_PESQ = 1.0
-_CLIP_SENTENCES = 4  # Whisper takes as long over one sentence as over 30 s
 
 
 def stoi_of(sentence: Sentence) -> float:
@@ -34,12 +30,9 @@ def pesq_of(sentence: Sentence) -> float:
 
 
 def score_sentences(sentences: Sequence[Sentence]) -> tuple[dict[str, Any], list[Sound]]:
-    """Each sentence's scores, and the clips to be transcribed."""
+    """Each sentence's scores, and its sound to be transcribed."""
     figures = {"stoi": list(map(stoi_of, sentences)), "pesq": list(map(pesq_of, sentences))}
-    return figures, [
-        np.concatenate([each.as_heard for each in sentences[first : first + _CLIP_SENTENCES]])
-        for first in range(0, len(sentences), _CLIP_SENTENCES)
-    ]
+    return figures, [sentence.as_heard for sentence in sentences]
 
 
 def _hear(speech_file: Path, call: Call) -> Hearing:
@@ -57,12 +50,3 @@ def score_call(speech_file: Path, call: Call) -> tuple[dict[str, Any], list[Soun
 
 def delays(speech_file: Path, calls: Sequence[Call]) -> list[float]:
     return [_hear(speech_file, call).timing["delay_ms"] for call in calls]
-
-
-def word_error_rate(transcripts: Sequence[str], sentences: int) -> float:
-    said = [
-        " ".join(SENTENCES[:sentences][first : first + _CLIP_SENTENCES])
-        for first in range(0, sentences, _CLIP_SENTENCES)
-    ]
-    errors = sum(word_errors(*pair) for pair in zip(said, transcripts, strict=True))
-    return errors / len(words(" ".join(said)))

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from .alignment import SCORING_RATE
 
 _MAX_TOKENS = 80  # four sentences take about 55, and a model that repeats itself takes any number
-_BATCH = 16
 
 
 class Whisper:
@@ -23,10 +22,6 @@ class Whisper:
     def transcribe(self, clips: Sequence[NDArray[np.float32]]) -> list[str]:
         """Each clip is of English, and no longer than 30 s."""
         options = {"language": "en"} if self._model.generation_config.is_multilingual else {}
-        texts = []
-        for first in range(0, len(clips), _BATCH):
-            batch = list(clips[first : first + _BATCH])
-            inputs = self._processor(batch, sampling_rate=SCORING_RATE, return_tensors="pt")
-            tokens = self._model.generate(**inputs, max_new_tokens=_MAX_TOKENS, **options)
-            texts += self._processor.batch_decode(tokens, skip_special_tokens=True)
-        return texts
+        inputs = self._processor(list(clips), sampling_rate=SCORING_RATE, return_tensors="pt")
+        tokens = self._model.generate(**inputs, max_new_tokens=_MAX_TOKENS, **options)
+        return self._processor.batch_decode(tokens, skip_special_tokens=True)

@@ -11,9 +11,10 @@ import pytest
 from benchmarks.speech_quality.alignment import BLOCK, SCORING_RATE, find
 from benchmarks.speech_quality.hearing import hear
 from benchmarks.speech_quality.links import DELAY, LINKS
+from benchmarks.speech_quality.sentences import SENTENCES
 from benchmarks.speech_quality.sound import RATE, Ear, Recording, Speech
 from benchmarks.speech_quality.table import verdict
-from benchmarks.speech_quality.words import word_errors
+from benchmarks.speech_quality.words import score_words, word_errors
 from tests.lab.made_up_speech import syllables
 
 SENTENCE = syllables(3, SCORING_RATE)
@@ -79,6 +80,17 @@ def test_the_delay_includes_silence_that_the_stack_put_in():
 )
 def test_word_errors(transcript, errors):
     assert word_errors("Close the door.", transcript) == errors
+
+
+def test_a_sentence_that_the_recogniser_skips_in_company_is_tried_alone():
+    def transcribe(clips):
+        """Each sample names a sentence. It skips the second in company, and always the fifth."""
+        kept = ([n for n in clip if n != 4 and (n != 1 or len(clip) == 1)] for clip in clips)
+        return [" ".join(SENTENCES[n] for n in numbers) for numbers in kept]
+
+    figures = score_words([np.array([n]) for n in range(5)], transcribe)
+    assert figures["transcripts"] == [*SENTENCES[:4], ""]
+    assert figures["word_errors"] == pytest.approx(12 / 56)
 
 
 def test_a_lead_counts_only_if_most_sentences_show_it():

@@ -5,8 +5,7 @@ import pytest
 
 from benchmarks.speech_quality.alignment import SCORING_RATE, find
 from benchmarks.speech_quality.hearing import Sentence
-from benchmarks.speech_quality.scores import pesq_of, stoi_of, word_error_rate
-from benchmarks.speech_quality.sentences import SENTENCES
+from benchmarks.speech_quality.scores import pesq_of, stoi_of
 from tests.lab.made_up_speech import syllables
 
 SAID = syllables(3, SCORING_RATE)
@@ -37,9 +36,3 @@ def test_a_stall_costs_quality_but_not_intelligibility():
     stoi, pesq = scores(np.insert(SAID, 17_920, np.zeros(960)))
     assert stoi > 0.99
     assert pesq < 4.3
-
-
-def test_word_errors_are_a_share_of_all_that_was_said():
-    first_four = " ".join(SENTENCES[:4])
-    assert word_error_rate([first_four, SENTENCES[4]], sentences=5) == 0
-    assert word_error_rate([first_four, ""], sentences=5) == pytest.approx(12 / 56)
