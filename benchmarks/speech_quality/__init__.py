@@ -43,6 +43,7 @@ Delay        From mouth to ear, with the path's 25 ms: the median time from when
              with a 20 ms timer adds up to 20 ms by chance, and a busy one adds more. So the clean
              link's figure is the mean of four short calls that have the machine to themselves.
              Each has its microphone and its path 5 ms later than the last, which is subtracted.
+             It is "nan" if a call had none of the sentences within about 1.5 s of its time.
 Late         How long after its place by ``pts`` the listener got a frame, where the most punctual
              frame sets the schedule: the median and the 99th percentile. A player would have to add
              about the second to the delay of the most punctual frame, to play what was scored.

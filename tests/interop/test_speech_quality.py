@@ -74,6 +74,13 @@ def test_the_delay_includes_silence_that_the_stack_put_in():
     assert timing == pytest.approx(expected, abs=0.1)
 
 
+def test_other_speech_gives_no_delay():
+    said, other = ((30_000 * syllables(4, RATE, seed)).astype(np.int16) for seed in (1, 2))
+    places = np.arange(0, len(other), 960) / RATE
+    hearing = hear(Speech(said, np.array([[0.5, 3.5]])), Recording(other, places, places), 0)
+    assert np.isnan(hearing.timing["delay_ms"])
+
+
 @pytest.mark.parametrize(
     ("transcript", "errors"),
     [(" close, the DOOR", 0), ("Close a door now.", 2), ("the door", 1), ("", 3), ("la " * 50, 3)],
