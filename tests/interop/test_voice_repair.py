@@ -1,4 +1,4 @@
-"""Speech through loss with real peers: RED and the audio level, in both directions."""
+"""Speech through loss with real peers: RED, Opus's own FEC and the audio level, in both directions."""
 
 import itertools
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -11,26 +11,28 @@ import trio
 from aiortc import AudioStreamTrack
 
 import trio_rtc
+import trio_rtc.media
 from tests.lab.signalling import connect, negotiate
 from tests.lab.waiting import eventually
+from trio_rtc.media._sound import opus
 
 from .media_tools import poll, side_by_side, wait_for_stats
 
-OPUS = trio_rtc.DEFAULT_CODECS[0]
 RED = trio_rtc.Codec("audio/red", 48000, channels=2)
 LEVEL = "urn:ietf:params:rtp-hdrext:ssrc-audio-level"
 MOST_PACKETS = 50 * 60
-LOSS = 0.1
 
-# Sends a buzz at -20 dBov, which Opus takes for a voice, and plays what comes.
+# Sends a buzz, and plays what comes. The buzz swells to -19 dBov and dies away five times a second,
+# because Opus takes a steady one for noise and gives that no FEC.
 BUZZ = """async (pc, names) => {
-  const context = window.context ??= new AudioContext();
+  const context = new AudioContext();
   const voice = new OscillatorNode(context, {type: "sawtooth", frequency: 140});
-  const wobble = new OscillatorNode(context, {frequency: 3});
+  const swell = new OscillatorNode(context, {frequency: 5});
+  const volume = new GainNode(context, {gain: 0.1});
   const output = context.createMediaStreamDestination();
-  wobble.connect(new GainNode(context, {gain: 40})).connect(voice.frequency);
-  voice.connect(new GainNode(context, {gain: 0.2})).connect(output);
-  voice.start(), wobble.start();
+  swell.connect(new GainNode(context, {gain: 0.1})).connect(volume.gain);
+  voice.connect(volume).connect(output);
+  voice.start(), swell.start();
   pc.addTrack(output.stream.getTracks()[0]);
   const {codecs} = RTCRtpReceiver.getCapabilities("audio");
   pc.getTransceivers()[0].setCodecPreferences(
@@ -104,12 +106,12 @@ class Call:
 
 
 @asynccontextmanager
-async def open_call(peer, we_offer, codecs=trio_rtc.DEFAULT_CODECS, source=send_tone):
+async def open_call(peer, we_offer, codecs):
     async with trio_rtc.open_peer_connection(codecs=codecs) as pc, trio.open_nursery() as nursery:
         call = Call(pc, peer, pc.add_track("audio"))
         await connect(pc, peer, we_offer=we_offer)
         nursery.start_soon(call.collect)
-        nursery.start_soon(source, call.sender)
+        nursery.start_soon(send_tone, call.sender)
         yield call
         nursery.cancel_scope.cancel()
 
@@ -122,7 +124,7 @@ async def test_red_and_the_level_go_both_ways_with_chromium(open_peer, packet_lo
         level = await poll(lambda: call.peer.call(HEARD_LEVEL))
         assert level == pytest.approx(0.01, rel=0.01)
         await eventually(lambda: len(call.packets) > 25)
-        assert 0.05 < call.inbound.audio_level < 0.2
+        await eventually(lambda: 0.07 < call.inbound.audio_level < 0.15)
 
     async def check_lossy(we_offer, asker):
         call = calls[we_offer, asker]
@@ -152,8 +154,53 @@ async def test_red_and_the_level_go_both_ways_with_chromium(open_peer, packet_lo
             opening = open_call(peer, we_offer, codecs)
             calls[we_offer, asker] = await stack.enter_async_context(opening)
         await side_by_side(check_clean, cases)
-        with packet_loss(LOSS):
+        with packet_loss(0.1):
             await side_by_side(check_lossy, cases)
+
+
+async def test_in_band_fec_goes_both_ways_with_chromium_without_red(
+    open_peer, packet_loss, monkeypatch
+):
+    async def speak():
+        time = np.arange(48000) / 48000
+        buzz = 0.1 * (1 + np.sin(10 * np.pi * time)) * (2 * (140 * time % 1) - 1)
+        async with trio_rtc.media.open_audio_encoder(call.sender) as encoder:
+            for _ in range(MOST_PACKETS // 50):
+                await encoder.send_pcm(buzz, sample_rate=48000)
+
+    async def listen():
+        async with trio_rtc.media.open_audio_decoder(await pc.accept_track()) as decoder:
+            async for _ in decoder:
+                pass
+
+    def decode(self, packet, count, fec=False):
+        samples = real_decode(self, packet, count, fec)
+        if fec:
+            mended.append(np.frombuffer(samples, np.int16).std() / 2**15)
+        return samples
+
+    mended, real_decode = [], opus.Decoder.decode
+    monkeypatch.setattr(opus.Decoder, "decode", decode)
+    peer = await open_peer("chromium")
+    await peer.call(BUZZ, ["audio/opus"])
+    async with trio_rtc.open_peer_connection() as pc, trio.open_nursery() as nursery:
+        call = Call(pc, peer, pc.add_track("audio"))
+        await connect(pc, peer, we_offer=False)
+        assert "red/" not in pc.local_description.sdp
+        nursery.start_soon(speak)
+        nursery.start_soon(listen)
+        clean = await wait_for_stats(
+            peer, "inbound-rtp", "audio", lambda stats: stats.get("packetsReceived", 0) > 20
+        )
+        await poll(lambda: peer.call(HEARD_LEVEL), lambda level: 0.07 < level < 0.15)
+        assert (clean["fecPacketsReceived"], mended) == (0, [])
+        with packet_loss(0.3):  # At less, Chromium takes many seconds to begin its FEC.
+            await call.heard_through(12)
+            grown = await call.heard_through(45)
+            await eventually(lambda: len(mended) >= 5)
+        nursery.cancel_scope.cancel()
+    assert grown["fecPacketsReceived"] - grown["fecPacketsDiscarded"] > grown["packetsLost"] / 3
+    assert 0.03 < max(mended) < 0.2
 
 
 @pytest.mark.parametrize("kind", ["firefox", "aiortc"])

@@ -6,7 +6,7 @@ reach further back. So a receiver finds a block's number from the frames on eith
 """
 
 import struct
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -21,7 +21,8 @@ _BLOCK_HEADER = struct.Struct("!I")
 BLOCK_OVERHEAD = _BLOCK_HEADER.size
 _FOLLOWS, _MAX_OFFSET, _MAX_LENGTH = 0x80, 0x3FFF, 0x3FF
 
-MAX_BLOCKS = 32  # Chromium sends one, and at most nine.
+MAX_BLOCKS = 32
+_MAX_RECOVERED = 9  # from one packet, which bounds the work that it can cause
 _MAX_HOLE = 64  # Of a longer run of missing packets, only the end is looked at.
 _RING_SIZE = 8
 
@@ -78,7 +79,7 @@ class RedWriter:
 def recover(
     primary: RtpPacket,
     blocks: Sequence[Block],
-    recent: Collection[RtpPacket],
+    recent: Sequence[RtpPacket],
     lacks: Callable[[int], bool],
 ) -> list[RtpPacket]:
     """The missing packets that a RED packet's ``blocks`` hold, oldest first.
@@ -86,6 +87,8 @@ def recover(
     ``recent`` are the stream's last few packets that had a payload, with those that were recovered.
     ``lacks`` says whether a sequence number is missing.
     """
+    if len(blocks) == 2 and recent and recent[-1].codec is primary.codec and recent[-1].timestamp == primary.timestamp - blocks[0][1]:
+        return []  # It nearly always repeats just the packet that came last.
     *redundant, (primary_type, _, _) = blocks
     heard = {p.timestamp for p in recent if p.codec is primary.codec}
     lacking = {
@@ -94,7 +97,7 @@ def recover(
         if payload_type == primary_type and (primary.timestamp - offset) % UINT32 not in heard
     }
     found: list[RtpPacket] = []
-    for offset, data in sorted(lacking.items()):
+    for offset, data in sorted(lacking.items())[:_MAX_RECOVERED]:
         back = _packets_back(primary, offset, data, [*recent, *found], lacks) if data else None
         if back is not None:
             packet = attrs.evolve(
