@@ -1,5 +1,6 @@
 """Opus through loss with RED, and the audio level."""
 
+import statistics
 from contextlib import asynccontextmanager
 
 import attrs
@@ -7,7 +8,7 @@ import pytest
 import trio
 
 from tests.lab import hooks
-from tests.lab.media_kit import PCMU, Flow, drain, open_flow, packet
+from tests.lab.media_kit import FRAME_TIME, PCMU, Flow, drain, open_flow, packet, vp8_frame
 from tests.lab.peers import DELAY, add_host, open_pair
 from trio_rtc import DEFAULT_CODECS, Codec, EncodedFrame, SessionDescription, open_peer_connection
 from trio_rtc.testing import connect
@@ -212,3 +213,26 @@ async def test_the_audio_level_is_forwarded_and_shown_in_the_stats(net):
             shown.append(second.inbound.audio_level)
         assert second.outbound.audio_level is None
     assert shown == [None, 1.0, pytest.approx(0.1), pytest.approx(0.1), 0.0]
+
+
+@pytest.mark.slow
+async def test_video_makes_way_for_redundancy(net):
+    async def film():
+        for n in range(30 * 25):
+            shares.append(camera.estimated_bitrate or 100_000)
+            camera.send_frame(vp8_frame(n, max(20, shares[-1] // 240)))
+            await trio.sleep(FRAME_TIME)
+
+    shares = []
+    async with open_flow(net, "audio") as flow, trio.open_nursery() as nursery:
+        camera = flow.a.add_track("video")
+        await connect(flow.a, flow.b)
+        net.set_link(flow.host_a, delay=DELAY, bits_per_second=500_000)
+        nursery.start_soon(film)
+        assert await speak(flow, range(250)) < 0.5
+        net.set_link(flow.host_a, delay=DELAY, bits_per_second=500_000, loss=0.05)
+        await speak(flow, range(250, 500))
+        queue = hooks.watch_queue(flow.host_a)
+        assert await speak(flow, range(500, 1200)) > 0.9
+    assert statistics.median(queue.waits()) < 0.03
+    assert statistics.median(shares[-300:]) > 200_000

@@ -1,4 +1,4 @@
-"""Speech through loss with real peers: RED, Opus's own FEC and the audio level, in both directions."""
+"""Speech through loss with real peers: RED, in-band FEC and the audio level, both ways."""
 
 import itertools
 from contextlib import AsyncExitStack, asynccontextmanager

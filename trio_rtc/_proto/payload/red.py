@@ -87,7 +87,12 @@ def recover(
     ``recent`` are the stream's last few packets that had a payload, with those that were recovered.
     ``lacks`` says whether a sequence number is missing.
     """
-    if len(blocks) == 2 and recent and recent[-1].codec is primary.codec and recent[-1].timestamp == primary.timestamp - blocks[0][1]:
+    if (
+        len(blocks) == 2
+        and recent
+        and recent[-1].codec is primary.codec
+        and recent[-1].timestamp == primary.timestamp - blocks[0][1]
+    ):
         return []  # It nearly always repeats just the packet that came last.
     *redundant, (primary_type, _, _) = blocks
     heard = {p.timestamp for p in recent if p.codec is primary.codec}
