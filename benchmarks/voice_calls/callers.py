@@ -24,7 +24,9 @@ class Caller:
     def __init__(self, pc: trio_rtc.PeerConnection, seed: int) -> None:
         self._pc = pc
         self._sender = pc.add_track("audio")
-        self._random = random.Random(seed)
+        chance = random.Random(seed)
+        self.phase = chance.uniform(0, PACKET_TIME)
+        self._skipped = chance.randrange(len(voice.packets()))
         self._heard: list[tuple[float, bytes]] = []
 
     async def offer(self) -> str:
@@ -35,15 +37,10 @@ class Caller:
         self._pc.set_remote_description(trio_rtc.SessionDescription("answer", sdp))
         await self._sender.wait_ready()
 
-    async def speak(self, start: float, seconds: float) -> None:
+    def say(self, number: int) -> None:
         packets = voice.packets()
-        start += self._random.uniform(0, PACKET_TIME)
-        skipped = self._random.randrange(len(packets))
-        for number in range(round(seconds / PACKET_TIME)):
-            await trio.sleep_until(start + number * PACKET_TIME)
-            data = packets[(skipped + number) % len(packets)]
-            frame = trio_rtc.EncodedFrame(data=data, timestamp=number * PACKET_TICKS)
-            self._sender.send_frame(frame)
+        data = packets[(self._skipped + number) % len(packets)]
+        self._sender.send_frame(trio_rtc.EncodedFrame(data=data, timestamp=number * PACKET_TICKS))
 
     async def listen(self) -> None:
         async for frame in (await self._pc.accept_track()).frames:
@@ -53,6 +50,17 @@ class Caller:
         # The decoder needs the earlier packets too.
         payloads = [data for at, data in self._heard if at < end]
         return voice.find_voice(payloads)[sum(at < start for at, _ in self._heard) :]
+
+
+async def speak(callers: list[Caller], seconds: float) -> None:
+    """One task serves all the callers. That leaves more of their core free than a task for each."""
+    start, in_order = trio.current_time(), sorted(callers, key=lambda caller: caller.phase)
+    for number in range(round(seconds / PACKET_TIME)):
+        await trio.lowlevel.checkpoint()
+        for caller in in_order:
+            if (due := start + number * PACKET_TIME + caller.phase) > trio.current_time():
+                await trio.sleep_until(due)
+            caller.say(number)
 
 
 async def main() -> None:
@@ -69,8 +77,8 @@ async def main() -> None:
                 reply()
         gc.disable()  # a full collection would hold up every caller
         async with trio.open_nursery() as nursery:
+            nursery.start_soon(speak, callers, command["seconds"])
             for caller in callers:
-                nursery.start_soon(caller.speak, trio.current_time(), command["seconds"])
                 nursery.start_soon(caller.listen)
             reply()
             command = await trio.to_thread.run_sync(read_command)
