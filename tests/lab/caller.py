@@ -45,10 +45,15 @@ class Caller:
                 await self._frame_came.park()
         return sounds[0]
 
-    async def wait_for_answer(self, since=0, quiet=2):
-        """All that was heard after ``since``, once there has been sound and then a silence."""
+    async def wait_for_answer(self, since=0, quiet=1, lasting=0):
+        """All that was heard after ``since``, once there has been sound and then a silence.
+
+        A silence before ``lasting`` seconds of sound is only a wait for the next sentence.
+        """
         await self.wait_for_sound(since)
-        with trio.fail_after(60):
+        with trio.fail_after(20):
+            while len(self.sounds(since)) * 0.02 < lasting:
+                await self._frame_came.park()
             while self._sounds[-1] + quiet > trio.current_time():
                 await self._frame_came.park()
         return self.recording(since)

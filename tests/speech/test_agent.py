@@ -113,7 +113,7 @@ async def test_the_agent_repeats_what_callers_say(tmp_path, person):
 
     async def call(text, *, noise=0.0, keeps_sending=True):
         words = np.pad(await person.speech(text), (RATE // 2, 0))
-        room = np.random.default_rng(1).normal(0, noise, 30 * RATE)
+        room = np.random.default_rng(1).normal(0, noise, 45 * RATE)
         async with open_call(server) as caller:
             async with caller.open_microphone() as microphone:
                 if noise:  # It outlasts the wait for an answer.
@@ -123,13 +123,12 @@ async def test_the_agent_repeats_what_callers_say(tmp_path, person):
                 else:
                     ended = await say(microphone, words)
                 if keeps_sending:
-                    await caller.wait_for_answer()
+                    await caller.wait_for_answer(lasting=1.5)
                     microphone.clear()
-            answer = await caller.wait_for_answer()
+            answers[text] = await caller.wait_for_answer(lasting=1.5)
         print(f"The answer began {caller.sounds()[0] - ended:.2f} s after the last word")
-        heard[text] = await person.words(answer)
 
-    heard = {}
+    answers = {}
     weather = "The weather is very cold this morning."
     music, garden = (
         "We would like to listen to some music.",
@@ -143,7 +142,7 @@ async def test_the_agent_repeats_what_callers_say(tmp_path, person):
         await server.interrupt()
     for text in (weather, music, garden):
         # The default voice varies, and the smallest Whisper now and then mishears a word of it.
-        assert len(words_of(f"You said {text}") - heard[text]) <= 2
+        assert len(words_of(f"You said {text}") - await person.words(answers[text])) <= 2
 
 
 async def test_a_reply_of_ones_own_can_fail_and_be_interrupted(tmp_path, person):
@@ -170,7 +169,7 @@ async def test_a_reply_of_ones_own_can_fail_and_be_interrupted(tmp_path, person)
         stopped = caller.sounds()[-1] - began
         print(f"The agent fell silent {stopped:.2f} s after the caller began")
         assert -0.2 < stopped < 0.8
-        answer = await caller.wait_for_answer(ended)
+        answer = await caller.wait_for_answer(ended, lasting=0.9)
 
         await caller.wait_for_sound(await say(microphone, story))
         with trio.fail_after(10):
