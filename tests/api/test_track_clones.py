@@ -58,6 +58,33 @@ async def test_a_clone_in_the_middle_of_video_asks_for_a_keyframe(net):
         assert await returns(flow.sender.wait_keyframe_request)
 
 
+async def test_a_track_may_be_read_only_through_its_clones(net):
+    async with open_flow(net, limits=Limits(track_buffer_packets=10)) as flow:
+        first = flow.track.clone()
+        for number in range(20):
+            await play(flow.sender, [vp8_frame(number)])
+            await first.frames.receive()
+        await returns(flow.sender.wait_keyframe_request)
+        assert not await returns(flow.sender.wait_keyframe_request)
+        late = flow.track.clone()
+        assert await returns(flow.sender.wait_keyframe_request)
+        assert await drain(late.packets) == []
+        assert flow.inbound.packets_dropped == 0
+
+
+async def test_a_forgotten_clone_asks_for_no_keyframes(net):
+    async with open_flow(net) as flow:
+        await play(flow.sender, map(vp8_frame, range(3)))
+        await drain(flow.track.frames)
+        clone = flow.track.clone()
+        await play(flow.sender, [vp8_frame(3)])
+        await clone.frames.receive()
+        del clone
+        gc.collect()
+        await play(flow.sender, map(vp8_frame, range(4, 150)))
+        assert flow.outbound.pli_count <= 2
+
+
 async def test_a_reader_that_is_slow_or_closed_costs_the_others_nothing(net):
     async with open_flow(net, "audio", limits=Limits(track_buffer_packets=10)) as flow:
         slow, closed, heard = flow.track.clone(), flow.track.clone(), []

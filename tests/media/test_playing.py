@@ -259,6 +259,7 @@ def arrive_at(monkeypatch, arrival):
         (lambda time: max(time, 3) if time > 2 else time, 0),  # a stall
         (lambda time: time * 0.95, 0),  # a fast clock
         (lambda time: (time // 2 + 1) * 2, 2),  # bursts, of which nothing may be lost
+        (lambda time: time / 2, 0.001),  # faster than the clock, so nothing may be lost either
         (lambda time: 0, 0),  # a file that is not live at all
     ],
 )

@@ -198,11 +198,42 @@ async def test_the_latency_of_the_track_limits_the_delay(open_link):
     chance = random.Random(1)
     schedule = [(time + chance.uniform(0, 0.3), p) for time, p in on_time(with_a_mark(4))]
     delays = []
-    for latency in 0, 0.5:
+    for latency in 0.05, 0.15, 0.5:
         async with open_link() as link:
             link.audio_track.set_latency(latency)
             delays.append((await hear(link, schedule)).time_of(2000) - 4)
-    assert delays[0] + 0.05 < delays[1]
+    # A packet that was waited for is still played, so the delay swings above the limit.
+    assert delays[0] < delays[1] < 0.2 and delays[0] < 0.15 and 0.28 < delays[2] < 0.35
+
+
+@pytest.mark.parametrize("seed", range(8))
+async def test_any_packets_at_any_times_give_steady_frames_that_end(open_link, seed):
+    chance, schedule, time, number, timestamp = random.Random(seed), [], 0, 0, 0
+    async with open_link() as link, trio.open_nursery() as nursery:
+        codecs = {codec.mime_type[6:]: codec for codec in link.audio.codecs}
+        link.audio_track.set_latency(chance.choice([0, 0.05, 1]))
+        for _ in range(12):
+            name, jitter = chance.choice(list(CODECS)), chance.choice([0, 0.05, 0.4])
+            time += chance.choice([0, 0, 0.3])
+            timestamp += chance.choice([0, 0, 7, -9600, 40_000, 2**31])
+            for payload in tone_packets(0.5, name=name)[: chance.randrange(26)]:
+                time, number, timestamp = time + 0.02, number + 1, timestamp + CODECS[name][2]
+                packet = RtpPacket(
+                    payload=payload if chance.random() < 0.8 else chance.randbytes(number % 9 + 1),
+                    sequence_number=number,
+                    timestamp=timestamp % 2**32,
+                    codec=codecs[name],
+                )
+                schedule += [(time + chance.uniform(0, jitter), packet)] * chance.randrange(3)
+        async with media.open_audio_decoder(link.audio_track, sample_rate=RATE) as decoder:
+            nursery.start_soon(send, link.audio, schedule)
+            frames = [await decoder.receive() for _ in range(round(time * 50))]
+            await trio.sleep(1)
+            await link.hang_up()
+            with trio.fail_after(5):
+                frames += [frame async for frame in decoder]
+    assert [frame.pts for frame in frames] == list(range(0, len(frames) * FRAME, FRAME))
+    assert {frame.samples for frame in frames} == {FRAME}
 
 
 @pytest.mark.parametrize(("stall", "after"), [(0.3, 5), (1, 6), (4, 6)])
@@ -376,6 +407,54 @@ async def test_readers_beside_a_decoder_each_get_everything(open_link):
     for frames in lists[:2]:
         assert samples.loudness(samples.mono(frames), 960)[1:50].min() > 4000
     assert [frame.data for frame in lists[2]] == packets
+
+
+@pytest.mark.parametrize("name", ["opus", "PCMU"])
+@pytest.mark.parametrize("stall", [0.11, 0.2, 0.33])
+async def test_the_sound_ends_with_the_track_after_delay_has_been_shed(open_link, name, stall):
+    encoder, rate, ticks = CODECS[name]
+    packets = samples.encode_audio(samples.voice(2, rate), encoder, rate)
+    schedule = [
+        (max(t, 0.5 + stall) if t > 0.5 else t, p) for t, p in on_time(packets, ticks=ticks)
+    ]
+    async with open_link(name, "VP8") as link, trio.open_nursery() as nursery:
+        nursery.start_soon(send, link.audio, schedule)
+        async with media.open_audio_decoder(link.audio_track) as decoder:
+            for _ in range(150):
+                await decoder.receive()
+            await link.hang_up()
+            await trio.sleep(0.1)
+            with pytest.raises(trio.EndOfChannel):
+                for _ in range(50):
+                    await decoder.receive()
+
+
+@pytest.mark.parametrize("change", range(70, 78))
+async def test_the_codec_may_change_while_delay_is_being_shed(open_link, change):
+    async with (
+        open_link() as link,
+        media.open_audio_decoder(link.audio_track) as decoder,
+        trio.open_nursery() as nursery,
+    ):
+        frames = collect(nursery, decoder)
+        schedule = on_time(tone_packets(2, name="PCMU"), ticks=160, codec=link.audio.codecs[2])
+        schedule[change:] = on_time(tone_packets(0.5), first=change)
+        await send(link.audio, [(max(t, 0.9) if t > 0.5 else t, p) for t, p in schedule])
+        await link.hang_up()
+    assert samples.loudness(samples.mono(frames), 960)[50:100].min() > 2500
+
+
+async def test_a_late_copy_of_the_start_of_a_pause_adds_no_delay(open_link):
+    """RED delivers it with the first packet after the pause."""
+    schedule, number = [], itertools.count()
+    for start in range(0, 200, 25):
+        word = [*tone_packets(0.2, 2000 if start == 175 else 440), b"\xf8"]
+        for time, packet in on_time(word, first=start):
+            arrival = (start + 25) * 0.02 if packet.payload == b"\xf8" else time
+            schedule.append((arrival, attrs.evolve(packet, sequence_number=next(number))))
+    async with open_link() as link:
+        heard = await hear(link, schedule)
+    assert heard.time_of(2000) - 3.5 < 0.045
 
 
 async def test_closing_our_connection_ends_the_sound_at_once(open_link):

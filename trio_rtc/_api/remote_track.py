@@ -118,11 +118,12 @@ class RemoteTrack(metaclass=NoPublicConstructor):
         keyframe is asked for. A reader that falls behind, or closes its channel, affects no other.
         """
         track, own = self._track, self._queue
-        queue = track.add_queue(own.held_packets())
+        is_stale = self.kind == "video" and own.overflowed  # It has lost its keyframe.
+        queue = track.add_queue([] if is_stale else own.held_packets())
         queue.chosen_latency = own.chosen_latency
         clone = RemoteTrack._create(track, self._driver, self._transceiver, queue)
         weakref.finalize(clone, _abandon, weakref.ref(queue)).atexit = False
-        if own.mode is not None and not self.muted:
+        if (is_stale or own.mode is not None) and not self.muted:
             self.request_keyframe()
         return clone
 
@@ -164,8 +165,8 @@ class RemoteTrack(metaclass=NoPublicConstructor):
         """Set how long `frames` waits for a missing packet. Nothing waits while none is missing.
 
         Until this is called, video waits longer than `latency` for a packet that is still being
-        asked for: about 2 seconds at most. It is also the most that an audio decoder adds for
-        jitter, which is otherwise half a second.
+        asked for: about 2 seconds at most. Once set, it also limits the delay that an audio
+        decoder aims for.
         """
         if self._driver.closed:
             raise error_for(CONNECTION_CLOSED)

@@ -26,7 +26,7 @@ class SoundFeed:
         self._track = track
         self._owner = owner
         self._driver = driver
-        self._borrowed = not (shared or owner.paused or owner.closed)
+        self._borrowed = not (shared or owner.paused or owner.closed or owner.mode == "packets")
         packets = owner.take_all() if self._borrowed else []
         owner.paused |= self._borrowed
         self._queue = track.add_queue(packets, "sound")
@@ -43,9 +43,11 @@ class SoundFeed:
     def overflowed(self) -> bool:
         return self._queue.overflowed
 
-    def latency(self, default: float) -> float:
+    @property
+    def latency(self) -> float:
+        """As the application has set it, or else infinite."""
         chosen = self._owner.chosen_latency
-        return default if chosen is None else chosen
+        return math.inf if chosen is None else chosen
 
     def take(self) -> RtpPacket:
         """The packet whose time `next_arrival` gave."""

@@ -27,7 +27,6 @@ _FRAME_TIME = 0.02
 _FRAME_RATE = 50
 # Frames are due halfway between the encoders' packets, which spreads the work.
 _PHASE = 0.01
-_MAX_DELAY = 0.5  # seconds that are added for jitter, unless the track's latency was set
 _LOOK_AHEAD = 0.2  # a reader that is behind can use packets that came this much too late
 _MAX_PACKETS = 256  # in the playout buffer. The rest wait in the track's queue.
 _WARNING_BACKLOG = 1.0
@@ -110,7 +109,7 @@ class _Clockwork:
             if playout.is_silent and (feed.overflowed or behind > _MAX_SILENT_BACKLOG):
                 self._skip_pause()
         now, lineup = self._due(), playout.lineup
-        lineup.delay.limit = feed.latency(_MAX_DELAY)
+        lineup.delay.limit = feed.latency
         while feed.next_arrival() <= now + _LOOK_AHEAD and len(lineup.waiting) < _MAX_PACKETS:
             lineup.add(feed.take(), playout.position)
         if feed.ended and playout.is_empty and feed.next_arrival() == math.inf:

@@ -31,7 +31,7 @@ _QUEUED_PACKETS = 256  # for each stream: files interleave by up to a few second
 # Of a live source's sound, about 40 s. One that gets this far ahead does not keep its own pace.
 _QUEUED_LIVE_PACKETS = 2048
 _BACKLOG_WINDOW = 1.0  # seconds
-_MAX_BACKLOG = 0.12
+_MAX_BACKLOG, _MAX_GROWTH = 0.12, 0.2
 
 
 class _Pace:
@@ -59,22 +59,25 @@ class _Backlog:
 
     It is the least that any packet has to wait, among those that came over a second. So a source
     that sends in bursts loses nothing: the first packet of each burst is played at once.
+    Nor does one that runs ahead of the clock, which shows in a wait that keeps growing.
     """
 
     def __init__(self) -> None:
         self.to_skip = 0.0
         self._began = math.inf
-        self._least = math.inf
+        self._first = self._least = math.inf
 
     def add(self, arrival: float | None, played_at: float) -> None:
         """``arrival`` is None if the source had to wait for us."""
         if arrival is None:
             self._began = self._least = math.inf
             return
-        self._began = min(self._began, arrival)
-        self._least = min(self._least, played_at - arrival - self.to_skip)
+        wait = played_at - arrival - self.to_skip
+        if self._began == math.inf:
+            self._began, self._first = arrival, wait
+        self._least = min(self._least, wait)
         if arrival - self._began >= _BACKLOG_WINDOW:
-            if self._least > _MAX_BACKLOG:
+            if self._least > _MAX_BACKLOG and wait - self._first < _MAX_GROWTH:
                 self.to_skip += self._least - _AUDIO_LEAD
             self._began = self._least = math.inf
 
@@ -242,7 +245,7 @@ async def play_file(
         audio: The sender for the first audio stream, if the source has one.
         video: The sender for the first video stream, if the source has one.
         live: The source keeps its own pace, so send each packet as soon as it is read. Sound that
-            has built up, and would stay behind the picture, is skipped.
+            has built up, and would stay behind for good, is skipped.
         transcode: Decode and encode even when there is no need to.
         format: FFmpeg's name for the input format, such as ``"v4l2"``.
         options: FFmpeg's input options.

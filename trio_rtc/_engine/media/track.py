@@ -253,7 +253,7 @@ class Track:
         self._mending = False
         for queue in self.queues:
             queue.damaged = False
-            for rid in queue.undecodable_layers():
+            for rid in () if queue.paused else queue.undecodable_layers():
                 source = self.layers.get(rid)
                 if source is not None and source.live:
                     self._mend_layer(source, queue.keyframe_under_way(rid), now)
@@ -301,7 +301,10 @@ class Track:
 
     def _count_drops(self) -> None:
         for rid, source in self.layers.items():
-            source.dropped += sum(queue.take_dropped(rid) for queue in self.queues)
+            for queue in self.queues:
+                dropped = queue.take_dropped(rid)
+                # A track that is only read through its clones has lost nothing.
+                source.dropped += dropped if queue.mode is not None or len(self.queues) == 1 else 0
 
     def stats(self) -> list[RtpStreamStats]:
         self._count_drops()

@@ -9,6 +9,8 @@ _SLOTS = 40
 # seconds above the third.
 _MAX_OUTLIER = 0.06
 _FEW_SLOTS = 8
+_MAX_SPREAD = 0.5  # seconds above the best slot, as when a long queue drains slowly
+_RECENT_SLOTS = 5
 
 
 class DelayTarget:
@@ -16,7 +18,7 @@ class DelayTarget:
 
     ``target`` is the transit time to allow for. It comes from the slowest packet in each fifth of a
     second, over the last eight seconds in which packets came, and so it follows the drift between
-    the two clocks as well. It is at most ``limit`` above the best of those times.
+    the two clocks as well. ``limit`` is the most that it may be above the last second's fastest.
 
     Each change of delay bends the sound a little. So it takes two slow packets to raise the target,
     and one is enough to keep it up.
@@ -26,16 +28,22 @@ class DelayTarget:
         self.target = -math.inf
         self.limit = math.inf
         self._slowest: deque[float] = deque(maxlen=_SLOTS)
+        self._fastest: deque[float] = deque(maxlen=_RECENT_SLOTS)
         self._slot_end = -math.inf
 
-    def add(self, transit: float, arrival: float) -> None:
-        slowest = self._slowest
+    def add(self, transit: float, arrival: float, *, dispensable: bool) -> None:
+        """A ``dispensable`` packet is not worth waiting long for."""
+        slowest, fastest = self._slowest, self._fastest
+        if dispensable and slowest and transit > self.target + _MAX_OUTLIER:
+            return
         if arrival >= self._slot_end:
             self._slot_end = arrival + _SLOT_TIME
             slowest.append(transit)
+            fastest.append(transit)
         elif transit > slowest[-1]:
             slowest[-1] = transit
         else:
+            fastest[-1] = min(fastest[-1], transit)
             return
         ranked = sorted(slowest)
         if len(ranked) < _FEW_SLOTS:
@@ -43,4 +51,4 @@ class DelayTarget:
         else:
             third, second, first = ranked[-3:]
             target = min(max(second, min(self.target, first)), third + _MAX_OUTLIER)
-        self.target = min(target, ranked[0] + self.limit)
+        self.target = min(target, ranked[0] + _MAX_SPREAD, min(fastest) + self.limit)

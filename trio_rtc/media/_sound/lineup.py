@@ -14,6 +14,7 @@ SHORTEST_FRAME = TICKS // 400  # of Opus, which conceals in multiples of it
 # A timestamp that is further than this ahead of the clock belongs to a new stream.
 _MAX_LEAD = TICKS
 _MAX_MISORDER = 500  # packets
+_MAX_BLANK_SIZE = 3
 
 _start_of = attrgetter("start")
 
@@ -26,6 +27,11 @@ class Piece(NamedTuple):
     packet: RtpPacket
     decoding: Decoding
     fec: bool = False
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it is Opus's DTX or silence. A pause may follow."""
+        return len(self.packet.payload) <= _MAX_BLANK_SIZE
 
 
 class Lineup:
@@ -86,7 +92,8 @@ class Lineup:
                 if not waiting[at].fec or piece.fec:
                     return False
                 del waiting[at]
-        self.delay.add(arrival - piece.start / TICKS, arrival)
+        # RED's copy of the last packet before a pause comes after the pause, and is not missed.
+        self.delay.add(arrival - piece.start / TICKS, arrival, dispensable=piece.is_blank)
         if piece.start + piece.length <= position:
             return False
         waiting.insert(at, piece)

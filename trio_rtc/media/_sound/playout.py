@@ -12,15 +12,14 @@ position waits. Should the packet come after all, it is played, and the wait has
 Should a later one come, the wait is taken to have stood for the sound in between. So a stall loses
 no words. FEC and RED need no rules of their own: a copy is a packet that is a little late.
 
-The lag shrinks by cutting: pauses and quiet sound first, and whole pitch periods if that is not
-enough.
+The lag shrinks by cutting: pauses, long losses and quiet sound first, and whole pitch periods if
+that is not enough.
 """
 
 import math
 
 from .decoding import TICKS, Decoding
 from .lineup import SHORTEST_FRAME, Lineup, Piece
-from .opus import MAX_DTX_SIZE
 from .pcm import Shape, level
 from .waveform import LONGEST_PERIOD, fade, fade_in, find_period, shorten
 
@@ -57,7 +56,8 @@ class Playout:
 
     @property
     def is_empty(self) -> bool:
-        return not (self._ready or self.lineup.waiting)
+        # Concealment comes in blocks, so after a cut it leaves a few samples over.
+        return not self.lineup.waiting and (not self._ready or self._missed > 0)
 
     @property
     def is_silent(self) -> bool:
@@ -122,14 +122,13 @@ class Playout:
         self._ready += samples
         self.position = piece.start + piece.length
         self._waited = self._missed = 0
-        is_dtx = len(piece.packet.payload) <= MAX_DTX_SIZE
-        self._concealment = _COMFORT_NOISE if is_dtx else _CONCEALMENT
+        self._concealment = _COMFORT_NOISE if piece.is_blank else _CONCEALMENT
         return True
 
     def _change_codec(self, piece: Piece) -> None:
         self._decoding = piece.decoding
         if piece.decoding.shape != self.shape:
-            self._ready.clear()  # less than a frame, unless a cut is under way
+            self._ready.clear()  # less than a frame
             self.shape = piece.decoding.shape
 
     def _bridge(self, now: float, size: int) -> None:
@@ -138,11 +137,12 @@ class Playout:
         waiting = self.lineup.waiting
         gap = waiting[0].start - self.position if waiting else 0
         spare = self._lag(now) - self.lineup.delay.target
+        is_filler = self._missed > 0 or self._concealment == _COMFORT_NOISE
         if gap and self._waited and spare >= FRAME_TIME:
             step = min(gap, self._waited, int(spare / FRAME_TIME) * _FRAME)
             self.position += step
             self._waited -= step
-        elif gap and spare >= FRAME_TIME + MARGIN and self._missed >= self._concealment:
+        elif gap and spare >= FRAME_TIME + MARGIN and is_filler:
             self.position += min(gap, int((spare - MARGIN) / FRAME_TIME) * _FRAME)
         elif gap and spare >= 0:
             length = min(length, gap // SHORTEST_FRAME * SHORTEST_FRAME)
@@ -168,10 +168,10 @@ class Playout:
         """Take out up to ``excess`` seconds, if that will not be heard or can't be put off."""
         most = min(excess, 2 * FRAME_TIME)
         size = self.shape.size(max(most + FRAME_TIME, 2 * LONGEST_PERIOD))
-        while len(self._ready) < size and self._play_next():
-            pass
-        if len(self._ready) < size:
-            return
+        waiting = self.lineup.waiting
+        while len(self._ready) < size:
+            if not (waiting and waiting[0].decoding is self._decoding and self._play_next()):
+                return
         samples = self._ready[:size]
         if level(samples) < _QUIET_LEVEL:
             if self._impatience < _PATIENCE:
