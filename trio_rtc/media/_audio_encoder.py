@@ -20,12 +20,7 @@ if TYPE_CHECKING:
     from ._sound.encoding import Options
     from ._sound.send_queue import Input
 
-_TICK_TIME = 0.02
 MAX_QUEUED_AUDIO = 1.0  # seconds; send() waits while there is more
-# After a stall of up to this many seconds, the overdue packets are sent at once. A longer stall
-# becomes a pause in the sound.
-_MAX_CATCH_UP = 0.2
-_CATCH_UP_TURNS = 4  # that a source which was held up by the same stall gets for each packet
 _LONGEST_IN_LINE = 0.5  # seconds of sound; more is converted in a thread
 
 
@@ -53,6 +48,21 @@ class _Player:
         self._closed: str | None = None
 
     async def add(self, sound: "Input") -> None:
+        queue = self.queue
+        if (
+            self._turn.locked()
+            or queue.seconds >= MAX_QUEUED_AUDIO
+            or sound.seconds > _LONGEST_IN_LINE
+        ):
+            return await self._add_in_turn(sound)
+        await trio.lowlevel.checkpoint_if_cancelled()
+        try:
+            self._check_open()
+            queue.add(queue.converter_for(sound).convert(sound))
+        finally:
+            await trio.lowlevel.cancel_shielded_checkpoint()
+
+    async def _add_in_turn(self, sound: "Input") -> None:
         clears, queue = self._clears, self.queue
         async with self._turn:
             while queue.seconds >= MAX_QUEUED_AUDIO and clears == self._clears:
@@ -99,7 +109,7 @@ class _Player:
         try:
             await self._sender.wait_ready()
             self._playing = True
-            await self._play()
+            await _metronome.repeat(self._step)
         except (ClosedError, ValueError) as error:  # ValueError: the codec has no encoder
             self.close(str(error))
 
@@ -107,25 +117,14 @@ class _Player:
         if self._closed is not None:
             raise ClosedError(self._closed)
 
-    async def _play(self) -> None:
-        tick = round(trio.current_time() / _TICK_TIME)
-        while True:
-            tick += 1
-            await _metronome.sleep_until(tick * _TICK_TIME)
-            lateness = trio.current_time() - tick * _TICK_TIME
-            if lateness > _MAX_CATCH_UP:
-                tick = int(trio.current_time() / _TICK_TIME)
-            elif lateness > _TICK_TIME / 4:
-                await self._wait_for_source()
-            self._send(tick)
-            if self._changed:
-                self._changed.unpark_all()
-
-    async def _wait_for_source(self) -> None:
-        """Silence in place of sound that is about to come would be a click, and lasting delay."""
-        for _ in range(_CATCH_UP_TURNS):
-            if self.queue.is_running_dry:
-                await trio.lowlevel.checkpoint()
+    def _step(self, tick: int, may_wait: bool) -> bool:
+        # Silence in place of sound that is about to come would be a click, and lasting delay.
+        if may_wait and self.queue.is_running_dry:
+            return False
+        self._send(tick)
+        if self._changed:
+            self._changed.unpark_all()
+        return True
 
     def _send(self, tick: int) -> None:
         engine = self._sender._open()
@@ -135,7 +134,7 @@ class _Player:
             return
         encoding = self._encodings.find(self.queue.shape, codec, engine.packet_times)
         for data, level, age in encoding.encode(samples, engine.reported_loss):
-            timestamp = round(((tick + 1) * _TICK_TIME - age) * codec.clock_rate)
+            timestamp = round(((tick + 1) * _metronome.TICK_TIME - age) * codec.clock_rate)
             self._sender._send_sound(data, timestamp, codec, level)
         self._in_hand = encoding.holds_sound
 

@@ -78,8 +78,6 @@ def duration_reader(mime_type: str) -> Callable[[bytes], int]:
 
 
 def _opus_ticks(packet: bytes) -> int:
-    if not packet[0] & 3:  # It is nearly always one frame.
-        return _OPUS_FRAME_SAMPLES[packet[0] >> 3]
     try:
         return opus_samples(packet)
     except PayloadError:
@@ -90,7 +88,8 @@ def opus_samples(packet: bytes) -> int:
     """The length of an Opus packet in samples at 48 kHz (RFC 6716 3.1)."""
     if not packet:
         raise PayloadError("an Opus packet is empty")
-    code = packet[0] & 3
+    if not (code := packet[0] & 3):  # It is nearly always one frame.
+        return _OPUS_FRAME_SAMPLES[packet[0] >> 3]
     frames = (1, 2, 2, int.from_bytes(packet[1:2]) & 0x3F)[code]
     samples = frames * _OPUS_FRAME_SAMPLES[packet[0] >> 3]
     if not 0 < samples <= _MAX_OPUS_SAMPLES:
