@@ -21,8 +21,9 @@ has closed is infinitely late.
 Figure           Source
 ===============  =================================================================================
 Core             The user and system time of all the server's threads, over the window's length.
-Against aiortc   The ratio of those. It is given only if both servers returned 99% of the packets,
-                 as one that is overloaded does not do all the work.
+Against aiortc   The ratio of those. A server that returns under 99% of the packets is overloaded,
+                 and does not do all the work. Where aiortc is, its figure comes from the most
+                 calls that it did carry in this run, and the cell says so.
 Returned         The share of places, from a stream's first packet on, for which one was sent.
 On time          The share of places in the window whose packet was no more than 20 ms late.
 Lateness         The 99.9th percentile, over all places of all calls.

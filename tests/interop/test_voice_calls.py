@@ -54,6 +54,8 @@ def test_silence_and_other_sounds_are_not_taken_for_the_voice():
 def test_an_overloaded_server_is_not_compared():
     fine = {"core_per_call": 0.01, "returned": 1}
     overloaded = {"core_per_call": 0.025, "returned": 0.4}
-    assert ratio(fine, fine | {"core_per_call": 0.04}) == "0.25x"
-    assert ratio(overloaded, fine) == "overloaded"
-    assert ratio(fine, overloaded) == "aiortc is overloaded"
+    results = {5: {"aiortc": fine | {"core_per_call": 0.04}}, 40: {"aiortc": overloaded}}
+    assert ratio(fine, 5, results) == "0.25x"
+    assert ratio(overloaded, 5, results) == "overloaded"
+    assert ratio(fine, 40, results) == "0.25x its cost at 5 calls"
+    assert ratio(fine, 40, {40: results[40]}) == "aiortc is overloaded"

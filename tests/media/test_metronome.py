@@ -47,3 +47,34 @@ async def test_cancelling_some_tasks_at_any_point_strands_no_other(autojump_cloc
                     scope.cancel()
     assert woken >= {scope for scope in scopes if not scope.cancel_called}
     assert _metronome._queues.get() == {}
+
+
+@pytest.mark.parametrize("seed", range(10))
+async def test_steps_miss_no_tick_while_others_are_cancelled_or_raise(autojump_clock, seed):
+    chance, ticks, failed = random.Random(seed), {number: [] for number in range(80)}, set()
+    scopes, doomed = [trio.CancelScope() for _ in ticks], set()
+
+    async def repeat(number):
+        def step(tick, _may_wait):
+            if number in doomed:
+                raise KeyError(number)
+            ticks[number].append(tick)
+            return True
+
+        with scopes[number], pytest.raises(KeyError, match=f"^{number}$"):
+            await _metronome.repeat(step)
+        failed.add(number)
+
+    async with trio.open_nursery() as nursery:
+        for number in ticks:
+            nursery.start_soon(repeat, number)
+        for tick in range(1, 9):
+            await trio.sleep_until(tick * _metronome.TICK_TIME)
+            doomed.update(chance.sample(range(80), 8))
+            for scope in chance.sample(scopes, 8):
+                scope.cancel()
+        await trio.sleep_until(0.21)
+        stayed = [n for n in ticks if n not in doomed and not scopes[n].cancel_called]
+        assert failed == set(ticks) - set(stayed)
+        nursery.cancel_scope.cancel()
+    assert stayed and all(ticks[number] == list(range(1, 11)) for number in stayed)

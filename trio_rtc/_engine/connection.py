@@ -199,6 +199,8 @@ class Connection:
     def receive(self, datagrams: list[bytes], generation: int, now: float) -> None:
         """``generation`` is the newest in which the datagrams' source has passed a check."""
         session = self.session
+        if len(datagrams) == 1 and datagrams[0][:1] in RTP_FIRST_BYTES:
+            return session.receive_media(datagrams, now)
         records = [datagram for datagram in datagrams if datagram[:1] in DTLS_FIRST_BYTES]
         if len(records) < len(datagrams):
             media = [datagram for datagram in datagrams if datagram[:1] in RTP_FIRST_BYTES]

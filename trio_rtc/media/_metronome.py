@@ -14,8 +14,11 @@ import outcome
 import trio
 from trio.lowlevel import Abort, RunVar, Task, reschedule
 
+from .._runtime.crew import Crew
+
 TICK_TIME = 0.02
-_BATCH = 8
+_BATCH = 8  # tasks that are woken in one turn
+_STEPS_IN_A_TURN = 32  # more, because sound can be read late but must leave on time
 # After a stall of up to this many seconds, the overdue ticks follow at once. After a longer one
 # they are skipped.
 _MAX_CATCH_UP = 0.2
@@ -25,7 +28,7 @@ _CATCH_UP_TURNS = 4  # that a step may wait for a task which was held up by the 
 Step: TypeAlias = Callable[[int, bool], bool]
 
 _queues: RunVar[dict[float, dict[Task, None]]] = RunVar("metronome queues")
-_band: RunVar["_Band"] = RunVar("metronome band")
+_band: RunVar["_Band | None"] = RunVar("metronome band", None)
 
 
 @trio.lowlevel.enable_ki_protection
@@ -70,16 +73,13 @@ def _pass_on(queues: dict[float, dict[Task, None]], deadline: float, due: int) -
 
 
 class _Band:
-    """The tasks in `repeat`. One of them leads: it runs the steps of all, while the rest sleep."""
-
     def __init__(self) -> None:
-        self.steps: dict[Task, Step] = {}
-        self.leader: Task | None = None
+        self.crew: Crew[Step] = Crew(self._lead)
         self._tick = round(trio.current_time() / TICK_TIME)
         self._due: deque[tuple[Task, int]] = deque()  # with the turns that each may still wait
 
-    async def lead(self) -> NoReturn:
-        due = self._due
+    async def _lead(self) -> NoReturn:
+        crew, due = self.crew, self._due
         while True:
             if due:
                 await trio.lowlevel.checkpoint()
@@ -87,46 +87,22 @@ class _Band:
                 await trio.sleep_until((self._tick + 1) * TICK_TIME)
                 self._begin_tick()
             is_late = trio.current_time() > (self._tick + 0.25) * TICK_TIME
-            for _ in range(min(len(due), _BATCH)):
-                self._run(*due.popleft(), is_late)
+            for _ in range(min(len(due), _STEPS_IN_A_TURN)):
+                task, turns = due.popleft()
+                step = crew.jobs.get(task)
+                if step and crew.call(task, step, self._tick, is_late and turns > 0) is False:
+                    due.append((task, turns - 1))
 
     def _begin_tick(self) -> None:
         self._tick += 1
         if (now := trio.current_time()) > self._tick * TICK_TIME + _MAX_CATCH_UP:
             self._tick = int(now / TICK_TIME)
-        self._due.extend([(task, _CATCH_UP_TURNS) for task in self.steps])
-
-    def _run(self, task: Task, turns: int, is_late: bool) -> None:
-        try:
-            if task in self.steps and not self.steps[task](self._tick, is_late and turns > 0):
-                self._due.append((task, turns - 1))
-        except Exception as error:
-            if task is self.leader:
-                raise
-            if self.steps.pop(task, None):
-                reschedule(task, outcome.Error(error))
+        self._due.extend([(task, _CATCH_UP_TURNS) for task in self.crew.jobs])
 
 
-@trio.lowlevel.enable_ki_protection
 async def repeat(step: Step) -> NoReturn:
-    """Have ``step`` called at each tick, perhaps by another task. What it raises is raised here."""
-    band = _band.get(None)
-    if band is None or not band.steps:
+    """Have ``step`` called at each tick, until this is cancelled or the step raises."""
+    band = _band.get()
+    if band is None or not band.crew.jobs:
         _band.set(band := _Band())
-    task = trio.lowlevel.current_task()
-    band.steps[task] = step
-
-    def abort(_: object) -> Abort:
-        del band.steps[task]
-        return Abort.SUCCEEDED
-
-    if band.leader is not None:
-        await trio.lowlevel.wait_task_rescheduled(abort)
-    band.leader = task
-    try:
-        await band.lead()
-    finally:
-        del band.steps[task]
-        if (successor := next(iter(band.steps), None)) is not None:
-            band.leader = successor
-            reschedule(successor)
+    await band.crew.join(step)

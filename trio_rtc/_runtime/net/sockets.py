@@ -21,6 +21,7 @@ from typing import Any
 import trio
 
 from .abc import Address, Deliver, describe
+from .poller import Poller, choose_poller
 
 _log = logging.getLogger("trio_rtc.net")
 
@@ -119,7 +120,18 @@ def _enlarge(sock: socket.socket, option: int, size: int) -> None:
 
 
 class UdpSocket:
-    __slots__ = ("_closed", "_gro", "_gso", "_shared", "_sock", "address", "last_error")
+    __slots__ = (
+        "_batches",
+        "_closed",
+        "_deliver",
+        "_gro",
+        "_gso",
+        "_poller",
+        "_shared",
+        "_sock",
+        "address",
+        "last_error",
+    )
 
     def __init__(self, ip: str, port: int, *, shared: bool, offload: bool) -> None:
         with new_socket(ip, socket.SOCK_DGRAM) as sock:
@@ -133,6 +145,8 @@ class UdpSocket:
         self._sock = sock
         self._shared = shared
         self._closed = False
+        self._poller: Poller | None = None
+        self._batches: dict[Any, list[bytes]] = {}  # read, and not yet delivered
         self.last_error: str | None = None
 
     def send(self, datagrams: list[bytes], to: Address) -> int:
@@ -200,49 +214,61 @@ class UdpSocket:
             self.last_error = reason
 
     async def run(self, deliver: Deliver) -> None:
-        sock = self._sock
         await trio.lowlevel.checkpoint_if_cancelled()
+        self._deliver = deliver
+        if self._shared or self._closed:
+            return await self._run_alone()
+        with choose_poller() as self._poller:
+            if self._poller is None:
+                return await self._run_alone()
+            await self._poller.serve(self._sock.fileno(), self)
+
+    async def _run_alone(self) -> None:
         while not self._closed:
             try:
-                await trio.lowlevel.wait_readable(sock)
+                await trio.lowlevel.wait_readable(self._sock)
             except trio.ClosedResourceError:
                 return
-            if self._drain(deliver) and self._shared:
+            if self.drain() and self._shared:
                 for _ in range(MAX_SHARED_BATCHES - 1):
-                    if not self._drain(deliver):
+                    if not self.drain():
                         break
         await trio.lowlevel.cancel_shielded_checkpoint()
 
-    def _drain(self, deliver: Deliver) -> bool:
+    def drain(self, more: bool = True) -> bool:
         """Read and deliver one batch. Return True if it came from at least `_CROWD` sources."""
-        # This is separate from `run` so that no local keeps datagrams alive while that waits.
-        batches: dict[Any, list[bytes]] = {}
+        # This is separate from the loop so that no local keeps datagrams alive while that waits.
+        if more:
+            self.read(MAX_BATCH - len(self._batches))
+        batches, self._batches = self._batches, {}
+        for source, datagrams in batches.items():
+            if self._closed:
+                return False
+            self._deliver(datagrams, source[:2])
+        return len(batches) >= _CROWD
+
+    def read(self, room: int) -> None:
+        """Add about so many datagrams to the next batch."""
         try:
             if self._gro:
-                self._read_trains(batches)
+                self._read_trains(self._batches, room)
             else:
-                self._read_each(batches)
+                self._read_each(self._batches, room)
         except BlockingIOError:
             pass
         except OSError as error:
             if not self._closed:
                 self._refused(error)  # Windows reports an ICMP error for an earlier send here
-        for source, datagrams in batches.items():
-            if self._closed:
-                return False
-            deliver(datagrams, source[:2])
-        return len(batches) >= _CROWD
 
-    def _read_each(self, batches: dict[Any, list[bytes]]) -> None:
+    def _read_each(self, batches: dict[Any, list[bytes]], room: int) -> None:
         receive = self._sock.recvfrom
-        for _ in range(MAX_BATCH):
+        for _ in range(room):
             data, source = receive(_MAX_UDP_SIZE)
             if data:
                 batches.setdefault(source, []).append(data)
 
-    def _read_trains(self, batches: dict[Any, list[bytes]]) -> None:
+    def _read_trains(self, batches: dict[Any, list[bytes]], room: int) -> None:
         receive = self._sock.recvmsg
-        room = MAX_BATCH
         while room > 0:
             data, control, _, source = receive(_MAX_UDP_SIZE, _CONTROL_SIZE)
             if control:
@@ -257,6 +283,8 @@ class UdpSocket:
 
     def close(self) -> None:
         self._closed = True
+        if self._poller is not None:
+            self._poller.forget(self._sock.fileno())
         close_socket(self._sock)
 
 

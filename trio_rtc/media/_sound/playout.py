@@ -44,6 +44,7 @@ class Playout:
     def __init__(self, shape: Shape) -> None:
         self.lineup = Lineup(shape)
         self.shape = Shape(TICKS, 1)  # of what `pull` last returned
+        self._frame_size = self.shape.size(FRAME_TIME)
         self.position = 0
         # There is too much to cut, so the frame that was last pulled is to take no time.
         self.overfull = False
@@ -66,15 +67,15 @@ class Playout:
     def _excess(self, now: float) -> float:
         """The seconds that could be cut from the sound at hand, with packets still in time."""
         waiting = self.lineup.waiting
-        if not waiting:
+        held = waiting[-1].start + waiting[-1].length - self.position if waiting else 0
+        if not waiting or (held <= _FRAME and not self._ready):
             return 0.0
         # Packets are only taken at the start of a frame, so the part of one that is ready is free.
         ready = self.shape.seconds(len(self._ready))
-        part = self.shape.seconds(len(self._ready) % self.shape.size(FRAME_TIME))
+        part = self.shape.seconds(len(self._ready) % self._frame_size)
         spare = self._lag(now) - part - self.lineup.delay.target - MARGIN
         excess = part + max(math.floor(spare / FRAME_TIME), 0) * FRAME_TIME
-        held = (waiting[-1].start + waiting[-1].length - self.position) / TICKS
-        return min(excess, ready + held - FRAME_TIME)
+        return min(excess, ready + held / TICKS - FRAME_TIME)
 
     def skip(self, frames: int) -> None:
         """Let so many frames of silence go unplayed."""
@@ -92,7 +93,7 @@ class Playout:
             self._impatience += min((excess / FRAME_TIME) ** 2, _PATIENCE / _LEAST_PATIENCE)
         if excess > 0.001 and not (self.overfull or self._missed):
             self._cut(excess)
-        while len(self._ready) < (size := self.shape.size(FRAME_TIME)):
+        while len(self._ready) < (size := self._frame_size):
             if not self._play_next():
                 self._bridge(now, size - len(self._ready))
         samples = bytes(self._ready[:size])
@@ -130,6 +131,7 @@ class Playout:
         if piece.decoding.shape != self.shape:
             self._ready.clear()  # less than a frame
             self.shape = piece.decoding.shape
+            self._frame_size = self.shape.size(FRAME_TIME)
 
     def _bridge(self, now: float, size: int) -> None:
         """The sound at the position is missing. Move towards the next piece, or wait."""

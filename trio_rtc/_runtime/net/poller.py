@@ -1,0 +1,113 @@
+"""On Linux, one task reads the sockets of a server that has many.
+
+Trio wakes a task for each readable socket, and then registers that socket with the kernel anew. The
+task must also read until it fails, to learn that there is no more. Here the sockets stay in one
+epoll set, and a second look at the set shows which of them have more.
+"""
+
+import select
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn, Protocol
+
+import trio
+from trio.lowlevel import RunVar, Task
+
+from ..crew import Crew
+
+# The way through a second epoll set adds about a tenth to a round trip. So this many sockets are
+# left to Trio, which is all of them in a program with a few connections.
+MAX_ALONE = 8
+
+_alone: RunVar[int] = RunVar("sockets outside the poller", 0)
+_current: RunVar["Poller | None"] = RunVar("poller", None)
+
+
+class Reader(Protocol):
+    def read(self, room: int) -> None:
+        """Add so many datagrams to the next batch."""
+
+    def drain(self, more: bool) -> object:
+        """Fill the batch if there is ``more`` to read, and deliver it."""
+
+
+class Poller:
+    """It lasts for as long as any task is in `serve`."""
+
+    def __init__(self) -> None:
+        if sys.platform != "linux":
+            raise OSError("there is no epoll")
+        self._epoll = select.epoll()
+        self._crew: Crew[Reader] = Crew(self._lead)
+        self._served: dict[int, tuple[Task, trio.CancelScope]] = {}
+        self.users = 0
+
+    async def serve(self, fd: int, reader: Reader) -> None:
+        """Read until `forget` is called, which must be before the socket is closed."""
+        self.users += 1
+        entry = trio.lowlevel.current_task(), trio.CancelScope()
+        try:
+            self._epoll.register(fd, select.EPOLLIN)
+            self._served[fd] = entry
+            with entry[1]:
+                await self._crew.join(reader)
+        finally:
+            if self._served.get(fd) is entry:  # or else the number may be another socket's by now
+                self.forget(fd)
+            self.users -= 1
+            if not self.users:
+                self._epoll.close()
+
+    def forget(self, fd: int) -> None:
+        if (entry := self._served.pop(fd, None)) is not None:
+            self._epoll.unregister(fd)
+            entry[1].cancel()
+
+    async def _lead(self) -> NoReturn:
+        while True:
+            await trio.lowlevel.wait_readable(self._epoll.fileno())
+            self._read()
+
+    def _read(self) -> None:
+        crew, served, poll = self._crew, self._served, self._epoll.poll
+        ready = [
+            (fd, task, reader)
+            for fd, _ in poll(0, len(served) + 1)
+            if (reader := crew.jobs.get(task := served[fd][0])) is not None
+        ]
+        if len(ready) == 1:
+            _, task, reader = ready[0]
+            crew.call(task, reader.drain, True)
+            return
+        # The leader's own goes last, or what it raises would strand the others' datagrams.
+        leader = trio.lowlevel.current_task()
+        ready.sort(key=lambda entry: entry[1] is leader)
+        for _, _, reader in ready:
+            reader.read(1)
+        more = dict(poll(0, len(served) + 1))
+        for fd, task, reader in ready:
+            crew.call(task, reader.drain, fd in more)
+
+
+@contextmanager
+def choose_poller() -> Iterator[Poller | None]:
+    """For a socket's whole life: the poller that is to read it, or None if it is to read alone."""
+    if (alone := _alone.get()) >= MAX_ALONE and (poller := _find_poller()) is not None:
+        yield poller
+        return
+    _alone.set(alone + 1)
+    try:
+        yield None
+    finally:
+        _alone.set(_alone.get() - 1)
+
+
+def _find_poller() -> Poller | None:
+    poller = _current.get()
+    if poller is None or not poller.users:
+        try:
+            _current.set(poller := Poller())
+        except OSError:  # This is not Linux, or file descriptors have run out.
+            return None
+    return poller
