@@ -267,3 +267,19 @@ async def test_the_telephone_codecs_fall_silent_too(open_link, name):
     loudness = samples.loudness(samples.decode_audio(frames, *codec), 960)
     assert loudness[30:148].max() < 16  # 66 dB below full scale
     assert loudness[152:174] == pytest.approx(TONE.std(), rel=0.05)
+
+
+@pytest.mark.parametrize("stall", [0.03, 0.1, 0.17])
+async def test_a_stall_of_the_loop_puts_no_gap_in_live_sound(net, autojump_clock, stall):
+    async with open_call(net) as call:
+        start = trio.current_time() // 0.02 * 0.02 + 0.03
+        for number, piece in enumerate(pieces(TONE, 480)):
+            await trio.sleep_until(start + number * 0.02)
+            if number == 10:
+                autojump_clock.jump(stall)
+                await trio.lowlevel.checkpoint()
+            await call.encoder.send_pcm(piece, sample_rate=24000)
+        assert call.encoder.queued_time <= 0.02
+    loud = [number for number, p in enumerate(call.packets) if p.extensions[LEVEL][0] & 0x80]
+    assert loud == list(range(loud[0], loud[0] + 25))
+    assert set(numpy.diff([packet.timestamp for packet in call.packets]) % 2**32) == {960}

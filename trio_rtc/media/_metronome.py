@@ -18,11 +18,11 @@ from .._runtime.crew import Crew
 
 TICK_TIME = 0.02
 _BATCH = 8  # tasks that are woken in one turn
-_STEPS_IN_A_TURN = 32  # more, because sound can be read late but must leave on time
+_STEPS_IN_A_TURN = 64  # more, because sound can be read late but must leave on time
 # After a stall of up to this many seconds, the overdue ticks follow at once. After a longer one
 # they are skipped.
 _MAX_CATCH_UP = 0.2
-_CATCH_UP_TURNS = 4  # that a step may wait for a task which was held up by the same stall
+_CATCH_UP_TURNS = 4  # that a step may wait for a task that has been held up, as by a stall
 
 # It is given the tick's number, and whether it may return False to be called again a turn later.
 Step: TypeAlias = Callable[[int, bool], bool]
@@ -81,16 +81,16 @@ class _Band:
     async def _lead(self) -> NoReturn:
         crew, due = self.crew, self._due
         while True:
-            if due:
+            if due or trio.current_time() >= (self._tick + 1) * TICK_TIME:
                 await trio.lowlevel.checkpoint()
             else:
                 await trio.sleep_until((self._tick + 1) * TICK_TIME)
+            if not due:
                 self._begin_tick()
-            is_late = trio.current_time() > (self._tick + 0.25) * TICK_TIME
             for _ in range(min(len(due), _STEPS_IN_A_TURN)):
                 task, turns = due.popleft()
                 step = crew.jobs.get(task)
-                if step and crew.call(task, step, self._tick, is_late and turns > 0) is False:
+                if step and crew.call(task, step, self._tick, turns > 0) is False:
                     due.append((task, turns - 1))
 
     def _begin_tick(self) -> None:
