@@ -117,6 +117,21 @@ async def test_redundancy_follows_the_loss(net, link, depth, left):
         assert await speak(flow, range(1950, 2000)) == 0
 
 
+async def test_a_lull_in_the_loss_is_not_taken_to_show_that_we_cause_it(net):
+    async with open_flow(net, "audio") as flow:
+        await speak(flow, range(100))
+        before = flow.a.estimated_bitrate
+        with losing(net, flow, range(0, 1000, 4)):
+            for number in range(100, 300):  # until the estimator tries a lower rate
+                await speak(flow, [number])
+                if flow.a.estimated_bitrate < before / 2:
+                    break
+        await speak(flow, range(number + 1, number + 130))
+        with losing(net, flow, range(0, 1000, 3)):
+            await speak(flow, range(number + 130, number + 180))
+        assert flow.a.estimated_bitrate >= before
+
+
 @pytest.mark.parametrize(("rate", "loss", "most"), [(80_000, 0.05, 0.6), (55_000, 0, 0.1)])
 async def test_redundancy_does_not_overfill_a_slow_link(net, rate, loss, most):
     async with open_flow(net, "audio") as flow:

@@ -21,6 +21,7 @@ from .media_tools import poll, side_by_side, wait_for_stats
 RED = trio_rtc.Codec("audio/red", 48000, channels=2)
 LEVEL = "urn:ietf:params:rtp-hdrext:ssrc-audio-level"
 MOST_PACKETS = 50 * 60
+MOST_TRIES = 6
 
 # Sends a buzz, and plays what comes. The buzz swells to -19 dBov and dies away five times a second,
 # because Opus takes a steady one for noise and gives that no FEC.
@@ -37,7 +38,8 @@ BUZZ = """async (pc, names) => {
   const {codecs} = RTCRtpReceiver.getCapabilities("audio");
   pc.getTransceivers()[0].setCodecPreferences(
     names.map(name => codecs.find(codec => codec.mimeType == name)));
-  pc.addEventListener("track", ({track}) => {
+  pc.addEventListener("track", ({track, receiver}) => {
+    receiver.jitterBufferTarget = 120;  // or it would also conceal packets that are only late
     const player = document.createElement("audio");
     Object.assign(player, {srcObject: new MediaStream([track]), autoplay: true});
     document.body.append(player);
@@ -129,10 +131,14 @@ async def test_red_and_the_level_go_both_ways_with_chromium(open_peer, packet_lo
     async def check_lossy(we_offer, asker):
         call = calls[we_offer, asker]
         await call.heard_through(8)
-        grown = await call.heard_through(30)
+        # Redundancy pauses while the estimator tests whether we cause the loss.
+        for _ in range(MOST_TRIES):
+            grown = await call.heard_through(30)
+            if grown["concealmentEvents"] < grown["packetsLost"] / 3:
+                break
         # Chromium's FEC counters leave RED out. A block that it does not need is a discard.
         assert grown["packetsDiscarded"] > grown["packetsReceived"] / 2
-        assert grown["concealmentEvents"] < grown["packetsLost"] / 2
+        assert grown["concealmentEvents"] < grown["packetsLost"] / 3
         assert grown["fecPacketsReceived"] == 0
         recovered = call.recovered
         assert len(recovered) > 10 if asker else not recovered

@@ -24,6 +24,9 @@ _MAX_RANDOM = 0.35  # No call survives more, whatever its cause.
 # A trial lasts until this many packets would have been lost at the earlier level. It shows
 # congestion if under this share of the rise is left.
 _TRIAL_LOSSES, _TRIAL_SHARE = 8, 0.25
+# Chance can spare a few dozen packets, and a wrong verdict of congestion holds for long. So that
+# verdict waits for this many packets, or for this many seconds if the stream is as thin as speech.
+_SURE_PACKETS, _MAX_TRIAL_TIME = 150, 6.0
 _MAX_WAIT = 1.5
 _HEAVY, _RETRIAL_TIME = 0.1, 20.0  # So much loss is put on trial again, in case we were wrong.
 
@@ -67,12 +70,13 @@ class LossJudge:
             return None
         if count < _SAMPLE_PACKETS or sent_at - began_at < _SAMPLE_TIME:
             return None
-        if self._risen is not None and weight * (self._risen - self._floor) < _TRIAL_LOSSES:
-            return None
-        self._began = (sent_at, covered, arrived)
         loss = max(0.0, 1 - (arrived - arrived_before) / count)
         if self._risen is not None:
-            return self._end_trial(self._risen, loss)
+            verdict = self._try(self._risen, loss, weight, sent_at - began_at)
+            if verdict is not None:
+                self._began, self._risen = (sent_at, covered, arrived), None
+            return verdict
+        self._began = (sent_at, covered, arrived)
         self._samples.append(loss)
         if len(self._samples) < _SAMPLES:
             return None
@@ -87,13 +91,15 @@ class LossJudge:
         self.usual += (min(loss, _MAX_RANDOM) - self.usual) * _SMOOTHING
         return None
 
-    def _end_trial(self, risen: float, loss: float) -> Verdict:
-        self._risen = None
-        if (
-            max(loss, risen) > _MAX_RANDOM
-            or loss - self._floor < (risen - self._floor) * _TRIAL_SHARE
-        ):
-            self.usual = min(self.usual, loss)
-            return "congestion"
-        self.usual = min(risen, loss)
-        return "random"
+    def _try(self, risen: float, loss: float, weight: float, duration: float) -> Verdict | None:
+        rise = risen - self._floor
+        if weight * rise < _TRIAL_LOSSES:
+            return None
+        if max(loss, risen) <= _MAX_RANDOM:
+            if loss - self._floor >= rise * _TRIAL_SHARE:
+                self.usual = min(risen, loss)
+                return "random"
+            if weight < _SURE_PACKETS and duration < _MAX_TRIAL_TIME:
+                return None
+        self.usual = min(self.usual, loss)
+        return "congestion"
