@@ -115,7 +115,8 @@ def test_picture_size_is_read_from_a_keyframe(name, options):
 
 def test_vp8_agrees_with_aiortc():
     for index, frame in enumerate(samples.video_frames("VP8")):
-        theirs = Vp8Encoder._packetize(frame.data, index * 20)  # ids of 7 bits, then of 15
+        # The ids have 7 bits, and then 15.
+        theirs = Vp8Encoder._packetize(frame.data, max_payload_size=1200, picture_id=index * 20)
         assert format_for(VIDEO["VP8"]).depacketize(theirs) == frame.data
         ours = packetize("VP8", frame.data, picture_id=index * 1000)
         assert b"".join(map(vp8_depayload, ours)) == frame.data
@@ -125,7 +126,8 @@ def test_vp8_agrees_with_aiortc():
 def test_h264_agrees_with_aiortc():
     for frame in samples.video_frames("H264"):
         units = list(H264Encoder._split_bitstream(frame.data))
-        joined = format_for(VIDEO["H264"]).depacketize(H264Encoder._packetize(units))
+        theirs = H264Encoder._packetize(units, max_payload_size=1200)
+        joined = format_for(VIDEO["H264"]).depacketize(theirs)
         assert split_units(joined) == units
         assert b"".join(map(h264_depayload, packetize("H264", frame.data))) == join_units(units)
 
