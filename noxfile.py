@@ -1,8 +1,10 @@
 """`nox` runs every check; `nox -l` lists the other sessions. See docs/contributing.md."""
 
+import os
 import re
 import shutil
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nox
@@ -13,6 +15,8 @@ nox.options.sessions = ["lint", "types", "trio-typing", "tests"]
 PYPROJECT = nox.project.load_toml("pyproject.toml")
 SOURCES = ("trio_rtc", "examples")
 WITH_EXTRAS = ".[av,web]"
+# The tests against other programs that can share the processors.
+UNHURRIED = ("test_benchmarks.py", "test_dtls_gnutls.py", "test_nat.py", "test_speech_quality.py")
 
 
 def install(session: nox.Session, *groups: str, options: Sequence[str] = ()) -> None:
@@ -34,16 +38,19 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "format", "--check", ".")
     session.log("flake8-async")
     # ASYNC127 would have us replace httpx, which the `web` extra promises.
-    session.run("flake8-async", "--disable=ASYNC9,ASYNC127", *trio_code(*SOURCES), log=False)
+    paths = trio_code(*SOURCES)
+    jobs = [["--disable=ASYNC9,ASYNC127", *paths[part::5]] for part in range(5)]
     # Only public calls promise to be checkpoints.
-    session.run("flake8-async", "--disable=ASYNC127", *trio_code("trio_rtc/_api"), log=False)
+    jobs.append(["--disable=ASYNC127", *trio_code("trio_rtc/_api")])
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(lambda job: session.run("flake8-async", *job, log=False), jobs))
     session.run("lint-imports")
 
 
 @nox.session
 def types(session: nox.Session) -> None:
     """mypy --strict on the source and the examples."""
-    install(session, "lint")
+    session.install("-e", WITH_EXTRAS, "mypy")
     session.run("mypy", "--strict", *SOURCES)
 
 
@@ -64,8 +71,11 @@ def tests(session: nox.Session) -> None:
     if session.posargs:
         session.run("pytest", "-ra", *session.posargs)
     else:  # Browsers and real-time media need the processors to themselves.
-        session.run("pytest", "-ra", "--ignore=tests/interop", "-nauto", "--dist=worksteal")
-        session.run("pytest", "-ra", "tests/interop")
+        interop = sorted(Path("tests/interop").glob("test_*.py"))
+        alone = [str(path) for path in interop if path.name not in UNHURRIED]
+        ignored = [f"--ignore={path}" for path in alone]
+        session.run("pytest", "-ra", "-nauto", "--dist=worksteal", *ignored, log=False)
+        session.run("pytest", "-ra", *alone, log=False)
 
 
 @nox.session
