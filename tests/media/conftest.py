@@ -45,7 +45,7 @@ def pytest_itemcollected(item):
 
 
 @pytest.fixture
-def open_link(monkeypatch):
+def no_threads(monkeypatch):
     async def run_in_line(function, *args, **_):
         await trio.lowlevel.checkpoint()
         for _ in range(8):  # other tasks get turns, as they would beside a thread
@@ -54,6 +54,9 @@ def open_link(monkeypatch):
 
     monkeypatch.setattr(trio.to_thread, "run_sync", run_in_line)
 
+
+@pytest.fixture
+def open_link(no_threads):
     @asynccontextmanager
     async def open_link(*names, connected=True):
         """``names`` such as "opus" and "VP8" are the only codecs to negotiate."""

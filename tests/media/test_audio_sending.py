@@ -17,6 +17,8 @@ from ..lab.peers import open_pair
 from . import samples
 from .conftest import collect
 
+pytestmark = pytest.mark.usefixtures("no_threads")
+
 LEVEL = "urn:ietf:params:rtp-hdrext:ssrc-audio-level"
 TONE = samples.tone(440, 0.5, 24000).to_ndarray()[0]
 
