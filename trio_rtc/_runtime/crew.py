@@ -54,7 +54,7 @@ class Crew(Generic[_Job]):
         if task in self.jobs:
             try:
                 return task.context.run(function, *args, **kwargs)
-            except Exception as error:
+            except Exception as error:  # to be raised in the job's own task
                 if self.jobs.pop(task, None) is not None:
                     reschedule(task, outcome.Error(error))
                 else:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("trio_rtc.media")
 
-_FRAME_TIME = 0.02
+_FRAME_TIME = _metronome.TICK_TIME
 _FRAME_RATE = 50
 # Frames are due halfway between the encoders' packets, which spreads the work.
 _PHASE = 0.01

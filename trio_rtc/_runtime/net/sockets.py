@@ -251,24 +251,24 @@ class UdpSocket:
         """Add about so many datagrams to the next batch."""
         try:
             if self._gro:
-                self._read_trains(self._batches, room)
+                self._read_trains(room)
             else:
-                self._read_each(self._batches, room)
+                self._read_each(room)
         except BlockingIOError:
             pass
         except OSError as error:
             if not self._closed:
                 self._refused(error)  # Windows reports an ICMP error for an earlier send here
 
-    def _read_each(self, batches: dict[Any, list[bytes]], room: int) -> None:
-        receive = self._sock.recvfrom
+    def _read_each(self, room: int) -> None:
+        receive, batches = self._sock.recvfrom, self._batches
         for _ in range(room):
             data, source = receive(_MAX_UDP_SIZE)
             if data:
                 batches.setdefault(source, []).append(data)
 
-    def _read_trains(self, batches: dict[Any, list[bytes]], room: int) -> None:
-        receive = self._sock.recvmsg
+    def _read_trains(self, room: int) -> None:
+        receive, batches = self._sock.recvmsg, self._batches
         while room > 0:
             data, control, _, source = receive(_MAX_UDP_SIZE, _CONTROL_SIZE)
             if control:

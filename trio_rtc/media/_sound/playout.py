@@ -67,8 +67,10 @@ class Playout:
     def _excess(self, now: float) -> float:
         """The seconds that could be cut from the sound at hand, with packets still in time."""
         waiting = self.lineup.waiting
-        held = waiting[-1].start + waiting[-1].length - self.position if waiting else 0
-        if not waiting or (held <= _FRAME and not self._ready):
+        if not waiting:
+            return 0.0
+        held = waiting[-1].start + waiting[-1].length - self.position
+        if held <= _FRAME and not self._ready:
             return 0.0
         # Packets are only taken at the start of a frame, so the part of one that is ready is free.
         ready = self.shape.seconds(len(self._ready))
