@@ -198,12 +198,13 @@ async def test_the_latency_of_the_track_limits_the_delay(open_link):
     chance = random.Random(1)
     schedule = [(time + chance.uniform(0, 0.3), p) for time, p in on_time(with_a_mark(4))]
     delays = []
-    for latency in 0.05, 0.15, 0.5:
+    for latency in 0.05, 0.15, 0.5, 0:
         async with open_link() as link:
             link.audio_track.set_latency(latency)
             delays.append((await hear(link, schedule)).time_of(2000) - 4)
     # A packet that was waited for is still played, so the delay swings above the limit.
     assert delays[0] < delays[1] < 0.2 and delays[0] < 0.15 and 0.28 < delays[2] < 0.35
+    assert delays[3] + 0.05 < delays[2]
 
 
 @pytest.mark.parametrize("seed", range(8))
