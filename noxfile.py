@@ -88,6 +88,13 @@ def speech(session: nox.Session) -> None:
     session.run("pytest", "-ra", "tests/speech", *session.posargs)
 
 
+@nox.session
+def stacks(session: nox.Session) -> None:
+    """The tests against FFmpeg 8, Pion, GStreamer, Janus and Mbed TLS. Arguments go to pytest."""
+    install(session, "test")
+    session.run("pytest", "-ra", "tests/stacks", *session.posargs)
+
+
 @nox.session(reuse_venv=True)
 def quick(session: nox.Session) -> None:
     """ruff, import-linter and the tests that are not slow. Arguments go to pytest."""

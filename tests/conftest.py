@@ -43,6 +43,7 @@ hypothesis.settings.register_profile("quick", hypothesis.settings(), max_example
 def pytest_configure(config):
     config.addinivalue_line("markers", "watchdog(seconds): wall-clock time before the test fails")
     config.addinivalue_line("markers", "slow: left out of `nox -s quick`")
+    config.addinivalue_line("markers", "shows(*rows): evidence for docs/interoperability.md")
     # A shell's background job inherits an ignored SIGINT, and would pass that on to its programs.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # Now, before any test module starts a thread: threads stay in the namespace they began in.

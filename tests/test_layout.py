@@ -13,7 +13,17 @@ from .surface import MODULES
 ROOT = Path(__file__).parent.parent
 SOURCE, TESTS = ROOT / "trio_rtc", ROOT / "tests"
 
-MIRROR_NOTHING = {"data", "examples", "fuzz", "interop", "lab", "simulation", "speech", "typing"}
+MIRROR_NOTHING = {
+    "data",
+    "examples",
+    "fuzz",
+    "interop",
+    "lab",
+    "simulation",
+    "speech",
+    "stacks",
+    "typing",
+}
 # The lab's tool for tapping and altering the virtual network, which must reach into it.
 HOOKS = TESTS / "lab" / "hooks.py"
 
