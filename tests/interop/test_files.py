@@ -219,7 +219,7 @@ async def check_scaling(peer, name):
 
 
 async def test_chromium_follows_our_changes_of_resolution(open_peer):
-    cases = [(await open_peer("chromium"), name) for name in samples.VIDEO]
+    cases = [(await open_peer("chromium"), name) for name in ("VP8", "VP9", "H264", "AV1")]
     await side_by_side(check_scaling, cases)
 
 

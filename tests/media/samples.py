@@ -15,14 +15,18 @@ VIDEO = {
     "VP9": Codec("video/VP9", 90000),
     "H264": Codec("video/H264", 90000, parameters={"packetization-mode": "1"}),
     "AV1": Codec("video/AV1", 90000),
+    "H265": Codec("video/H265", 90000),
 }
+X265 = "log-level=none:info=0:pools=none:frame-threads=1:scenecut=0"
 ENCODERS = {
     "VP8": ("libvpx", {"deadline": "realtime"}),
     "VP9": ("libvpx-vp9", {"deadline": "realtime", "cpu-used": "8", "lag-in-frames": "0"}),
     "H264": ("libx264", {"preset": "veryfast", "bf": "0", "sc_threshold": "0", "slices": "2"}),
     "AV1": ("libsvtav1", {"preset": "11", "svtav1-params": "pred-struct=1:lp=1"}),
+    "H265": ("libx265", {"preset": "ultrafast", "x265-params": X265 + ":bframes=0:open-gop=0"}),
 }
-DECODERS = {"VP8": "vp8", "VP9": "vp9", "H264": "h264", "AV1": "libdav1d"}
+DECODERS = {"VP8": "vp8", "VP9": "vp9", "H264": "h264", "AV1": "libdav1d", "H265": "hevc"}
+RAW_FORMATS = {"H264": "h264", "H265": "hevc"}
 RATE = 25
 
 
@@ -121,9 +125,9 @@ def write_file(
 
 @functools.cache
 def video_file(name):
-    """One second of video, with a keyframe every ten frames: IVF, or Annex B for H.264."""
+    """One second of video, with a keyframe every ten frames: IVF, or else Annex B."""
     file = io.BytesIO()
-    write_file(file, format="ivf" if name != "H264" else "h264", video=name)
+    write_file(file, format=RAW_FORMATS.get(name, "ivf"), video=name)
     return file.getvalue()
 
 

@@ -60,7 +60,7 @@ async def test_reads_the_opus_of_an_ogg_with_video_and_long_tags(path):
     assert len(await read(media.open_ogg_reader, path)) == 51
 
 
-@pytest.mark.parametrize("name", samples.VIDEO)
+@pytest.mark.parametrize("name", ["VP8", "VP9", "H264", "AV1"])
 async def test_ffmpeg_decodes_our_ivf(name, path):
     frames = [attrs.evolve(f, timestamp=f.timestamp + 2**33) for f in samples.video_frames(name)]
     assert await write(media.open_ivf_writer, path, frames) == 0

@@ -171,7 +171,7 @@ def test_another_encoder_gets_its_pixel_format_and_time_to_make_a_keyframe(open_
     assert shown.to_ndarray(format="rgb24").mean() == pytest.approx(expected, abs=2)
 
 
-@pytest.mark.parametrize("name", samples.VIDEO)
+@pytest.mark.parametrize("name", ["VP8", "VP9", "H264", "AV1"])  # x265 always has one of its own
 def test_scaling_encoding_and_decoding_start_no_threads(open_camera, name):
     # libvpx's threads spin while they wait for each other, which is ruinous on busy cores.
     if sys.platform != "linux":

@@ -1,8 +1,8 @@
 """The codecs offered by default, and when two codecs are the same format.
 
 Most ``fmtp`` parameters are hints. A few name a different bitstream, and only those are compared:
-H.264's profile and packetization mode but not its level (RFC 6184 8.2.2), and the profile of VP9
-and of AV1.
+H.264's profile and packetization mode but not its level (RFC 6184 8.2.2), H.265's profile and tier
+(RFC 7798 7.2.2), and the profile of VP9 and of AV1.
 """
 
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from .media import Codec
 # The parameters that tell formats apart, each with the value that it has when absent.
 _DEFINING_PARAMETERS = {
     "video/h264": {"profile-level-id": "42000a", "packetization-mode": "0"},
+    "video/h265": {"profile-space": "0", "profile-id": "1", "tier-flag": "0"},
     "video/vp9": {"profile-id": "0"},
     "video/av1": {"profile": "0"},
 }
@@ -36,6 +37,9 @@ def _h264(profile_level_id: str) -> Codec:
     return Codec("video/H264", 90000, parameters=parameters)
 
 
+# Few peers can decode it, so as one of the defaults it is chosen only when nothing else is shared.
+LAST_RESORT = Codec("video/H265", 90000)
+
 DEFAULT_CODECS: tuple[Codec, ...] = (
     Codec("audio/opus", 48000, channels=2, parameters={"minptime": "10", "useinbandfec": "1"}),
     Codec("audio/G722", 8000),
@@ -51,6 +55,7 @@ DEFAULT_CODECS: tuple[Codec, ...] = (
     _h264("64001f"),
     Codec("video/H264", 90000),  # names no profile, so it accepts any other that a peer offers
     Codec("video/AV1", 90000),
+    LAST_RESORT,
 )
 """What a connection negotiates unless it is given ``codecs``, most preferred first."""
 
@@ -96,6 +101,17 @@ def is_opus(codec: Codec) -> bool:
 
 def is_fec(codec: Codec) -> bool:
     return codec.mime_type.lower() == "video/flexfec-03"
+
+
+def is_interleaved(codec: Codec) -> bool:
+    """Whether its units are numbered, to be sent out of decoding order or over several streams."""
+    name, parameters = codec.mime_type.lower(), codec.parameters
+    if name == "video/h264":
+        return parameters.get("packetization-mode", "0") not in ("0", "1")
+    return name == "video/h265" and (
+        parameters.get("tx-mode", "SRST").upper() != "SRST"
+        or bool(parameters.get("sprop-max-don-diff", "").strip("0"))
+    )
 
 
 def format_key(codec: Codec) -> tuple[str | int, ...]:

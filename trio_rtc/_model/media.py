@@ -42,7 +42,7 @@ class RtpPacket:
 
 @attrs.frozen(kw_only=True)
 class EncodedFrame:
-    """One whole frame: an Opus packet, a VP8 frame, an H.264 Annex B access unit.
+    """One whole frame: an Opus packet, a VP8 frame, an H.264 or H.265 Annex B access unit.
 
     ``timestamp`` is in ticks of the codec's clock, unwrapped. ``follows_gap`` says that something
     before this frame was lost or dropped.

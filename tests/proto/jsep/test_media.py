@@ -61,7 +61,7 @@ def test_each_side_knows_the_others_sources_and_streams():
     assert theirs.remote_sources == (RemoteSource(ours.ssrc, ours.rtx_ssrc),)
     assert (theirs.remote_track_id, theirs.remote_stream_ids) == (ours.track_id, ("call",))
     assert theirs.send_formats == a.plan.media[1].receive_formats
-    assert names(theirs.send_formats) == ["VP8", "VP9", *["H264"] * 4, "AV1"]
+    assert names(theirs.send_formats) == ["VP8", "VP9", *["H264"] * 4, "AV1", "H265"]
 
 
 def test_chromiums_numbers_are_used_in_the_answer():
@@ -100,7 +100,7 @@ def test_any_h264_profile_is_accepted_and_stays_in_later_offers(profile):
 
 
 @pytest.mark.parametrize(
-    ("old", "new_text"), [("mode=1", "mode=2"), ("96", "72"), ("4d0033", "4d 33"), ("H264", "H265")]
+    ("old", "new_text"), [("mode=1", "mode=2"), ("96", "72"), ("4d0033", "4d 33"), ("H264", "H266")]
 )
 def test_a_format_that_cannot_work_is_declined(old, new_text):
     side, answer = answer_to(sample("h264-main-only").replace(old, new_text))

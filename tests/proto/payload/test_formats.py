@@ -12,7 +12,7 @@ from trio_rtc._model.media import Codec
 from trio_rtc._proto.payload import PayloadError, TelephoneEvent, format_for, starts_keyframe
 from trio_rtc._proto.payload.audio import opus_samples
 from trio_rtc._proto.payload.formats import picture_size
-from trio_rtc._proto.payload.h264 import join_units, split_units
+from trio_rtc._proto.payload.nal import join_units, split_units
 
 from ...media import samples
 from ...media.samples import OPUS, VIDEO
@@ -30,7 +30,7 @@ def depacketize(name, *payloads):
 
 
 def content(name, data):
-    return split_units(data) if name == "H264" else data
+    return split_units(data) if name in samples.RAW_FORMATS else data
 
 
 class Datagrams(list):
@@ -100,12 +100,15 @@ def test_keyframes_are_those_that_the_decoder_names(name):
         ("H264", {"bf": "2", "x264-params": "cqm=jvt"}),
         ("H264", {"pix_fmt": "yuv422p"}),
         ("H264", {"pix_fmt": "yuv444p", "x264-params": "interlaced=1"}),
+        ("H265", {}),
+        ("H265", {"pix_fmt": "yuv444p"}),
+        ("H265", {"pix_fmt": "yuv422p10le", "x265-params": samples.X265 + ":temporal-layers=3"}),
         ("AV1", {}),
     ],
 )
 def test_picture_size_is_read_from_a_keyframe(name, options):
     file = io.BytesIO()
-    container = "h264" if name == "H264" else "ivf"
+    container = samples.RAW_FORMATS.get(name, "ivf")
     samples.write_file(file, format=container, video=name, seconds=0.12, size=(202, 76), **options)
     with av.open(io.BytesIO(file.getvalue())) as source:
         keyframe = bytes(next(source.demux()))
@@ -210,7 +213,7 @@ def test_refusals_say_what_to_do():
     with pytest.raises(PayloadError, match="shorter frames"):
         format_for(Codec("audio/PCMU", 8000)).packetize(bytes(1200), 1100, 0)
     with pytest.raises(PayloadError, match="packets only"):
-        format_for(Codec("video/H265", 90000))
+        format_for(Codec("video/H266", 90000))
 
 
 @given(st.sampled_from(["VP8", "VP9"]), st.binary(max_size=900), sizes)

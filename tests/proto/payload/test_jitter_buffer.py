@@ -146,7 +146,7 @@ def test_a_change_of_codec_needs_its_keyframe():
 
 def test_a_codec_with_no_format_is_counted():
     buffer = ReorderBuffer()
-    assert buffer.push(audio(0, codec=Codec("video/H265", 90000)), 0) == []
+    assert buffer.push(audio(0, codec=Codec("video/H266", 90000)), 0) == []
     assert buffer.dropped == 1
 
 

@@ -8,7 +8,16 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 
 import attrs
 
-from ..._model.codecs import covers, defining_parameters, format_key, is_dtmf, is_fec, same_format
+from ..._model.codecs import (
+    LAST_RESORT,
+    covers,
+    defining_parameters,
+    format_key,
+    is_dtmf,
+    is_fec,
+    is_interleaved,
+    same_format,
+)
 from ..._model.media import Codec, Feedback
 from ..._model.plan import AUDIO_LEVEL_URI, MID_URI, REPAIRED_RID_URI, RID_URI, TWCC_URI, Format
 from ..sdp import Extension, Section
@@ -27,12 +36,18 @@ _URI = re.compile(r"[!-~]+")
 # With RTP and RTCP on one port, these payload types read as RTCP (RFC 5761 4).
 _RTCP_TYPES = range(64, 96)
 
-# An H.264 codec that names no profile is offered as the one that RFC 7742 6.2 requires.
-_OFFERED_H264 = {
-    "level-asymmetry-allowed": "1",
-    "packetization-mode": "1",
-    "profile-level-id": "42e01f",
+# An H.264 codec that names no profile is offered as the one that RFC 7742 6.2 requires, and H.265
+# as Main. Its level is 6, since an answer can only lower it.
+_OFFERED = {
+    "video/h264": {
+        "level-asymmetry-allowed": "1",
+        "packetization-mode": "1",
+        "profile-level-id": "42e01f",
+    },
+    "video/h265": {"level-id": "180", "profile-id": "1", "tier-flag": "0", "tx-mode": "SRST"},
 }
+# RFC 7798 7.2.2: an answer keeps these too.
+_KEPT_H265 = ("level-id", "tx-mode", "interop-constraints", "profile-compatibility-indicator")
 
 # The window is in microseconds. Our answers add a parameter of our own, to say that we also take
 # parity from an SSRC that the offer did not announce.
@@ -87,9 +102,9 @@ def preferred(formats: Sequence[Format], preferences: Sequence[Codec]) -> tuple[
 
 
 def concrete(codec: Codec) -> Codec:
-    """``codec`` as an offer states it, which for H.264 includes a profile and a mode."""
-    if codec.mime_type.lower() == "video/h264":
-        return attrs.evolve(codec, parameters={**_OFFERED_H264, **codec.parameters})
+    """``codec`` as an offer states it, which for H.264 and H.265 includes a profile and a mode."""
+    if usual := _OFFERED.get(codec.mime_type.lower()):
+        return attrs.evolve(codec, parameters={**usual, **codec.parameters})
     return codec
 
 
@@ -110,6 +125,7 @@ class Capabilities:
             if not _URI.fullmatch(uri):
                 raise ValueError(f"{uri!r} is not a header extension's URI")
         self._codecs = tuple(map(checked_codec, codecs))
+        self._h265_is_last = all(c is LAST_RESORT for c in codecs if _is_h265(c))
         self.red_use = red_use(self._codecs)
         self._feedback = frozenset(feedback) - (set() if "nack" in feedback else {"rtx"})
         self._uris = (*([TWCC_URI] if "twcc" in feedback else []), *header_extensions)
@@ -194,8 +210,7 @@ class Capabilities:
             found.setdefault(format_key(codec), Format(entry.payload_type, codec, rtx, feedback))
             if len(found) == MAX_ACCEPTED_FORMATS:
                 break
-        # H.264's mode 0 can't carry a frame larger than a packet, so it is the last choice.
-        formats = sorted(found.values(), key=lambda entry: _h264_mode(entry.codec) == "0")
+        formats = sorted(found.values(), key=lambda entry: self._reluctance(entry.codec))
         if self.red_use == "implied" and (opus := find_opus(formats)):
             usable = (e for e in offered.formats if e.payload_type not in _RTCP_TYPES)
             formats += [Format(e.payload_type, RED) for e in usable if carries(e, opus)][:1]
@@ -205,14 +220,25 @@ class Capabilities:
                 return (*formats, Format(entry.payload_type, codec))
         return tuple(formats)
 
+    def _reluctance(self, codec: Codec) -> int:
+        if _is_h265(codec):
+            return 2 * self._h265_is_last
+        # H.264's mode 0 can't carry a frame larger than a packet.
+        is_h264 = codec.mime_type.lower() == "video/h264"
+        return is_h264 and codec.parameters.get("packetization-mode", "0") == "0"
+
     def _answer_codec(self, theirs: Codec) -> Codec | None:
         name = theirs.mime_type.lower()
         named = (codec for codec in self._codecs if codec.mime_type.lower() == name)
         ours = next((codec for codec in named if covers(codec, theirs)), None)
-        if ours is None or _h264_mode(theirs) not in (None, "0", "1"):  # 2 is interleaved
+        if ours is None or is_interleaved(theirs):
             return None
         # This layer decodes nothing, so it can accept whatever profile and level the peer offers.
         echoed = defining_parameters(theirs)
+        if _is_h265(theirs):
+            echoed |= {
+                key: theirs.parameters[key] for key in _KEPT_H265 if key in theirs.parameters
+            }
         if not all(map(_PARAMETER_VALUE.fullmatch, echoed.values())):
             return None
         if name == "video/h264" and theirs.parameters.get("level-asymmetry-allowed") == "1":
@@ -220,7 +246,5 @@ class Capabilities:
         return attrs.evolve(ours, parameters={**ours.parameters, **echoed})
 
 
-def _h264_mode(codec: Codec) -> str | None:
-    if codec.mime_type.lower() != "video/h264":
-        return None
-    return codec.parameters.get("packetization-mode", "0")
+def _is_h265(codec: Codec) -> bool:
+    return codec.mime_type.lower() == "video/h265"

@@ -2,8 +2,8 @@
 
 A `PayloadFormat` cuts one codec's frames into RTP payloads and joins them again. It reads enough of
 the bitstream to recognize a keyframe, but decodes nothing. ``base`` defines the interface,
-``audio``, ``vp8``, ``vp9``, ``h264`` and ``av1`` implement it, and ``formats`` finds the one for a
-codec.
+``audio``, ``vp8``, ``vp9``, ``av1``, and through ``nal`` also ``h264`` and ``h265`` implement it,
+and ``formats`` finds the one for a codec.
 
 To receive frames, the owner pushes packets into a `ReorderBuffer` (``jitter_buffer``) and calls
 ``handle_timeout`` at its ``deadline``. The buffer puts the packets in order, waits a limited time

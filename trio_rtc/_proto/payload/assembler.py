@@ -107,6 +107,8 @@ class FrameAssembler:
         except PayloadError:
             self._format = None
         if self._format is not None and self._format.is_video:
+            assert codec is not None
+            self._format.note_parameters(codec.parameters)
             self._restarted = True
 
     def _finish(self, last: RtpPacket, frames: list[EncodedFrame]) -> None:

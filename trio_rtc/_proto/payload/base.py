@@ -1,7 +1,7 @@
 """What every payload format provides, and the helpers that they share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 # Room for the longest header that we write (VP9's 8 bytes) and as much data.
@@ -27,20 +27,31 @@ class PayloadFormat(ABC):
     def depacketize(self, payloads: Sequence[bytes]) -> bytes:
         """Join all the payloads of one frame, given in order. Empty if they hold no frame."""
 
-    @staticmethod
+    @classmethod
     @abstractmethod
-    def starts_frame(payload: bytes) -> bool:
+    def starts_frame(cls, payload: bytes) -> bool:
         """Whether this can be a frame's first payload. Never raises."""
 
-    @staticmethod
+    @classmethod
     @abstractmethod
-    def starts_keyframe(payload: bytes) -> bool:
+    def starts_keyframe(cls, payload: bytes) -> bool:
         """Whether a decoder can start at this payload. Never raises."""
 
-    @staticmethod
+    @classmethod
     @abstractmethod
-    def is_keyframe(data: bytes) -> bool:
+    def is_keyframe(cls, data: bytes) -> bool:
         """Whether a decoder can start at this frame. Never raises."""
+
+    @classmethod
+    def is_open(cls, keyframe: bytes) -> bool:
+        """Whether frames after this keyframe may still refer to those before it. Never raises.
+
+        A decoder that starts here can't show them. One that has had every frame can.
+        """
+        return False
+
+    def note_parameters(self, parameters: Mapping[str, str]) -> None:  # noqa: B027
+        """Take what the SDP of the stream's source says of its bitstream."""
 
     @classmethod
     def starts_stream(cls, payload: bytes) -> bool:

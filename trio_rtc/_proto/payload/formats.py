@@ -1,7 +1,8 @@
 """Finds a codec's payload format."""
 
+from ..._model.codecs import is_interleaved
 from ..._model.media import Codec
-from . import av1, h264, vp8, vp9
+from . import av1, h264, h265, vp8, vp9
 from .audio import Audio
 from .base import PayloadError, PayloadFormat
 
@@ -9,18 +10,22 @@ _VIDEO_FORMATS: dict[str, type[PayloadFormat]] = {
     "video/vp8": vp8.Vp8,
     "video/vp9": vp9.Vp9,
     "video/h264": h264.H264,
+    "video/h265": h265.H265,
     "video/av1": av1.Av1,
 }
 _PICTURE_SIZES = {
     "video/vp8": vp8.picture_size,
     "video/vp9": vp9.picture_size,
     "video/h264": h264.picture_size,
+    "video/h265": h265.picture_size,
     "video/av1": av1.picture_size,
 }
 
 
 def format_class(codec: Codec) -> type[PayloadFormat] | None:
     name = codec.mime_type.lower()
+    if name == "video/h265" and is_interleaved(codec):
+        return None
     return Audio if name.startswith("audio/") else _VIDEO_FORMATS.get(name)
 
 
@@ -49,5 +54,5 @@ def starts_keyframe(codec: Codec, payload: bytes) -> bool:
 
 
 def picture_size(codec: Codec, keyframe: bytes) -> tuple[int, int]:
-    """The width and height of a keyframe, in one of the four video codecs."""
+    """The width and height of a keyframe, in one of the five video codecs."""
     return _PICTURE_SIZES[codec.mime_type.lower()](keyframe)

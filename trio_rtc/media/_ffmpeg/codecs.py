@@ -20,6 +20,7 @@ _NAMES = {
     "video/vp8": Names("vp8", "vp8", "libvpx"),
     "video/vp9": Names("vp9", "vp9", "libvpx-vp9"),
     "video/h264": Names("h264", "h264", "libx264"),
+    "video/h265": Names("hevc", "hevc", "libx265"),
     "video/av1": Names("av1", "libdav1d", "libsvtav1"),
 }
 VIDEO_CODECS = {names.canonical for kind, names in _NAMES.items() if kind.startswith("video/")}

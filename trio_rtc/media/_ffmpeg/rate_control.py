@@ -49,6 +49,7 @@ _QUANTIZERS = {
     "libvpx-vp9": _Quantizers(*_VP9_STEPS, 55, 63),
     "libsvtav1": _Quantizers(*_VP9_STEPS, 55, 63),
     "libx264": _Quantizers((4, 52), (1, 256), 43, 49),
+    "libx265": _Quantizers((4, 52), (1, 256), 43, 49),
 }
 
 

@@ -21,6 +21,7 @@ _NEVER = str(1 << 24)
 CAN_HURRY = ("libvpx", "libx264")  # the others are at their fastest already
 # Low delay at a constant rate. One layer and a limit to its quality keep its frames more even.
 _SVT_PARAMETERS = "pred-struct=1:rc=2:rtc=1:hierarchical-levels=0:min-qp=10"
+_X265_PARAMETERS = "log-level=none:info=0:keyint=-1:open-gop=0:repeat-headers=1:frame-threads=1"
 
 
 @attrs.frozen
@@ -40,7 +41,8 @@ def find_encoder(name: str) -> av.Codec:
         raise ValueError(f"this build of FFmpeg has no encoder named {name!r}") from None
     if encoder.canonical_name not in VIDEO_CODECS:
         raise ValueError(
-            f"the encoder {name!r} makes {encoder.canonical_name}, not VP8, VP9, H.264 or AV1"
+            f"the encoder {name!r} makes {encoder.canonical_name},"
+            " not VP8, VP9, H.264, H.265 or AV1"
         )
     return encoder
 
@@ -76,6 +78,14 @@ def _live_options(setup: Setup, pixels: int, threads: int) -> dict[str, str]:
                 "sc_threshold": "0",
                 "qmin": "10",
                 "x264-params": "log=0",  # it would warn at each change of bitrate
+            }
+        case "libx265":
+            pools = "none" if threads == 1 else threads
+            return {
+                "preset": "ultrafast",
+                "tune": "zerolatency",
+                "forced-idr": "1",
+                "x265-params": f"{_X265_PARAMETERS}:pools={pools}",
             }
         case "libsvtav1":
             os.environ.setdefault("SVT_LOG", "1")  # the only way to keep its banner off stderr

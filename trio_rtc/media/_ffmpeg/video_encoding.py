@@ -20,7 +20,7 @@ from .rate_control import CodedPicture, FixedRateControl, FrameOrder, RateContro
 from .video_contexts import CAN_HURRY, Setup, find_encoder
 
 MIN_BITRATE = 30_000
-_MIN_SIDE, _MIN_AV1_SIDE = 16, 64  # one macroblock; one superblock
+_MIN_SIDE, _MIN_SIDES = 16, {"av1": 64, "hevc": 64}  # one of the codec's largest blocks
 _MAX_KEYFRAME_TIME = 1.0  # seconds' worth of bits; a larger keyframe is made again, smaller
 # If the encoder doesn't tell its quantizer, only an overshoot shows that the picture is too large.
 _UNKNOWN_COARSENESS = 0.75
@@ -29,7 +29,7 @@ _SHARPNESS_INTERVAL, _COARSE = 1.0, 0.5
 
 
 def _min_side(codec: Codec) -> int:
-    return _MIN_AV1_SIDE if require_names(codec).canonical == "av1" else _MIN_SIDE
+    return _MIN_SIDES.get(require_names(codec).canonical, _MIN_SIDE)
 
 
 def _frames(outputs: list[CodedPicture], codec: Codec) -> list[EncodedFrame]:
