@@ -46,7 +46,7 @@ def test_good_urls(text, expected):
         *("", "host", "http://host", "stun:", "stun://host", "stun:host/path", "stun:a b"),
         *("stun:host:0", "stun:host:65536", "stun:host:port", "stun:2001:db8::1", "stun:[::1"),
         *("stun:[host]", "stun:[fe80::1%eth0]", "stun:999.1.1.1", "stun:a..b", "stun:a\nb"),
-        *("turn:host?transport=sctp", "turns:host?transport=udp", "stun:" + "a." * 200),
+        *("turn:host?transport=sctp", "stun:" + "a." * 200),
     ],
 )
 def test_a_bad_url_is_named(text):
@@ -66,6 +66,54 @@ def test_a_password_is_never_shown():
     with pytest.raises(ValueError, match="not in the URL") as caught:
         IceServer("turn:me:hunter2@host")
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("value", "urls"),
+    [
+        ({"urls": "turn:a", **LOGIN}, "turn:a"),
+        ({"urls": ["turn:a"], "credentialType": "password", **LOGIN}, ["turn:a"]),
+        ({"url": "turn:a", **LOGIN}, "turn:a"),
+        ({"url": "turn:a", "urls": ["turn:a", "stun:a"], **LOGIN}, ["turn:a", "stun:a"]),
+        ({"uris": ["turn:a"], "username": "me", "password": "hunter2", "ttl": 600}, ["turn:a"]),
+        ({"Uris": ["turn:a"], "Username": "me", "Password": "hunter2", "Ttl": 300}, ["turn:a"]),
+        ({"urls": "turns:a?transport=udp", **LOGIN}, "turns:a?transport=udp"),
+    ],
+)
+def test_json_as_browsers_and_providers_write_it(value, urls):
+    assert IceServer.from_dict(value) == IceServer(urls, **LOGIN)
+
+
+def test_json_with_nulls_and_a_number():
+    value = {"urls": "stun:a", "username": None, "credential": None, "credentialType": None}
+    assert IceServer.from_dict(value) == IceServer("stun:a")
+    value = {"urls": "turn:a", "username": 1700000000, "credential": "x"}
+    assert IceServer.from_dict(value).username == "1700000000"
+
+
+def test_json_loses_only_its_bad_urls(caplog):
+    urls = ["turn:a", "quic:a", "stun:a", "turn:me:hunter2@a"]
+    assert IceServer.from_dict({"urls": urls}) == IceServer(["stun:a"])
+    assert [record.levelname for record in caplog.records] == ["WARNING"] * 3
+    assert "'quic:a'" in caplog.text and "hunter2" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("value", "error", "words"),
+    [
+        ([{"urls": "stun:a"}], TypeError, "mapping"),
+        ({"iceServers": [{"urls": "stun:a"}]}, ValueError, "each entry"),
+        ({"urls": []}, ValueError, "needs 'urls'"),
+        ({"urls": 7}, TypeError, "urls must be"),
+        ({"urls": ["http://a", "turn:a"]}, ValueError, "'http://a'"),
+        ({"urls": "turn:a"}, ValueError, "username and a credential"),
+        ({"urls": "turn:a", "username": "me", "credential": {}}, TypeError, "credential"),
+        ({"urls": "turn:a", "credentialType": "oauth", **LOGIN}, ValueError, "OAuth"),
+    ],
+)
+def test_json_with_nothing_usable(value, error, words):
+    with pytest.raises(error, match=words):
+        IceServer.from_dict(value)
 
 
 def test_a_list_of_urls_is_copied():

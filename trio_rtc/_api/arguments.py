@@ -1,6 +1,6 @@
 """Checks of a caller's arguments, so that a mistake is named where it is made."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 _T = TypeVar("_T")
@@ -8,7 +8,10 @@ _T = TypeVar("_T")
 
 def check_type(name: str, value: object, expected: type) -> None:
     if not isinstance(value, expected):
-        raise TypeError(f"{name} must be {expected.__name__}, not {type(value).__name__}")
+        message = f"{name} must be {expected.__name__}, not {type(value).__name__}"
+        if isinstance(value, Mapping) and hasattr(expected, "from_dict"):
+            message += f"; use {expected.__name__}.from_dict()"
+        raise TypeError(message)
 
 
 def sequence_of(name: str, values: Iterable[_T], expected: type) -> tuple[_T, ...]:

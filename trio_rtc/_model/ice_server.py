@@ -1,12 +1,15 @@
 """STUN and TURN servers as the application names them (RFC 7064, RFC 7065)."""
 
 import ipaddress
+import logging
 import re
 import ssl
-from collections.abc import Sequence
-from typing import Literal, Self, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self, TypeAlias
 
 import attrs
+
+logger = logging.getLogger("trio_rtc.ice")
 
 ServerTransport: TypeAlias = Literal["udp", "tcp", "tls"]
 
@@ -22,6 +25,7 @@ _URL = re.compile(
 )
 _LABEL = re.compile(r"[a-z0-9_-]{1,63}")
 _FORM = "expected stun:HOST[:PORT], or turn: or turns:HOST[:PORT][?transport=udp|tcp]"
+_NO_DTLS = "DTLS to a server is not supported; use transport=tcp"
 
 
 @attrs.frozen(kw_only=True)
@@ -33,6 +37,7 @@ class ServerUrl:
     host: str  # a lower-case ASCII name, or an IP address in canonical form
     port: int
     transport: ServerTransport
+    unsupported: str | None = None  # why we can't use it, although it is well formed
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -42,8 +47,6 @@ class ServerUrl:
             raise _bad_url(text, _FORM)
         scheme, transport = match["scheme"].lower(), (match["transport"] or "").lower()
         secure = scheme.endswith("s")
-        if secure and transport == "udp":
-            raise _bad_url(text, "DTLS to a server is not supported; use transport=tcp")
         port = int(match["port"] or (_TLS_PORT if secure else _PLAIN_PORT))
         if not 0 < port < 65536:
             raise _bad_url(text, "the port must be from 1 to 65535")
@@ -56,6 +59,7 @@ class ServerUrl:
             host=host,
             port=port,
             transport="tls" if secure else "tcp" if transport == "tcp" else "udp",
+            unsupported=_NO_DTLS if secure and transport == "udp" else None,
         )
 
 
@@ -81,6 +85,28 @@ def _parse_host(host: str) -> str | None:
     return name if fits else None
 
 
+def _check_login(url: ServerUrl, username: str | None, credential: str | None) -> None:
+    if url.relay and not (username and credential):
+        raise _bad_url(url.text, "a TURN server needs a username and a credential")
+
+
+def _without_bad_urls(
+    texts: Sequence[str], username: str | None, credential: str | None
+) -> list[str]:
+    good, errors = [], []
+    for text in texts:
+        try:
+            _check_login(ServerUrl.parse(text), username, credential)
+            good.append(text)
+        except ValueError as error:
+            errors.append(error)
+    if not good:
+        raise errors[0]
+    for each in errors:
+        logger.warning("leaving out a %s", each)
+    return good
+
+
 def _freeze(urls: str | Sequence[str]) -> str | Sequence[str]:
     if isinstance(urls, str):
         return urls
@@ -91,7 +117,10 @@ def _freeze(urls: str | Sequence[str]) -> str | Sequence[str]:
 
 @attrs.frozen
 class IceServer:
-    """A STUN or TURN server, under one or more URLs. A bad URL is a `ValueError` that names it.
+    """A STUN or TURN server, under one or more URLs.
+
+    A malformed URL is a `ValueError` that names it. One that is well formed but of no use to us is
+    passed over, and `IceStats.server_errors` says why.
 
     Attributes:
         urls: Such as ``"stun:host"``, ``"turn:host:3478?transport=tcp"`` or ``"turns:host"``.
@@ -118,8 +147,31 @@ class IceServer:
         if not urls:
             raise ValueError("an IceServer needs at least one URL")
         for url in urls:
-            if url.relay and not (self.username and self.credential):
-                raise _bad_url(url.text, "a TURN server needs a username and a credential")
+            _check_login(url, self.username, self.credential)
+
+    @classmethod
+    def from_dict(cls, value: Mapping[str, Any], /) -> "IceServer":
+        """Read one server from a browser's or a provider's JSON.
+
+        The URLs are under ``urls``, ``uris`` or ``url``, and the password under ``credential`` or
+        ``password``, in any case. Other keys are ignored. A bad URL is left out with a warning,
+        and is a `ValueError` only if no other remains.
+        """
+        if not isinstance(value, Mapping):
+            raise TypeError(f"an ICE server must be a mapping, not {type(value).__name__}")
+        fields = {str(key).lower(): item for key, item in value.items() if item is not None}
+        urls = fields.get("urls") or fields.get("uris") or fields.get("url")
+        if not urls:
+            raise ValueError("an ICE server needs 'urls'; of a list of servers, pass each entry")
+        username = fields.get("username")
+        if type(username) is int:  # An expiry time can be the whole name.
+            username = str(username)
+        credential = fields.get("credential", fields.get("password"))
+        if fields.get("credentialtype", "password") != "password":
+            raise ValueError("credentialType must be 'password'; OAuth is not supported")
+        if not isinstance(urls := _freeze(urls), str):
+            urls = _without_bad_urls(urls, username, credential)
+        return cls(urls, username=username, credential=credential)
 
     def _check_ssl_context(self) -> None:
         if not isinstance(self.ssl_context, ssl.SSLContext | None):

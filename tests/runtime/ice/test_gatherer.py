@@ -3,6 +3,7 @@
 import pytest
 import trio
 
+from trio_rtc import IceServer
 from trio_rtc._model.candidate import Candidate
 
 from ...lab import hooks
@@ -53,3 +54,17 @@ async def test_a_port_range_is_kept_to_and_a_used_up_one_is_a_clear_error(net):
         assert Candidate.parse((await gather(a))[0]).port == 5000
         a.close()
         assert len(await gather(b)) == 1
+
+
+async def test_a_url_that_we_cannot_use_is_named_and_the_others_work(net):
+    relay = net.add_ice_server(relay=True)
+    over_dtls = "turns:relay.example:443?transport=udp"
+    value = {"Uris": [over_dtls, relay.urls], "Username": relay.username}
+    value["Password"] = relay.credential
+    async with open_agent(add_host(net), servers=[IceServer.from_dict(value)]) as agent:
+        assert "relay" in [Candidate.parse(text).type for text in await gather(agent)]
+        ((url, reason),) = agent.get_stats().server_errors.items()
+    assert url == over_dtls and "DTLS" in reason
+    with pytest.raises(TypeError, match=r"use IceServer\.from_dict"):
+        async with open_agent(add_host(net), servers=[value]):
+            pass

@@ -60,6 +60,9 @@ class Gatherer:
             if options.lite:
                 self._fail(url, "ICE-lite uses no servers; set address_map instead")
                 continue
+            if url.unsupported:
+                self._fail(url, url.unsupported)
+                continue
             if url.relay:
                 self._allocating[self._ports.open_relay(server, url)] = url
             elif not reflexive:
