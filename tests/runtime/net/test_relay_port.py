@@ -1,11 +1,15 @@
 """One relay against the virtual TURN server, in virtual time."""
 
+import contextlib
+import re
+
 import attrs
 import pytest
 import trio
 
 from trio_rtc._model.limits import MAX_DATAGRAM_SIZE
 from trio_rtc._proto.stun import Attribute, ErrorCode, Message, Method, is_stun
+from trio_rtc._runtime.ice.gatherer import GATHERING_TIME
 
 from ...lab import hooks
 from ...lab.ports import relay, udp
@@ -198,6 +202,73 @@ async def test_a_name_whose_first_addresses_are_dead(net, host, turn):
     async with relay(host, attrs.evolve(turn.describe(), urls="turn:relay.example")) as ours:
         assert ours.ready
         assert trio.current_time() < 2
+
+
+def named(net, server, ips):
+    """The server under a name that has these addresses."""
+    hooks.set_name(net, "relay.example", ips)
+    urls = re.sub(r"(?<=:)[\d.]+", "relay.example", server.urls, count=1)
+    if server.ssl_context:
+        server.ssl_context.check_hostname = False
+    return attrs.evolve(server, urls=urls)
+
+
+@pytest.mark.parametrize("dead_ipv6", [False, True])
+@pytest.mark.parametrize("place", range(4))
+async def test_a_far_server_wins_among_dead_addresses(net, host, turn, server, place, dead_ipv6):
+    net.set_link(host, delay=0.35)
+    if dead_ipv6:
+        hooks.add_address(host, "2001:db8:1::2")
+    dead = [f"198.18.9.{number}" for number in range(3)]
+    ips = ["2001:db8::9", *dead[:place], turn.host.ips[0], *dead[place:]]
+    async with relay(host, named(net, server, ips)) as ours:
+        assert ours.ready
+        assert trio.current_time() < GATHERING_TIME
+        assert (hooks.count_sockets(host), len(turn.allocations)) == (1, 1)
+
+
+async def test_a_server_that_answers_on_two_addresses_allocates_once(net, host, turn):
+    net.set_link(host, delay=0.5)
+    other = hooks.add_relay(net)
+    signed = []
+    other.refuse = signed.append
+    async with relay(host, named(net, turn.describe(), turn.host.ips + other.host.ips)) as ours:
+        await trio.sleep(5)
+        assert (ours.port.address[0], signed) == (turn.host.ips[0], [])
+
+
+async def test_a_full_server_gives_way_to_another_address(net, host, turn):
+    other = hooks.add_relay(net)
+    turn.refuse = lambda _: (ErrorCode.INSUFFICIENT_CAPACITY, [])
+    async with relay(host, named(net, turn.describe(), turn.host.ips + other.host.ips)) as ours:
+        assert ours.port.address[0] == other.host.ips[0]
+    async with relay(host, named(net, turn.describe(), [*turn.host.ips, "198.18.9.9"])) as ours:
+        assert "no room" in ours.failure
+
+
+async def test_an_address_that_connects_and_says_nothing_loses(net, host, turn):
+    turn.listen()
+    mute = hooks.machine(net.add_host())
+    with contextlib.closing(mute.listen_tcp(mute.ips[0], 3478)):
+        async with relay(host, named(net, turn.describe("tcp"), mute.ips + turn.host.ips)) as ours:
+            assert ours.ready and trio.current_time() < 1
+
+
+async def test_one_port_is_enough_for_a_race(net, host, turn):
+    server = named(net, turn.describe(), ["198.18.9.9", *turn.host.ips])
+    async with relay(host, server, port_range=range(5000, 5001)) as ours:
+        assert ours.ready and trio.current_time() < 2
+
+
+async def test_closing_at_any_moment_of_a_race_leaves_nothing(net, host, turn, server):
+    server = named(net, server, ["198.18.9.9", *turn.host.ips, "198.18.9.8"])
+    for milliseconds in range(240, 380, 10):
+        async with relay(host, server, wait=False) as ours:
+            await trio.sleep(milliseconds / 1000)
+        assert hooks.count_sockets(host) == 0
+        await trio.sleep(1)
+        assert (turn.allocations, ours.failure) == ({}, None)
+    assert ours.ready
 
 
 async def test_wrong_credentials(host, server):

@@ -1,12 +1,11 @@
 """A TURN allocation as a port (RFC 8656).
 
-It tries each of the server's addresses in turn, follows redirects, and moves to another local port
+It races the server's addresses, follows redirects, and moves to another local port
 if the server still holds an allocation for ours. Once allocated, it stays with that transport.
 """
 
 import ipaddress
 import logging
-import math
 
 import trio
 
@@ -17,14 +16,14 @@ from ..._proto.turn import TurnClient, TurnFailure
 from ..alarm import Alarm
 from .abc import Address, AddressFilter, Host
 from .port import Port, PortOwner
-from .turn_transport import DialError, TurnDialer, TurnTransport
+from .turn_race import TurnRace
+from .turn_transport import DialError, TurnDialer
 
 _log = logging.getLogger("trio_rtc.turn")
 
 MAX_REDIRECTS = 3
 MAX_MISMATCHES = 3  # RFC 8656 7.4
-# Seconds to wait for a first response from one of the server's addresses, if it has another to try.
-_PATIENCE = 1.5
+_SERVER_FAULT = 500  # From this error code up, another of the server's addresses may do better.
 
 
 class RelayPort(Port):
@@ -37,9 +36,9 @@ class RelayPort(Port):
         self._owner = owner
         self._now = trio.lowlevel.current_clock().current_time
         self._scope = trio.CancelScope()
-        self._patience = trio.CancelScope()
         self._alarm = Alarm()
-        self._transport: TurnTransport | None = None
+        self._transport: TurnRace | None = None
+        self._failure: TurnFailure | None = None  # at the first address that was chosen
         self._client: TurnClient | None = None
         self._mapped_address: Address | None = None
         self._ready = False
@@ -56,11 +55,13 @@ class RelayPort(Port):
 
     @property
     def last_error(self) -> str | None:
-        socket = self._dialer.socket
-        refusal = socket.last_error if socket else None
         if self._ready:
-            return refusal
-        return f"can't send to the server: {refusal}" if refusal else self._dialer.progress
+            return self._transport.last_error if self._transport else None
+        if self._failure is not None:
+            return self._failure.reason
+        if self._transport is None:
+            return f"the name {self._url.host!r} did not resolve in time; check DNS"
+        return self._transport.explain()
 
     @property
     def dropped(self) -> int:
@@ -133,63 +134,57 @@ class RelayPort(Port):
             addresses = await self._dialer.resolve()
         except DialError as error:
             return TurnFailure(str(error))
-        failures = []
-        for address in addresses:
-            patience = math.inf if address == addresses[-1] else _PATIENCE
-            failure = await self._follow(address, patience)
-            if failure is None or self._ready or failure.code is not None:
+        while addresses:
+            race = TurnRace(self._dialer, addresses)
+            failure = await self._follow(race)
+            if failure is None or self._ready or (failure.code or _SERVER_FAULT) < _SERVER_FAULT:
                 return failure
-            failures.append(failure)
-        return failures[0]
+            self._failure = self._failure or failure
+            if race.server is None:
+                break
+            addresses = [a for a in addresses if a != race.server and a not in race.failures]
+        return self._failure
 
-    async def _follow(self, server: Address, patience: float) -> TurnFailure | None:
-        visited, mismatches = {server}, 0
+    async def _follow(self, race: TurnRace) -> TurnFailure | None:
+        visited: set[Address] = set()
+        mismatches = 0
         while True:
-            failure = await self._attempt(server, patience)
-            if failure is None:
-                return None
+            failure = await self._attempt(race)
+            if failure is None or (server := race.server) is None:
+                return failure
+            visited.add(server)
             if failure.code == ErrorCode.TRY_ALTERNATE and failure.alternate is not None:
                 if failure.alternate in visited or len(visited) > MAX_REDIRECTS:
                     return TurnFailure("the servers redirect us in a loop", failure.code)
                 if not _may_redirect(server, failure.alternate):
                     reason = f"the server redirects us to {failure.alternate[0]}, which we refuse"
                     return TurnFailure(reason, failure.code)
-                visited.add(server := failure.alternate)
+                server = failure.alternate
             elif failure.code == ErrorCode.ALLOCATION_MISMATCH and mismatches < MAX_MISMATCHES:
                 mismatches += 1
             else:
                 return failure
+            race = TurnRace(self._dialer, [server])
 
-    async def _attempt(self, server: Address, patience: float) -> TurnFailure | None:
-        """Open one transport, allocate on it, and serve the allocation until either ends.
+    async def _attempt(self, race: TurnRace) -> TurnFailure | None:
+        """Allocate on the transport that wins, and serve the allocation until either ends.
 
         Return why it failed, or None if we released the allocation.
         """
-        with trio.move_on_after(patience) as self._patience:
-            try:
-                transport = self._transport = await self._dialer.dial(server)
-            except DialError as error:
-                return TurnFailure(str(error))
-            if self._closed.is_set():  # The port was closed just as the dialling finished.
-                return None
-            username, password = self._server.username or "", self._server.credential or ""
-            reliable = self._url.transport != "udp"
-            client = self._client = TurnClient(
-                username, password, reliable=reliable, now=self._now()
-            )
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._alarm.run, self._on_alarm, name="TURN timers")
-                ending = await transport.run(self._on_messages)
-                nursery.cancel_scope.cancel()
-            self._hang_up()
-            _log.debug(
-                "transport to %s ended, %d messages dropped: %s", server, client.dropped, ending
-            )
-            if client.state in ("releasing", "ended"):
-                return client.failure
-            return TurnFailure(f"the connection to the server ended: {ending}")
+        if self._closed.is_set():  # The port was closed just as the last step finished.
+            return None
+        username, password = self._server.username or "", self._server.credential or ""
+        reliable = self._url.transport != "udp"
+        client = self._client = TurnClient(username, password, reliable=reliable, now=self._now())
+        self._transport = race
+        self._flush()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._alarm.run, self._on_alarm, name="TURN timers")
+            ending = await race.run(self._on_messages)
+            nursery.cancel_scope.cancel()
         self._hang_up()
-        return TurnFailure(self._dialer.progress)
+        _log.debug("transport to %s ended, %d messages dropped", race.server, client.dropped)
+        return client.failure if client.state in ("releasing", "ended") else TurnFailure(ending)
 
     def _on_alarm(self) -> None:
         if self._client is not None:
@@ -202,7 +197,6 @@ class RelayPort(Port):
             return
         relayed, responses = client.receive(messages, self._now())
         if responses:
-            self._patience.deadline = math.inf
             self._settle(client)
         for peer, datagrams in relayed.items():
             if self._ready and self._client is client:

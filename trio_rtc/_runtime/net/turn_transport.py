@@ -7,6 +7,7 @@ user can act on.
 import errno
 import functools
 import ipaddress
+import itertools
 import os
 import ssl
 from collections.abc import Callable
@@ -24,11 +25,15 @@ from .tcp_connection import TcpConnection, Tls
 
 Receive: TypeAlias = Callable[[list[bytes]], None]
 
-_MAX_SERVER_ADDRESSES = 3
+_MAX_SERVER_ADDRESSES = 8
 _PORT_REUSE_PAUSE = 1.0  # servers free a released allocation on a timer
 
 
 class TurnTransport(Protocol):
+    @property
+    def last_error(self) -> str | None:
+        """Why the system last refused to send."""
+
     def send(self, messages: list[bytes], *, urgent: bool) -> int:
         """Never blocks or raises. Returns how many were dropped."""
 
@@ -46,6 +51,10 @@ class TurnOverUdp:
         self._socket = socket
         self._server = server
 
+    @property
+    def last_error(self) -> str | None:
+        return self._socket.last_error
+
     def send(self, messages: list[bytes], *, urgent: bool) -> int:
         return self._socket.send(messages, self._server)
 
@@ -62,6 +71,8 @@ class TurnOverUdp:
 
 
 class TurnOverTcp:
+    last_error = None  # An error ends the connection.
+
     def __init__(self, connection: TcpConnection) -> None:
         self._connection = connection
 
@@ -102,47 +113,50 @@ class DialError(Exception):
 
 @attrs.define
 class TurnDialer:
-    """Resolves one TURN URL, and opens transports to the server's addresses.
-
-    ``progress`` describes the step under way as a failure, for an owner that stops waiting for it.
-    """
+    """Resolves one TURN URL, and opens transports to the server's addresses."""
 
     _host: Host
     _url: ServerUrl
     _ssl_context: ssl.SSLContext | None
     _port_range: range | None
     _local_filter: AddressFilter | None
-    progress: str = attrs.field(default="not started", init=False)
-    socket: DatagramSocket | None = attrs.field(default=None, init=False)
-    _used_ports: set[int] = attrs.field(factory=set, init=False)
+    _used_ports: dict[Address, set[int]] = attrs.field(factory=dict, init=False)  # by server
 
     async def resolve(self) -> list[Address]:
         name = self._url.host
-        self.progress = f"the name {name!r} did not resolve in time; check DNS"
         try:
             ips = await self._host.resolve(name)
         except OSError as error:
             raise DialError(
                 f"the name {name!r} does not resolve ({describe(error)}); check the URL and DNS"
             ) from None
+        ips = list(filter(self._has_route, ips)) or ips
         # IPv4 is tried first. A relay is the last resort, so it must work, and IPv6 is more often
         # broken than IPv4.
-        ipv4, ipv6 = [ip for ip in ips if ":" not in ip], [ip for ip in ips if ":" in ip]
-        ordered = [*ipv4[:1], *ipv6[:1], *ipv4[1:], *ipv6[1:]]
+        families = [ip for ip in ips if ":" not in ip], [ip for ip in ips if ":" in ip]
+        ordered = [ip for couple in itertools.zip_longest(*families) for ip in couple if ip]
         return [(ip, self._url.port) for ip in ordered[:_MAX_SERVER_ADDRESSES]]
 
-    async def dial(self, server: Address) -> TurnTransport:
+    def _has_route(self, ip: str) -> bool:
+        try:
+            self._choose_local_ip(ip)
+        except OSError:
+            return False
+        return True
+
+    def where(self, server: Address) -> str:
+        return f"{server[0]} port {server[1]} over {self._url.transport.upper()}"
+
+    async def dial(self, server: Address, make_room: Callable[[], None]) -> TurnTransport:
+        """``make_room`` is called if the port range stays full, and may free a port."""
         transport = self._url.transport
-        where = f"{server[0]} port {server[1]} over {transport.upper()}"
-        self.progress = f"no answer from {where}; check the URL and any firewall"
         try:
             local_ip = self._choose_local_ip(server[0])
             if transport == "udp":
-                self.socket = await self._bind(local_ip)
-                return TurnOverUdp(self.socket, server)
+                return TurnOverUdp(await self._bind(local_ip, server, make_room), server)
             stream = await self._host.connect_tcp(local_ip, server)
         except OSError as error:
-            raise DialError(f"can't reach {where}: {describe(error)}") from None
+            raise DialError(f"can't reach {self.where(server)}: {describe(error)}") from None
         try:
             connection = TcpConnection(stream, self._new_tls() if transport == "tls" else None)
             await self._handshake(connection)
@@ -163,23 +177,27 @@ class TurnDialer:
             errno.EADDRNOTAVAIL, "local_address_filter allows no address that leads there"
         )
 
-    async def _bind(self, ip: str) -> DatagramSocket:
+    async def _bind(
+        self, ip: str, server: Address, make_room: Callable[[], None]
+    ) -> DatagramSocket:
         """Prefer a port that we have not tried, since the server may hold an allocation for it."""
+        used = self._used_ports.setdefault(server, set())
 
         def bind_unused(ip: str, port: int) -> DatagramSocket:
-            if port in self._used_ports:
+            if port in used:
                 raise OSError(errno.EADDRINUSE, "tried already")
             return self._host.bind_udp(ip, port)
 
         await trio.lowlevel.checkpoint()
         try:
             socket = bind_in_range(bind_unused, ip, self._port_range)
-        except OSError:
-            if not self._used_ports:
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE or not any(self._used_ports.values()):
                 raise
             await trio.sleep(_PORT_REUSE_PAUSE)
+            make_room()
             socket = bind_in_range(self._host.bind_udp, ip, self._port_range)
-        self._used_ports.add(socket.address[1])
+        used.add(socket.address[1])
         return socket
 
     def _new_tls(self) -> Tls:
