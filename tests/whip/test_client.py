@@ -181,6 +181,46 @@ async def test_a_plain_server_behind_a_redirect(net, pc):
     assert b"a=rtcp-mux-only" in requests[0].content
 
 
+@pytest.mark.parametrize(
+    ("status", "location", "url"),
+    [
+        (201, None, ""),
+        (200, "", ""),
+        (201, "http://[", ""),
+        (201, "http://elsewhere.test/7", ""),
+        (201, "http://site.test:8889/7?x=1", "https://site.test/7?x=1"),
+    ],
+)
+async def test_a_server_that_misplaces_the_session_still_plays(net, status, location, url):
+    async def respond(request):
+        if request.method != "POST":
+            return httpx.Response(405)
+        server.set_remote_description(SessionDescription("offer", request.content.decode()))
+        senders.append(server.add_track("audio"))
+        headers = {} if location is None else {"Location": location}
+        return httpx.Response(status, headers=headers, text=server.set_local_description().sdp)
+
+    # The relay comes too late for the offer, so there is something to trickle.
+    options = {"ice_servers": [net.add_ice_server(relay=True)], "network": add_host(net, delay=0.3)}
+    senders = []
+    async with (
+        trio_rtc.open_peer_connection(**options) as pc,
+        trio_rtc.open_peer_connection(network=add_host(net)) as server,
+        open_mock(respond) as (client, requests),
+    ):
+        pc.add_transceiver("audio", direction="recvonly")
+        async with open_session(pc, URL, token="secret", client=client) as session:
+            assert session.url == url
+            await senders[0].wait_ready()
+            await assert_heard(senders[0], await pc.accept_track())
+            if not url:
+                with pytest.raises(HttpError, match="no Location"):
+                    await session.restart_ice()
+                await pc.wait_connected()
+    later = {(request.method, str(request.url)) for request in requests[1:]}
+    assert later == ({("PATCH", url), ("DELETE", url)} if url else set())
+
+
 async def test_a_counter_offer_is_answered_by_patch(net, pc):
     async def respond(request):
         if request.method == "POST":

@@ -50,12 +50,11 @@ DELETE_TIMEOUT = 2.0
 class Session(metaclass=NoPublicConstructor):
     """A client's session on a WHIP or WHEP server. Make it with `open_session`."""
 
-    def __init__(
-        self, connection: PeerConnection, http: "Http", url: "httpx.URL", reply: "Reply"
-    ) -> None:
+    def __init__(self, connection: PeerConnection, http: "Http", reply: "Reply") -> None:
         self._connection = connection
         self._http = http
-        self._url = url
+        self._url = reply.session_url()
+        self._status = reply.status
         self._etag: str | None = reply.headers.get("etag")
         self._ice_servers = read_links(reply.headers.get_list("link"))
         # The candidates that the server has been sent. "" stands for end-of-candidates.
@@ -64,8 +63,8 @@ class Session(metaclass=NoPublicConstructor):
 
     @property
     def url(self) -> str:
-        """The session's own URL."""
-        return str(self._url)
+        """The session's own URL. It is empty if the server gave none."""
+        return str(self._url or "")
 
     @property
     def ice_servers(self) -> tuple[IceServer, ...]:
@@ -158,6 +157,7 @@ class Session(metaclass=NoPublicConstructor):
         connection, remote = self._connection, self._connection.current_remote_description
         if remote is None or connection.signaling_state not in ("stable", "closed"):
             raise InvalidStateError("the connection is being negotiated by something else")
+        self._require_url()
         connection.restart_ice(ice_servers=ice_servers)
         try:
             offer = await _describe(connection)
@@ -177,8 +177,13 @@ class Session(metaclass=NoPublicConstructor):
         self._etag = reply.headers.get("etag", self._etag)
         self._note_sent(ours)
 
+    def _require_url(self) -> "httpx.URL":
+        if self._url is None:
+            raise HttpError(self._status, "the server gave no Location for the session")
+        return self._url
+
     async def _patch(self, headers: dict[str, str], body: str) -> "Reply":
-        reply = await self._http.request("PATCH", self._url, headers, body)
+        reply = await self._http.request("PATCH", self._require_url(), headers, body)
         if reply.status // 100 != 2:
             raise reply.error()
         return reply
@@ -186,7 +191,7 @@ class Session(metaclass=NoPublicConstructor):
     async def _delete(self) -> None:
         with trio.move_on_after(DELETE_TIMEOUT, shield=True):
             try:
-                await self._http.request("DELETE", self._url, {})
+                await self._http.request("DELETE", self._require_url(), {})
             except (HttpError, ConnectionFailedError) as error:
                 logger.info("the session was not deleted: %s", error)
 
@@ -207,10 +212,11 @@ async def _post(
     is_sdp = media_type(reply.headers.get("content-type", "")) == SDP_TYPE
     if reply.status // 100 != 2 and not (reply.status == 406 and is_sdp):
         raise reply.error()
-    location = reply.location()
-    if location is None:
-        raise HttpError(reply.status, "the response has no Location: is this a WHIP or WHEP URL?")
-    return Session._create(connection, http, location, reply), reply, offer
+    session = Session._create(connection, http, reply)
+    if not session.url and not re.match(r"[\s\ufeff]*v=", reply.text):
+        cause = "the response has no Location and no SDP: is this a WHIP or WHEP URL?"
+        raise HttpError(reply.status, cause)
+    return session, reply, offer
 
 
 @asynccontextmanager

@@ -35,6 +35,18 @@ class Reply:
             raise HttpError(self.status, f"the Location is {url.scheme}, not {self.url.scheme}")
         return url
 
+    def session_url(self) -> httpx.URL | None:
+        """The Location of a new session, or None if there is none that we may use."""
+        try:
+            url = self.url.join(self.headers.get("location", ""))
+        except (httpx.InvalidURL, ValueError):
+            return None
+        if (url.scheme, self.url.scheme) == ("http", "https") and url.host == self.url.host:
+            # A server behind a proxy that ends TLS does not know its own scheme and port.
+            url = url.copy_with(scheme="https", port=self.url.port)
+        usable = self.headers.get("location") and url.scheme in ("https", self.url.scheme)
+        return url if usable else None
+
     def error(self) -> HttpError:
         try:
             problem = json.loads(self.text)
