@@ -1,9 +1,11 @@
 """Whole connections over ICE-TCP."""
 
+import contextlib
+
 import pytest
 import trio
 
-from trio_rtc import IceOptions, open_peer_connection
+from trio_rtc import ConnectionFailedError, IceOptions, open_peer_connection
 from trio_rtc.testing import connect
 
 from ..lab import hooks
@@ -74,3 +76,46 @@ async def test_strangers_on_a_connections_own_port_are_counted(net):
         await assert_echoes(pair.a, pair.b)
         assert pair.a.get_stats().ice.packets_dropped == before + 3
     assert pair.a.get_stats().ice.packets_dropped >= before + 3
+
+
+def warnings(caplog):
+    return [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+
+
+@pytest.mark.parametrize("lite", [False, True])
+async def test_a_server_with_only_tcp_is_named_at_once_and_in_the_failure(net, caplog, lite):
+    options = IceOptions(protocols=["tcp"], lite=lite)
+    async with (
+        open_peer_connection(network=net.add_host()) as client,
+        open_peer_connection(network=net.add_host(), ice_options=options) as server,
+    ):
+        client.create_data_channel("chat")
+        client.set_local_description()
+        server.set_remote_description(await client.wait_gathering_complete())
+        client.set_remote_description(server.set_local_description())
+        server.close()
+        await trio.sleep(3)
+        (warning,) = warnings(caplog)
+        assert "the peer has TCP candidates" in warning and "protocols=('udp', 'tcp')" in warning
+        with pytest.raises(ConnectionFailedError, match=r"protocols=\('udp', 'tcp'\)"):
+            await client.wait_connected()
+    assert warnings(caplog) == [warning]
+
+
+async def test_unused_tcp_candidates_are_mentioned_only_if_udp_fails(net, caplog):
+    async def try_to_connect(host):
+        async with (
+            open_peer_connection(network=host) as client,
+            open_peer_connection(network=net.add_host(), ice_options=BOTH) as server,
+        ):
+            client.create_data_channel("chat")
+            with contextlib.suppress(ConnectionFailedError):
+                await connect(client, server)
+            await trio.sleep(5)
+            return client.failure_reason
+
+    host = net.add_host()
+    assert await try_to_connect(host) is None
+    hooks.machine(host).udp_blocked = True
+    assert "protocols=('udp', 'tcp')" in await try_to_connect(host)
+    assert warnings(caplog) == []

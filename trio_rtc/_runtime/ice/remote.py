@@ -21,6 +21,8 @@ MAX_NAMES = 32
 MAX_CANDIDATES_PER_NAME = 32
 _MAX_ADDRESSES_PER_NAME = 4
 _BROADCAST = "255.255.255.255"
+# How long a peer whose first candidate is on a protocol that we lack may take to trickle another.
+_TRICKLE_TIME = 2.0
 
 
 @attrs.define
@@ -31,7 +33,7 @@ class _Name:
 
 
 class RemoteCandidates:
-    __slots__ = ("_host", "_names", "_options", "_tasks", "_wake")
+    __slots__ = ("_host", "_names", "_options", "_protocols", "_tasks", "_wake")
 
     def __init__(
         self, host: Host, options: IceOptions, tasks: Tasks, wake: Callable[[], None]
@@ -41,6 +43,7 @@ class RemoteCandidates:
         self._tasks = tasks
         self._wake = wake
         self._names: dict[Generation, dict[str, _Name]] = {}
+        self._protocols: set[str] = set()  # of all the candidates that peers have given us
 
     def allows(self, ip: str) -> bool:
         allowed = self._options.remote_address_filter
@@ -50,6 +53,7 @@ class RemoteCandidates:
         generation.evidence.signalled += 1
         if candidate.component != 1 or candidate.port == 0:
             return  # RTCP always shares the first component
+        self._note_protocol(generation, candidate)
         if candidate.protocol not in ("udp", "tcp"):
             _set_aside(generation, f"the transport {candidate.protocol[:20]!r} is not supported")
         elif ":" in candidate.address or candidate.address.replace(".", "").isdigit():
@@ -69,6 +73,39 @@ class RemoteCandidates:
     def keep_only(self, generations: list[Generation]) -> None:
         for generation in [g for g in self._names if g not in generations]:
             self.forget(generation)
+
+    def _note_protocol(self, generation: Generation, candidate: Candidate) -> None:
+        protocol = candidate.protocol
+        if protocol not in ("udp", "tcp"):
+            return
+        if not self._has(protocol):
+            if not self._protocols:
+                watch = functools.partial(self._warn_if_no_other, generation, protocol)
+                self._tasks.start(watch, "wait for a usable candidate")
+            if candidate.tcp_type != "active":  # Every browser has those, and seldom needs them.
+                generation.evidence.note(self._lack(protocol))
+        self._protocols.add(protocol)
+
+    def _has(self, protocol: str) -> bool:
+        if self._options.transport_policy == "relay":
+            return protocol == "udp"
+        return protocol in self._options.protocols
+
+    def _lack(self, protocol: str) -> str:
+        if self._options.transport_policy == "relay":
+            remedy = "a relay reaches only UDP, so set IceOptions.transport_policy to 'all'"
+        else:
+            remedy = "pass ice_options=IceOptions(protocols=('udp', 'tcp'))"
+        return f"the peer has {protocol.upper()} candidates and we have none: {remedy}"
+
+    @trio.lowlevel.enable_ki_protection
+    async def _warn_if_no_other(self, generation: Generation, protocol: str) -> None:
+        await trio.sleep(_TRICKLE_TIME)
+        # A relay's candidate is UDP whatever the options say, and may still be on its way.
+        relay_due = protocol == "udp" and not generation.local.complete
+        if self._protocols == {protocol} and not (generation.checklist.pairs or relay_due):
+            generation.evidence.note(self._lack(protocol))
+            logger.warning("no path can be tried, because %s", self._lack(protocol))
 
     def _add_address(self, generation: Generation, candidate: Candidate, now: float) -> None:
         address = ip_address(candidate.address)
