@@ -5,7 +5,7 @@ A datagram crosses the sender's NAT and link, and then the receiver's link and N
 
 import errno
 import ipaddress
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from functools import partial
 
 import trio
@@ -60,6 +60,9 @@ class VirtualHost:
 
     def interface_addresses(self) -> list[IpAddress]:
         return [ipaddress.ip_address(ip) for ip in self.ips]
+
+    def fittest(self, addresses: Sequence[IpAddress]) -> list[IpAddress]:
+        return list(addresses)
 
     def source_address(self, remote_ip: str) -> str:
         for ip in self.ips:

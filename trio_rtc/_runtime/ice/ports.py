@@ -41,11 +41,12 @@ def choose_addresses(host: Host, options: IceOptions) -> list[str]:
         addresses = host.interface_addresses()
     else:
         addresses = [ip_address(ip) for ip, _ in options.mux.addresses]
+    addresses = list(filter(options.local_address_filter, addresses))
+    # An address that the application has mapped is the one that it expects peers to reach.
+    fit = host.fittest(addresses)
+    addresses = [each for each in addresses if each in fit or str(each) in options.address_map]
     if options.local_address_filter is None:
         addresses = [address for address in addresses if not address.is_loopback] or addresses
-    else:
-        addresses = list(filter(options.local_address_filter, addresses))
-    # An address that the application has mapped is the one that it expects peers to reach.
     unique = sorted(
         dict.fromkeys(map(str, addresses)), key=lambda ip: ip not in options.address_map
     )

@@ -5,7 +5,7 @@ that open something raise `OSError`. Every ``close()`` is synchronous and idempo
 outside a Trio task.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ipaddress import IPv4Address, IPv6Address
 from typing import Protocol, TypeAlias, final
 
@@ -59,6 +59,13 @@ class Listener(Protocol):
 class Host(Protocol):
     def interface_addresses(self) -> list[IpAddress]:
         """The machine's addresses now, loopback too, but not link-local IPv6."""
+
+    def fittest(self, addresses: Sequence[IpAddress]) -> list[IpAddress]:
+        """These of our addresses, less each for which another of them is a better candidate.
+
+        That is one whose interface is down, a deprecated one, and one that holds the MAC address
+        beside a temporary one of the same prefix.
+        """
 
     def source_address(self, remote_ip: str) -> str:
         """The local address from which the machine would reach ``remote_ip``."""

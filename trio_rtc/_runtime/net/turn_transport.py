@@ -169,10 +169,13 @@ class TurnDialer:
         routed = ipaddress.ip_address(self._host.source_address(server_ip))
         if self._local_filter is None or self._local_filter(routed):
             return str(routed)
-        for ip in self._host.interface_addresses():
-            alike = ip.version == routed.version and ip.is_loopback == routed.is_loopback
-            if alike and self._local_filter(ip):
-                return str(ip)
+        allowed = [
+            ip
+            for ip in filter(self._local_filter, self._host.interface_addresses())
+            if ip.version == routed.version and ip.is_loopback == routed.is_loopback
+        ]
+        if allowed:
+            return str(self._host.fittest(allowed)[0])
         raise OSError(
             errno.EADDRNOTAVAIL, "local_address_filter allows no address that leads there"
         )
