@@ -12,6 +12,7 @@ from trio_rtc import media
 from trio_rtc._engine.media.sender import Sender
 from trio_rtc.media import _video_encoder
 
+from ..lab.peers import DELAY
 from . import samples
 from .conftest import collect
 
@@ -42,6 +43,21 @@ async def test_arrays_are_sent_in_their_colours(open_link):
             await encoder.send(array)
             shown = (await decoder.receive()).to_ndarray(format="rgb24").astype(int)
             assert numpy.abs(shown - expected[..., :3]).max() <= 5
+
+
+async def test_the_time_spent_encoding_does_not_spoil_lip_sync(open_link, monkeypatch):
+    async def run_slowly(function, *args, **_):
+        await trio.sleep(0.3)
+        return function(*args)
+
+    async with open_link() as link, media.open_video_encoder(link.video) as encoder:
+        monkeypatch.setattr(trio.to_thread, "run_sync", run_slowly)
+        for index in range(5):
+            given_at = trio.current_time()
+            await encoder.send(samples.picture(index))
+            frame = await link.video_track.frames.receive()
+    assert frame.received_at > given_at + 0.3
+    assert frame.captured_at == pytest.approx(given_at + DELAY * 2, abs=0.005)
 
 
 async def test_an_array_may_be_reused_once_it_is_sent(open_link):

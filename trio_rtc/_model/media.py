@@ -6,6 +6,8 @@ from typing import Literal, TypeAlias
 
 import attrs
 
+from .pickling import loads_older_pickles
+
 Feedback: TypeAlias = Literal["nack", "rtx", "pli", "fir", "remb", "twcc"]
 
 NO_EXTENSIONS: Mapping[str, bytes] = MappingProxyType({})
@@ -21,11 +23,13 @@ class Codec:
     parameters: Mapping[str, str] = attrs.field(factory=dict, kw_only=True, hash=False)
 
 
+@loads_older_pickles
 @attrs.frozen(kw_only=True)
 class RtpPacket:
     """One RTP packet, which any sender can forward as it stands.
 
     When sending, ``ssrc`` only tells sources apart, and a ``codec`` of None means the sender's.
+    ``captured_at`` is as in `EncodedFrame`.
     """
 
     payload: bytes
@@ -38,14 +42,20 @@ class RtpPacket:
     extensions: Mapping[str, bytes] = attrs.field(default=NO_EXTENSIONS, hash=False)
     rid: str | None = None
     received_at: float | None = None
+    captured_at: float | None = attrs.field(default=None, eq=False)
 
 
+@loads_older_pickles
 @attrs.frozen(kw_only=True)
 class EncodedFrame:
     """One whole frame: an Opus packet, a VP8 frame, an H.264 or H.265 Annex B access unit.
 
     ``timestamp`` is in ticks of the codec's clock, unwrapped. ``follows_gap`` says that something
     before this frame was lost or dropped.
+
+    ``captured_at`` is the moment that the timestamp stands for, on Trio's clock. A sender passes it
+    on in its reports, for lip sync. On receipt it is None until the peer's first report, and late
+    by the path's delay, which is the same for all the tracks of a stream.
     """
 
     data: bytes
@@ -55,3 +65,4 @@ class EncodedFrame:
     follows_gap: bool = False
     rid: str | None = None
     received_at: float | None = None
+    captured_at: float | None = attrs.field(default=None, eq=False)

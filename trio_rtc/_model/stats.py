@@ -5,6 +5,7 @@ from typing import Literal
 
 import attrs
 
+from .pickling import loads_older_pickles
 from .states import DataChannelState, DtlsRole, DtlsState, IceRole, IceState, Kind
 
 
@@ -88,7 +89,8 @@ class DataChannelStats:
     bytes_unread: int
 
 
-@attrs.frozen(kw_only=True, getstate_setstate=False)
+@loads_older_pickles
+@attrs.frozen(kw_only=True)
 class RtpStreamStats:
     """One RTP stream.
 
@@ -110,14 +112,6 @@ class RtpStreamStats:
     nack_count: int
     pli_count: int
     audio_level: float | None = None
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        """Load a pickle, which lacks the fields that have been added since it was made."""
-        for name, value in {"audio_level": None, **state}.items():
-            object.__setattr__(self, name, value)
-
-    def __getstate__(self) -> dict[str, object]:
-        return attrs.asdict(self, recurse=False)
 
 
 @attrs.frozen(kw_only=True)

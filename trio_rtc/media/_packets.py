@@ -47,6 +47,7 @@ def depacketize(packets: Sequence[RtpPacket], /) -> EncodedFrame:
         keyframe=payload_format.is_keyframe(data),
         rid=first.rid,
         received_at=last.received_at,
+        captured_at=last.captured_at,
     )
 
 
@@ -80,6 +81,7 @@ class Packetizer(metaclass=NoPublicConstructor):
                 ssrc=self._ssrc,
                 codec=codec,
                 rid=frame.rid,
+                captured_at=frame.captured_at,
             )
             for index, data in enumerate(payloads)
         ]

@@ -84,7 +84,7 @@ class _Backlog:
 
 def _send_at(sender: "RtpSender", frame: EncodedFrame, due: float, clock_rate: int) -> None:
     # Timestamps taken from Trio's clock carry on from one file to the next.
-    sender.send_frame(attrs.evolve(frame, timestamp=round(due * clock_rate)))
+    sender.send_frame(attrs.evolve(frame, timestamp=round(due * clock_rate), captured_at=due))
 
 
 async def play_frames(frames: AsyncIterable[EncodedFrame], sender: "RtpSender", /) -> None:

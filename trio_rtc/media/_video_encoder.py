@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from time import perf_counter
 from typing import TYPE_CHECKING, final
 
+import attrs
 import trio
 
 from .._runtime.errors import ClosedError
@@ -122,7 +123,7 @@ class _PictureFeed:
         codec = self.choose_codec()
         if codec is None:
             return False
-        moment = self._clock.place(own_time, trio.current_time())
+        moment = self._clock.place(own_time, given_at := trio.current_time())
         if self._is_late() or not await self._has_room():
             return False
         bitrate = self._sender._sender.target_bitrate
@@ -135,7 +136,8 @@ class _PictureFeed:
         for encoded in frames or ():
             if encoded.keyframe:
                 self._wants_keyframe = False
-            self._sender.send_frame(encoded)
+            age = moment.time - encoded.timestamp / codec.clock_rate  # in the encoder's own queue
+            self._sender.send_frame(attrs.evolve(encoded, captured_at=given_at - age))
         return frames is not None
 
     def _is_late(self) -> bool:

@@ -175,6 +175,7 @@ class RtpIngress:
             extensions=extensions,
             rid=source.rid,
             received_at=arrived_at,
+            captured_at=source.clock.moment_of(timestamp, form.codec.clock_rate),
         )
         if blocks and source.recent:
             for earlier in recover(packet, blocks, source.recent, source.wants_repair):

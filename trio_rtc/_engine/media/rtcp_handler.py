@@ -17,6 +17,7 @@ from ..._proto.rtcp import (
 from ..._proto.rtcp.framing import MAX_COUNT
 from .allocator import BitrateAllocator
 from .demuxer import RtpDemuxer
+from .peer_clock import PeerClocks
 from .rtcp_sender import RtcpSender, unix_time
 from .track import SILENCE_TIME, Track
 from .transceiver import Transceiver
@@ -41,6 +42,7 @@ class RtcpHandler:
         self._allocator = allocator
         self._demuxer = demuxer
         self._transceivers = transceivers
+        self._clocks = PeerClocks()
 
     def receive(self, packets: list[Packet], now: float) -> None:
         listed = False
@@ -71,6 +73,7 @@ class RtcpHandler:
         track, source = self._demuxer.by_ssrc.get(ssrc, (None, None))
         if track is not None and source is not None and source.ssrc == ssrc:
             source.on_sender_report(info, now)
+            self._clocks.set(source.clock, track.plan.remote_stream_ids, info, now)
             track.reports.put(
                 SenderReport(
                     ssrc=ssrc,

@@ -339,7 +339,7 @@ class Sender:
     # Reports and endings
 
     def report(self, now: float) -> Report:
-        timestamp = self._rewriter.timestamp_at(now, self.clock_rate)
+        timestamp = self._rewriter.timestamp_to_report(now, self.clock_rate)
         return Report(self.stream.ssrc, self.stream.sender_info(timestamp, now))
 
     def say_goodbye(self, now: float) -> None:

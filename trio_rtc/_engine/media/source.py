@@ -14,6 +14,7 @@ from ..._proto.rtp.missing import MissingPackets
 from ..._proto.rtp.receive_rate import Arrivals
 from ..._proto.rtp.reception import Reception
 from ..._proto.serial import UINT32, serial_difference
+from .peer_clock import SourceClock
 from .rtcp_sender import RtcpSender, unix_time
 from .timers import Timers
 
@@ -35,6 +36,7 @@ class Source:
         self.live = False  # it is sending: not silent for long, and no BYE since
         self.heard_at = -math.inf
         self.dropped = 0
+        self.clock = SourceClock()
         self.decoder: FecDecoder | None = None  # only while parity is coming
         self.parity_at = -math.inf
         audio = form.codec.mime_type.lower().startswith("audio/")

@@ -142,6 +142,7 @@ class TrackQueue:
                 timestamp=frame.timestamp % UINT32,
                 codec=frame.codec,
                 received_at=frame.received_at,
+                captured_at=frame.captured_at,
             )
             for number, (frame, _) in enumerate(self._frames)
         ]

@@ -136,6 +136,7 @@ class FrameAssembler:
                 follows_gap=self._follows_gap,
                 rid=last.rid,
                 received_at=last.received_at,
+                captured_at=last.captured_at,
             )
         )
         self._follows_gap = self._restarted = False

@@ -112,9 +112,16 @@ def recover(
                 timestamp=(primary.timestamp - offset) % UINT32,
                 marker=False,  # RFC 2198 4: it is lost with the packet
                 extensions=NO_EXTENSIONS,
+                captured_at=_earlier(primary, offset),
             )
             found.insert(0, packet)
     return found
+
+
+def _earlier(packet: RtpPacket, ticks: int) -> float | None:
+    if packet.captured_at is None or packet.codec is None:
+        return None
+    return packet.captured_at - ticks / packet.codec.clock_rate
 
 
 def _packets_back(

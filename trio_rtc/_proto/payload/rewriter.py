@@ -30,6 +30,13 @@ _REPAIR_TIME = 1.0
 _MAX_LATENESS = 3.0
 # The largest step forward in a timestamp. A much larger one would look like a step back.
 _MAX_ELAPSED_TICKS = 1 << 30
+# Media that is sent further than this many seconds from its capture is a replay, or is misdated.
+_MAX_LAG = 10.0
+
+
+def _lateness_of(media: RtpPacket | EncodedFrame, now: float) -> float:
+    moment = media.received_at if media.captured_at is None else media.captured_at
+    return now - moment if moment is not None and -_MAX_LAG < now - moment < _MAX_LAG else 0.0
 
 
 @attrs.define
@@ -66,6 +73,7 @@ class RtpRewriter:
         "_frame_offset",
         "_frame_source",
         "_frame_timestamp",
+        "_lateness",
         "_next",
         "_picture_id",
         "_previous",
@@ -81,6 +89,7 @@ class RtpRewriter:
         self._first_timestamp = timestamp
         self._timestamp: int | None = None  # of the newest output, which began at _time
         self._time = 0.0
+        self._lateness = 0.0  # how long before _time that output was captured
         self._picture_id: int | None = None
         self._tl0: int | None = None
         self._run: _SourceMapping | None = None
@@ -114,6 +123,7 @@ class RtpRewriter:
             self._next = number + run.sequence_offset + 1
             if timestamp != self._timestamp:
                 self._timestamp, self._time = timestamp, now
+                self._lateness = _lateness_of(packet, now)
         if codec is not self._codec:
             found = format_class(codec)
             self._codec, self._format = codec, found if found and found.is_video else None
@@ -152,6 +162,7 @@ class RtpRewriter:
             self._begin_frames(source, frame.timestamp, codec, now)
         self._frame_timestamp = frame.timestamp
         self._timestamp, self._time = (frame.timestamp + self._frame_offset) & 0xFFFF_FFFF, now
+        self._lateness = _lateness_of(frame, now)
         self._next = first + len(payloads)
         self._picture_id = picture_id
         return first & 0xFFFF, self._timestamp, payloads
@@ -164,6 +175,7 @@ class RtpRewriter:
             self._begin_frames(source, timestamp, codec, now)
         number = self._next or 0
         self._next, self._frame_timestamp, self._time = number + 1, timestamp, now
+        self._lateness = 0.0
         self._timestamp = timestamp = (timestamp + self._frame_offset) & 0xFFFF_FFFF
         return number & 0xFFFF, timestamp
 
@@ -189,6 +201,10 @@ class RtpRewriter:
         if self._timestamp is None:
             self._timestamp, self._time = self._first_timestamp or 0, now
         return (self._timestamp + round((now - self._time) * clock_rate)) & 0xFFFF_FFFF
+
+    def timestamp_to_report(self, now: float, clock_rate: int) -> int:
+        """The timestamp of what the source captures ``now``, however late that will be sent."""
+        return self.timestamp_at(now + self._lateness, clock_rate)
 
     def _offset_after_last(self, timestamp: int, codec: Codec, now: float) -> int:
         if self._timestamp is None:
