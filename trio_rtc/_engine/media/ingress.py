@@ -1,7 +1,8 @@
 """The way in for one session: decrypts each datagram, notes its arrival and hands it to a track."""
 
+import logging
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 
 from ..._model.codecs import is_opus
@@ -11,7 +12,7 @@ from ..._model.plan import Format
 from ..._proto.demux import RTCP_SECOND_BYTES
 from ..._proto.payload import PayloadError
 from ..._proto.payload.red import Block, parse_red, recover
-from ..._proto.rtcp import ArrivalLog, Packet, RtcpError, parse_compound
+from ..._proto.rtcp import ArrivalLog, Packet, PartlyMalformedError, parse_compound
 from ..._proto.rtcp.transport_wide import MAX_PENDING_ARRIVALS
 from ..._proto.rtp.flexfec import FecDecoder, Parity, packet_of, symbol_of
 from ..._proto.rtp.header import (
@@ -32,12 +33,17 @@ from .send_stream import RTX_OVERHEAD
 from .timers import Timers
 from .track import ReceiveSettings
 
+logger = logging.getLogger("trio_rtc.media")
+
 # A peer may start to send as it answers, so its media can overtake the answer. These packets wait
 # for the description that explains them.
 MAX_UNROUTED = 128
 UNROUTED_TIME = 1.0
 # No WebRTC stack sends larger packets. Queues are bounded in packets, so this bounds their bytes.
 MAX_RECEIVED_SIZE = 2048
+_REFUSALS_TO_WARN = 20
+_TOO_LARGE = f"its packets are over {MAX_RECEIVED_SIZE} bytes: set the sender's MTU to 1200"
+_WRONG_KEYS = "none of it passes SRTP's authentication: the sender must use the keys from DTLS"
 # A source's packets are kept for recovery until this long after its last parity.
 _PARITY_MEMORY = 2.0
 
@@ -77,6 +83,7 @@ class RtpIngress:
         on_rtcp: Callable[[list[Packet], float], None],
     ) -> None:
         self.dropped = 0
+        self._refusals: Counter[str] = Counter()
         self._srtp = SrtpReceiver(keys)
         self._timers = timers
         self._rtcp = rtcp
@@ -94,27 +101,40 @@ class RtpIngress:
         for datagram in datagrams:
             try:
                 if len(datagram) > MAX_RECEIVED_SIZE:
-                    self.dropped += 1
+                    self._refuse(_TOO_LARGE)
                 elif datagram[1:2] in RTCP_SECOND_BYTES:
                     self._receive_rtcp(datagram, now)
                 else:
                     self._receive_rtp(datagram, now)
-            except (RtpError, RtcpError):
+            except RtpError:
                 self.dropped += 1
+
+    def _refuse(self, cause: str | None) -> None:
+        self.dropped += 1
+        if cause is not None:
+            self._refusals[cause] += 1
+            if self._refusals[cause] == _REFUSALS_TO_WARN:
+                logger.warning("dropping the peer's media, because %s", cause)
 
     def _receive_rtcp(self, datagram: bytes, now: float) -> None:
         compound = self._srtp.unprotect_rtcp(datagram)
         if compound is None:
             self.dropped += 1
-        else:
-            self._on_rtcp(parse_compound(compound), now)
+            return
+        try:
+            packets = parse_compound(compound)
+        except PartlyMalformedError as error:
+            # One bad report must not cost the keyframe request or the feedback beside it.
+            self.dropped += 1
+            packets = error.packets
+        self._on_rtcp(packets, now)
 
     def _receive_rtp(self, datagram: bytes, now: float) -> None:
         header = flags, second, sequence, _, ssrc, size = parse_header(datagram)
         padded = self._srtp.unprotect(datagram, size, ssrc, sequence)
         if padded is None:
-            self.dropped += 1
-            return
+            # Once any packet has passed, the keys are right, and these are mostly duplicates.
+            return self._refuse(None if self._srtp.has_opened_rtp else _WRONG_KEYS)
         payload = strip_padding(padded) if flags & PADDING_FLAG else padded
         demuxer, elements = self._demuxer, parse_extensions(datagram, size)
         route = demuxer.find(ssrc, second & 0x7F, elements, learn=bool(payload))

@@ -1,6 +1,6 @@
 """RTCP: reports (RFC 3550 6), feedback (RFC 4585, RFC 5104), REMB and transport-wide feedback."""
 
-from .compound import Packet, parse_compound
+from .compound import Packet, PartlyMalformedError, parse_compound
 from .feedback import FullIntraRequest, GenericNack, MaximumBitrate, PictureLoss
 from .framing import RtcpError
 from .reports import Bye, Report, ReportBlock, SenderInfo, source_description
@@ -13,6 +13,7 @@ __all__ = [
     "GenericNack",
     "MaximumBitrate",
     "Packet",
+    "PartlyMalformedError",
     "PictureLoss",
     "Report",
     "ReportBlock",

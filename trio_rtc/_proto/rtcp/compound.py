@@ -23,25 +23,38 @@ _FEEDBACK: dict[tuple[int, int], Callable[[bytes], Packet | None]] = {
 }
 
 
+class PartlyMalformedError(RtcpError):
+    """A compound packet has a fault. ``packets`` are those of its parts that have none."""
+
+    def __init__(self, fault: str, packets: list[Packet]) -> None:
+        super().__init__(fault)
+        self.packets = packets
+
+
 def parse_compound(data: bytes) -> list[Packet]:
-    """The packets of the types that we use. Raises `RtcpError` if any of those is malformed."""
-    packets, at = [], 0
-    try:
-        while at < len(data):
-            first, packet_type, words = HEADER.unpack_from(data, at)
-            start = at + HEADER.size
-            at = end = start + 4 * words
-            if first & 0xC0 != framing.VERSION or end > len(data):
-                raise RtcpError("a packet's version or length is wrong")
+    """The packets of the types that we use. Raises `PartlyMalformedError` for any fault."""
+    packets, at, fault = [], 0, None
+    while at < len(data):
+        start = at + HEADER.size
+        if start > len(data):
+            raise PartlyMalformedError("a header is cut short", packets)
+        first, packet_type, words = HEADER.unpack_from(data, at)
+        at = end = start + 4 * words
+        if first & 0xC0 != framing.VERSION or end > len(data):
+            raise PartlyMalformedError("a packet's version or length is wrong", packets)
+        try:
             if first & framing.PADDING_FLAG:
                 if not 0 < data[end - 1] <= end - start:
                     raise RtcpError("the padding's length is wrong")
                 end -= data[end - 1]
-            packet = _parse(packet_type, first & framing.MAX_COUNT, data[start:end])
-            if packet is not None:
+            if packet := _parse(packet_type, first & framing.MAX_COUNT, data[start:end]):
                 packets.append(packet)
-    except struct.error:
-        raise RtcpError("a packet is cut short") from None
+        except struct.error:
+            fault = "a packet is cut short"
+        except RtcpError as error:
+            fault = str(error)
+    if fault is not None:
+        raise PartlyMalformedError(fault, packets)
     return packets
 
 

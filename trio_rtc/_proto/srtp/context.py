@@ -68,6 +68,10 @@ class SrtpReceiver:
         self._windows: dict[int, ReplayWindow] = {}
         self._rtcp_windows: dict[int, ReplayWindow] = {}
 
+    @property
+    def has_opened_rtp(self) -> bool:
+        return bool(self._windows)
+
     def unprotect(
         self, datagram: bytes, header_size: int, ssrc: int, sequence: int
     ) -> bytes | None:

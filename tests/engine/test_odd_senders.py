@@ -1,0 +1,47 @@
+"""Peers whose packets are partly wrong: what is usable is used, and the rest is explained once."""
+
+import pytest
+
+from trio_rtc._proto import rtcp
+from trio_rtc._proto.rtcp.framing import frame
+
+from .scripted import KEYFRAME, OUR_SSRC, Peer, section
+
+REQUEST = rtcp.PictureLoss(7, OUR_SSRC).serialize()
+SHORT_REPORT = frame(201, 1, bytes(4))  # It counts a block that it lacks.
+EMPTY_FEEDBACK = frame(205, 15, bytes(8))
+BAD_PADDING = b"\xa0\xc9\x00\x01\x00\x00\x00\x09"
+
+
+@pytest.mark.parametrize(
+    "compound",
+    [
+        SHORT_REPORT + REQUEST,
+        REQUEST + EMPTY_FEEDBACK,
+        BAD_PADDING + REQUEST,
+        REQUEST + bytes(8),
+        REQUEST + b"\x80",
+        REQUEST + REQUEST[:-4],
+    ],
+)
+def test_a_keyframe_request_is_heard_beside_a_malformed_packet(compound):
+    peer = Peer(section(0))
+    peer.rtcp(compound)
+    assert peer.transceivers[0].sender.keyframe_wanted
+
+
+def test_packets_that_are_too_large_are_explained_once(caplog):
+    peer = Peer(section(0))
+    for number in range(100):
+        peer.rtp(7, number, payload=KEYFRAME + bytes(4000 * (number % 2)))
+    (record,) = caplog.records
+    assert record.levelname == "WARNING" and "MTU" in record.getMessage()
+
+
+@pytest.mark.parametrize("one_passes", [False, True])
+def test_media_that_never_authenticates_is_explained_once(caplog, one_passes):
+    peer = Peer(section(0))
+    if one_passes:
+        peer.rtp(7, 1)
+    peer.router.receive([b"\x80\x60" + bytes(100)] * 100, peer.now)
+    assert ["authentication" in text for text in caplog.messages] == ([] if one_passes else [True])
