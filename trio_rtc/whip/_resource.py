@@ -138,7 +138,10 @@ class Resource:
         offered, accepted = live_sections(self._offer.sdp), live_sections(answer.sdp)
         if not any(accepted) or (offered != accepted and not partial):
             index = [*zip(offered, accepted, strict=False), (True, False)].index((True, False))
-            cause = "it has no codec in common with this server, or is outside the BUNDLE group"
+            cause = (
+                "it has no codec in common with this server, or is outside the BUNDLE group"
+                " (set bundle-policy=max-bundle)"
+            )
             raise HttpError(422, f"m= section {index + 1} can't be accepted: {cause}")
         self._respond(await _answer(connection, answer))
 
