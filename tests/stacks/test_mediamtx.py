@@ -1,0 +1,112 @@
+"""MediaMTX, a WHIP and WHEP server on a current Pion, between our publisher and our player."""
+
+import contextlib
+import itertools
+import json
+import socket
+
+import attrs
+import pytest
+import trio
+
+import trio_rtc
+from tests.lab.program import Program
+from tests.lab.requirements import require_program
+from tests.lab.waiting import eventually
+from tests.media import samples
+from trio_rtc import media, whip
+
+HTTP_PORT, MEDIA_PORT = 8889, 8189
+SETTINGS = {
+    **dict.fromkeys(("rtsp", "rtmp", "hls", "srt"), False),
+    "webrtcAddress": f"127.0.0.1:{HTTP_PORT}",
+    "webrtcICEServers2": [],
+    "paths": {"all_others": {}},
+}
+URL = f"http://127.0.0.1:{HTTP_PORT}/camera"
+
+
+def is_listening():
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", HTTP_PORT)) == 0
+
+
+@contextlib.asynccontextmanager
+async def open_server(folder, protocol="udp"):
+    ports = {
+        f"webrtcLocal{name.upper()}Address": f":{MEDIA_PORT}" if name == protocol else ""
+        for name in ("udp", "tcp")
+    }
+    (settings := folder / "mediamtx.yml").write_text(json.dumps(SETTINGS | ports))
+    command = [require_program("mediamtx"), settings]
+    with contextlib.closing(Program(command, folder / "log", cwd=folder)) as server:
+        await eventually(is_listening)
+        yield server
+
+
+async def repeat(sender, frames, seconds):
+    async def looped():
+        for turn, frame in itertools.product(range(60), frames):
+            shift = turn * seconds * frame.codec.clock_rate
+            yield attrs.evolve(frame, timestamp=frame.timestamp + shift)
+
+    await media.play_frames(looped(), sender)
+
+
+@contextlib.asynccontextmanager
+async def publishing(server, codec, **options):
+    codecs = [c for c in trio_rtc.DEFAULT_CODECS if c.mime_type in ("audio/opus", f"video/{codec}")]
+    async with trio_rtc.open_peer_connection(codecs=codecs, **options) as pc:
+        audio, video = (pc.add_transceiver(k, direction="sendonly") for k in ("audio", "video"))
+        async with whip.open_session(pc, f"{URL}/whip"), trio.open_nursery() as nursery:
+            pictures = samples.video_frames(codec)
+            pictures = [attrs.evolve(frame, codec=video.sender.codec) for frame in pictures]
+            nursery.start_soon(repeat, audio.sender, samples.opus_frames()[:150], 3)
+            nursery.start_soon(repeat, video.sender, pictures, 1)
+            await eventually(lambda: "is publishing" in server.output())
+            yield
+            nursery.cancel_scope.cancel()
+
+
+@contextlib.asynccontextmanager
+async def playing(**options):
+    async with trio_rtc.open_peer_connection(**options) as pc:
+        audio, video = (pc.add_transceiver(k, direction="recvonly") for k in ("audio", "video"))
+        async with whip.open_session(pc, f"{URL}/whep"):
+            yield audio.remote_track, video.remote_track
+
+
+async def assert_plays(audio, video):
+    with trio.fail_after(30):
+        async with media.open_video_decoder(video) as decoder:
+            shown = [samples.index_of(await decoder.receive()) for _ in range(40)]
+        sound = [await audio.frames.receive() for _ in range(50)]
+    assert shown == [(shown[0] + step) % samples.RATE for step in range(40)]
+    assert samples.pitch(samples.decode_audio(sound)) == pytest.approx(440, abs=5)
+
+
+@pytest.mark.shows("We offer", "WHIP", "Audio to them", "Audio from them")
+@pytest.mark.shows("Video to them", "Video from them", "Clean close")
+@pytest.mark.parametrize("codec", samples.VIDEO)
+async def test_what_we_publish_by_whip_plays_by_whep(tmp_path, caplog, codec):
+    async with open_server(tmp_path) as server:
+        async with publishing(server, codec), playing() as tracks:
+            await assert_plays(*tracks)
+        await eventually(lambda: server.output().count("closed: terminated") == 2)
+    assert [record for record in caplog.records if record.name.startswith("trio_rtc")] == []
+
+
+async def test_a_server_with_only_tcp_needs_protocols_and_the_log_says_so(tmp_path, caplog):
+    both = trio_rtc.IceOptions(protocols=("udp", "tcp"))
+    async with open_server(tmp_path, "tcp") as server, publishing(server, "VP8", ice_options=both):
+
+        async def play_with_defaults():
+            async with playing():
+                pytest.fail("it connected with no protocol in common")
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(play_with_defaults)
+            await eventually(lambda: "protocols=('udp', 'tcp')" in caplog.text)
+            nursery.cancel_scope.cancel()
+        async with playing(ice_options=both) as tracks:
+            await assert_plays(*tracks)
