@@ -34,6 +34,7 @@ from .._proto.rtp.header import MAX_PADDING, pad_empty
 from .._proto.sctp import Association
 from .._proto.srtp import SrtpSender
 from .batching import Batching
+from .channels import Stalls
 from .outgoing import OutgoingRtp, RtpOrigin
 from .pacer import DataBudget, Pacer
 
@@ -63,6 +64,7 @@ class Egress:
         """Let go of a session's protocols and keys, and of all that waits for them."""
         self.dtls: DtlsEndpoint | None = None
         self.sctp: Association | None = None
+        self.stalls = Stalls()  # the data channels', once the session is connected
         self.media_ready = self.only_rtp = False
         self.log = SentLog()
         self.rtcp_bytes = self.sctp_bytes = 0  # of the log's total
@@ -151,6 +153,7 @@ class Egress:
             self._budget_at,
             dtls.deadline if dtls is not None else math.inf,
             sctp.deadline if sctp is not None else math.inf,
+            self.stalls.deadline,
         )
 
     def _metered_records(self, sctp: Association, dtls: DtlsEndpoint, now: float) -> list[bytes]:

@@ -54,11 +54,24 @@ def test_channels_over_the_limit_and_bad_openings_are_reset():
     assert (peer.requests, peer.table.accept(), peer.table.dropped) == ([], None, 2)
 
 
-def test_a_second_opening_leaves_the_first_channel_alone():
+@pytest.mark.parametrize("ssn", [2, 0], ids=["in sequence", "from zero"])
+def test_a_second_opening_closes_the_stream_unacknowledged(ssn):
+    peer = ScriptedPeer()
+    channel, other = peer.open(), peer.table.create("other", negotiated_id=2)
+    peer.send(data(1, b"kept", ssn=1), data(2, opening(0)[16:], ssn=ssn, ppid=PPID_DCEP))
+    assert (peer.table.accept(), read_all(channel)) == (None, [b"kept"])
+    assert "a second channel" in channel.read_ending.reason
+    (request,) = peer.requests
+    assert (request.streams, peer.values(wire.DATA)) == ((1,), [])
+    peer.send(reset_response(request, 1), reset_request(0, 2, 1))
+    assert (channel.state, other.state) == ("closed", "open")
+
+
+def test_an_unknown_dcep_message_leaves_its_channel_alone():
     peer = ScriptedPeer()
     channel = peer.open()
-    peer.send(data(1, opening(0)[16:], ssn=1, ppid=PPID_DCEP), data(2, b"still", ssn=2))
-    assert (peer.table.accept(), read_all(channel)) == (None, [b"still"])
+    peer.send(data(1, b"\x09", ssn=1, ppid=PPID_DCEP), data(2, b"still", ssn=2))
+    assert (read_all(channel), channel.state, peer.table.dropped) == ([b"still"], "open", 1)
 
 
 def test_early_messages_are_kept_for_a_negotiated_channel_within_a_bound():

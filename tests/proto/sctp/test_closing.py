@@ -86,7 +86,7 @@ def test_the_peers_reset_waits_for_the_data_before_it():
     assert (channel.state, channel.closed_cleanly) == ("closed", True)
 
     successor = peer.table.create("successor", negotiated_id=1)
-    peer.send(reset_request(0, 1, 1), reset_request(1, 1, 1), reset_request(7, 1, 1))
+    peer.send(reset_request(0, 1, 1), reset_request(1, 1, 1), reset_request(9000, 1, 1))
     assert (peer.results, successor.state) == ([PERFORMED, PERFORMED, BAD_NUMBER], "open")
 
 
@@ -98,10 +98,12 @@ def test_a_reset_with_no_streams_closes_them_all():
     assert peer.requests[0].streams == (1, 8)
 
 
-def test_other_requests_are_denied():
+@pytest.mark.parametrize("kind", [14, 15, 18])
+def test_other_requests_are_denied_however_often_they_come(kind):
     peer = ScriptedPeer()
-    peer.send(reconfig(17, (1000).to_bytes(4) + bytes(4)))
-    assert peer.results == [DENIED]
+    for _ in range(2):
+        peer.send(reconfig(kind, (1000).to_bytes(4) + bytes(4)))
+        assert peer.results == [DENIED]
 
 
 def test_our_reset_is_repeated_while_in_progress_and_a_refusal_retires_the_id():

@@ -66,6 +66,7 @@ class Channel:
         self.on_change: Callable[[], None] = ignore
         self.on_output: Callable[[], None] = ignore
         self.reset_requested = self.outgoing_reset = self.incoming_reset = False
+        self.reset_refused = False
         self._batching = batching
         self._on_done = on_done
         self._known = False  # Whether the peer has shown that it has the channel.
@@ -249,6 +250,12 @@ class Channel:
             self.outgoing_reset = True
             self._begin_closing()
 
+    def on_reset_refused(self) -> None:
+        """The channel is closed on our side only, since there is no other way to tell the peer."""
+        if self.reset_requested:
+            self.reset_refused = True
+            self.finish()
+
     def stop(self, ending: Ending, *, cleanly: bool = False, incomplete: bool = False) -> None:
         """End sending and receiving. The first cause sticks, until we close it ourselves."""
         if self.ending is None:
@@ -279,6 +286,8 @@ class Channel:
         if stream.confirmed >= stream.queued:
             self.reset_requested = True
             association.reset_stream(stream.id)
+            if not association.can_reset:
+                self.on_reset_refused()
 
     def finish(self) -> None:
         """Become ``"closed"``, and let go of the stream."""

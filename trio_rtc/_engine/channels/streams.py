@@ -49,6 +49,12 @@ class StreamIds:
                 return stream_id
         return None
 
+    def retire(self, stream_id: int, *, theirs_reset: bool) -> None:
+        """Our reset can't be done, so the stream's SSNs can never start again."""
+        self.awaiting_ours.add(stream_id)
+        if not theirs_reset:
+            self.awaiting_theirs.add(stream_id)
+
     def release(self, stream_id: int) -> None:
         """Have `allocate` consider the id again."""
         considered = stream_id % 2 == self.parity and stream_id // 2 < self._issued
@@ -68,6 +74,11 @@ class EarlyMessages:
 
     def __contains__(self, stream_id: object) -> bool:
         return stream_id in self._held or stream_id in self._overflowed
+
+    @property
+    def first_stream(self) -> int | None:
+        """The stream that has waited longest."""
+        return next(iter(self._held or self._overflowed), None)
 
     def hold(self, delivery: Delivery) -> bool:
         """False if it was dropped. Later ones on that stream are too: what is held is a prefix."""
@@ -95,6 +106,7 @@ class EarlyMessages:
         return held, whole, reset
 
     def clear(self) -> None:
+        self._room += sum(map(charge_for, self._held.values()))
         self._held.clear()
         self._overflowed.clear()
         self._reset.clear()

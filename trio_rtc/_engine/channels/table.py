@@ -7,7 +7,7 @@ the DTLS role is known, and opens when the peer's INIT has said how many streams
 
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from itertools import groupby
 from operator import itemgetter
 from typing import Final
@@ -17,11 +17,12 @@ from ..._model.limits import Limits
 from ..._model.plan import SctpPlan
 from ..._model.states import CONNECTION_CLOSED, DtlsRole, Ending, Priority
 from ..._model.stats import DataChannelStats, SctpStats
-from ..._proto.dcep import ACK, PPID_DCEP, DcepParseError, Open, is_ack
+from ..._proto.dcep import ACK, PPID_DCEP, DcepParseError, Open, is_ack, is_open
 from ..._proto.sctp import Association, Delivery, StreamEvent
 from ..batching import Batching
 from .channel import USER_PPIDS, Channel
 from .options import MAX_STREAM_ID, make_open, optional_number
+from .stalls import Stalls
 from .streams import EarlyMessages, StreamIds, charge_for
 
 logger = logging.getLogger("trio_rtc.sctp")
@@ -35,10 +36,14 @@ _stream_and_ppid: Final = itemgetter(0, 1)
 
 
 class ChannelTable:
-    """Calls ``on_change`` when there is a new channel to accept, or when ``ending`` is set."""
+    """Calls ``on_change`` when there is a new channel to accept, or when ``ending`` is set.
+
+    `handle_timeout` is due at the association's deadline, and at that of ``stalls``.
+    """
 
     def __init__(self, limits: Limits, batching: Batching, on_change: Callable[[], None]) -> None:
         self.ending: Ending | None = None
+        self.stalls = Stalls()
         self._batching = batching
         self._limits = limits
         self._on_change = on_change
@@ -117,6 +122,8 @@ class ChannelTable:
         if channel.id is None and (stream_id := self._ids.allocate()) is not None:
             self._give_id(channel, stream_id)
         sctp = self._association
+        if self._plan is None:
+            self.stalls.suspect("negotiation")
         if sctp is None or (streams := sctp.stream_count) is None:
             return
         if channel.id is None or channel.id >= streams:
@@ -155,10 +162,30 @@ class ChannelTable:
                 receive_buffer_size=self._limits.receive_buffer_size,
                 max_message_size=self._limits.max_message_size,
                 larger_sizes={PPID_DCEP: self._limits.receive_buffer_size // 2},
+                is_opening=is_open,
                 round_trip_time=round_trip_time,
                 patience=self._limits.recovery_time + EXTRA_PATIENCE,
             )
         return self._association
+
+    def restart(self, ending: Ending) -> None:
+        """End the association, and be ready to `negotiate` another. Channels yet to open stay."""
+        if self._shutting_down:
+            return self.end(ending)
+        self._end_channels(ending, spared=self._connecting)
+        self._drop_association()
+        self._ids = StreamIds(self._by_id, self._early)
+        self._plan = self.ending = None
+
+    def reject(self, ending: Ending) -> None:
+        """End every channel, because the descriptions leave no place for them."""
+        if self._connecting:
+            self.stalls.warn(
+                "rejection",
+                "data channels can't open, because the peer rejected the data section;"
+                " enable data channels on the peer, or create none",
+            )
+        self.end(ending)
 
     def accept(self) -> Channel | None:
         channel = next(iter(self._unaccepted), None)
@@ -180,6 +207,8 @@ class ChannelTable:
                 self._advance(channel)
         if deliveries := sctp.poll_events():
             self._dispatch(sctp, deliveries)
+        if self._unaccepted and sctp.window_is_shut:
+            self.stalls.suspect("acceptance")
         if sctp.ending is not None:
             self._on_sctp_ending(sctp, sctp.ending)
 
@@ -189,6 +218,35 @@ class ChannelTable:
             sctp.handle_timeout(now)
             if sctp.ending is not None:
                 self._on_sctp_ending(sctp, sctp.ending)
+            elif sctp.obstacle is not None:
+                self.stalls.suspect("peer")
+        if now >= self.stalls.deadline:
+            self.stalls.review(self._obstacles(), now)
+
+    def _obstacles(self) -> dict[str, str]:
+        """What keeps data from flowing now, with the remedy for each."""
+        found, sctp = {}, self._association
+        if self._connecting and self._plan is None:
+            found["negotiation"] = (
+                "a data channel can't open, because no data section has been negotiated;"
+                " make another offer, or have the offerer create a channel before its first"
+            )
+        if sctp is None or self.ending is not None:
+            return found
+        if (obstacle := sctp.obstacle) is not None:
+            found["peer"] = f"data channels can't carry anything, because {obstacle}"
+        if (stream_id := self._early.first_stream) is not None:
+            found["early"] = (
+                f"the peer's messages on stream {stream_id} have no channel to go to;"
+                f" call create_data_channel with negotiated_id={stream_id}"
+            )
+        held = sum(charge_for(channel.inbox) for channel in self._unaccepted)
+        if sctp.window_is_shut and 2 * held >= self._limits.receive_buffer_size:
+            found["acceptance"] = (
+                "no data channel can receive, because channels that have not been accepted fill"
+                " the receive buffer; call accept_data_channel, and read or close each"
+            )
+        return found
 
     def _dispatch(self, sctp: Association, deliveries: list[Delivery]) -> None:
         for (stream_id, ppid), group in groupby(deliveries, _stream_and_ppid):
@@ -211,10 +269,19 @@ class ChannelTable:
             channel.peer_knows()
         if self._shutting_down or self.ending is not None or (ppid == PPID_DCEP and is_ack(data)):
             pass
+        elif stream_id >= (sctp.stream_count or 0):
+            self._dropped += 1
+            sctp.refuse_stream(stream_id)
+            self.stalls.warn(
+                "streams",
+                f"dropped the peer's message on stream {stream_id}, because it has only"
+                f" {sctp.stream_count} SCTP streams both ways; give it more, or use lower ids",
+            )
         elif ppid == PPID_DCEP or (too_large and int.from_bytes(data) == PPID_DCEP):
             self._on_open(sctp, stream_id, b"" if too_large else data)
         elif channel is None or channel.incoming_reset:
             if stream_id not in self._ids.awaiting_theirs and self._early.hold(message):
+                self.stalls.suspect("early")
                 return True
             self._dropped += 1
         elif too_large:
@@ -228,7 +295,9 @@ class ChannelTable:
         old, ids = self._by_id.get(stream_id), self._ids
         if (old is not None and not old.incoming_reset) or stream_id in ids.awaiting_theirs:
             self._dropped += 1
-            logger.debug("ignored an opening on stream %d, which is in use", stream_id)
+            logger.debug("dropped a DCEP message on stream %d, which is in use", stream_id)
+            if old is not None and is_open(PPID_DCEP, data):  # RFC 8832 6
+                old.fail("the peer opened a second channel with this one's id")
             return
         # The peer has reused the id, so it has done with ours even if we haven't heard so.
         unreset = sctp.cancel_reset(stream_id)
@@ -241,6 +310,7 @@ class ChannelTable:
         except DcepParseError as error:
             self._dropped += 1
             logger.info("refused the peer's channel %d: %s", stream_id, error)
+            self.stalls.warn("refusal", f"closed a channel that the peer opened, because {error}")
             ids.awaiting_theirs.add(stream_id)
             self._reset_unowned(sctp, stream_id)
             return
@@ -254,9 +324,13 @@ class ChannelTable:
 
     def _admit(self, data: bytes) -> Open:
         if len(self._live) >= self._limits.max_data_channels:
-            raise DcepParseError("there are max_data_channels already")
+            raise DcepParseError(
+                "Limits.max_data_channels are open or not yet accepted; close some, or raise it"
+            )
         if self._unaccepted_text + len(data) > self._limits.receive_buffer_size:
-            raise DcepParseError("the labels of channels not yet accepted fill the buffer")
+            raise DcepParseError(
+                "the labels of those not yet accepted fill the buffer; call accept_data_channel"
+            )
         return Open.parse(data)
 
     # Closing
@@ -270,9 +344,13 @@ class ChannelTable:
             if channel is not None:
                 channel.on_incomplete()
         elif event == StreamEvent.RESET_REFUSED:
+            if channel is not None:
+                channel.on_reset_refused()
+        elif event == StreamEvent.RESTARTED:
+            # If we were waiting for the peer's reset, this stands for it. If not, it is a mistake.
+            ids.awaiting_theirs.discard(stream_id)
             if channel is not None and channel.reset_requested:
-                ids.awaiting_ours.add(stream_id)  # for ever: its SSNs can't start again
-                channel.finish()
+                channel.on_incoming_reset()
         elif event == StreamEvent.OUTGOING_RESET:
             ids.awaiting_ours.discard(stream_id)
             if channel is not None:
@@ -281,6 +359,8 @@ class ChannelTable:
             channel.on_incoming_reset()
         elif stream_id in ids.awaiting_theirs:
             ids.awaiting_theirs.remove(stream_id)
+        elif stream_id >= (sctp.stream_count or 0):
+            pass
         elif stream_id not in ids.awaiting_ours and not self._early.hold_reset(stream_id):
             self._reset_unowned(sctp, stream_id)
         ids.release(stream_id)
@@ -294,6 +374,8 @@ class ChannelTable:
         self._connecting.pop(channel, None)
         if channel.id is not None and self._by_id.get(channel.id) is channel:
             del self._by_id[channel.id]
+            if channel.reset_refused:
+                self._ids.retire(channel.id, theirs_reset=channel.incoming_reset)
             self._ids.release(channel.id)
         if channel not in self._unaccepted:
             self._live.discard(channel)
@@ -321,13 +403,18 @@ class ChannelTable:
     def end(self, ending: Ending) -> None:
         """End every channel, and keep only the association's final figures."""
         self._end_channels(ending)
+        self._drop_association()
+
+    def _drop_association(self) -> None:
         if (sctp := self._association) is not None:
             self._dropped, self._progress = self.dropped, self.progress
             self._association, self._final_stats = None, sctp.stats()
 
-    def _end_channels(self, ending: Ending, *, cleanly: bool = False) -> None:
+    def _end_channels(
+        self, ending: Ending, *, cleanly: bool = False, spared: Container[Channel] = ()
+    ) -> None:
         incomplete = self._association.incomplete_streams() if self._association else set()
-        for channel in list(self._channels):
+        for channel in [each for each in self._channels if each not in spared]:
             if ending.kind == "closed":
                 channel.discard_unread()
             channel.stop(ending, cleanly=cleanly, incomplete=channel.id in incomplete)

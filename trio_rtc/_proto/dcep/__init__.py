@@ -11,6 +11,7 @@ from .messages import (
     DcepParseError,
     Open,
     is_ack,
+    is_open,
 )
 
 __all__ = [
@@ -24,4 +25,5 @@ __all__ = [
     "DcepParseError",
     "Open",
     "is_ack",
+    "is_open",
 ]

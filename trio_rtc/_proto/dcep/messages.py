@@ -37,6 +37,11 @@ def is_ack(message: bytes) -> bool:
     return message.startswith(ACK)
 
 
+def is_open(ppid: int, message: bytes) -> bool:
+    """Whether this is meant as a DATA_CHANNEL_OPEN, be it well formed or not."""
+    return ppid == PPID_DCEP and message.startswith(bytes([_OPEN_TYPE]))
+
+
 def _nearest_priority(number: int) -> Priority:
     if not number:
         return "low"  # Stacks without priorities send zero, and mean nothing by it.

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Final
 
 from ..._model.states import PRIORITY_WEIGHTS, Ending, Priority
@@ -12,18 +12,18 @@ from . import packet as wire
 from .chunks import (
     NO_USER_DATA,
     PLAIN_SACK_HEADER,
-    UNRECOGNIZED_CHUNK,
     USER_INITIATED_ABORT,
     ForwardTsn,
     Init,
     Sack,
     parse_number,
 )
-from .handshake import InitHandshake, make_init, resembles_ours
+from .handshake import InitHandshake, flags_bursts, make_init
 from .packet import DATA, HEADER_SIZE, CommonHeader, SctpParseError, chunk, serialize_parameters
 from .reassembly import Delivery, Reassembly
 from .receiver import DataReceiver, NoUserDataError
-from .reconfig import StreamResets
+from .reconfig import PeerRequests, StreamResets
+from .replies import Replies
 from .sender import DataSender
 from .shutdown import PEER_CLOSED, Shutdown, ending_of_abort
 from .streams import OutboundStream
@@ -35,10 +35,6 @@ logger = logging.getLogger("trio_rtc.sctp")
 # (RFC 9260 6.2). Our own sender needs just one for a burst, whose end it flags.
 _PACKETS_PER_SACK: Final = 2
 _PACKETS_PER_SACK_BETWEEN_OURS: Final = 64
-_MAX_REPLIES: Final = 16  # HEARTBEAT ACKs and ERRORs waiting to be sent
-# The top bits of an unknown chunk type (RFC 9260 3.2).
-_SKIP_UNKNOWN: Final = 0x80
-_REPORT_UNKNOWN: Final = 0x40
 
 _PRIORITIES: Final = {weight: name for name, weight in PRIORITY_WEIGHTS.items()}
 _SHUT_DOWN: Final = Ending("closed", "the data channels are shut down")
@@ -54,6 +50,7 @@ class Association:
     peer's INIT is known. ``ending`` is set when no more messages will come, though a shutdown may
     still have packets to exchange. The association fails when a retransmission has gone unanswered
     for ``patience`` seconds. ``larger_sizes`` lets messages of some PPIDs exceed the usual limit.
+    ``is_opening`` tells by its PPID and bytes whether a message can only be the first of a stream.
     """
 
     def __init__(
@@ -65,6 +62,7 @@ class Association:
         receive_buffer_size: int,
         max_message_size: int,
         larger_sizes: Mapping[int, int],
+        is_opening: Callable[[int, bytes], bool],
         round_trip_time: float | None,
         patience: float,
     ) -> None:
@@ -74,6 +72,7 @@ class Association:
         self.stream_count: int | None = None  # that both directions have
         self.due = True
         self.deadline = math.inf
+        self.waits_for_handshake = False  # however long it takes, whatever the patience
         self._patience = patience
         self._transport_up = True
         self._ports = (local_port, remote_port)
@@ -82,7 +81,7 @@ class Association:
         self._inbound = CommonHeader(remote_port, local_port, local.tag)
         self._outbound = CommonHeader(local_port, remote_port, 0)
         self._handshake = InitHandshake(self._ports, local, max_packet_size, self._round_trip.rto)
-        self._reassembly = Reassembly(max_message_size, larger_sizes)
+        self._reassembly = Reassembly(max_message_size, larger_sizes, is_opening)
         self._shutdown = Shutdown()
         self._receiver = DataReceiver(self._reassembly, receive_buffer_size)
         self._sender = DataSender(local.initial_tsn, self._room, self._round_trip)
@@ -91,7 +90,7 @@ class Association:
         self._routine = False  # Established, with nothing to send but DATA and SACKs.
         self._packets_per_sack = _PACKETS_PER_SACK
         self._sacks: list[bytes] = []  # SACKs that fell due in the middle of a batch.
-        self._replies: list[bytes] = []
+        self._replies = Replies(self._room)
         self._goodbyes: list[bytes] = []  # chunks that go after the end, each in its own packet
         self._dropped = 0
 
@@ -105,6 +104,30 @@ class Association:
         """Whether another stack is in the middle of a message, and none of it has been lost."""
         other_stack = self._packets_per_sack == _PACKETS_PER_SACK
         return other_stack and self._reassembly.has_fragments and not self._receiver.has_gaps
+
+    @property
+    def can_reset(self) -> bool:
+        """Whether the peer has said that it understands stream resets."""
+        return self._peer is not None and self._peer.can_reset
+
+    @property
+    def window_is_shut(self) -> bool:
+        """Whether what has been delivered and not released leaves the peer no room to send."""
+        return self._receiver.is_full
+
+    @property
+    def obstacle(self) -> str | None:
+        """The cause and the remedy, while the peer fails to do its part on a working path."""
+        if self._dead or not self._transport_up:
+            return None
+        if not self._established:
+            return f"the SCTP handshake has not ended: {self._handshake.obstacle}"
+        if self._sender.is_refused:
+            return (
+                "the peer's SCTP answers, and says that it has room, but takes none of our data;"
+                " look in its log, and check that the path carries packets of 1280 bytes"
+            )
+        return None
 
     @property
     def data_progress(self) -> int:
@@ -185,13 +208,23 @@ class Association:
         stream.discard(keep_preamble=True)
 
     def reset_stream(self, stream_id: int) -> None:
-        """Reset an outgoing stream that has nothing unacknowledged."""
-        self._resets.request(stream_id)
-        self.due = True
+        """Reset an outgoing stream that has nothing unacknowledged, if the peer `can_reset`."""
+        if self.can_reset:
+            self._resets.request(stream_id)
+            self.due = True
 
     def cancel_reset(self, stream_id: int) -> bool:
         """Keep the stream after all. Returns False if the request has already been sent."""
         return self._resets.withdraw(stream_id)
+
+    def refuse_stream(self, stream_id: int) -> None:
+        """A message has come beyond ``stream_count``. Tell the peer if that is its mistake."""
+        if (
+            self._peer
+            and stream_id >= self._peer.outbound_streams + self._resets.theirs.added_streams
+        ):
+            self._replies.on_invalid_stream(stream_id)
+            self._routine, self.due = False, True
 
     def release(self, charge: int, *, reader_idle: bool = True) -> bool:
         """Give the receive window back what delivered messages held of it. Returns ``due``."""
@@ -209,7 +242,9 @@ class Association:
                 return
             try:
                 if not (packet.startswith(unchecked) or self._inbound.matches(packet)):
-                    self._check_other_tag(packet)
+                    wire.check_other_tag(
+                        packet, self._ports, self._peer.tag if self._peer else None
+                    )
                 offset, size = HEADER_SIZE, len(packet)
                 while offset < size:
                     if packet[offset] == DATA and self._established:
@@ -224,27 +259,14 @@ class Association:
             except SctpParseError as error:
                 self._dropped += 1
                 logger.debug("dropped a packet: %s", error)
+                self._handshake.on_misaddressed(packet)
             waiting = receiver.packets_unacknowledged
             if waiting >= self._packets_per_sack or (receiver.gap_reports_owed and waiting):
                 self._sacks.append(receiver.take_sack())
                 self._routine = False
-        if self._resets.deferred is not None:
+        if self._resets.theirs.deferred:
             self._resets.resume(self._receiver.cumulative_tsn)
         receiver.end_batch(now)
-
-    def _check_other_tag(self, packet: bytes) -> None:
-        """Only three chunks may come in a packet without our tag, alone (RFC 9260 8.5.1)."""
-        kind, _, end = wire.parse_chunk(packet, HEADER_SIZE)
-        tag = None
-        if kind == wire.INIT:
-            tag = 0
-        elif kind in (wire.ABORT, wire.SHUTDOWN_COMPLETE) and self._peer is not None:
-            tag = self._peer.tag if packet[HEADER_SIZE + 1] & wire.REFLECTED else None
-        local_port, remote_port = self._ports
-        if tag is None or end < len(packet):
-            raise SctpParseError("wrong port, tag or checksum")
-        if not CommonHeader(remote_port, local_port, tag).matches(packet):
-            raise SctpParseError("wrong port, tag or checksum")
 
     def _on_control(self, packet: bytes, offset: int, now: float) -> int:
         kind, value, end = wire.parse_chunk(packet, offset)
@@ -257,6 +279,11 @@ class Association:
         elif kind == wire.ABORT:
             self._die(ending_of_abort(value))
             return len(packet)
+        elif kind == wire.ERROR:
+            logger.debug("the peer reported an error: %s", value[:32].hex())
+            self._handshake.on_error(value)
+        elif kind not in wire.CHUNK_TYPES:
+            self._replies.on_unknown_chunk(packet[offset:end])
         elif not self._established:
             if kind in (DATA, wire.SACK):
                 self._on_handshake(wire.COOKIE_ACK, b"", now)
@@ -266,23 +293,13 @@ class Association:
         elif kind == wire.FORWARD_TSN:
             self._receiver.on_forward_tsn(ForwardTsn.parse(value))
         elif kind == wire.RE_CONFIG:
-            self._resets.resume(self._receiver.cumulative_tsn)
             self._resets.on_chunk(value, self._receiver.cumulative_tsn)
+            self._count_streams()
         elif kind == wire.HEARTBEAT:
-            self._reply(chunk(wire.HEARTBEAT_ACK, value))
+            self._replies.on_heartbeat(value)
         elif kind in (wire.SHUTDOWN, wire.SHUTDOWN_ACK, wire.SHUTDOWN_COMPLETE):
             self._on_shutdown(kind, value, now)
-        elif kind not in (wire.HEARTBEAT_ACK, wire.ERROR):
-            if kind & _REPORT_UNKNOWN:
-                cause = (UNRECOGNIZED_CHUNK, packet[offset:end][: self._room])
-                self._reply(chunk(wire.ERROR, serialize_parameters(cause)))
-            if not kind & _SKIP_UNKNOWN:
-                raise SctpParseError(f"unknown chunk {kind}")
         return end
-
-    def _reply(self, reply: bytes) -> None:
-        if len(self._replies) < _MAX_REPLIES and len(reply) <= self._room:
-            self._replies.append(reply)
 
     def _on_handshake(self, kind: int, value: bytes, now: float) -> None:
         handshake = self._handshake
@@ -291,7 +308,7 @@ class Association:
         elif kind == wire.INIT_ACK:
             handshake.on_init_ack(value, now)
         elif kind == wire.COOKIE_ACK:
-            handshake.on_cookie_ack()
+            self._replies.on_unknown_parameters(handshake.on_cookie_ack())
         else:
             handshake.on_cookie_echo(value)
             self._cookie_ack_due = True
@@ -304,16 +321,20 @@ class Association:
 
     def _adopt(self, peer: Init) -> None:
         self._peer = peer
-        self.stream_count = min(peer.inbound_streams, peer.outbound_streams)
         self._outbound = CommonHeader(*self._ports, peer.tag)
         self._zero_checksum = peer.zero_checksum
-        ours = resembles_ours(peer)
+        ours = flags_bursts(peer)
         self._packets_per_sack = _PACKETS_PER_SACK_BETWEEN_OURS if ours else _PACKETS_PER_SACK
         self._receiver.cumulative_tsn = peer.initial_tsn - 1
-        self._resets.expected_number = peer.initial_tsn
-        self._resets.supported = peer.can_reset
+        self._resets.theirs = PeerRequests(self._reassembly, peer.initial_tsn)
         self._sender.a_rwnd = peer.a_rwnd
         self._sender.scheduler.supports_forward_tsn = peer.supports_forward_tsn
+        self._count_streams()
+
+    def _count_streams(self) -> None:
+        if (peer := self._peer) is not None:
+            outbound = peer.outbound_streams + self._resets.theirs.added_streams
+            self.stream_count = min(peer.inbound_streams, outbound)
 
     def _on_shutdown(self, kind: int, value: bytes, now: float) -> None:
         if kind == wire.SHUTDOWN:
@@ -374,7 +395,7 @@ class Association:
         packets = self._control_packets(now)
         packets += self._sender.poll_output(now, packets.pop(), budget)
         if self._resets.due:  # Sending has just drained a stream that is closing.
-            packets += self._bundle(self._reset_chunks(now))
+            packets += wire.bundle(self._reset_chunks(now), self._room)
         self._routine = self._shutdown.state == "none"
         if not self._routine:
             tsn, timeout = self._receiver.cumulative_tsn, self._round_trip.rto
@@ -403,7 +424,7 @@ class Association:
         """The packets of control chunks. DATA may be added to the last, which may be empty."""
         receiver, packets = self._receiver, self._sacks
         self._sacks = []
-        others = self._resets.due or self._replies or self._cookie_ack_due
+        others = self._resets.due or self._replies.waiting or self._cookie_ack_due
         # With a reset goes a SACK, so that the peer knows what arrived before it hears of the end.
         sack_due = now >= receiver.sack_deadline or self._resets.due
         if not sack_due and receiver.packets_unacknowledged:
@@ -411,25 +432,17 @@ class Association:
         sack = receiver.take_sack() if sack_due else b""
         if not others:
             return [*packets, sack]
-        chunks = [*packets, sack, *self._replies, *self._reset_chunks(now)]
+        chunks = [*packets, sack, *self._reset_chunks(now)]
         if self._cookie_ack_due:
             chunks.insert(0, chunk(wire.COOKIE_ACK))
-        self._replies.clear()
         self._cookie_ack_due = False
-        return self._bundle(chunks) or [b""]
+        replies, self._replies.waiting = self._replies.waiting, []
+        packets = wire.bundle(chunks, self._room)
+        return [*packets, *replies, b""] if replies or not packets else packets
 
     def _reset_chunks(self, now: float) -> list[bytes]:
         tsn = self._sender.flight.cumulative_tsn
         return self._resets.take_chunks(tsn, now, self._round_trip.rto)
-
-    def _bundle(self, chunks: list[bytes]) -> list[bytes]:
-        packets: list[bytes] = []
-        for data in filter(None, chunks):
-            if packets and len(packets[-1]) + len(data) <= self._room:
-                packets[-1] += data
-            else:
-                packets.append(data)
-        return packets
 
     # Time
 
@@ -445,9 +458,15 @@ class Association:
             self._sender.handle_timeout(now)
             self._resets.handle_timeout(now)
             self._shutdown.timer.expire(now)
-        silence = now - min(timer.unanswered_since for timer in self._timers())
-        if silence >= self._patience and self._transport_up:
-            self._fail(f"the peer has not answered SCTP retransmissions for {silence:.0f} s")
+        unanswered_since = min(timer.unanswered_since for timer in self._timers())
+        silence = now - max(unanswered_since, self._sender.answered_at)
+        if silence < self._patience or not self._transport_up:
+            return
+        reason = f"the peer has not answered SCTP retransmissions for {silence:.0f} s"
+        if self._established:
+            self._fail(reason)
+        elif not self.waits_for_handshake:
+            self._fail(f"{reason}: {self._handshake.obstacle}")
 
     def transport_lost(self) -> None:
         """No packet can get through. Until that changes, it is for ICE to say when to give up."""

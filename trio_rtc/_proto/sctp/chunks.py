@@ -22,29 +22,43 @@ from .packet import (
 
 # Parameters of INIT and INIT ACK.
 _STATE_COOKIE: Final = 7
+_UNRECOGNIZED_PARAMETER: Final = 8
 _ZERO_CHECKSUM_ACCEPTABLE: Final = 0x8001
 _SUPPORTED_EXTENSIONS: Final = 0x8008
 _FORWARD_TSN_SUPPORTED: Final = 0xC000
 _PROTECTED_BY_DTLS: Final = (1).to_bytes(4)  # the error detection method of RFC 9653
+# Addresses, the cookie preservative and address types are known too, and mean nothing over DTLS.
+_KNOWN_PARAMETERS: Final = frozenset(
+    {5, 6, _STATE_COOKIE, _UNRECOGNIZED_PARAMETER, 9, 11, 12}
+    | {_ZERO_CHECKSUM_ACCEPTABLE, _SUPPORTED_EXTENSIONS, _FORWARD_TSN_SUPPORTED}
+)
+# The top bits of an unknown parameter's type (RFC 9260 3.2.1).
+_SKIP_UNKNOWN: Final = 0x8000
+_REPORT_UNKNOWN: Final = 0x4000
+_MAX_REPORTED_SIZE: Final = 256  # of all the reports, so that they fit a packet beside the cookie
 
-# Parameters of RE-CONFIG. 14 to 18 are the requests that data channels have no use for.
+# Parameters of RE-CONFIG. Data channels have no use for the other requests.
 OUTGOING_RESET_REQUEST: Final = 13
 RECONFIG_RESPONSE: Final = 16
-OTHER_REQUESTS: Final = (14, 15, 17, 18)
+ADD_OUTGOING_STREAMS_REQUEST: Final = 17
+OTHER_REQUESTS: Final = (14, 15, 18)
 
 # Error causes (RFC 9260 3.3.10).
+INVALID_STREAM: Final = 1
+STALE_COOKIE: Final = 3
 UNRECOGNIZED_CHUNK: Final = 6
+UNRECOGNIZED_PARAMETERS: Final = 8
 NO_USER_DATA: Final = 9
 USER_INITIATED_ABORT: Final = 12
 CAUSE_NAMES: Final = {
-    1: "invalid stream identifier",
+    INVALID_STREAM: "invalid stream identifier",
     2: "missing mandatory parameter",
-    3: "stale cookie",
+    STALE_COOKIE: "stale cookie",
     4: "out of resource",
     5: "unresolvable address",
     UNRECOGNIZED_CHUNK: "unrecognized chunk type",
     7: "invalid mandatory parameter",
-    8: "unrecognized parameters",
+    UNRECOGNIZED_PARAMETERS: "unrecognized parameters",
     NO_USER_DATA: "no user data",
     10: "cookie received while shutting down",
     11: "restart with new addresses",
@@ -75,9 +89,41 @@ def parse_number(value: bytes) -> int:
     return int.from_bytes(value[: _NUMBER.size])
 
 
+def parse_added_streams(value: bytes) -> int:
+    """The number of streams in an Add Outgoing Streams Request."""
+    _require(value, _NUMBER.size + 2, "a request to add streams")
+    return int.from_bytes(value[_NUMBER.size : _NUMBER.size + 2])
+
+
+def _sort_parameters(data: bytes) -> tuple[dict[int, bytes], tuple[bytes, ...]]:
+    """The known parameters by type, and the unknown ones that ask to be reported, whole.
+
+    An unknown one may also ask that the rest be ignored. The cookie is taken even so, because the
+    handshake goes on in every case (RFC 9260 3.2.1).
+    """
+    known: dict[int, bytes] = {}
+    unknown, room, stopped = [], _MAX_REPORTED_SIZE, False
+    for kind, value in parse_parameters(data):
+        if stopped and kind != _STATE_COOKIE:
+            continue
+        if kind in _KNOWN_PARAMETERS:
+            known[kind] = value
+            continue
+        stopped = not kind & _SKIP_UNKNOWN
+        whole = serialize_parameters((kind, value))
+        if kind & _REPORT_UNKNOWN and len(whole) <= room:
+            unknown.append(whole)
+            room -= len(whole) + _PAIR.size
+    return known, tuple(unknown)
+
+
 @attrs.frozen(kw_only=True)
 class Init:
-    """INIT, or with a cookie INIT ACK. Parameters that don't matter over DTLS are skipped."""
+    """INIT, or with a cookie INIT ACK. Parameters that don't matter over DTLS are skipped.
+
+    ``unrecognized`` has those that we must report. `parse` fills it from the peer's chunk, and
+    `serialize` writes it as the reports of an INIT ACK.
+    """
 
     tag: int
     a_rwnd: int
@@ -88,6 +134,7 @@ class Init:
     forward_tsn: bool = False
     zero_checksum: bool = False
     cookie: bytes | None = None
+    unrecognized: tuple[bytes, ...] = attrs.field(default=(), eq=False)
 
     @property
     def supports_forward_tsn(self) -> bool:
@@ -103,7 +150,7 @@ class Init:
         tag, a_rwnd, outbound, inbound, initial_tsn = _INIT.unpack_from(value)
         if not (tag and outbound and inbound):
             raise SctpParseError("INIT has a tag or a stream count of zero")
-        parameters = dict(parse_parameters(value[_INIT.size :]))
+        parameters, unrecognized = _sort_parameters(value[_INIT.size :])
         return cls(
             tag=tag,
             a_rwnd=a_rwnd,
@@ -114,6 +161,7 @@ class Init:
             forward_tsn=_FORWARD_TSN_SUPPORTED in parameters,
             zero_checksum=parameters.get(_ZERO_CHECKSUM_ACCEPTABLE) == _PROTECTED_BY_DTLS,
             cookie=parameters.get(_STATE_COOKIE),
+            unrecognized=unrecognized,
         )
 
     def serialize(self) -> bytes:
@@ -126,6 +174,7 @@ class Init:
             parameters.append((_ZERO_CHECKSUM_ACCEPTABLE, _PROTECTED_BY_DTLS))
         if self.cookie is not None:
             parameters.append((_STATE_COOKIE, self.cookie))
+        parameters += [(_UNRECOGNIZED_PARAMETER, each) for each in self.unrecognized]
         fixed = _INIT.pack(
             self.tag, self.a_rwnd, self.outbound_streams, self.inbound_streams, self.initial_tsn
         )

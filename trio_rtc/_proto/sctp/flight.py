@@ -13,6 +13,7 @@ from typing import Final
 
 from ..serial import UINT32, unwrap
 from .chunks import Sack
+from .packet import parse_chunk
 from .scheduler import CHUNK_CHARGE
 from .streams import ABANDONED, ACKNOWLEDGED, IN_FLIGHT, LOST, Segment
 from .timing import RoundTrip
@@ -65,6 +66,8 @@ class Flight:
             count = bisect_right(segments, cumulative_tsn, key=_last)
             arrived = segments[:count]
             del segments[:count]
+            if segments and segments[0].first <= cumulative_tsn:
+                self._trim(segments[0], cumulative_tsn)
         self.cumulative_tsn = cumulative_tsn
         while self._revocable and self._revocable[0].last <= cumulative_tsn:
             self._revocable.popleft()
@@ -73,6 +76,16 @@ class Flight:
             for tsn in sack.duplicates:
                 self._acquit(unwrap(tsn, cumulative_tsn, UINT32))
         return self._settle(arrived, now) if arrived else 0
+
+    def _trim(self, segment: Segment, cumulative_tsn: int) -> None:
+        """The peer took only the first chunks of a segment, so keep only the rest to send again."""
+        charge, size = _charge(segment), 0
+        for _ in range(segment.first, cumulative_tsn + 1):
+            _, _, size = parse_chunk(segment.data, size)
+        segment.first, segment.data = cumulative_tsn + 1, segment.data[size:]
+        self.charge -= charge - _charge(segment)
+        if segment.state == IN_FLIGHT:
+            self.flight_size -= size
 
     def _take_blocks(self, offsets: tuple[tuple[int, int], ...]) -> list[Segment]:
         base, segments = self.cumulative_tsn, self.unacknowledged

@@ -6,14 +6,20 @@ cookie needs no signature and no lifetime: it is a random prefix and the INIT th
 
 DATA or a SACK after our COOKIE ECHO counts as the COOKIE ACK, which must have been lost. RFC 9260 6
 would discard them, but that loses unreliable messages, and Firefox then stops skipping lost ones.
+
+Pion before 2024, and the stacks ported from it, drop an INIT or INIT ACK that has any parameter
+they don't know. So only our first INIT offers zero checksum (RFC 9653), and an INIT ACK offers it
+only in answer to an INIT that does. Such a peer connects by its own INIT, or else by our second.
+We accept a zero checksum whatever we have offered, so it doesn't matter which the peer acted on.
 """
 
 import secrets
+import zlib
 from typing import Final
 
 import attrs
 
-from .chunks import Init
+from .chunks import STALE_COOKIE, Init
 from .packet import (
     COOKIE_ECHO,
     FORWARD_TSN,
@@ -25,6 +31,7 @@ from .packet import (
     CommonHeader,
     SctpParseError,
     chunk,
+    parse_parameters,
 )
 from .timing import RetryTimer
 
@@ -34,6 +41,8 @@ MAX_STREAMS: Final = 65535  # RFC 8831 6.2
 _EXTENSIONS: Final = bytes([FORWARD_TSN, RE_CONFIG])
 _MAX_EXTENSIONS: Final = 256  # one for each chunk type
 _SECRET_SIZE: Final = 8
+# A version whose sender stopped flagging the ends of its bursts would need another label.
+_BURST_LABEL: Final = b"trio_rtc flags bursts"
 # The peer may need a moment to start SCTP after DTLS, which the path's round trip doesn't show.
 _START_UP_MARGIN: Final = 0.05
 # Only one packet may go until COOKIE ACK. On a long round trip, the COOKIE ECHO waits this long
@@ -42,23 +51,32 @@ _COOKIE_HOLD: Final = 0.001
 _TIMEOUT_WORTH_HOLDING: Final = 0.03
 
 
+def _marked_tsn(tag: int) -> int:
+    return zlib.crc32(_BURST_LABEL + tag.to_bytes(4))
+
+
 def make_init(a_rwnd: int) -> Init:
-    """Our INIT, with a fresh tag and TSN."""
+    """Our INIT, with a fresh tag."""
+    tag = 1 + secrets.randbelow(TSN_MASK)
     return Init(
-        tag=1 + secrets.randbelow(TSN_MASK),
+        tag=tag,
         a_rwnd=a_rwnd,
         outbound_streams=MAX_STREAMS,
         inbound_streams=MAX_STREAMS,
-        initial_tsn=secrets.randbits(32),
+        initial_tsn=_marked_tsn(tag),
         extensions=_EXTENSIONS,
         forward_tsn=True,
         zero_checksum=True,
     )
 
 
-def resembles_ours(init: Init) -> bool:
-    """Whether the INIT lists exactly the options that this library does."""
-    return init.extensions == _EXTENSIONS and init.forward_tsn and init.zero_checksum
+def flags_bursts(init: Init) -> bool:
+    """Whether the sender says that it needs only one SACK for a burst, as this library's does.
+
+    It says so by deriving its initial TSN, which may be any number (RFC 9260 3.3.2), from its tag.
+    That adds nothing for another stack to reject, and one in 2**32 matches it by chance.
+    """
+    return init.initial_tsn == _marked_tsn(init.tag)
 
 
 class InitHandshake:
@@ -73,22 +91,35 @@ class InitHandshake:
         self._packet_size = packet_size
         self._timeout = timeout
         self._secret = secrets.token_bytes(_SECRET_SIZE)
-        self._packet = CommonHeader(*ports, 0).seal(chunk(INIT, local.serialize()))
+        self._packet = self._init_packet(first=True)
         self._due = True
         self._init_ack: bytes | None = None
         self._echoing = False
         self._cookie_echo: bytes | None = None  # until it is made into a packet
+        self._unreported: tuple[bytes, ...] = ()  # parameters of the peer's INIT ACK
+        self._other_ports: tuple[int, int] | None = None
+
+    def _init_packet(self, *, first: bool) -> bytes:
+        init = attrs.evolve(self._local, zero_checksum=first)
+        return CommonHeader(*self._ports, 0).seal(chunk(INIT, init.serialize()))
 
     def on_init(self, value: bytes) -> None:
         if self.done:
-            return  # a late copy; a restart would come with a new DTLS association
+            return  # a late copy; a restart would come with new ports or a new DTLS association
         init = Init.parse(value)
-        init = attrs.evolve(init, cookie=None, extensions=init.extensions[:_MAX_EXTENSIONS])
-        answer = attrs.evolve(self._local, cookie=self._secret + init.serialize())
+        kept = attrs.evolve(
+            init, cookie=None, extensions=init.extensions[:_MAX_EXTENSIONS], unrecognized=()
+        )
+        answer = attrs.evolve(
+            self._local,
+            zero_checksum=init.zero_checksum,
+            cookie=self._secret + kept.serialize(),
+            unrecognized=init.unrecognized,
+        )
         header = CommonHeader(*self._ports, init.tag)
         self._init_ack = header.seal(chunk(INIT_ACK, answer.serialize()))
         if not self._echoing:
-            self.peer = init
+            self.peer = kept
 
     def on_init_ack(self, value: bytes, now: float) -> None:
         if self.done or self._echoing:
@@ -100,7 +131,7 @@ class InitHandshake:
         if HEADER_SIZE + len(cookie_echo) > self._packet_size:
             raise SctpParseError("the cookie does not fit a packet")
         self.peer = attrs.evolve(init, cookie=None)
-        self._echoing = True
+        self._echoing, self._unreported = True, init.unrecognized
         self._cookie_echo = cookie_echo
         self.timer.stop()
         self._due = self._timeout < _TIMEOUT_WORTH_HOLDING
@@ -117,9 +148,46 @@ class InitHandshake:
             self.peer = init  # RFC 9260 5.2.4, action B
         self._finish()
 
-    def on_cookie_ack(self) -> None:
+    def on_cookie_ack(self) -> tuple[bytes, ...]:
+        """Returns the INIT ACK's unknown parameters, which may now be reported (RFC 9260 3.2.2).
+
+        They could have gone with the COOKIE ECHO, but some peers drop a packet for an ERROR.
+        """
         if self._echoing:
             self._finish()
+        unreported, self._unreported = self._unreported, ()
+        return unreported
+
+    def on_error(self, value: bytes) -> None:
+        """A cookie that went stale, as in an outage, is replaced by a new INIT (RFC 9260 5.2.6)."""
+        if self._echoing and not self.done and STALE_COOKIE in dict(parse_parameters(value)):
+            self._echoing, self._cookie_echo, self._unreported = False, None, ()
+            self._packet, self._due = self._init_packet(first=False), True
+
+    def on_misaddressed(self, packet: bytes) -> None:
+        """Note the ports of a packet that was dropped, for `obstacle`."""
+        ports = int.from_bytes(packet[2:4]), int.from_bytes(packet[:2])
+        if len(packet) > HEADER_SIZE and ports != self._ports:
+            self._other_ports = ports
+
+    @property
+    def obstacle(self) -> str:
+        """Why the handshake has not ended, as far as can be told, and what to do about it."""
+        if self.peer is not None:
+            step = "COOKIE ECHO" if self._echoing else "INIT or INIT ACK"
+            return (
+                f"the peer runs SCTP but does not answer our {step};"
+                " look in its log for the reason, and check the path for heavy loss"
+            )
+        if self._other_ports is not None:
+            return (
+                "the peer sends from SCTP port {1} to {0}, but the descriptions say from {3} to"
+                " {2}; make each description's a=sctp-port the port that its writer uses"
+            ).format(*self._other_ports, *self._ports)
+        return (
+            "the peer accepted the data section but has sent no SCTP;"
+            " check that it has data channels enabled and has applied our description"
+        )
 
     def _finish(self) -> None:
         self.done = True
@@ -130,6 +198,8 @@ class InitHandshake:
     def handle_timeout(self, now: float) -> None:
         if self.timer.expire(now):
             self._due = True
+            if not self._echoing:
+                self._packet = self._init_packet(first=False)
 
     def take_cookie_echo(self) -> bytes | None:
         """The COOKIE ECHO chunk, when it is first due. Add DATA and give it to `echo_with`."""

@@ -22,6 +22,9 @@ COOKIE_ACK: Final = 11
 SHUTDOWN_COMPLETE: Final = 14
 RE_CONFIG: Final = 130
 FORWARD_TSN: Final = 192
+CHUNK_TYPES: Final = frozenset(
+    {*range(DATA, COOKIE_ACK + 1), SHUTDOWN_COMPLETE, RE_CONFIG, FORWARD_TSN}
+)
 
 # Flags of DATA (RFC 9260 3.3.1).
 END: Final = 1
@@ -87,6 +90,31 @@ def parse_chunk(packet: bytes, offset: int) -> tuple[int, bytes, int]:
     if length < CHUNK_HEADER.size or end > len(packet):
         raise SctpParseError(f"chunk {kind} has the impossible length {length}")
     return kind, packet[offset + CHUNK_HEADER.size : end], (end + 3) & ~3
+
+
+def bundle(chunks: list[bytes], room: int) -> list[bytes]:
+    """The chunks in order, joined into packets of at most ``room`` bytes without their header."""
+    packets: list[bytes] = []
+    for data in filter(None, chunks):
+        if packets and len(packets[-1]) + len(data) <= room:
+            packets[-1] += data
+        else:
+            packets.append(data)
+    return packets
+
+
+def check_other_tag(packet: bytes, ports: tuple[int, int], peer_tag: int | None) -> None:
+    """Only three chunks may come in a packet without our tag, alone (RFC 9260 8.5.1)."""
+    kind, _, end = parse_chunk(packet, HEADER_SIZE)
+    tag = None
+    if kind == INIT:
+        tag = 0
+    elif kind in (ABORT, SHUTDOWN_COMPLETE) and packet[HEADER_SIZE + 1] & REFLECTED:
+        tag = peer_tag
+    local_port, remote_port = ports
+    alone = end >= len(packet)
+    if tag is None or not (alone and CommonHeader(remote_port, local_port, tag).matches(packet)):
+        raise SctpParseError("wrong port, tag or checksum")
 
 
 def serialize_parameters(*parameters: tuple[int, bytes]) -> bytes:

@@ -2,10 +2,15 @@
 
 The fragments of a message have consecutive TSNs. So neighbours are joined into runs, found by the
 TSN at either end, and a run that has both a beginning and an end is a message.
+
+A stream is used again after it is reset. A peer should wait until its reset has been performed, but
+Pion and str0m wait only for ours, so a new channel's opening can overtake their reset. The opening
+then restarts the stream, and the reset is ignored when it comes, as its last TSN is the earlier.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from heapq import heappop, heappush
 from typing import Final, TypeAlias
 
@@ -32,6 +37,8 @@ class StreamEvent:
     MESSAGE_TOO_LARGE: Final = -5
     # Comes just before the reset of a stream that ended with a hole or half a message.
     INCOMPLETE: Final = -6
+    # Comes just before an opening that starts a stream's SSNs again, though no reset has come.
+    RESTARTED: Final = -7
 
 
 class _FragmentRun:
@@ -50,12 +57,22 @@ class Reassembly:
     """Holds fragments and early messages, and appends whole ones to ``deliveries``.
 
     ``used`` is how much of the receive window is taken, by what is held here and by what has been
-    delivered and not yet released.
+    delivered and not yet released. ``restarted`` has the TSN of the opening for each stream that
+    one has restarted. What comes late from before that TSN must not be added.
     """
 
-    def __init__(self, max_message_size: int, larger_sizes: Mapping[int, int]) -> None:
+    def __init__(
+        self,
+        max_message_size: int,
+        larger_sizes: Mapping[int, int],
+        is_opening: Callable[[int, bytes], bool],
+    ) -> None:
         self.deliveries: list[Delivery] = []
         self.used = 0
+        self.restarted: dict[int, int] = {}
+        self._is_opening = is_opening
+        # For each stream that has been reset, the TSN of its first ordered message since then.
+        self._reused_at: dict[int, float] = {}
         self._max_size = max_message_size
         self._larger_sizes = larger_sizes  # for some PPIDs
         self._by_last: dict[int, _FragmentRun] = {}
@@ -82,15 +99,26 @@ class Reassembly:
             if tsn > self._last_unordered.get(stream, -1):
                 self._last_unordered[stream] = tsn
             return
-        expected = self._next_ssn.get(stream, 0)
+        expected = self._next_ssn.get(stream) or self._begin(stream, tsn)
         if ssn == expected & SSN_MASK:
             self.deliveries.append(delivery)
             self._next_ssn[stream] = expected + 1
             if stream in self._early:
                 self._deliver_early(stream)
+        elif not ssn and self._is_opening(ppid, payload):
+            self._clear(stream)
+            self.restarted[stream] = self._reused_at[stream] = tsn
+            self._next_ssn[stream] = 1
+            self.deliveries += [(stream, StreamEvent.RESTARTED, b""), delivery]
         else:
             position = expected + ((ssn - expected) & SSN_MASK)
             heappush(self._early.setdefault(stream, []), (position, delivery))
+
+    def _begin(self, stream: int, tsn: int) -> int:
+        """Note an ordered message on a stream that has delivered none. Returns the SSN expected."""
+        if stream in self._reused_at:
+            self._reused_at[stream] = tsn
+        return 0
 
     def add_fragment(
         self, tsn: int, flags: int, stream: int, ssn: int, ppid: int, payload: bytes
@@ -191,20 +219,30 @@ class Reassembly:
         self.headless.pop(run.first, None)
         self._forget(run)
 
-    def reset(self, streams: Iterable[int]) -> None:
-        """Start these streams again from SSN 0, or all streams if none is named."""
-        events = [(stream, StreamEvent.INCOMING_RESET, b"") for stream in streams]
-        known = [*self._next_ssn, *self._early, *self._by_stream] if not events else []
-        for stream in [event[0] for event in events] or known:
-            self._next_ssn.pop(stream, None)
-            self._last_unordered.pop(stream, None)
-            if stream in self._early or stream in self._by_stream:
-                self.deliveries.append((stream, StreamEvent.INCOMPLETE, b""))
-            for _, delivery in self._early.pop(stream, ()):
-                self.used -= len(delivery[2]) + MESSAGE_CHARGE
-            for run in list(self._by_stream.get(stream, ())):
-                self._drop(run)
-        self.deliveries += events or [(0, StreamEvent.ALL_INCOMING_RESET, b"")]
+    def reset(self, streams: Sequence[int], last_tsn: int) -> None:
+        """Start these streams again from SSN 0, or all streams if none is named.
+
+        A stream that has been reused since ``last_tsn`` is left alone.
+        """
+        if not streams:
+            for stream in [*self._next_ssn, *self._early, *self._by_stream]:
+                self._clear(stream)
+            self.deliveries.append((0, StreamEvent.ALL_INCOMING_RESET, b""))
+        for stream in streams:
+            if self._reused_at.get(stream, last_tsn) <= last_tsn:
+                self._clear(stream)
+                self.deliveries.append((stream, StreamEvent.INCOMING_RESET, b""))
+
+    def _clear(self, stream: int) -> None:
+        self._reused_at[stream] = -math.inf
+        self._next_ssn.pop(stream, None)
+        self._last_unordered.pop(stream, None)
+        if stream in self._early or stream in self._by_stream:
+            self.deliveries.append((stream, StreamEvent.INCOMPLETE, b""))
+        for _, delivery in self._early.pop(stream, ()):
+            self.used -= len(delivery[2]) + MESSAGE_CHARGE
+        for run in list(self._by_stream.get(stream, ())):
+            self._drop(run)
 
     def incomplete_streams(self, cumulative_tsn: int) -> set[int]:
         """The streams that hold half a message, or have received one from beyond a hole."""

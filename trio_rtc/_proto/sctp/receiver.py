@@ -61,6 +61,10 @@ class DataReceiver:
     def has_gaps(self) -> bool:
         return bool(self._firsts)
 
+    @property
+    def is_full(self) -> bool:
+        return self._reassembly.used >= self._capacity
+
     def on_data(self, packet: bytes, offset: int) -> int:
         """Take the DATA chunks that start at ``offset``, and return the offset after them."""
         reassembly, size = self._reassembly, len(packet)
@@ -95,7 +99,7 @@ class DataReceiver:
     def _on_unusual(self, wire_tsn: int, flags: int, ssn: int, delivery: Delivery) -> None:
         expected = self.cumulative_tsn + 1
         tsn = self._admit(wire_tsn)
-        if tsn is None:
+        if tsn is None or tsn < self._reassembly.restarted.get(delivery[0], tsn):
             return
         if flags & WHOLE == WHOLE:
             self._reassembly.add_message(tsn, flags, ssn, delivery)
@@ -153,7 +157,8 @@ class DataReceiver:
             self._reassembly.skip_fragments(tsn)
             self._advance(tsn)
             for stream, ssn in forward.skipped:
-                self._reassembly.skip_messages(stream, ssn)
+                if tsn >= self._reassembly.restarted.get(stream, tsn):
+                    self._reassembly.skip_messages(stream, ssn)
 
     def end_batch(self, now: float) -> None:
         """Time the SACK. It waits for the rest of a burst, or for a reply that can carry it."""

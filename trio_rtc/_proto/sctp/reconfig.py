@@ -3,19 +3,27 @@
 We reset a stream only when all its data is acknowledged, and give the cumulative TSN as the last
 assigned. So the peer never has to defer a reset, which some peers can't do. We do defer the
 peer's resets until the data before them has come.
+
+RFC 6525 allows one request at a time, and we keep to that. Pion and str0m send each without waiting
+for the last, and give one up for good if it is refused as out of sequence. So the peer's requests
+are taken in any order, and each number is acted on once however often it comes.
 """
 
 import math
 from itertools import islice
 from typing import Final
 
-from ..serial import UINT32, unwrap
+import attrs
+
+from ..serial import UINT32, ReplayWindow, unwrap
 from .chunks import (
+    ADD_OUTGOING_STREAMS_REQUEST,
     OTHER_REQUESTS,
     OUTGOING_RESET_REQUEST,
     RECONFIG_RESPONSE,
     ReconfigResponse,
     ResetRequest,
+    parse_added_streams,
     parse_number,
 )
 from .packet import RE_CONFIG, TSN_MASK, chunk, parse_parameters, serialize_parameters
@@ -31,7 +39,85 @@ _BAD_SEQUENCE_NUMBER: Final = 5
 _IN_PROGRESS: Final = 6
 
 _MAX_STREAMS_PER_REQUEST: Final = 256  # well within a packet
-_MAX_RESPONSES: Final = 4  # waiting to be sent
+# A request beyond either of these goes unanswered, so the peer repeats it.
+_MAX_RESPONSES: Final = 256  # waiting to be sent
+_MAX_DEFERRED: Final = 128
+_NUMBER_WINDOW: Final = 8192  # how far a request's number may be from the highest so far
+
+
+class PeerRequests:
+    """Performs the peer's requests. ``responses`` has the results to send, by request number.
+
+    ``deferred`` has the resets that wait for data, by number. ``added_streams`` is how many
+    outgoing streams the peer has added to those of its INIT.
+    """
+
+    def __init__(self, reassembly: Reassembly, first_number: int) -> None:
+        self.responses: dict[int, int] = {}
+        self.deferred: dict[int, ResetRequest] = {}
+        self.added_streams = 0
+        self._reassembly = reassembly
+        self._first_number = first_number
+        self._seen = ReplayWindow(first_number, _NUMBER_WINDOW)
+        self._last_deferred: ResetRequest | None = None
+
+    @property
+    def highest_number(self) -> int:
+        return self._seen.highest & TSN_MASK
+
+    def on_request(self, kind: int, value: bytes, cumulative_tsn: int) -> None:
+        wire_number, seen = parse_number(value), self._seen
+        number = unwrap(wire_number, seen.highest, UINT32)
+        if number < self._first_number or abs(number - seen.highest) >= _NUMBER_WINDOW:
+            self._respond(wire_number, _BAD_SEQUENCE_NUMBER)
+        elif kind in OTHER_REQUESTS:
+            seen.admit(number)
+            self._respond(wire_number, _DENIED)
+        elif not seen.is_new(number):
+            self._respond(wire_number, _IN_PROGRESS if wire_number in self.deferred else _PERFORMED)
+        elif kind == ADD_OUTGOING_STREAMS_REQUEST:
+            self.added_streams += parse_added_streams(value)
+            seen.admit(number)
+            self._respond(wire_number, _PERFORMED)
+        elif self._on_reset(ResetRequest.parse(value), cumulative_tsn):
+            seen.admit(number)
+
+    def _on_reset(self, request: ResetRequest, cumulative_tsn: int) -> bool:
+        """Returns False if there was no room to defer it."""
+        # Told "in progress", Chromium asks again under a new number. Doing that twice could close
+        # a new channel on the same stream.
+        done, self._last_deferred = self._last_deferred, None
+        if done is not None and _same_reset(done, request):
+            self._respond(request.request_number, _PERFORMED)
+        elif not self._perform(request, cumulative_tsn):
+            self.deferred = {n: r for n, r in self.deferred.items() if not _same_reset(r, request)}
+            if len(self.deferred) >= _MAX_DEFERRED:
+                return False
+            self.deferred[request.request_number] = request
+            self._respond(request.request_number, _IN_PROGRESS)
+        return True
+
+    def resume(self, cumulative_tsn: int) -> None:
+        """Perform each deferred reset whose data has all come."""
+        for number, request in list(self.deferred.items()):
+            if self._perform(request, cumulative_tsn):
+                self._last_deferred = self.deferred.pop(number)
+
+    def _perform(self, request: ResetRequest, cumulative_tsn: int) -> bool:
+        last_tsn = unwrap(request.last_tsn, cumulative_tsn, UINT32)
+        if last_tsn > cumulative_tsn:
+            return False
+        self._reassembly.reset(request.streams, last_tsn)
+        self._respond(request.request_number, _PERFORMED)
+        return True
+
+    def _respond(self, number: int, result: int) -> None:
+        if len(self.responses) < _MAX_RESPONSES or number in self.responses:
+            self.responses[number] = result
+
+
+def _same_reset(one: ResetRequest, other: ResetRequest) -> bool:
+    return (one.last_tsn, one.streams) == (other.last_tsn, other.streams)
 
 
 class StreamResets:
@@ -45,16 +131,12 @@ class StreamResets:
         self.timer = RetryTimer()
         self.due = False
         self.progress = 0
-        self.supported = False  # by the peer; if not, our requests wait for ever
-        self.expected_number = 0  # of the peer's next request: at first its initial TSN
-        self.deferred: ResetRequest | None = None
+        self.theirs = PeerRequests(reassembly, 0)  # replaced when the peer's INIT is known
         self._reassembly = reassembly
         self._next_number = initial_tsn
         self._wanted: dict[int, None] = {}
         self._request: ResetRequest | None = None
-        self._last_result = _BAD_SEQUENCE_NUMBER
-        self._last_deferred: ResetRequest | None = None
-        self._responses: list[ReconfigResponse] = []
+        self._presumed = False  # The last request was taken as performed, with no response.
 
     def request(self, stream: int) -> None:
         """Reset an outgoing stream that has nothing unacknowledged."""
@@ -62,58 +144,34 @@ class StreamResets:
         self.due = True
 
     def withdraw(self, stream: int) -> bool:
-        """Don't reset the stream after all. Returns False if the request has already gone."""
+        """The peer has reused the stream. Returns False if our request for it had already gone.
+
+        That request is not repeated for this stream, because Pion and str0m would perform it again
+        and close the new channel.
+        """
         self._wanted.pop(stream, None)
-        return self._request is None or stream not in self._request.streams
+        request = self._request
+        if request is None or stream not in request.streams:
+            return True
+        if others := tuple(each for each in request.streams if each != stream):
+            self._request = attrs.evolve(request, streams=others)
+        else:
+            self._end_request(presumed=True)
+        return False
 
     def on_chunk(self, value: bytes, cumulative_tsn: int) -> None:
+        self.resume(cumulative_tsn)
         for kind, parameter in parse_parameters(value):
             if kind == RECONFIG_RESPONSE:
                 self._on_response(ReconfigResponse.parse(parameter))
-            elif kind == OUTGOING_RESET_REQUEST:
-                request = ResetRequest.parse(parameter)
-                if self._is_new(request.request_number):
-                    self._on_request(request, cumulative_tsn)
-            elif kind in OTHER_REQUESTS and self._is_new(parse_number(parameter)):
-                self._conclude(parse_number(parameter), _DENIED)
-
-    def _is_new(self, number: int) -> bool:
-        if number == self.expected_number:
-            self.expected_number = (number + 1) & TSN_MASK
-            return True
-        repeated = (number + 1) & TSN_MASK == self.expected_number
-        self._respond(number, self._last_result if repeated else _BAD_SEQUENCE_NUMBER)
-        return False
-
-    def _on_request(self, request: ResetRequest, cumulative_tsn: int) -> None:
-        # Told "in progress", Chromium asks again under a new number. If we have done it since,
-        # doing it twice could close a new channel on the same stream.
-        done, self._last_deferred = self._last_deferred, None
-        if done and (done.last_tsn, done.streams) == (request.last_tsn, request.streams):
-            self._conclude(request.request_number, _PERFORMED)
-        elif unwrap(request.last_tsn, cumulative_tsn, UINT32) > cumulative_tsn:
-            self.deferred = request
-            self._conclude(request.request_number, _IN_PROGRESS)
-        else:
-            self.deferred = None
-            self._reassembly.reset(request.streams)
-            self._conclude(request.request_number, _PERFORMED)
+            elif kind in (OUTGOING_RESET_REQUEST, ADD_OUTGOING_STREAMS_REQUEST, *OTHER_REQUESTS):
+                self.theirs.on_request(kind, parameter, cumulative_tsn)
+                self.due = True
 
     def resume(self, cumulative_tsn: int) -> None:
-        """Perform the deferred reset, if the data before it has all come."""
-        request = self.deferred
-        if request and unwrap(request.last_tsn, cumulative_tsn, UINT32) <= cumulative_tsn:
-            self.deferred, self._last_deferred = None, request
-            self._reassembly.reset(request.streams)
-            self._conclude(request.request_number, _PERFORMED)
-
-    def _conclude(self, number: int, result: int) -> None:
-        self._last_result = result
-        self._respond(number, result)
-
-    def _respond(self, number: int, result: int) -> None:
-        self._responses = [*self._responses, ReconfigResponse(number, result)][-_MAX_RESPONSES:]
-        self.due = True
+        """Perform those of the peer's resets that no longer wait for data."""
+        self.theirs.resume(cumulative_tsn)
+        self.due |= bool(self.theirs.responses)
 
     def _on_response(self, response: ReconfigResponse) -> None:
         request = self._request
@@ -122,10 +180,18 @@ class StreamResets:
         if response.result in (_IN_PROGRESS, _ALREADY_IN_PROGRESS):
             self.timer.unanswered_since = math.inf
             return
-        done = response.result in (_PERFORMED, _NOTHING_TO_DO)
-        event = StreamEvent.OUTGOING_RESET if done else StreamEvent.RESET_REFUSED
-        self._reassembly.deliveries += [(stream, event, b"") for stream in request.streams]
-        self._request = None
+        if response.result == _BAD_SEQUENCE_NUMBER and self._presumed:
+            # The request before this one never arrived after all, so use its number.
+            self._next_number = (request.request_number - 1) & TSN_MASK
+            self._wanted = dict.fromkeys(request.streams) | self._wanted
+        else:
+            done = response.result in (_PERFORMED, _NOTHING_TO_DO)
+            event = StreamEvent.OUTGOING_RESET if done else StreamEvent.RESET_REFUSED
+            self._reassembly.deliveries += [(stream, event, b"") for stream in request.streams]
+        self._end_request(presumed=False)
+
+    def _end_request(self, *, presumed: bool) -> None:
+        self._request, self._presumed = None, presumed
         self.timer.stop()
         self.progress += 1
         self.due = True
@@ -136,13 +202,14 @@ class StreamResets:
 
     def take_chunks(self, acknowledged_tsn: int, now: float, timeout: float) -> list[bytes]:
         self.due = False
-        parameters = [(RECONFIG_RESPONSE, response.serialize()) for response in self._responses]
-        self._responses.clear()
-        if self._request is None and self._wanted and self.supported:
+        responses = (ReconfigResponse(*each) for each in self.theirs.responses.items())
+        parameters = [(RECONFIG_RESPONSE, response.serialize()) for response in responses]
+        self.theirs.responses.clear()
+        if self._request is None and self._wanted:
             streams = tuple(islice(self._wanted, _MAX_STREAMS_PER_REQUEST))
             for stream in streams:
                 del self._wanted[stream]
-            answered = (self.expected_number - 1) & TSN_MASK
+            answered = self.theirs.highest_number
             last_tsn = acknowledged_tsn & TSN_MASK
             self._request = ResetRequest(self._next_number, answered, last_tsn, streams)
             self._next_number = (self._next_number + 1) & TSN_MASK

@@ -2,8 +2,8 @@
 
 One timer runs while anything is unacknowledged or waiting for the peer's window. Its first two
 expiries send a tail-loss probe (RFC 8985 7), which draws a SACK at the cost of one packet. Later
-ones are the T3-rtx timeout. While ``a_rwnd`` is zero, every expiry sends a zero window probe, and
-none counts as congestion.
+ones are the T3-rtx timeout. While ``a_rwnd`` is zero, or so small that the peer may refuse a
+packet, every expiry sends a window probe, and none counts as congestion.
 """
 
 import math
@@ -23,6 +23,9 @@ from .streams import ABANDONED, OutboundStream, PartiallyReliableMessage, Segmen
 from .timing import RetryTimer, RoundTrip
 
 _PROBES: Final = 2
+# A window under this many packets may be as good as zero. A full usrsctp advertises one byte.
+_SMALL_WINDOW: Final = 2
+_REFUSAL_TIME: Final = 5.0  # A SACK that takes nothing may be a late one, but not this late.
 _RATE_TIME: Final = 0.5  # The rate of delivery is measured over this and a round trip.
 _MIN_T3_TIMEOUT: Final = 0.25  # longer than a delayed SACK
 # Doubling alone would sleep through as much again as an outage lasted. A timeout sends just one
@@ -62,6 +65,7 @@ class DataSender:
         self._rate_since, self._rate_bytes = math.inf, 0
         self.retransmissions = 0
         self.progress = 0
+        self.answered_at = -math.inf  # when a SACK last answered a timeout and took nothing
         self.blocked = False  # Data is waiting for a SACK, a timer or more budget.
         self.due = False  # `poll_output` has work even if no new data is pending.
         self.deadline = math.inf
@@ -82,6 +86,15 @@ class DataSender:
         """Whether all that was queued has been acknowledged."""
         scheduler = self.scheduler
         return not scheduler.pending and self.flight.cumulative_tsn + 1 == scheduler.next_tsn
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether the peer keeps answering our timeouts with an open window, and takes nothing."""
+        return self.answered_at > self.timer.unanswered_since + _REFUSAL_TIME
+
+    @property
+    def _window_is_small(self) -> bool:
+        return self.a_rwnd < _SMALL_WINDOW * self._room
 
     @property
     def waiting_weight(self) -> int:
@@ -152,6 +165,10 @@ class DataSender:
         if size or tsn > old_tsn:
             self.progress += 1
             self.timer.stop()
+        elif self.timer.expiries:
+            self.answered_at = now
+            if self.a_rwnd and self._window_is_small:
+                self._on_shut_window(reopened=window > self.a_rwnd)
         if not (self.a_rwnd and window):
             self._on_shut_window(reopened=window > 0)
         self.a_rwnd = window
@@ -214,7 +231,7 @@ class DataSender:
         self._forward_tsn.due = bool(self._forward_tsn.segments)
         self._owed_packet = True
         segments = self.flight.unacknowledged
-        if not self.a_rwnd and segments:
+        if self._window_is_small and segments:
             self.flight.mark_refused(segments[0])
         elif self.timer.expiries > _PROBES:
             self.flight.mark_all_lost()
@@ -222,7 +239,9 @@ class DataSender:
                 self._note_congestion(self.flight.unacknowledged)
                 self.congestion.on_timeout()
         elif segments and not (self.scheduler.pending and self._rwnd() > 0):
-            self.flight.mark_lost(segments[-1])  # There is no new data to probe with.
+            # There is no new data to probe with. A peer that has taken none yet may have ignored
+            # what came with the COOKIE ECHO, and libpeer acknowledges all before whatever it gets.
+            self.flight.mark_lost(segments[-1 if self.progress else 0])
 
     def restart(self) -> None:
         """If the timer has been backing off, resend everything now from the initial window."""
@@ -296,8 +315,10 @@ class DataSender:
         timer = self.timer
         at_least = _MIN_T3_TIMEOUT if timer.expiries >= _PROBES else 0.0
         silence = now - timer.unanswered_since
-        at_most = max(_EAGER_TIMEOUT, _SILENCE_SHARE * silence) if self.a_rwnd else math.inf
-        timer.start(now, self._round_trip.rto, at_least, at_most)
+        at_most = max(_EAGER_TIMEOUT, _SILENCE_SHARE * silence)
+        timer.start(
+            now, self._round_trip.rto, at_least, math.inf if self._window_is_small else at_most
+        )
 
     def _awaits_sack(self) -> bool:
         """Whether anything is on its way, or the peer may have taken back what it acknowledged."""
