@@ -12,7 +12,7 @@ import attrs
 
 from .._model.certificate import Certificate
 from .._model.limits import Limits
-from .._model.plan import Plan
+from .._model.plan import Plan, SctpPlan
 from .._model.states import DtlsState, Ending
 from .._model.stats import DtlsStats
 from .._proto.dtls import DtlsEndpoint
@@ -33,6 +33,7 @@ MAX_EARLY_MEDIA = 128
 
 _PEER_CLOSED = Ending("peer-closed", "the peer closed the connection")
 _DATA_REJECTED = Ending("peer-closed", "the peer's description has no place for data channels")
+_NEW_PORTS = Ending("peer-closed", "the peer began SCTP afresh, with another sctp-port")
 _NO_DTLS = DtlsStats(
     state="new",
     role=None,
@@ -73,8 +74,8 @@ class PeerSession:
         self._final_stats = _NO_DTLS
         self._dtls_dropped = 0
         self._early_media: list[bytes] = []
-        self._sctp_negotiated = False
-        self._sctp_started = False
+        self._sctp_plan: SctpPlan | None = None
+        self._sctp_started = self._data_rejected = self._has_media = False
         self._emptied = False  # An answer has rejected every section.
 
     @property
@@ -109,13 +110,18 @@ class PeerSession:
                 key_log=self._setup.key_log,
             )
         self._emptied |= plan.all_rejected
+        self._has_media = bool(plan.media)
         if plan.sctp is not None:
+            # New ports, or a data section after none, mean a new association (RFC 8841 9.3).
+            if self._data_rejected or plan.sctp.ports != (self._sctp_plan or plan.sctp).ports:
+                self.channels.restart(_NEW_PORTS)
+                self._egress.sctp, self._sctp_started, self._data_rejected = None, False, False
             self.channels.negotiate(plan.sctp, plan.dtls.role)
-            self._sctp_negotiated = True
+            self._sctp_plan = plan.sctp
             self._start_sctp(self._dtls)
-        elif plan.data_rejected and self.channels.ending is None:
-            self.channels.end(_DATA_REJECTED)
-            self._egress.sctp = None
+        elif plan.data_rejected and not self._data_rejected:
+            self.channels.reject(_DATA_REJECTED)
+            self._egress.sctp, self._data_rejected = None, True
 
     def ice_usable(self, now: float) -> None:
         """ICE has a working pair, for the first time or again."""
@@ -161,7 +167,8 @@ class PeerSession:
                 self._ice.count_drop(len(packets))
         if now >= dtls.deadline:
             dtls.handle_timeout(now)
-        if (sctp := self._egress.sctp) is not None and now >= sctp.deadline:
+        sctp = self._egress.sctp
+        if (sctp is not None and now >= sctp.deadline) or now >= self._egress.stalls.deadline:
             self.channels.handle_timeout(now)
         if self.channels.ending is not None and self.channels.ending.kind == "failed":
             return self.channels.ending
@@ -213,6 +220,7 @@ class PeerSession:
     def _connect(self, dtls: DtlsEndpoint, now: float) -> None:
         logger.info("session %d connected", self.number)
         self.connected = True
+        self._egress.stalls = self.channels.stalls
         if dtls.srtp_keys is not None:
             self._setup.media.start_session(dtls.srtp_keys, now)
         if self._early_media:
@@ -222,12 +230,15 @@ class PeerSession:
         self._setup.on_change()
 
     def _start_sctp(self, dtls: DtlsEndpoint) -> None:
-        if self.connected and self._sctp_negotiated and not self._sctp_started:
+        if self.connected and self._sctp_plan is not None and not self._sctp_started:
             self._sctp_started = True
             self._egress.sctp = self.channels.start(
                 max_packet_size=dtls.max_payload_size,
                 round_trip_time=self._ice.round_trip_time,
             )
+        if self._egress.sctp is not None:
+            # A call must not end because its peer has no use for the data section.
+            self._egress.sctp.waits_for_handshake = self._has_media
 
     def _hold(self, held: list[bytes], datagrams: list[bytes], limit: int) -> None:
         room = max(0, limit - len(held))

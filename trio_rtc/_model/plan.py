@@ -120,6 +120,10 @@ class SctpPlan:
     remote_port: int
     max_message_size: int
 
+    @property
+    def ports(self) -> tuple[int, int]:
+        return self.local_port, self.remote_port
+
 
 @attrs.frozen(kw_only=True)
 class Plan:

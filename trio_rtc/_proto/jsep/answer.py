@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import attrs
 
 from ..._model.errors import NegotiationError
-from ..._model.plan import Format, MediaPlan, TransceiverState
+from ..._model.plan import Format, MediaPlan, SctpPlan, TransceiverState
 from ..._model.signalling import IceCredentials
 from ..sdp import Sdp, Section, Transport
 from ..sdp.description import DATA_FORMAT
@@ -52,7 +52,7 @@ def _acceptable(
     for section in offer.sdp.sections:
         if section.mid not in usable or (found and not offer.bundled):
             continue
-        if section.sctp_port and not has_data:
+        if section.sctp_port is not None and not has_data:
             found[section.mid], has_data = (), True
         elif has_media(formats := capabilities.answer_formats(section)):
             found[section.mid] = formats
@@ -74,6 +74,7 @@ class RemoteOffer:
     ) -> None:
         self.remote = remote
         self.anchor: str | None = None  # see Exchange.anchor
+        self.sctp: SctpPlan | None = None  # that is in force with this peer
         self.transceivers: Mapping[str, TransceiverState] = {}
         self._capabilities = capabilities
         self._identity = identity
@@ -156,12 +157,20 @@ class RemoteOffer:
             return rejected_section(offered, transport)
         # The older form of a data section has the SCTP port as its format. We answer in kind.
         modern = offered.format_names[0].lower() == DATA_FORMAT
+        port = self._sctp_port(offered)
         return attrs.evolve(
-            data_section(offered.mid, transport, self._identity.max_message_size),
+            data_section(offered.mid, transport, port, self._identity.max_message_size),
             protocol=offered.protocol,
-            format_names=(DATA_FORMAT if modern else str(SCTP_PORT),),
+            format_names=(DATA_FORMAT if modern else str(port),),
             sctpmap=offered.sctpmap,
         )
+
+    def _sctp_port(self, offered: Section) -> int:
+        """A new port is answered with a new one, and zero with zero (RFC 8841 10.3)."""
+        if not offered.sctp_port or self.sctp is None:
+            return SCTP_PORT if offered.sctp_port else 0
+        port = self.sctp.local_port
+        return port if offered.sctp_port == self.sctp.remote_port else port % 65535 + 1
 
     def _media_section(self, offered: Section, transport: Transport) -> Section:
         transceiver = self.transceivers[offered.mid]

@@ -12,7 +12,7 @@ from ..._model.states import DtlsRole
 from ..sdp import Section
 from .capabilities import ANY_FEC_SSRC, has_media
 from .directions import agreed, receives, sends
-from .local import SCTP_PORT, LocalDescription
+from .local import LocalDescription
 from .red import RedUse, carries, find_opus, is_red, red_leads
 from .remote import RemoteDescription, section_error
 
@@ -85,8 +85,8 @@ def conclude(
             order = "theirs" if local.type == "offer" else "ours"
             transceiver = local.transceivers[ours.mid]
             media[ours.mid] = media_plan(transceiver, ours, theirs, order, local.red_use)
-        elif theirs.sctp_port:
-            sctp = _sctp_plan(theirs.sctp_port, theirs.max_message_size)
+        elif ours.sctp_port and theirs.sctp_port:
+            sctp = _sctp_plan(ours.sctp_port, theirs.sctp_port, theirs.max_message_size)
     return Exchange(local=local, remote=remote, accepted=accepted, tag=tag, media=media, sctp=sctp)
 
 
@@ -223,8 +223,8 @@ def _receive_formats(ours: Section, pairs: list[tuple[Format, Format]]) -> tuple
     return tuple(formats)
 
 
-def _sctp_plan(port: int, stated_size: int | None) -> SctpPlan:
+def _sctp_plan(local_port: int, remote_port: int, stated_size: int | None) -> SctpPlan:
     size = _DEFAULT_MAX_MESSAGE_SIZE if stated_size is None else stated_size or _LARGEST_MESSAGE
     return SctpPlan(
-        local_port=SCTP_PORT, remote_port=port, max_message_size=min(size, _LARGEST_MESSAGE)
+        local_port=local_port, remote_port=remote_port, max_message_size=min(size, _LARGEST_MESSAGE)
     )

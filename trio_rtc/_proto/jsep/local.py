@@ -134,14 +134,14 @@ def with_media(
     )
 
 
-def data_section(mid: str, transport: Transport, max_message_size: int) -> Section:
+def data_section(mid: str, transport: Transport, port: int, max_message_size: int) -> Section:
     return Section(
         media="application",
         protocol="UDP/DTLS/SCTP",
         format_names=(DATA_FORMAT,),
         mid=mid,
         transport=transport,
-        sctp_port=SCTP_PORT,
+        sctp_port=port,
         max_message_size=max_message_size,
     )
 

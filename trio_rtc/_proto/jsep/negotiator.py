@@ -238,6 +238,7 @@ class Negotiator:
             offer.match(self._transceivers, keep_pending=state.remote_offer is not None)
             state = state.with_remote_offer(offer)
             offer.anchor = state.in_force.anchor if state.in_force else None
+            offer.sctp = state.in_force.sctp if state.in_force else None
             self._transceivers.associate(offer.transceivers)
         self._held.release(remote.add)
         self._commit(state)

@@ -17,7 +17,14 @@ from ..sdp import Extension, Sdp, Section, Transport
 from .capabilities import FLEXFEC, Capabilities, wants_fec
 from .directions import agreed, reverse, sends
 from .exchange import Exchange
-from .local import LocalDescription, LocalIdentity, data_section, rejected_section, with_media
+from .local import (
+    SCTP_PORT,
+    LocalDescription,
+    LocalIdentity,
+    data_section,
+    rejected_section,
+    with_media,
+)
 from .numbering import Numbering, payload_types
 from .red import RED, find_red
 
@@ -109,7 +116,7 @@ class OfferWriter:
         if section.mid not in self.dead and not section.rejected:
             transceiver = self._by_mid.get(section.mid)
             if section.sctp_port is not None:
-                return data_section(section.mid, self.transport, self.identity.max_message_size)
+                return self._data(section.mid)
             is_anchor = self.agreed is not None and section.mid == self.agreed.anchor
             if transceiver is not None and (is_anchor or transceiver.direction != "stopped"):
                 return self._media(section.mid, transceiver)
@@ -121,8 +128,11 @@ class OfferWriter:
             index = len(sections)
             if places and not all(section.rejected for section in sections[: places[0]]):
                 index = places[0]
-            data = data_section(next(mids), self.transport, self.identity.max_message_size)
-            sections[index : index + 1] = [data]
+            sections[index : index + 1] = [self._data(next(mids))]
+
+    def _data(self, mid: str) -> Section:
+        port = self.agreed.sctp.local_port if self.agreed and self.agreed.sctp else SCTP_PORT
+        return data_section(mid, self.transport, port, self.identity.max_message_size)
 
     def _media(self, mid: str, transceiver: TransceiverState) -> Section:
         self._by_mid[mid] = transceiver
