@@ -50,7 +50,7 @@ def rsa_4096_key():
 
 
 @functools.cache
-def certificate(owner, kind="p256"):
+def _certificate(owner, kind):
     """One certificate for each owner and kind: "p256", "p384", "rsa2048", "rsa4096" or "large"."""
     if kind == "large":  # It takes more than one datagram.
         return Certificate.from_pem(pem_of(ec.generate_private_key(ec.SECP256R1()), bytes(1400)))
@@ -59,9 +59,22 @@ def certificate(owner, kind="p256"):
     if kind == "p384":
         return Certificate.from_pem(pem_of(ec.generate_private_key(ec.SECP384R1())))
     if owner != "client":  # RSA keys are slow to make, so both sides use one.
-        return certificate("client", kind)
+        return _certificate("client", kind)
     key = rsa_4096_key() if kind == "rsa4096" else rsa.generate_private_key(65537, 2048)
     return Certificate._create(key, self_signed(key))
+
+
+def certificate(owner, kind="p256"):
+    return _certificate(owner, kind)
+
+
+class Endpoint(DtlsEndpoint):
+    """It sends its key shares at once unless told otherwise, as it would to a browser."""
+
+    may_fragment_hello = True
+
+    def start(self, now, round_trip_time):
+        super().start(now, round_trip_time, may_fragment_hello=self.may_fragment_hello)
 
 
 def endpoint(role, version="1.3", kind="p256", *, narrow=None, **arguments):
@@ -69,7 +82,7 @@ def endpoint(role, version="1.3", kind="p256", *, narrow=None, **arguments):
     arguments.setdefault("certificate", certificate(role, kind))
     arguments.setdefault("remote_fingerprints", [certificate(OTHER[role], kind).fingerprint])
     with mock.patch.multiple(profile, VERSIONS=VERSIONS[version], **(narrow or {})):
-        return DtlsEndpoint(role=role, **arguments)
+        return Endpoint(role=role, **arguments)
 
 
 class Path:
@@ -144,8 +157,10 @@ class OpenSsl:
     deadline = math.inf
     failure_reason = None
 
-    def __init__(self, role, version="1.3", kind="p256", configure=lambda context: None):
-        key, der = key_and_der(certificate(role, kind))
+    def __init__(
+        self, role, version="1.3", kind="p256", configure=lambda context: None, identity=None
+    ):
+        key, der = key_and_der(identity or certificate(role, kind))
         context = SSL.Context(SSL.DTLS_METHOD)
         context.use_certificate(x509.load_der_x509_certificate(der))
         context.use_privatekey(key)

@@ -7,6 +7,7 @@ its Finished cover what it really sent, and every retransmission repeats the cha
 import attrs
 
 from trio_rtc._proto.dtls import profile
+from trio_rtc._proto.dtls.table import HandshakeState as State
 from trio_rtc._proto.dtls.wire import Kind
 
 from .peers import OTHER, Path, endpoint
@@ -58,13 +59,35 @@ def demand_cookie(server):
     handshake.receive = first_receive
 
 
+def ask_no_certificate(server):
+    """Make a server send no CertificateRequest, and expect no proof from its client."""
+    rewrite(server, edit(Kind.CERTIFICATE_REQUEST, lambda _: None))
+    handshake = server._handshake
+    receive = handshake.receive
+    skips = {
+        State.S12_CERTIFICATE: State.S12_KEY_EXCHANGE,
+        State.S12_VERIFY: State.S12_FINISHED,
+        State.S13_CERTIFICATE: State.S13_FINISHED,
+    }
+
+    def receive_and_skip(message):
+        receive(message)
+        handshake.state = skips.get(handshake.state, handshake.state)
+
+    handshake.receive = receive_and_skip
+
+
 def make_path(flow, kind="p256"):
-    """`flow` is "1.2", "1.2 cookie", "1.3" or "1.3 retry"."""
+    """`flow` is "1.2", "1.2 cookie", "1.3", "1.3 retry" or "1.3 small hello".
+
+    `attack` also takes "1.2 unasked" and "1.3 unasked", which have no CertificateRequest.
+    """
     version = flow[:3]
     narrow = {"GROUPS": (profile.SECP256R1,)} if flow == "1.3 retry" else None
     path = Path(endpoint("client", version, kind), endpoint("server", version, kind, narrow=narrow))
     if flow == "1.2 cookie":
         demand_cookie(path.server)
+    path.client.may_fragment_hello = flow != "1.3 small hello"
     return path
 
 
@@ -72,6 +95,8 @@ def attack(flow, victim, change, kind="p256"):
     """Run a handshake in which the victim's peer applies the change."""
     path = make_path(flow, kind)
     rewrite(path.ends[OTHER[victim]], change)
+    if flow.endswith("unasked"):
+        ask_no_certificate(path.server)
     return path.start()
 
 

@@ -71,7 +71,7 @@ def test_every_road_through_the_table_passes_all_three_checks():
                 yield from roads(following, [*events, event])
 
     all_roads = [*roads(HandshakeState.C_HELLO, []), *roads(HandshakeState.S_HELLO, [])]
-    assert len(all_roads) == 7
+    assert len(all_roads) == 11
     for road in all_roads:
         [signed] = {Kind.CERTIFICATE_VERIFY, Kind.SERVER_KEY_EXCHANGE} & set(road)
         assert road.index(Kind.CERTIFICATE) < road.index(signed) < road.index(Kind.FINISHED)
@@ -392,7 +392,7 @@ P256_SHARE = tagged_vectors({profile.SECP256R1: KeyOffer(profile.SECP256R1).shar
         ("1.2", {"extensions": {E.RENEGOTIATION_INFO: b"\x01x"}}, "renegotiation"),
         ("1.2", {"extensions": {E.SUPPORTED_GROUPS: codes([0x11EC])}}, "no key exchange group"),
         ("1.2", {"extensions": {E.SIGNATURE_ALGORITHMS: codes([0x0203])}}, "accepts no signature"),
-        ("1.2", {"extensions": {E.SIGNATURE_ALGORITHMS: None}}, "no signature_algorithms"),
+        ("1.3", {"extensions": {E.SIGNATURE_ALGORITHMS: None}}, "no signature_algorithms"),
         ("1.3", {"extensions": {E.SUPPORTED_VERSIONS: None}, "suites": (0x5600,)}, "downgrade"),
         ("1.3", {"extensions": {E.SUPPORTED_VERSIONS: codes([0xFEFF], 1)}}, "neither DTLS"),
         ("1.3", {"suites": (0x1303,)}, "no cipher suite"),

@@ -12,7 +12,9 @@ from trio_rtc._proto.dtls.records import MAX_HELD_RECORDS
 from .peers import OTHER, ROUND_TRIP, Path, endpoint
 from .rogue import make_path
 
-each_flow = pytest.mark.parametrize("flow", ["1.2", "1.2 cookie", "1.3", "1.3 retry"])
+each_flow = pytest.mark.parametrize(
+    "flow", ["1.2", "1.2 cookie", "1.3", "1.3 retry", "1.3 small hello"]
+)
 both_versions = pytest.mark.parametrize("version", ["1.2", "1.3"])
 
 
@@ -28,7 +30,13 @@ def losing(*indices):
 
 @pytest.mark.parametrize(
     ("flow", "client", "server"),
-    [("1.3", 1, 1.5), ("1.3 retry", 2, 2.5), ("1.2", 2, 1.5), ("1.2 cookie", 3, 2.5)],
+    [
+        ("1.3", 1, 1.5),
+        ("1.3 retry", 2, 2.5),
+        ("1.3 small hello", 2, 2.5),
+        ("1.2", 2, 1.5),
+        ("1.2 cookie", 3, 2.5),
+    ],
 )
 def test_round_trips_to_connect(flow, client, server):
     round_trips = {role: at / ROUND_TRIP for role, at in run(flow, losing()).connected_at.items()}
@@ -109,6 +117,16 @@ def test_the_timer_starts_from_the_paths_round_trip_and_backs_off(round_trip_tim
         now = client.deadline
         client.handle_timeout(now)
     assert waits == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("pause", "copies"), [(0.19, 1), (0.21, 2)])
+def test_a_1_2_client_gives_a_near_server_time_to_finish(pause, copies):
+    client, server = endpoint("client", "1.2"), endpoint("server", "1.2")
+    client.start(0, 0.001)
+    server.receive(client.poll_output(), 0)
+    client.receive(server.poll_output(), 0)
+    client.handle_timeout(pause)
+    assert len(client.poll_output()) == copies
 
 
 def test_a_silent_peer_times_out_and_the_reason_says_what_was_missing():

@@ -1,6 +1,7 @@
 """Our endpoint against OpenSSL, in memory."""
 
 import pytest
+from OpenSSL import SSL
 
 from trio_rtc._proto.dtls import key_update, profile
 from trio_rtc._proto.dtls.messages import Fragment, ServerHello
@@ -76,6 +77,30 @@ def test_1_2_uses_the_extended_master_secret_if_the_peer_has_it(role, extended):
     agreed = ServerHello.parse(fragment.data).extensions
     assert (ExtensionType.EXTENDED_MASTER_SECRET in agreed) == extended
     assert key_log == theirs.key_log
+
+
+@both_versions
+@pytest.mark.parametrize("owner", ["server", "stranger"])
+def test_a_server_need_not_ask_who_we_are_but_must_prove_who_it_is(version, owner):
+    ours = endpoint("client", remote_fingerprints=[certificate(owner).fingerprint])
+    theirs = OpenSsl("server", version, configure=lambda c: c.set_verify(SSL.VERIFY_NONE))
+    path = against_openssl("client", ours, theirs)
+    if owner == "server":
+        path.assert_works()
+        assert theirs.ssl.get_peer_certificate(as_cryptography=True) is None
+        assert ours.stats().remote_fingerprint == certificate("server").fingerprint
+    else:
+        assert "does not match the fingerprint" in ours.failure_reason
+
+
+@both_versions
+def test_a_hello_that_fits_one_datagram_still_gets_the_best_group(version):
+    ours = endpoint("client")
+    ours.may_fragment_hello = False
+    path = against_openssl("client", ours, OpenSsl("server", version)).assert_works()
+    [fragment] = Fragment.parse_all(path.sent[0][1][HEADER.size :])
+    assert len(fragment.data) == fragment.length < 200
+    assert ours.stats().key_exchange == {"1.2": "x25519", "1.3": "X25519MLKEM768"}[version]
 
 
 def test_as_server_we_prefer_gcm_for_srtp():

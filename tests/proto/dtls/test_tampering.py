@@ -20,6 +20,8 @@ FLOWS = {
     ("1.2", "client"): f"{SERVER_1_2} FINISHED",
     ("1.2", "server"): "CLIENT_HELLO CERTIFICATE CLIENT_KEY_EXCHANGE CERTIFICATE_VERIFY FINISHED",
     ("1.2 cookie", "client"): f"HELLO_VERIFY_REQUEST {SERVER_1_2} FINISHED",
+    ("1.2 unasked", "client"): f"{SERVER_1_2} FINISHED".replace("CERTIFICATE_REQUEST", ""),
+    ("1.3 unasked", "client"): SERVER_1_3.replace("CERTIFICATE_REQUEST", ""),
     ("1.3", "client"): SERVER_1_3,
     ("1.3", "server"): f"CLIENT_HELLO {PROOF_1_3}",
     ("1.3 retry", "client"): f"SERVER_HELLO {SERVER_1_3}",
@@ -56,7 +58,9 @@ def test_unchanged_the_peer_connects_and_sends_just_these_messages(flow, victim)
 
 @each_message
 def test_omitted(flow, victim, index, kind):
-    assert_refused(attack(flow, victim, at(index, lambda *_: [])), victim)
+    path = attack(flow, victim, at(index, lambda *_: []))
+    # A client goes on without a CertificateRequest, and then a server that wants a proof refuses.
+    assert_refused(path, "server" if kind == Kind.CERTIFICATE_REQUEST else victim)
 
 
 @each_message

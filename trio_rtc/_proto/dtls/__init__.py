@@ -5,8 +5,8 @@ Theory of operation
 
 DTLS does three jobs for a peer connection. It proves that the peer holds the certificate whose
 fingerprint is in the remote description, it exports the keys for SRTP, and it encrypts the SCTP
-packets that carry data channels. WebRTC needs only a small part of the protocol for this: both
-sides always send a certificate, every cipher suite uses AES-GCM, and there is no resumption,
+packets that carry data channels. WebRTC needs only a small part of the protocol for this: the
+peer always sends a certificate, every cipher suite uses AES-GCM, and there is no resumption,
 renegotiation, early data or connection ID.
 
 Driving an endpoint
@@ -47,7 +47,8 @@ flight, which is a group of messages that are sent together. Messages in braces 
 
 A server may first ask for another ClientHello, with a HelloRetryRequest in 1.3 or a
 HelloVerifyRequest in 1.2. Our client obeys both. Our server asks only when a 1.3 client has sent no
-key share that it can use.
+key share that it can use. If a server sends no CertificateRequest, our client leaves out its
+Certificate and CertificateVerify. Our server always sends one, and insists on the answer.
 
 The order of the messages is written down once, in ``table.TABLE``. For each state, the table gives
 the epoch in which the next message must arrive, the messages that are allowed, and the state that

@@ -9,7 +9,7 @@ import attrs
 from ..._model.certificate import PrivateKey, compute_fingerprint, matching_fingerprint
 from ..._model.keys import SrtpKeys
 from ..._model.states import DtlsRole
-from . import profile, signatures
+from . import key_exchange, profile, signatures
 from .flights import Flights
 from .messages import HandshakeMessage, Signature, UseSrtp
 from .profile import SRTP_PROFILES, SrtpProfile, first_common
@@ -27,8 +27,9 @@ class Config:
     certificate: bytes
     remote_fingerprints: tuple[str, ...]
     key_log: Callable[[str], None] | None
+    allow_rsa_1024: bool
     versions: tuple[int, ...] = attrs.field(factory=lambda: profile.VERSIONS)
-    groups: tuple[int, ...] = attrs.field(factory=lambda: profile.GROUPS)
+    groups: tuple[int, ...] = attrs.field(factory=lambda: key_exchange.available(profile.GROUPS))
     first_key_shares: tuple[int, ...] = attrs.field(factory=lambda: profile.FIRST_KEY_SHARES)
 
 
@@ -87,7 +88,7 @@ class HandshakeContext:
                 f"the peer's certificate ({compute_fingerprint(chain[0])})"
                 " does not match the fingerprint in the remote description",
             )
-        self.peer_key = signatures.public_key_of(chain[0])
+        self.peer_key = signatures.public_key_of(chain[0], self.config.allow_rsa_1024)
         self._peer_fingerprint = fingerprint
 
     def check_signature(self, version: int, signature: bytes, content: bytes) -> None:

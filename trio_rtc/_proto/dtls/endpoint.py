@@ -10,6 +10,8 @@ import math
 from collections import deque
 from collections.abc import Callable, Sequence
 
+from cryptography.exceptions import UnsupportedAlgorithm
+
 from ..._model.certificate import Certificate, key_and_der
 from ..._model.keys import SrtpKeys
 from ..._model.limits import MAX_DATAGRAM_SIZE
@@ -17,6 +19,7 @@ from ..._model.states import DtlsRole, DtlsState
 from ..._model.stats import DtlsStats
 from . import key_update
 from .context import Config, HandshakeContext
+from .flights import MIN_FINAL_TIMEOUT
 from .handshake import Handshake
 from .key_update import KeyUpdates, unexpected_after_handshake
 from .messages import Fragment, HandshakeMessage
@@ -85,6 +88,7 @@ class DtlsEndpoint:
         certificate: Certificate,
         remote_fingerprints: Sequence[str],
         key_log: Callable[[str], None] | None = None,
+        allow_rsa_1024: bool = False,
     ) -> None:
         key, der = key_and_der(certificate)
         config = Config(
@@ -93,6 +97,7 @@ class DtlsEndpoint:
             certificate=der,
             remote_fingerprints=tuple(remote_fingerprints),
             key_log=key_log,
+            allow_rsa_1024=allow_rsa_1024,
         )
         self._role = role
         self._inbound = Inbound()
@@ -119,11 +124,14 @@ class DtlsEndpoint:
         """Records that were malformed, forged, replayed or out of place."""
         return self._inbound.dropped
 
-    def start(self, now: float, round_trip_time: float | None) -> None:
+    def start(
+        self, now: float, round_trip_time: float | None, *, may_fragment_hello: bool = False
+    ) -> None:
         """Start the timers, now that ICE can send.
 
-        A client sends its ClientHello. A server that has already answered a ClientHello sends that
-        flight again, since the first copy may have had no way to reach the peer.
+        A client sends its ClientHello, which saves 1.3 a round trip if it may take two datagrams. A
+        server that has already answered a ClientHello sends that flight again, since the first copy
+        may have had no way to reach the peer.
         """
         if self._started_at is not None or self.state in ("failed", "closed"):
             return
@@ -133,7 +141,7 @@ class DtlsEndpoint:
         if self._handshake is not None:
             self.state = "connecting"
             self._expires = now + HANDSHAKE_TIMEOUT
-            self._handshake.start()
+            self._handshake.start(may_fragment_hello=may_fragment_hello)
             if flights.ready:
                 self._send(self._reliability.launch(now))
             elif not self.outgoing:
@@ -224,6 +232,9 @@ class DtlsEndpoint:
                     inbound.release_held(queue, last_time=self._handshake is None)
         except AlertError as error:
             self._fail(error)
+        except UnsupportedAlgorithm as error:
+            reason = f"this build of cryptography lacks an algorithm that was agreed: {error}"
+            self._fail(AlertError(Alert.INTERNAL_ERROR, reason))
 
     def _receive_record(self, record: Record, payloads: list[bytes], now: float) -> bool:
         """Act on one opened record. Return False if it is dropped."""
@@ -320,8 +331,12 @@ class DtlsEndpoint:
             is_1_3 = self._agreement.version == "1.3"
             finished = handshake.state is HandshakeState.CONNECTED
             if reliability.flights.ready:
-                # Nothing answers 1.2's last flight; it is resent when the peer repeats its own.
-                self._send(reliability.launch(now, timed=is_1_3 or not finished))
+                at_least = 0.0
+                if handshake.state is HandshakeState.C12_FINISHED:
+                    at_least = MIN_FINAL_TIMEOUT
+                elif finished and not is_1_3:
+                    at_least = math.inf  # Nothing answers it. It is resent if the peer resends.
+                self._send(reliability.launch(now, at_least=at_least))
             elif finished or (is_1_3 and self._inbound.newest is not None):
                 # The peer could not have sent this message without all of our last flight.
                 reliability.flights.settle()

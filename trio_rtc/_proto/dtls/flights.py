@@ -24,6 +24,9 @@ ROUND_TRIPS_PER_TIMEOUT = 1.5
 DEFAULT_TIMEOUT = 0.4
 # On a short path the peer's signing and scheduling take longer than the round trip does.
 MIN_TIMEOUT = 0.05
+# A copy of the flight that ends the peer's 1.2 handshake may arrive after it has done so, and not
+# every peer copes with that. So this flight leaves time for the peer's public-key work and pauses.
+MIN_FINAL_TIMEOUT = 0.2
 # The RFC lets the timeout double up to 60 s, by which time a caller would have hung up. One flight
 # a second is no burden on a path whose peer has consented to receive media.
 MAX_BACKOFF = 1.0
@@ -117,17 +120,17 @@ class Flights:
         size = writer.overhead + len(content)
         self._room = (self._room if size <= self._room else MAX_DATAGRAM_SIZE) - size
 
-    def launch(self, now: float, *, timed: bool = True) -> list[bytes]:
+    def launch(self, now: float, *, at_least: float = 0.0) -> list[bytes]:
         """Send the flight that has been built, in place of the last one.
 
-        Unless it is ``timed``, it has no timer and is resent only when the peer seems to lack it.
+        Its first timeout is ``at_least`` so long. If that is infinite, it has no timer and is
+        resent only when the peer seems to lack it.
         """
         self.settle()
         self._unacknowledged, self._next = self._next, []
         self._room = MAX_DATAGRAM_SIZE
-        self._backoff = self.timeout
-        if timed:
-            self.deadline = now + self.timeout
+        self._backoff = max(self.timeout, at_least)
+        self.deadline = now + self._backoff
         return self.seal(now)
 
     def settle(self) -> None:

@@ -36,13 +36,13 @@ class Handshake:
         """The name of the message that we are waiting for, for use in error messages."""
         if self._rest is None:
             return "client_hello" if self.context.config.role == "server" else "server_hello"
-        [kind] = TABLE[self.state].moves
+        *_optional, kind = TABLE[self.state].moves
         assert isinstance(kind, int)
         return name_of(Kind, kind)
 
-    def start(self) -> None:
+    def start(self, *, may_fragment_hello: bool) -> None:
         if isinstance(self._opening, ClientOpening):
-            self._opening.start()
+            self._opening.start(may_fragment=may_fragment_hello)
 
     def receive(self, message: HandshakeMessage) -> None:
         if (message.kind, message.body) == (Kind.HELLO_REQUEST, b"") and isinstance(

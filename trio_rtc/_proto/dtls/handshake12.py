@@ -112,7 +112,7 @@ class Client12:
         self._suite = SUITES_1_2[hello.suite]
         self._hello = hello
         self._reply = self._premaster = b""
-        self._scheme = 0
+        self._scheme: int | None = None  # for our signature, if the server asks who we are
         self.keys: _Keys | None = None
         context.agreement.version = "1.2"
         context.agreement.cipher_suite = self._suite.name
@@ -152,20 +152,22 @@ class Client12:
 
     def _on_certificate_request(self, body: bytes) -> None:
         with Parser(body, "CertificateRequest") as parser:
-            types, offered, _authorities = parser.vector(1), parser.codes(), parser.vector(2)
-        key = self._context.config.key
-        usable = offered if _CERTIFICATE_TYPES[signatures.key_kind(key)] in types else ()
-        self._scheme = signatures.choose_scheme(key, DTLS_1_2, usable)
+            # The schemes say all that the types do, and we have only one certificate to show.
+            _types, offered, _authorities = parser.vector(1), parser.codes(), parser.vector(2)
+        self._scheme = signatures.choose_scheme(self._context.config.key, DTLS_1_2, offered)
 
     def _on_hello_done(self, body: bytes) -> None:
         if body:
             raise Parser(body, "ServerHelloDone").malformed()
         context = self._context
-        _send_certificate(context)
+        if self._scheme is not None:
+            _send_certificate(context)
         context.send(Kind.CLIENT_KEY_EXCHANGE, vector(1, self._reply))
         self.keys = _Keys(context, self._suite, self._hello, self._premaster)
-        signature = signatures.sign(context.config.key, self._scheme, _transcript_bytes(context))
-        context.send(Kind.CERTIFICATE_VERIFY, signature.serialize())
+        if self._scheme is not None:
+            signed = _transcript_bytes(context)
+            signature = signatures.sign(context.config.key, self._scheme, signed)
+            context.send(Kind.CERTIFICATE_VERIFY, signature.serialize())
         self.keys.send_finished(b"client finished")
 
 
@@ -193,7 +195,10 @@ class Server12:
 
     def _send_flight(self, hello: ClientHello, group: int) -> None:
         context = self._context
-        offered = required_codes(hello.extensions, ExtensionType.SIGNATURE_ALGORITHMS)
+        # No extension implies SHA-1 (RFC 5246 7.4.1.4.1), but 1.2 itself needs SHA-256.
+        offered: tuple[int, ...] = signatures.SHA256_SCHEMES
+        if ExtensionType.SIGNATURE_ALGORITHMS in hello.extensions:
+            offered = required_codes(hello.extensions, ExtensionType.SIGNATURE_ALGORITHMS)
         scheme = signatures.choose_scheme(context.config.key, DTLS_1_2, offered)
         context.send(Kind.SERVER_HELLO, self._answer.serialize())
         _send_certificate(context)

@@ -57,7 +57,7 @@ class Handshake13:
         self._role = context.config.role
         self._peer_role = "server" if self._role == "client" else "client"
         self._key_size = suite.key_size
-        self._scheme = 0
+        self._scheme: int | None = None  # for our signature, which a server need not ask for
         self._data_reader: Reader13 | None = None
         context.agreement.version = "1.3"
         context.agreement.cipher_suite = suite.name
@@ -89,7 +89,7 @@ class Handshake13:
         context.send(Kind.ENCRYPTED_EXTENSIONS, tagged_vectors(srtp))
         request = tagged_vectors({ExtensionType.SIGNATURE_ALGORITHMS: codes(signatures.SCHEMES)})
         context.send(Kind.CERTIFICATE_REQUEST, _NO_CONTEXT + request)
-        self._prove_identity()
+        self._end_flight()
         context.outbound.install(self._derive_data_keys())
         return self
 
@@ -141,18 +141,19 @@ class Handshake13:
             # The data keys cover the transcript without our last flight, so they are derived first.
             # They are installed last, because that flight goes under the handshake keys.
             writer = self._derive_data_keys()
-            self._prove_identity()
+            self._end_flight()
             context.outbound.install(writer)
         assert self._data_reader is not None
         context.inbound.install(self._data_reader)
 
-    def _prove_identity(self) -> None:
+    def _end_flight(self) -> None:
         context = self._context
-        entry = vector(3, context.config.certificate) + tagged_vectors({})
-        context.send(Kind.CERTIFICATE, _NO_CONTEXT + vector(3, entry))
-        content = signed_content(self._role, self._hash())
-        signature = signatures.sign(context.config.key, self._scheme, content)
-        context.send(Kind.CERTIFICATE_VERIFY, signature.serialize())
+        if self._scheme is not None:
+            entry = vector(3, context.config.certificate) + tagged_vectors({})
+            context.send(Kind.CERTIFICATE, _NO_CONTEXT + vector(3, entry))
+            content = signed_content(self._role, self._hash())
+            signature = signatures.sign(context.config.key, self._scheme, content)
+            context.send(Kind.CERTIFICATE_VERIFY, signature.serialize())
         context.send(Kind.FINISHED, self._ours.finished(self._hash()))
 
     def _derive_data_keys(self) -> Writer13:

@@ -2,6 +2,13 @@
 
 Each side first classifies a hello, so that the state table can say whether it is allowed, and only
 then acts on it. As a server we send no cookie, because ICE has already proved the peer's address.
+
+An ML-KEM key share makes a ClientHello too long for one datagram, and Mbed TLS, which is in most
+small devices, fails on a ClientHello that comes in pieces. So unless the server is known to join
+them, the first ClientHello lists the hybrid group and has no key share at all (RFC 8446 4.2.8). A
+1.2 server needs none. A 1.3 server has to ask for one, and asks for the best group that it has;
+given an X25519 share, Firefox would settle for that. The transcript covers both ClientHellos, so
+the path can't influence the choice.
 """
 
 import hashlib
@@ -28,7 +35,7 @@ from .messages import (
     required_codes,
     required_extension,
 )
-from .profile import SRTP_PROFILES, SUITES_1_2, SUITES_1_3, first_common
+from .profile import SRTP_PROFILES, SUITES_1_2, SUITES_1_3, X25519MLKEM768, first_common
 from .signatures import SCHEMES
 from .table import Hello
 from .wire import (
@@ -64,7 +71,7 @@ class ClientOpening:
         self._retry_suite: int | None = None
         self._extensions: dict[int, bytes] = {}
 
-    def start(self) -> None:
+    def start(self, *, may_fragment: bool) -> None:
         config = self._context.config
         self._context.client_random = os.urandom(RANDOM_SIZE)
         self._extensions = {
@@ -77,7 +84,8 @@ class ClientOpening:
         }
         if DTLS_1_3 in config.versions:
             self._extensions[ExtensionType.SUPPORTED_VERSIONS] = codes(config.versions, 1)
-            self._offer_keys([group for group in config.groups if group in config.first_key_shares])
+            groups = [group for group in config.groups if group in config.first_key_shares]
+            self._offer_keys(groups if may_fragment or X25519MLKEM768 not in groups else [])
         self._send_hello()
 
     def classify(self, message: HandshakeMessage) -> int | Hello:

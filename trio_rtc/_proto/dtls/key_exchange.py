@@ -4,13 +4,17 @@ The hybrid is that of draft-ietf-tls-ecdhe-mlkem: in both shares and in the secr
 part comes first and the X25519 part second.
 """
 
+import functools
+from collections.abc import Iterable
+
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec, mlkem, x25519
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from .profile import GROUP_NAMES, SECP256R1, SECP384R1, X25519, X25519MLKEM768
+from .profile import GROUP_NAMES, SECP256R1, SECP384R1, SECP521R1, X25519, X25519MLKEM768
 from .wire import Alert, AlertError
 
-_CURVES = {SECP256R1: ec.SECP256R1(), SECP384R1: ec.SECP384R1()}
+_CURVES = {SECP256R1: ec.SECP256R1(), SECP384R1: ec.SECP384R1(), SECP521R1: ec.SECP521R1()}
 _X25519_SIZE = 32
 _UNCOMPRESSED = b"\x04"
 
@@ -82,6 +86,26 @@ def answer_offer(group: int, share: bytes) -> tuple[bytes, bytes]:
         return ciphertext + classic.share, secret + classic.finish(share[-_X25519_SIZE:])
     except ValueError:
         raise _invalid_share(group) from None
+
+
+def available(groups: Iterable[int]) -> tuple[int, ...]:
+    """Leave out the groups that ``cryptography`` can't do.
+
+    That depends on the library beneath it: OpenSSL before 3.5 and LibreSSL have no ML-KEM, and FIPS
+    mode has no X25519. Only the NIST curves, whose keys are slow to make, are not tried each time.
+    """
+    return tuple(g for g in groups if (_works_cached if g in _CURVES else _works)(g))
+
+
+def _works(group: int) -> bool:
+    try:
+        KeyOffer(group)
+    except UnsupportedAlgorithm:
+        return False
+    return True
+
+
+_works_cached = functools.cache(_works)
 
 
 def _diffie_hellman(group: int) -> _X25519 | _NistCurve:

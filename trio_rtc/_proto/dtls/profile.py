@@ -14,12 +14,14 @@ X25519MLKEM768 = 0x11EC
 X25519 = 0x001D
 SECP256R1 = 0x0017
 SECP384R1 = 0x0018
+SECP521R1 = 0x0019
 
 GROUP_NAMES = {
     X25519MLKEM768: "X25519MLKEM768",
     X25519: "x25519",
     SECP256R1: "secp256r1",
     SECP384R1: "secp384r1",
+    SECP521R1: "secp521r1",
 }
 
 # An endpoint reads these three when it is made, so a test can narrow them by monkeypatching.

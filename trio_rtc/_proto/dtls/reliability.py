@@ -124,12 +124,12 @@ class ReliabilityLayer:
         self._resend_now |= self.flights.acknowledge(numbers)
         self._resend_soon |= not numbers
 
-    def launch(self, now: float, *, timed: bool = True) -> list[bytes]:
+    def launch(self, now: float, *, at_least: float = 0.0) -> list[bytes]:
         """Send our next flight, which answers every message that has been received so far."""
         self._answered = self.reassembler.next_sequence
         self._pending_ack.clear()
         self._resend_now = self._resend_soon = False
-        return self.flights.launch(now, timed=timed)
+        return self.flights.launch(now, at_least=at_least)
 
     def poll_output(self, now: float, *, timers: bool) -> list[bytes]:
         """Return the datagrams that are due: an ACK, a retransmission, or both.

@@ -1,9 +1,9 @@
 """The handshake as a table: in each state, the messages that may come, and where each leads.
 
-Any other message is fatal. Certificates are mutual and nothing is resumed, so once the hellos have
-settled the version each side has exactly one sequence of states that ends in CONNECTED. That
-sequence includes the fingerprint check (CERTIFICATE), the signature check (CERTIFICATE_VERIFY or
-SERVER_KEY_EXCHANGE) and FINISHED.
+Any other message is fatal. Nothing is resumed, so once the hellos have settled the version there is
+only one choice left: a server may leave out its CertificateRequest, as FFmpeg and FreeSWITCH do.
+Every sequence of states that ends in CONNECTED includes the fingerprint check (CERTIFICATE), the
+signature check (CERTIFICATE_VERIFY or SERVER_KEY_EXCHANGE) and FINISHED.
 
 The flows are those of RFC 9147 5.7 and RFC 6347 4.2.4.
 """
@@ -72,7 +72,13 @@ TABLE = {
     # The 1.3 client.
     HandshakeState.C13_HELLO: Row(0, {Hello.SERVER_1_3: HandshakeState.C13_EXTENSIONS}),
     HandshakeState.C13_EXTENSIONS: Row(2, {Kind.ENCRYPTED_EXTENSIONS: HandshakeState.C13_REQUEST}),
-    HandshakeState.C13_REQUEST: Row(2, {Kind.CERTIFICATE_REQUEST: HandshakeState.C13_CERTIFICATE}),
+    HandshakeState.C13_REQUEST: Row(
+        2,
+        {
+            Kind.CERTIFICATE_REQUEST: HandshakeState.C13_CERTIFICATE,
+            Kind.CERTIFICATE: HandshakeState.C13_VERIFY,
+        },
+    ),
     HandshakeState.C13_CERTIFICATE: Row(2, {Kind.CERTIFICATE: HandshakeState.C13_VERIFY}),
     HandshakeState.C13_VERIFY: Row(2, {Kind.CERTIFICATE_VERIFY: HandshakeState.C13_FINISHED}),
     HandshakeState.C13_FINISHED: Row(2, {Kind.FINISHED: HandshakeState.CONNECTED}),
@@ -86,7 +92,13 @@ TABLE = {
     ),
     HandshakeState.C12_CERTIFICATE: Row(0, {Kind.CERTIFICATE: HandshakeState.C12_KEY_EXCHANGE}),
     HandshakeState.C12_KEY_EXCHANGE: Row(0, {Kind.SERVER_KEY_EXCHANGE: HandshakeState.C12_REQUEST}),
-    HandshakeState.C12_REQUEST: Row(0, {Kind.CERTIFICATE_REQUEST: HandshakeState.C12_DONE}),
+    HandshakeState.C12_REQUEST: Row(
+        0,
+        {
+            Kind.CERTIFICATE_REQUEST: HandshakeState.C12_DONE,
+            Kind.SERVER_HELLO_DONE: HandshakeState.C12_FINISHED,
+        },
+    ),
     HandshakeState.C12_DONE: Row(0, {Kind.SERVER_HELLO_DONE: HandshakeState.C12_FINISHED}),
     HandshakeState.C12_FINISHED: Row(1, {Kind.FINISHED: HandshakeState.CONNECTED}),
     # The server, until it knows the version.
