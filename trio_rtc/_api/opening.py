@@ -36,6 +36,7 @@ def open_peer_connection(
     key_log: Callable[[str], None] | None = None,
     network: Network | None = None,
     pacing: bool = True,
+    allow_rsa_1024: bool = False,
 ) -> AbstractAsyncContextManager[PeerConnection]:
     """Open a `PeerConnection` for the length of an ``async with`` block.
 
@@ -56,6 +57,8 @@ def open_peer_connection(
         network: A host from ``trio_rtc.testing``, in place of the real network.
         pacing: Spread video over time, at the rate that the path allows. False sends each frame's
             packets at once.
+        allow_rsa_1024: Accept a peer whose RSA key has 1024 to 2047 bits, as some old devices' do.
+            Whoever factors such a key can pose as that peer.
     """
     ice_servers = sequence_of("ice_servers", ice_servers, IceServer)
     codecs = sequence_of("codecs", codecs, Codec)
@@ -66,6 +69,7 @@ def open_peer_connection(
             raise ValueError(f"feedback {name!r} is not one of {', '.join(_ALL_FEEDBACK)}")
     check_type("ice_options", ice_options, IceOptions)
     check_type("pacing", pacing, bool)
+    check_type("allow_rsa_1024", allow_rsa_1024, bool)
     check_type("limits", limits, Limits)
     if certificate is not None:
         check_type("certificate", certificate, Certificate)
@@ -94,6 +98,7 @@ def open_peer_connection(
             key_log=key_log,
             network=network,
             pacing=pacing,
+            allow_rsa_1024=allow_rsa_1024,
         )
         return PeerConnection._create(driver, limits), driver.run
 

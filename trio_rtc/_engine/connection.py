@@ -15,7 +15,8 @@ credentials and candidates go to ICE, the role and fingerprints to the session, 
 video sections to the media router.
 
 ICE reports back through `Connection.ice_changed`. Its first working pair starts the DTLS handshake.
-If it fails and no restart mends it in time, the session ends.
+If it fails and no restart mends it in time, the session ends. A peer that stops answering checks
+but goes on sending has not failed: we stop sending, and still receive.
 
 `Connection.receive` sorts a batch of datagrams by their first byte. SRTP is handled at once. DTLS
 records join the session's inbox, and `Batching` decides whether they are processed now or in the
@@ -194,6 +195,8 @@ class Connection:
         self._ice_usable = ice.usable
         if ice.gave_up is not None:
             self.end_session(Ending("failed", ice.gave_up), now)
+        elif ice.consent_lapsed and (ending := self.session.consent_lapsed(ice.gave_up_sending)):
+            self.end_session(ending, now)
         self._setup.on_change()
 
     def receive(self, datagrams: list[bytes], generation: int, now: float) -> None:

@@ -6,6 +6,7 @@ and *ended*. It never comes back: a new peer gets a new session.
 """
 
 import logging
+import math
 from collections.abc import Callable
 
 import attrs
@@ -21,6 +22,7 @@ from .channels import ChannelTable
 from .egress import Egress
 from .ice import IceTransportInterface
 from .media import MediaRouter
+from .peer_stacks import Prompter, is_ffmpeg, joins_hello_fragments
 
 logger = logging.getLogger("trio_rtc.session")
 
@@ -56,6 +58,7 @@ class SessionSetup:
     certificate: Certificate | None  # let go at close, with its private key
     limits: Limits
     key_log: Callable[[str], None] | None
+    allow_rsa_1024: bool
     on_change: Callable[[], None]
 
 
@@ -77,6 +80,11 @@ class PeerSession:
         self._sctp_plan: SctpPlan | None = None
         self._sctp_started = self._data_rejected = self._has_media = False
         self._emptied = False  # An answer has rejected every section.
+        self._origin = "-"
+        self._prompter: Prompter | None = None
+        self._data_heard_at = -math.inf
+        self._receives_media = False
+        self._warned_of_consent = self._data_given_up = False
 
     @property
     def negotiated(self) -> bool:
@@ -94,6 +102,11 @@ class PeerSession:
     def dropped(self) -> int:
         return self.channels.dropped + (self._dtls.dropped if self._dtls else self._dtls_dropped)
 
+    @property
+    def heard_at(self) -> float:
+        """When the peer last sent something that was authentic and no replay."""
+        return max(self._data_heard_at, self._setup.media.heard_at)
+
     def dtls_stats(self) -> DtlsStats:
         stats = self._dtls.stats() if self._dtls else self._final_stats
         return attrs.evolve(stats, state=self.dtls_state)
@@ -108,7 +121,14 @@ class PeerSession:
                 certificate=self._setup.certificate,
                 remote_fingerprints=plan.dtls.remote_fingerprints,
                 key_log=self._setup.key_log,
+                allow_rsa_1024=self._setup.allow_rsa_1024,
             )
+            self._origin = plan.remote_origin
+        self._receives_media = any(section.receiving for section in plan.media)
+        receive_only = plan.sctp is None and not any(section.sending for section in plan.media)
+        # As the DTLS client, FFmpeg stops answering checks 50 ms after its own was answered.
+        hasty = receive_only and is_ffmpeg(self._origin) and plan.dtls.role == "server"
+        self._ice.set_needs(receive_only=receive_only, trust_nomination=hasty)
         self._emptied |= plan.all_rejected
         self._has_media = bool(plan.media)
         if plan.sctp is not None:
@@ -129,7 +149,8 @@ class PeerSession:
             return
         if not self.started:
             self.started = True
-            self._dtls.start(now, self._ice.round_trip_time)
+            may_fragment = joins_hello_fragments(self._origin, self._ice.remote_software)
+            self._dtls.start(now, self._ice.round_trip_time, may_fragment_hello=may_fragment)
             if self.inbox:
                 self._setup.batching.add_records(self.inbox, False, None, now)
             self._setup.on_change()
@@ -140,14 +161,40 @@ class PeerSession:
         if self._egress.sctp is not None:
             self._egress.sctp.transport_lost()
 
+    def consent_lapsed(self, gave_up: str | None) -> Ending | None:
+        """We may no longer send, but the peer still does. Returns how the session must end, if so.
+
+        Once ICE ``gave_up`` waiting for consent, the data channels fail, since their senders would
+        wait for ever. The session goes on if it has media to receive.
+        """
+        if self.ending is not None:
+            return None
+        if not self._warned_of_consent and self._ice.state == "disconnected":
+            self._warned_of_consent = True
+            logger.warning(
+                "the peer still sends, but has not answered our ICE checks for 30 s, so we have"
+                " stopped sending to it; check that our packets reach it, or restart ICE"
+            )
+        if gave_up is not None and not self._receives_media:
+            return Ending("failed", gave_up)
+        if gave_up is not None and self._sctp_plan is not None and self.channels.ending is None:
+            self.channels.end(Ending("failed", gave_up))
+            self._egress.sctp, self._sctp_started, self._data_given_up = None, False, True
+        return None
+
     def queue_records(self, datagrams: list[bytes]) -> None:
         """Keep DTLS datagrams for `process`."""
         limit = MAX_INBOX if self.started else MAX_EARLY_RECORDS
         self._hold(self.inbox, datagrams, 0 if self.ending else limit)
 
     def receive_media(self, datagrams: list[bytes], now: float) -> None:
-        if self.connected:
-            self._setup.media.receive(datagrams, now)
+        media = self._setup.media
+        if self._prompter is not None:
+            dropped = media.dropped
+            media.receive(datagrams, now)
+            self._prompter.received(datagrams, media.dropped - dropped, now)
+        elif self.connected:
+            media.receive(datagrams, now)
         else:
             self._hold(self._early_media, datagrams, MAX_EARLY_MEDIA if self._dtls else 0)
 
@@ -161,17 +208,20 @@ class PeerSession:
             packets = dtls.receive(datagrams, now)
             if not self.connected and dtls.state == "connected":
                 self._connect(dtls, now)
-            if packets and self._sctp_started:
-                self.channels.receive(packets, now)
-            elif packets:
-                self._ice.count_drop(len(packets))
+            if packets:
+                self._data_heard_at = now
+                if self._sctp_started:
+                    self.channels.receive(packets, now)
+                else:
+                    self._ice.count_drop(len(packets))
         if now >= dtls.deadline:
             dtls.handle_timeout(now)
         sctp = self._egress.sctp
         if (sctp is not None and now >= sctp.deadline) or now >= self._egress.stalls.deadline:
             self.channels.handle_timeout(now)
-        if self.channels.ending is not None and self.channels.ending.kind == "failed":
-            return self.channels.ending
+        ending = self.channels.ending
+        if ending is not None and ending.kind == "failed" and not self._data_given_up:
+            return ending
         if dtls.state == "failed":
             return Ending("failed", dtls.failure_reason or "the DTLS handshake failed")
         return _PEER_CLOSED if dtls.state == "closed" else None
@@ -190,7 +240,7 @@ class PeerSession:
             logger.info("session %d ended: %s", self.number, ending.reason)
             self.ending = ending
         self.connected = self._sctp_started = False
-        self.inbox, self._early_media = [], []
+        self.inbox, self._early_media, self._prompter = [], [], None
         self._setup.on_change()
 
     def _say_goodbye(self, dtls: DtlsEndpoint, ending: Ending, now: float) -> None:
@@ -223,6 +273,8 @@ class PeerSession:
         self._egress.stalls = self.channels.stalls
         if dtls.srtp_keys is not None:
             self._setup.media.start_session(dtls.srtp_keys, now)
+            if is_ffmpeg(self._origin):
+                self._prompter = Prompter(self._ice.prompt, self._setup.media.timers, now)
         if self._early_media:
             early, self._early_media = self._early_media, []
             self._setup.media.receive(early, now)
@@ -230,7 +282,8 @@ class PeerSession:
         self._setup.on_change()
 
     def _start_sctp(self, dtls: DtlsEndpoint) -> None:
-        if self.connected and self._sctp_plan is not None and not self._sctp_started:
+        due = self._sctp_plan is not None and not self._sctp_started and not self._data_given_up
+        if self.connected and due:
             self._sctp_started = True
             self._egress.sctp = self.channels.start(
                 max_packet_size=dtls.max_payload_size,

@@ -134,6 +134,7 @@ class Plan:
             restart, and a return to the previous ones means a rollback.
         ice_role: Our role in an ICE generation that begins now.
         remote_ice: Present once an answer or a provisional answer pairs it with ``local_ice``.
+        remote_origin: The user name in the ``o=`` line of the remote description in force.
         session: A number that grows when a new DTLS association is due, and never decreases.
         dtls: Present once an answer has settled this session's DTLS role and fingerprints.
         sctp: Present from the same moment, if that answer has a data section.
@@ -145,6 +146,7 @@ class Plan:
     local_ice: IceCredentials | None = None
     ice_role: IceRole = "controlling"
     remote_ice: RemoteIce | None = None
+    remote_origin: str = "-"
     session: int = 0
     dtls: DtlsPlan | None = None
     sctp: SctpPlan | None = None

@@ -37,6 +37,7 @@ from .._engine.batching import NEXT_PASS, Batching
 from .._engine.connection import Connection
 from .._engine.egress import Egress
 from .._engine.media import MediaRouter
+from .._engine.peer_stacks import OUR_SOFTWARE
 from .._engine.session import PeerSession, SessionSetup
 from .._model.certificate import Certificate
 from .._model.ice_server import IceServer
@@ -67,6 +68,7 @@ class Driver:
         key_log: Callable[[str], None] | None,
         network: Network | None,
         pacing: bool,
+        allow_rsa_1024: bool,
     ) -> None:
         self.wakeups = Wakeups()
         self.changes = WaitQueue(self.wakeups, ordered=False)
@@ -80,6 +82,8 @@ class Driver:
             recovery_time=limits.recovery_time,
             on_datagrams=self._on_datagrams,
             on_change=self._on_ice_change,
+            software=OUR_SOFTWARE,
+            heard_at=lambda: self.connection.session.heard_at,
         )
         self._batching = Batching(trio.current_time)
         self._egress = Egress(self.ice.send, self._batching, pacing=pacing)
@@ -99,6 +103,7 @@ class Driver:
             certificate=certificate,
             limits=limits,
             key_log=key_log,
+            allow_rsa_1024=allow_rsa_1024,
             on_change=self.changes.notify,
         )
         self.connection = Connection(negotiator, setup)

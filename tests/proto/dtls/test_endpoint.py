@@ -7,12 +7,15 @@ import attrs
 import pytest
 import trio
 import trio.testing
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric import mlkem, x25519
 
 import trio_rtc
 from trio_rtc._model.certificate import compute_fingerprint, key_and_der
-from trio_rtc._proto.dtls import key_update, profile
+from trio_rtc._proto.dtls import key_update, profile, signatures
 from trio_rtc.testing import connect, open_virtual_network
 
+from ...lab import hooks
 from ...lab.peers import add_host, assert_echoes, open_connected_pair, open_pair
 from .peers import VERSIONS, certificate
 
@@ -61,6 +64,41 @@ async def test_the_stats_name_what_was_agreed(net, version):
     )
     assert client == attrs.evolve(server, role="client")
     assert pair.a.get_stats().dtls == attrs.evolve(server, state="closed")
+
+
+def unsupported(*_):
+    raise UnsupportedAlgorithm("not supported by this backend")
+
+
+@pytest.mark.parametrize(
+    ("missing", "group"),
+    [(mlkem.MLKEM768PrivateKey, "x25519"), (x25519.X25519PrivateKey, "secp256r1")],
+)
+async def test_a_group_that_cryptography_lacks_is_left_out(net, monkeypatch, missing, group):
+    monkeypatch.setattr(missing, "generate", unsupported)
+    async with open_connected_pair(net) as pair:
+        assert pair.a.get_stats().dtls.key_exchange == group
+
+
+async def test_a_signature_that_cryptography_lacks_fails_only_the_session(net, monkeypatch):
+    monkeypatch.setattr(signatures, "verify", unsupported)
+    async with open_pair(net) as pair:
+        pair.a.create_data_channel("test")
+        await negotiate(pair.a, pair.b, None, None)
+        with pytest.raises(trio_rtc.ConnectionFailedError, match="cryptography lacks"):
+            await pair.b.wait_connected()
+
+
+@pytest.mark.parametrize("known", [True, False])
+async def test_only_a_known_peer_gets_a_hello_in_two_datagrams(net, monkeypatch, known):
+    if not known:
+        monkeypatch.setattr("trio_rtc._runtime.driver.OUR_SOFTWARE", b"a doorbell")
+    with hooks.capture(net) as packets:
+        async with open_connected_pair(net) as pair:
+            assert pair.a.get_stats().dtls.key_exchange == "X25519MLKEM768"
+    hellos = [p.data for p in packets if p.data[0] == 22 and p.data[13] == 1]
+    numbers = [int.from_bytes(data[17:19]) for data in hellos]
+    assert numbers == ([0, 0] if known else [0, 1, 1])
 
 
 async def assert_impostor_is_refused(misled, impostor, role):

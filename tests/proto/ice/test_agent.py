@@ -163,7 +163,7 @@ def test_nomination_waits_briefly_for_a_better_pair_unless_the_peer_is_lite(remo
     [
         ({"key": None}, (), 400, False),
         ({"key": "wrong"}, (), 401, False),
-        ({"priority": False}, (), 400, True),
+        ({"priority": False}, [(Attribute.PRIORITY, b"\1")], 400, True),
         ({}, [(0x7777, b"")], 420, True),
         ({}, [(Attribute.ICE_CONTROLLED, b"\xff" * 8)], 487, True),
     ],

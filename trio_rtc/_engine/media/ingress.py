@@ -84,6 +84,7 @@ class RtpIngress:
     ) -> None:
         self.dropped = 0
         self._refusals: Counter[str] = Counter()
+        self.heard_at = -math.inf  # when the last packet came that was authentic and new
         self._srtp = SrtpReceiver(keys)
         self._timers = timers
         self._rtcp = rtcp
@@ -121,6 +122,7 @@ class RtpIngress:
         if compound is None:
             self.dropped += 1
             return
+        self.heard_at = now
         try:
             packets = parse_compound(compound)
         except PartlyMalformedError as error:
@@ -135,6 +137,7 @@ class RtpIngress:
         if padded is None:
             # Once any packet has passed, the keys are right, and these are mostly duplicates.
             return self._refuse(None if self._srtp.has_opened_rtp else _WRONG_KEYS)
+        self.heard_at = now
         payload = strip_padding(padded) if flags & PADDING_FLAG else padded
         demuxer, elements = self._demuxer, parse_extensions(datagram, size)
         route = demuxer.find(ssrc, second & 0x7F, elements, learn=bool(payload))

@@ -20,6 +20,7 @@ All streams share one `Timers`, whose earliest deadline is the router's, and one
 which divides the bandwidth estimate among the senders and the data channels.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from weakref import WeakSet
@@ -244,6 +245,10 @@ class MediaRouter:
             self._earlier_dropped += len(datagrams)
         else:
             self._ingress.receive(datagrams, now)
+
+    @property
+    def heard_at(self) -> float:
+        return self._ingress.heard_at if self._ingress else -math.inf
 
     def _send_reports(self, now: float) -> None:
         self._handler.send_reports(now)

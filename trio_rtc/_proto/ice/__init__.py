@@ -13,7 +13,8 @@ Data flows on the best valid pair from the first answer on, and is accepted from
 has passed a check. The controlling agent then nominates the pair. From there on, a consent check
 about every five seconds shows that the peer is still listening. When the selected pair falls
 silent, the state is "disconnected" and the other pairs are checked again. After 30 s without an
-answer it is "failed", and only a restart helps.
+answer it is "failed", and only a restart helps. If the peer goes on sending all the same, we only
+stop sending: see ``consent``.
 
 A *generation* is all of this under one set of credentials. An ICE restart begins a new generation
 beside the old one. The old pair carries data until a new pair works, and the old generation still
@@ -30,7 +31,9 @@ times the wait for a restart. The sockets and the task that keeps time are in ``
 """
 
 from .agent import Agent
-from .generation import Generation
+from .checks import LIBWEBRTC
+from .diagnosis import NO_CONSENT
+from .generation import Generation, Needs
 from .identity import check_credentials
 from .local import LocalSide, host_base, is_loopback, relay_base
 from .pair import AddressEvent, Base, Pair, Transmit, candidate_stats
@@ -38,11 +41,14 @@ from .recovery import RecoveryTimer
 from .reflexive import ReflexiveQueries
 
 __all__ = [
+    "LIBWEBRTC",
+    "NO_CONSENT",
     "AddressEvent",
     "Agent",
     "Base",
     "Generation",
     "LocalSide",
+    "Needs",
     "Pair",
     "RecoveryTimer",
     "ReflexiveQueries",

@@ -6,7 +6,7 @@ import math
 from ..._model.signalling import IceCredentials
 from ..._model.states import IceRole, IceState
 from ..stun import Address, Attribute, Message, MessageClass, Method, StunError
-from .generation import Generation
+from .generation import Generation, Needs
 from .identity import Identity
 from .local import LocalSide
 from .pair import AddressEvent, Base, Output, Pair, Transmit
@@ -22,7 +22,7 @@ class Agent:
     After any other call, the owner calls `advance`, then `poll_events` and `poll_output`.
     """
 
-    def __init__(self, *, lite: bool) -> None:
+    def __init__(self, *, lite: bool, software: bytes | None = None) -> None:
         self.generations: list[Generation] = []  # oldest first
         self.carrier: Generation | None = None  # the newest with a selected pair
         # Our side of the latest generation, and of the latest that was given remote credentials,
@@ -32,7 +32,9 @@ class Agent:
         self.restart_asked = False  # The application wants a generation that has not begun.
         self.shrunk = False  # A generation has left, so the owner may have sockets to close.
         self.deadline = math.inf
+        self.needs = Needs()
         self._lite = lite
+        self._software = software
         self._numbers = itertools.count()
         self._output = Output()
 
@@ -76,7 +78,7 @@ class Agent:
         self.local = local
         if len(self.generations) >= MAX_GENERATIONS:
             self._drop(next(g for g in self.generations if g is not self.carrier))
-        identity = Identity(local.credentials, role, lite=self._lite)
+        identity = Identity(local.credentials, role, lite=self._lite, software=self._software)
         self.generations.append(Generation(local, identity, self._output))
         return self.generations[-1]
 
@@ -153,7 +155,7 @@ class Agent:
             if now >= expiry:
                 self._drop(generation)
                 continue
-            generation.advance(now, paced=paced)
+            generation.advance(now, self.needs, paced=paced)
             if generation.nomination.selected is not None:
                 self.carrier = generation
             self.deadline = min(self.deadline, generation.deadline, expiry)

@@ -25,6 +25,7 @@ from .local import check_priority
 from .pair import Output, Pair
 
 _MAX_UNKNOWN_LISTED = 16
+LIBWEBRTC = b"libwebrtc"
 
 PACING = 0.02  # Ta (RFC 8445 14.2). Repeats are paced too; triggered checks are not.
 # Retransmissions start as quickly as a browser's do. 17 go within 6 s, which outlasts heavy loss.
@@ -49,11 +50,19 @@ def refusal(identity: Identity, request: Message) -> ErrorCode | None:
         return ErrorCode.UNAUTHENTICATED
     if request.unknown_attributes():
         return ErrorCode.UNKNOWN_ATTRIBUTE
-    if len(request.get(Attribute.PRIORITY) or b"") != 4:
+    # PRIORITY only ranks a new pair, so a check may lack it, as FFmpeg 8.0's do.
+    if (priority := request.get(Attribute.PRIORITY)) is not None and len(priority) != 4:
         return ErrorCode.BAD_REQUEST
     if not identity.settle_conflict(request):
         return ErrorCode.ROLE_CONFLICT
     return None
+
+
+def software_of(message: Message) -> bytes | None:
+    """The sender's SOFTWARE. libwebrtc sends none, but its checks have an attribute of its own."""
+    if message.get(Attribute.GOOG_NETWORK_INFO) is not None:
+        return LIBWEBRTC
+    return message.get(Attribute.SOFTWARE)
 
 
 def error_response(identity: Identity, request: Message, code: ErrorCode) -> bytes:
@@ -69,7 +78,8 @@ def error_response(identity: Identity, request: Message, code: ErrorCode) -> byt
 
 def success_response(identity: Identity, request: Message, source: Address) -> bytes:
     mapped = Attribute.XOR_MAPPED_ADDRESS, pack_xor_address(source, request.transaction_id)
-    response = Message(Method.BINDING, MessageClass.SUCCESS, request.transaction_id, (mapped,))
+    attributes = mapped, *identity.software
+    response = Message(Method.BINDING, MessageClass.SUCCESS, request.transaction_id, attributes)
     return response.serialize(identity.local_key)
 
 
@@ -139,6 +149,7 @@ class Checks:
             (Attribute.USERNAME, identity.remote_ufrag + b":" + identity.local_ufrag),
             (Attribute.PRIORITY, pack_uint32(check_priority(pair.base))),
             identity.role_attribute(),
+            *identity.software,
         ]
         if nominating:
             attributes.append((Attribute.USE_CANDIDATE, b""))

@@ -2,15 +2,21 @@
 
 Only that pair is kept alive, so an idle connection sends one check in five seconds. The others are
 checked again when it falls silent.
+
+Consent is about sending. Some peers, such as FFmpeg, answer no check once they are connected, and a
+path can also fail in one direction. So if the peer's authenticated traffic goes on while our checks
+go unanswered, consent *lapses*: we send nothing but STUN, and still receive. An answer restores it.
+The generation ends only when that traffic too has stopped for `CONSENT_TIME`.
 """
 
 import math
 
-from .pair import Pair
+from .pair import SILENCE_TIME, Pair
 
 CONSENT_TIME = 30.0
 _SHORTEST_INTERVAL = 4.0
 _INTERVAL_SPREAD = 2.0
+_LONGEST_INTERVAL = _SHORTEST_INTERVAL + _INTERVAL_SPREAD
 # An unanswered check is retried quickly. With only the six checks that 30 s hold, a lossy link
 # would lose them all too often.
 _QUICKEST_RETRY = 0.2
@@ -21,19 +27,39 @@ _GOLDEN_RATIO = 0.6180339887498949
 
 
 class Consent:
-    """Each attribute is the time of the event that it names, or infinity."""
+    """Each number is the time of the event that it names, or infinity."""
 
-    __slots__ = ("_phase", "expiry", "next_check", "next_search")
+    __slots__ = ("_heard_at", "_phase", "expiry", "hearing", "lapsed", "next_check", "next_search")
 
     def __init__(self) -> None:
         self.next_check = math.inf
         self.next_search = math.inf  # for another pair
         self.expiry = math.inf
+        self.lapsed = False
+        self.hearing = False  # The peer leaves our checks unanswered, but it is sending.
+        self._heard_at = -math.inf
         self._phase = 0.0
 
     @property
+    def peer_gone_at(self) -> float:
+        return max(self.expiry, self._heard_at + CONSENT_TIME)
+
+    @property
     def deadline(self) -> float:
-        return min(self.next_check, self.next_search, self.expiry)
+        return min(
+            self.next_check,
+            self.peer_gone_at if self.lapsed else min(self.next_search, self.expiry),
+            self._heard_at + SILENCE_TIME if self.hearing else math.inf,
+        )
+
+    def hear(self, time: float) -> None:
+        """Note the peer's latest authenticated traffic, if it came after an answer was due."""
+        if time > self.expiry - CONSENT_TIME + _LONGEST_INTERVAL:
+            self._heard_at = time
+
+    def advance(self, now: float) -> None:
+        self.lapsed = now >= self.expiry
+        self.hearing = now < self._heard_at + SILENCE_TIME
 
     def renew(self, pair: Pair) -> None:
         self.next_search = pair.silent_from
@@ -48,10 +74,11 @@ class Consent:
         self.next_check = sent + _SHORTEST_INTERVAL + _INTERVAL_SPREAD * self._phase
 
     def checked(self, pair: Pair, now: float) -> None:
-        wait = max(1.5 * (pair.round_trip_time or 0.0), _QUICKEST_RETRY)
-        self.next_check = now + (
-            min(wait, _SLOWEST_RETRY) if pair.responsive(now) else _SLOWEST_RETRY
-        )
+        if pair.responsive(now):
+            wait = min(max(1.5 * (pair.round_trip_time or 0.0), _QUICKEST_RETRY), _SLOWEST_RETRY)
+        else:
+            wait = _SHORTEST_INTERVAL if self.lapsed else _SLOWEST_RETRY
+        self.next_check = now + wait
 
     def doubt(self, pair: Pair, now: float) -> None:
         """Check the pair now, and don't wait out the usual silence for its answer."""

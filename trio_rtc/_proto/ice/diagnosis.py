@@ -17,6 +17,10 @@ _PRIVATE = tuple(
 
 BOTH_LITE = "both sides are ICE-lite, so neither makes checks; turn lite off on one of them"
 REVOKED = "the peer withdrew its consent to receive; restart ICE to connect again"
+NO_CONSENT = (
+    "the peer still sends, but has stopped answering our checks, so we may not send to it; check"
+    " that our packets reach it, or restart ICE"
+)
 
 
 @attrs.define
@@ -30,6 +34,7 @@ class Evidence:
     bad_password: bool = False
     other_ufrag: bool = False
     refusal: int | None = None  # the error code with which the peer answered a check
+    software: bytes | None = None  # what its checks or answers say that it runs
 
     def note(self, reason: str) -> None:
         if reason not in self.set_aside and len(self.set_aside) < MAX_REASONS:

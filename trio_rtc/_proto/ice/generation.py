@@ -5,11 +5,13 @@ It passes messages and time to its parts, and derives the state from them:
 new -> checking -> connected <-> completed       remote credentials; an answer; nothing pending
 checking <-> failed                              no answer in time; a late candidate or answer
 connected, completed <-> disconnected            the selected pair is silent; any pair answers
-disconnected -> failed                           consent has expired, which is final
+disconnected -> failed                           no answer and no traffic for 30 s, which is final
 """
 
 import logging
 import math
+
+import attrs
 
 from ..._model.candidate import Candidate
 from ..._model.signalling import IceCredentials
@@ -17,7 +19,7 @@ from ..._model.states import IceState
 from ..stun import Address, Attribute, ErrorCode, Message, MessageClass
 from . import diagnosis
 from .checklist import MAX_REMOTE_CANDIDATES, Checklist
-from .checks import Checks, SentCheck, error_response, refusal, success_response
+from .checks import Checks, SentCheck, error_response, refusal, software_of, success_response
 from .consent import Consent
 from .identity import Identity
 from .local import LocalSide
@@ -29,6 +31,21 @@ logger = logging.getLogger("trio_rtc.ice")
 # RFC 8863 4: even with no pair left to check, the peer's own checks may yet arrive.
 PATIENCE = 39.5
 _LATE_CANDIDATE_PATIENCE = 15.0
+
+
+@attrs.frozen
+class Needs:
+    """What the agent's owner uses the path for.
+
+    Attributes:
+        receive_only: It has nothing of its own to send, so it is connected for as long as the
+            peer's traffic arrives, with or without consent.
+        trust_nomination: The peer may never answer a check, so its first nomination selects a pair,
+            as it would for a lite agent. This is safe only for an owner that speaks when spoken to.
+    """
+
+    receive_only: bool = False
+    trust_nomination: bool = False
 
 
 class Generation:
@@ -115,9 +132,10 @@ class Generation:
         pair = self.checklist.pair_for_request(base, source, priority, now)
         if pair is None:
             return False
-        response = success_response(self.identity, request, source)
-        self._output.datagrams.append((base, source, response))
+        pair.last_response = success_response(self.identity, request, source)
+        self._output.datagrams.append((base, source, pair.last_response))
         self.evidence.requests = True
+        self.evidence.software = self.evidence.software or software_of(request)
         pair.admit()
         if not self._controlling and request.get(Attribute.USE_CANDIDATE) is not None:
             pair.nominated = True
@@ -157,19 +175,21 @@ class Generation:
         pair = check.pair
         if error is not None:
             self._refused(check, error[0])
-        elif mapped is None or (base, source) != (pair.base, pair.address):
+        elif (base, source) != (pair.base, pair.address):
             self._check_failed(pair)  # RFC 8445 7.2.5.2.1
         else:
+            self.evidence.software = self.evidence.software or software_of(response)
             self._succeeded(check, mapped, now)
             return True
         return False
 
-    def _succeeded(self, check: SentCheck, mapped: Address, now: float) -> None:
+    def _succeeded(self, check: SentCheck, mapped: Address | None, now: float) -> None:
         pair = check.pair
         pair.last_answer, pair.round_trip_time = now, now - check.time
         pair.answer_by = math.inf
         pair.admit()
-        if mapped != (pair.local.address, pair.local.port):
+        # The mapped address only ranks and describes the pair. FFmpeg leaves it out.
+        if mapped is not None and mapped != (pair.local.address, pair.local.port):
             pair.local = self.local.seen_as(pair.base, mapped)
             pair.prioritize(self._controlling)
         if check.nominating and self.nomination.nominating and pair is self.nomination.selected:
@@ -273,11 +293,13 @@ class Generation:
             self.checks.deadline, self.consent.deadline, self.nomination.deadline, self._gives_up
         )
 
-    def advance(self, now: float, *, paced: bool) -> None:
+    def advance(self, now: float, needs: Needs, *, paced: bool) -> None:
         """Do what is due. Ordinary checks go only when ``paced``, from the owner's timer.
 
         By then a description's candidates have all been added, so the best pair is checked first.
         """
+        if self._active and needs.trust_nomination and not self._has_worked:
+            self._trust_nomination(now)
         if self._active:
             self._judge(now)
         if self._active:
@@ -286,15 +308,23 @@ class Generation:
                 pair = self.nomination.selected
                 working = pair is not None and pair.responsive(now)
                 self.checks.handle_timeout(now, pair.cost if pair and working else math.inf)
-        self.state = self._state(now)
+        self.state = self._state(now, needs)
+
+    def _trust_nomination(self, now: float) -> None:
+        pair = next((pair for pair in self.checklist.pairs.values() if pair.nominated), None)
+        if pair is not None:
+            pair.last_answer = now
+            self.checks.finish(pair, succeeded=True)
+            self._consider(pair, now)
 
     def _judge(self, now: float) -> None:
         pair, local = self.nomination.selected, self.local
         if pair is not None and pair.responsive(now):
             self.consent.renew(pair)  # for a lite agent, data counts too
+        self.consent.advance(now)
         if local.complete and not local.bases:
             self._end(diagnosis.no_local_candidates(self.evidence))
-        elif now >= self.consent.expiry:
+        elif now >= self.consent.peer_gone_at:
             if pair is not None:
                 pair.state = "failed"
             self._end(diagnosis.consent_lost(self.evidence))
@@ -304,7 +334,7 @@ class Generation:
 
     def _keep_alive(self, now: float) -> None:
         pair, consent = self.nomination.selected, self.consent
-        if now >= consent.next_search:
+        if now >= consent.next_search and not consent.lapsed:
             consent.searched(now)
             if not self.identity.lite:
                 self._schedule([p for p in self.checklist.pairs.values() if p is not pair])
@@ -315,13 +345,14 @@ class Generation:
             # Repeating the nomination mends one that was overtaken on the way to a lite peer.
             self.checks.send(pair, now, nominating=self.nomination.nominating)
 
-    def _state(self, now: float) -> IceState:
+    def _state(self, now: float, needs: Needs) -> IceState:
         pair = self.nomination.selected
         if self.failure is not None:
             return "failed"
         if not self._has_worked:
             return "checking" if self.answered else "new"
-        if pair is None or not pair.responsive(now):
+        enough = needs.receive_only and self.consent.hearing
+        if pair is None or not (enough or pair.responsive(now)):
             return "disconnected"
         done = self.local.complete and self.checklist.complete and not self.checks.pending
         return (

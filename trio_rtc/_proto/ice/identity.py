@@ -33,13 +33,22 @@ class Identity:
         "remote_key",
         "remote_lite",
         "remote_ufrag",
+        "software",
     )
 
-    def __init__(self, credentials: IceCredentials, role: IceRole, *, lite: bool) -> None:
+    def __init__(
+        self,
+        credentials: IceCredentials,
+        role: IceRole,
+        *,
+        lite: bool,
+        software: bytes | None = None,
+    ) -> None:
         self.local_ufrag = credentials.username_fragment.encode()
         self.local_key = credentials.password.encode()
         self.remote_ufrag: bytes | None = None
         self.remote_key = b""
+        self.software = [(Attribute.SOFTWARE, software)] if software else []  # to add to messages
         self.lite = lite
         self.remote_lite = False
         self.controlling = role == "controlling" and not lite

@@ -44,6 +44,7 @@ class Pair:
     round_trip_time: float | None = None
     last_answer: float = -math.inf  # to one of our checks; for a lite agent, any sign of life
     last_request: float = -math.inf
+    last_response: bytes | None = attrs.field(default=None, repr=False)  # ours, to that request
     answer_by: float = math.inf  # while we have reason to doubt it
     early_ufrag: bytes | None = None  # what the peer called itself before signalling told us
     # The present round of checks.

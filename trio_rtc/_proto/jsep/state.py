@@ -289,6 +289,7 @@ class NegotiationState:
             local_ice=local.credentials if local else None,
             ice_role=self.association.ice_role or self._first_ice_role(remote_lite),
             remote_ice=remote_ice,
+            remote_origin=exchange.remote.sdp.origin if exchange else "-",
             session=self.association.number,
             dtls=self.association.dtls,
             sctp=exchange.sctp if exchange else None,

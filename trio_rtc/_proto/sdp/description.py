@@ -98,5 +98,6 @@ class Sdp:
     sections: tuple[Section, ...]
     bundle: tuple[str, ...] = ()
     ice_lite: bool = False
+    origin: str = attrs.field(default="-", eq=False)  # the user name of the o= line; read only
     session_id: int = attrs.field(default=0, eq=False)  # written only
     version: int = attrs.field(default=0, eq=False)  # written only

@@ -44,7 +44,8 @@ def parse(text: str) -> Sdp:
     """Parse a description, or raise a `NegotiationError` that names the line and the cause."""
     if len(text) > MAX_SDP_SIZE:
         raise NegotiationError(f"the SDP has {len(text)} characters; the limit is {MAX_SDP_SIZE}")
-    attributes, blocks = _split_sections(split_lines(text))
+    lines = split_lines(text)
+    attributes, blocks = _split_sections(lines)
     groups = (line.value.split() for line in attributes.all("group"))
     bundle = next((mids[1:] for mids in groups if mids[1:] and mids[0].upper() == "BUNDLE"), [])
     session = Section(
@@ -63,6 +64,7 @@ def parse(text: str) -> Sdp:
         sections=tuple(_read_section(line, own, session) for line, own in blocks),
         bundle=tuple(dict.fromkeys(bundle)),
         ice_lite="ice-lite" in attributes or any("ice-lite" in own for _, own in blocks),
+        origin=next((line[2:].partition(" ")[0] for line in lines if line.startswith("o=")), "-"),
     )
 
 

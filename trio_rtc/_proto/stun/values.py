@@ -67,6 +67,7 @@ class Attribute(IntEnum):
     FINGERPRINT = 0x8028
     ICE_CONTROLLED = 0x8029
     ICE_CONTROLLING = 0x802A
+    GOOG_NETWORK_INFO = 0xC057
 
 
 class ErrorCode(IntEnum):

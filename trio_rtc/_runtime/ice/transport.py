@@ -24,7 +24,7 @@ from ..._model.signalling import IceCredentials
 from ..._model.states import GatheringState, IceRole, IceState
 from ..._model.stats import IceStats
 from ..._proto.demux import ABOVE_STUN
-from ..._proto.ice import Agent, Base, Generation, LocalSide, Pair, RecoveryTimer
+from ..._proto.ice import NO_CONSENT, Agent, Base, Generation, LocalSide, Needs, Pair, RecoveryTimer
 from ..._proto.stun import Message, MessageClass, StunError, is_stun
 from ..alarm import Alarm
 from ..net import Address, Network, Port, host_of, mux_host
@@ -41,6 +41,9 @@ class IceTransport:
 
     ``on_datagrams`` is given data from addresses that have passed a check, with the newest
     generation in which they did. ``on_change`` is called when any public attribute has changed.
+
+    An owner that authenticates that data gives ``heard_at``, the time of the last that was good.
+    ``software`` names the owner in our checks and answers.
     """
 
     def __init__(
@@ -52,6 +55,8 @@ class IceTransport:
         recovery_time: float,
         on_datagrams: Callable[[list[bytes], int], None],
         on_change: Callable[[], None],
+        software: bytes | None = None,
+        heard_at: Callable[[], float] = lambda: -math.inf,
     ) -> None:
         self._host = host_of(network)
         if options.mux is not None and mux_host(options.mux) != self._host:
@@ -60,7 +65,8 @@ class IceTransport:
         self._options = options
         self._on_datagrams = on_datagrams
         self._on_change = on_change
-        self.agent = Agent(lite=options.lite)
+        self._heard_at = heard_at
+        self.agent = Agent(lite=options.lite, software=software)
         self._alarm = Alarm()
         self._tasks = Tasks()
         self._tasks.start(lambda: self._alarm.run(self._turn), "ICE check scheduler")
@@ -68,6 +74,7 @@ class IceTransport:
         self._remote = RemoteCandidates(self._host, options, self._tasks, self._alarm.wake)
         self._gatherers: dict[LocalSide, Gatherer] = {}  # of the generations in use
         self.recovery = RecoveryTimer(recovery_time)
+        self._consent_recovery = RecoveryTimer(recovery_time)
         self._counters = Counters()
         self._route: tuple[Port, Address] | None = None
         self._last_selected: Pair | None = None
@@ -81,6 +88,8 @@ class IceTransport:
         self.generation_working = False
         self.usable = False  # There is a selected pair, and the peer is answering on it.
         self.gave_up: str | None = None  # the reason, once `recovery_time` has run out
+        self.consent_lapsed = False  # We may not send, but the peer still does.
+        self.gave_up_sending: str | None = None  # the reason, once that has lasted `recovery_time`
 
     async def run(self) -> None:
         await self._tasks.run()
@@ -110,6 +119,10 @@ class IceTransport:
         pair = self.agent.selected
         return pair.round_trip_time if pair else None
 
+    @property
+    def remote_software(self) -> bytes | None:
+        return self.agent.carrier.evidence.software if self.agent.carrier else None
+
     def stats(self) -> IceStats:
         return self._final_stats or self._snapshot(self.agent.selected)
 
@@ -136,7 +149,7 @@ class IceTransport:
             self._add_base(local, base)
         self._gatherers[local] = Gatherer(local, self._host, self._ports, self._alarm.wake)
         self._gatherers[local].start(self._servers, self._options, self._tasks, now)
-        self.recovery.renew(now)
+        self._renew_patience(now)
         self._owner_called()
 
     def ask_restart(self, ice_servers: Sequence[IceServer] | None) -> None:
@@ -144,8 +157,19 @@ class IceTransport:
         self.agent.restart_asked = True
         if ice_servers is not None:
             self._servers = ice_servers
-        self.recovery.renew(trio.current_time())
+        self._renew_patience(trio.current_time())
         self._owner_called()
+
+    def _renew_patience(self, now: float) -> None:
+        self.recovery.renew(now)
+        self._consent_recovery.renew(now)
+
+    def set_needs(self, *, receive_only: bool, trust_nomination: bool) -> None:
+        """Say what the owner uses the path for. `Needs` explains the arguments."""
+        needs = Needs(receive_only, trust_nomination)
+        if needs != self.agent.needs:
+            self.agent.needs = needs
+            self._owner_called()
 
     def abandon_generation(self, *, restart_due: bool) -> None:
         """Return to the last generation that was given remote credentials, or to none."""
@@ -191,6 +215,16 @@ class IceTransport:
             size -= sum(map(len, datagrams[-dropped:]))
         counters.packets_sent += len(datagrams) - dropped
         counters.bytes_sent += size
+
+    def prompt(self, count: int) -> None:
+        """Repeat our last answer to a check on the selected pair, which needs no consent.
+
+        It gives a peer something to read. Unlike an indication, it also renews that peer's consent
+        when the first copy found its socket's buffer full.
+        """
+        pair = self.agent.selected
+        if pair is not None and pair.last_response is not None:
+            self._ports.send_stun([(pair.base, pair.address, pair.last_response)] * count)
 
     def count_drop(self, n: int = 1) -> None:
         self._counters.packets_dropped += n
@@ -317,6 +351,8 @@ class IceTransport:
             self.generation_working,
             self.generation_failure,
             self.gave_up,
+            self.consent_lapsed,
+            self.gave_up_sending,
             self.generation,
             self.gathering_state,
             len(self.local_candidates),
@@ -333,6 +369,8 @@ class IceTransport:
             gatherer.advance(now)
             self._ports.send_stun(gatherer.queries.poll_output())
             deadline = min(deadline, gatherer.deadline)
+        if agent.carrier is not None:
+            agent.carrier.consent.hear(self._heard_at())
         agent.advance(now, paced=paced)
         if agent.shrunk:
             self._close_unused()
@@ -340,7 +378,10 @@ class IceTransport:
         self._ports.send_stun(agent.poll_output())
         self._publish(now)
         deadline = min(
-            deadline, agent.deadline, math.inf if self.gave_up else self.recovery.deadline
+            deadline,
+            agent.deadline,
+            math.inf if self.gave_up else self.recovery.deadline,
+            math.inf if self.gave_up_sending else self._consent_recovery.deadline,
         )
         if deadline <= now:
             self._alarm.wake()
@@ -350,7 +391,8 @@ class IceTransport:
     def _publish(self, now: float) -> None:
         agent, pair = self.agent, self.agent.selected
         port = self._ports.of.get(pair.base) if pair else None
-        self._route = (port, pair.address) if pair and port else None
+        self.consent_lapsed = agent.carrier is not None and agent.carrier.consent.lapsed
+        self._route = (port, pair.address) if pair and port and not self.consent_lapsed else None
         if agent.carrier is not None and pair is not self._last_selected:
             self._last_selected = pair
             self._gatherers[agent.carrier.local].queries.stop_refreshing()
@@ -365,6 +407,12 @@ class IceTransport:
         elif self.usable or not (agent.restart_asked or agent.unanswered):
             self.recovery.stop()
         self.gave_up = self.recovery.reason if now >= self.recovery.deadline else None
+        waiting = self._consent_recovery
+        if self.consent_lapsed:
+            waiting.start(NO_CONSENT, now)
+        else:
+            waiting.stop()
+        self.gave_up_sending = waiting.reason if now >= waiting.deadline else None
 
     def _explain(self, generation: Generation | None) -> str | None:
         if generation is None or generation.failure is None:
