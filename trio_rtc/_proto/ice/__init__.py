@@ -21,6 +21,9 @@ beside the old one. The old pair carries data until a new pair works, and the ol
 answers checks for a while after that, because the peer may switch later than we do. A generation is
 *unanswered* from our offer until the peer's credentials arrive, and a rollback can abandon it.
 
+Some peers answer a restart with the credentials that they had, and go on as before. The new
+generation then takes over their candidates, and the old one answers for as long as they stay so.
+
 The parts
 =========
 

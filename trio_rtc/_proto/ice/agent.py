@@ -61,6 +61,12 @@ class Agent:
         return self.carrier or self.newest_answered
 
     @property
+    def up_to_date(self) -> bool:
+        """Whether the newest generation carries data, or one that the peer never left does."""
+        carrier = self.carrier
+        return carrier is not None and self.generations[-1].identity.shares_peer(carrier.identity)
+
+    @property
     def state(self) -> IceState:
         judged = self.judged
         if judged is None:
@@ -77,7 +83,8 @@ class Agent:
         self.abandon()
         self.local = local
         if len(self.generations) >= MAX_GENERATIONS:
-            self._drop(next(g for g in self.generations if g is not self.carrier))
+            first = next(filter(self._peer_may_use, self.generations), None)
+            self._drop(next(g for g in self.generations if g not in (self.carrier, first)))
         identity = Identity(local.credentials, role, lite=self._lite, software=self._software)
         self.generations.append(Generation(local, identity, self._output))
         return self.generations[-1]
@@ -100,7 +107,16 @@ class Agent:
         if generation.answered:
             # The peer alone has started afresh, as when an answer replaces a provisional one.
             generation = self._add(generation.local, generation.identity.role)
-        return generation.set_remote(credentials, now, lite=lite)
+        disowned = generation.set_remote(credentials, now, lite=lite)
+        for earlier in self.generations[-2:-1]:
+            if earlier.identity.shares_peer(generation.identity):
+                generation.inherit_candidates(earlier, now)
+        return disowned
+
+    def _peer_may_use(self, generation: Generation) -> bool:
+        """A peer that has not restarted goes on with the pair and credentials that it had."""
+        carrier = self.carrier
+        return carrier is not None and generation.identity.shares_peer(carrier.identity)
 
     def add_base(self, local: LocalSide, base: Base) -> None:
         local.add_base(base)
@@ -152,6 +168,8 @@ class Agent:
             if self.carrier is not None:
                 generation.retire(now)
             expiry = generation.retired_at + RETIREMENT_TIME
+            if self._peer_may_use(generation) and not generation.ended:
+                expiry = math.inf
             if now >= expiry:
                 self._drop(generation)
                 continue

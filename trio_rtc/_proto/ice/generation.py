@@ -105,6 +105,17 @@ class Generation:
             self._gives_up = max(earlier, now + _LATE_CANDIDATE_PATIENCE)
             self.failure = None
 
+    def inherit_candidates(self, earlier: "Generation", now: float) -> None:
+        """The peer ignored our restart, so it will not signal its candidates again."""
+        logger.info("the peer kept its ICE credentials, so its earlier candidates still count")
+        pairs = earlier.checklist.pairs.values()
+        learnt = (
+            p.remote for p in pairs if p.remote.protocol == "udp" and p.remote.type == "prflx"
+        )
+        for candidate in (*earlier.checklist.candidates.values(), *learnt):
+            self.add_candidate(candidate, now)
+        self.checklist.complete = earlier.checklist.complete
+
     def add_base(self, base: Base) -> None:
         self._schedule(self.checklist.add_base(base))
 

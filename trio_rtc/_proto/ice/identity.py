@@ -69,6 +69,10 @@ class Identity:
         given = credentials.username_fragment.encode(), credentials.password.encode()
         return given == (self.remote_ufrag, self.remote_key)
 
+    def shares_peer(self, other: "Identity") -> bool:
+        """Whether the peer has the same credentials in both generations."""
+        return (self.remote_ufrag, self.remote_key) == (other.remote_ufrag, other.remote_key)
+
     def role_attribute(self) -> tuple[int, bytes]:
         kind = Attribute.ICE_CONTROLLING if self.controlling else Attribute.ICE_CONTROLLED
         return kind, self._tie_breaker

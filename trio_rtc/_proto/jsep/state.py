@@ -257,7 +257,9 @@ class NegotiationState:
         peer = exchange.remote.transport(tag)
         if self.local_offer is not None:
             known = self.latest.remote_credentials if self.latest else None
-            if not self.restarting and peer.credentials != known:
+            # The same peer may restart ICE in its answer, as Chromium allows.
+            same_peer = association.dtls and association.meeting(peer, restart=True) is association
+            if not self.restarting and peer.credentials != known and not same_peer:
                 raise NegotiationError(
                     "the answer has new ICE credentials, but the offer was no ICE restart;"
                     " call restart_ice() before making an offer to another peer"

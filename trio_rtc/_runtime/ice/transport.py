@@ -398,9 +398,9 @@ class IceTransport:
             self._gatherers[agent.carrier.local].queries.stop_refreshing()
         self.state = agent.state
         self.role = agent.newest.identity.role if agent.newest else self.role
-        self.generation_working = agent.carrier is not None and agent.carrier is agent.newest
+        self.generation_working = agent.up_to_date
         self.failure_reason = self._explain(agent.judged)
-        self.generation_failure = self._explain(agent.newest)
+        self.generation_failure = None if agent.up_to_date else self._explain(agent.newest)
         self.usable = self._route is not None and self.state not in ("disconnected", "failed")
         if self.state == "failed":
             self.recovery.start(self.failure_reason or "ICE failed", now)
