@@ -18,8 +18,8 @@ from trio_rtc.whip import Request
 
 async def watch(args: argparse.Namespace, request: Request) -> None:
     # Tracks of one stream are played in sync.
-    audio = request.connection.add_track("audio", stream_ids=["film"])
-    video = request.connection.add_track("video", stream_ids=["film"])
+    audio = request.connection.add_track("audio")
+    video = request.connection.add_track("video")
     await request.accept()
     try:
         await media.play_file(args.source, audio=audio, video=video, live=args.live)

@@ -42,6 +42,7 @@ def section(number, formats=(VP8,), **fields):
         fec_ssrc=ssrc + 500,
         track_id="",
         direction="sendrecv",
+        mid=str(number),
     )
     return plans.MediaPlan(
         transceiver=state,

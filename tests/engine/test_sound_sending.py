@@ -96,7 +96,8 @@ async def test_the_peers_packet_times_are_known(net, lines, times):
         pair.a.add_track("audio")
         pair.a.set_local_description()
         offer = await pair.a.wait_gathering_complete()
-        pair.b.set_remote_description(SessionDescription("offer", offer.sdp + lines))
+        text = offer.sdp.replace("a=maxptime:120\r\n", lines)
+        pair.b.set_remote_description(SessionDescription("offer", text))
         sender = pair.b.add_track("audio")
         pair.b.set_local_description()
         assert sender._open().packet_times == times

@@ -34,7 +34,7 @@ async def test_late_pictures_are_played_with_their_sound(open_peer):
     peer = await open_peer("chromium")
     await add_capture(peer)
     async with trio_rtc.open_peer_connection(codecs=only("VP8")) as pc:
-        senders = {kind: pc.add_track(kind, stream_ids=["s"]) for kind in ("audio", "video")}
+        senders = {kind: pc.add_track(kind) for kind in ("audio", "video")}
         await connect(pc, peer, we_offer=True)
         async with trio.open_nursery() as nursery:
             for _ in senders:

@@ -110,7 +110,7 @@ async def test_a_restart_returns_new_credentials_candidates_and_entity_tag(net, 
         assert response.headers["content-type"] == FRAGMENT["Content-Type"]
         kinds = [re.match("[^: ]*", line)[0] for line in response.text.splitlines()]
         assert kinds == [
-            *["a=ice-lite", "a=group", "a=ice-options", "m=audio", "a=mid"],
+            *["a=ice-lite", "a=group", "m=audio", "a=mid"],
             *["a=ice-ufrag", "a=ice-pwd", "a=candidate", "a=end-of-candidates"],
         ]
         assert re.search("a=ice-ufrag:.*", response.text)[0] not in created.text

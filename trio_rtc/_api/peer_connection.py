@@ -9,6 +9,7 @@ from trio.lowlevel import enable_ki_protection
 from .._engine.connection import Connection
 from .._model.ice_server import IceServer
 from .._model.limits import Limits
+from .._model.plan import DEFAULT_STREAM
 from .._model.signalling import IceCandidate, SessionDescription
 from .._model.states import (
     ConnectionState,
@@ -163,14 +164,22 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         return DataChannel._create(channel, self._driver, self._limits)
 
     def add_transceiver(
-        self, kind: Kind, *, direction: Direction = "sendrecv", stream_ids: Sequence[str] = ()
+        self,
+        kind: Kind,
+        *,
+        direction: Direction = "sendrecv",
+        stream_ids: Sequence[str] = DEFAULT_STREAM,
     ) -> RtpTransceiver:
-        """Add an audio or video section to the next offer."""
+        """Add an audio or video section to the next offer. ``stream_ids`` is as in `add_track`."""
         self._open()
         return self._media.add_transceiver(kind, direction=direction, stream_ids=stream_ids)
 
-    def add_track(self, kind: Kind, *, stream_ids: Sequence[str] = ()) -> RtpSender:
-        """A sender, on a free transceiver (also one made by the remote offer) or a new one."""
+    def add_track(self, kind: Kind, *, stream_ids: Sequence[str] = DEFAULT_STREAM) -> RtpSender:
+        """A sender, on a free transceiver (also one made by the remote offer) or a new one.
+
+        If ``stream_ids`` is left out, the track is in a stream that all such tracks of this
+        connection share, so that a browser plays them in sync. An empty one means no stream.
+        """
         self._open()
         return self._media.add_track(kind, stream_ids=stream_ids)
 

@@ -140,7 +140,7 @@ class PeerSession:
             self._sctp_plan = plan.sctp
             self._start_sctp(self._dtls)
         elif plan.data_rejected and not self._data_rejected:
-            self.channels.reject(_DATA_REJECTED)
+            self.channels.end(_DATA_REJECTED)
             self._egress.sctp, self._data_rejected = None, True
 
     def ice_usable(self, now: float) -> None:

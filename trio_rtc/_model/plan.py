@@ -17,6 +17,13 @@ AUDIO_LEVEL_URI = "urn:ietf:params:rtp-hdrext:ssrc-audio-level"
 TWCC_URI = "http://www.ietf.org/id/draft-holmer-rmcat-transport-wide-cc-extensions-01"
 
 
+class _Unsaid(tuple[str, ...]):
+    """An empty tuple that can be told from the ``()`` with which a caller asks for no stream."""
+
+
+DEFAULT_STREAM = _Unsaid()
+
+
 @attrs.define(eq=False, kw_only=True)
 class TransceiverState:
     """The negotiation state of one transceiver, compared by identity.
@@ -51,11 +58,15 @@ class Format:
 
 @attrs.frozen
 class RemoteSource:
-    """An SSRC that the peer announced, and those of its retransmissions and its parity."""
+    """An SSRC that the peer announced, and those of its retransmissions and its parity.
+
+    ``rid`` is its simulcast layer, if the description says which that is.
+    """
 
     ssrc: int
     rtx_ssrc: int | None = None
     fec_ssrc: int | None = None
+    rid: str | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -82,7 +93,7 @@ class MediaPlan:
     red_first: bool = False  # The peer lists RED before Opus, so it wants it even without loss.
     extensions: Mapping[str, int] = attrs.field(factory=dict, hash=False)  # by URI
     two_byte_extensions: bool = False  # extmap-allow-mixed: either form may be sent
-    remote_sources: tuple[RemoteSource, ...] = ()  # with simulcast, route by rid instead
+    remote_sources: tuple[RemoteSource, ...] = ()  # with simulcast, only those that have a rid
     rids: tuple[str, ...] = ()
     remote_track_id: str = ""
     remote_stream_ids: tuple[str, ...] = ()

@@ -1,7 +1,6 @@
 """SDP fragments (RFC 8840), which carry trickled candidates and ICE restarts in a PATCH."""
 
 import re
-import uuid
 from collections.abc import Sequence
 from typing import Self
 
@@ -57,16 +56,20 @@ def live_sections(sdp: str) -> list[bool]:
 
 def with_mux_only(sdp: str) -> str:
     """Add ``a=rtcp-mux-only`` to one of our descriptions, as RFC 9725 4.4.1 asks."""
-    return sdp.replace("a=rtcp-mux\r\n", "a=rtcp-mux\r\na=rtcp-mux-only\r\n")
+    return re.sub(r"a=rtcp-mux\r\n(?!a=rtcp-mux-only)", r"\g<0>a=rtcp-mux-only\r\n", sdp)
 
 
 def in_one_stream(sdp: str) -> str:
-    """Give a stream to each track of our offer that has none (RFC 9725 4.4.2).
+    """Put the tracks of our offer that name no stream in the first that is named (RFC 9725 4.4.2).
 
-    It is the first stream that another track names, or else a new one.
+    If none is, they share the connection's default stream, whose id is its CNAME.
     """
-    named = re.search(r"^a=msid:(?!- )(\S+)", sdp, re.MULTILINE)
-    return sdp.replace("\na=msid:- ", f"\na=msid:{named[1] if named else uuid.uuid4()} ")
+    cname = re.search(r" cname:(\w+)", sdp)
+    if cname is None:
+        return sdp
+    named = re.search(rf"^a=msid:(?!- |{cname[1]} )(\S+)", sdp, re.MULTILINE)
+    line = f"\na=msid:{(named or cname)[1]} "
+    return sdp.replace("\na=msid:- ", line).replace(f"\na=msid:{cname[1]} ", line)
 
 
 @attrs.frozen

@@ -3,7 +3,7 @@
 import attrs
 import pytest
 
-from tests.proto.sdp.samples import OFFERS, sample
+from tests.proto.sdp.samples import OFFERS, renumbered, sample
 from trio_rtc import Codec, InvalidStateError, Limits, NegotiationError, SessionDescription
 from trio_rtc._model.codecs import find_format, same_format
 from trio_rtc._model.plan import MID_URI, RID_URI, TWCC_URI, RemoteSource
@@ -204,6 +204,17 @@ def test_simulcast_is_received_and_kept_until_the_peer_changes(name):
     side.end_session()
     side.restart_ice()
     assert not values(side.create_offer(), "rid")
+
+
+def test_a_cameras_own_number_and_profile_are_followed():
+    a, b = new(codecs=[H264]), new()
+    a.add_transceiver("video", "recvonly", [])
+    b.add_track("video", [])
+    b.set_remote_description(describe(a))
+    answer = edited(describe(b), *renumbered(96, 120))
+    a.set_remote_description(edited(answer, "42e01f", "640028"))
+    formats = {entry.payload_type: entry.codec for entry in a.plan.media[0].receive_formats}
+    assert formats[120].parameters["profile-level-id"] == "640028"
 
 
 def test_a_direction_takes_effect_when_it_is_negotiated():

@@ -173,6 +173,11 @@ def test_the_local_description_gains_candidates_and_can_be_set_again():
     assert (data.candidates, data.end_of_candidates) == ((host,), True)
 
 
+def _foreign(match):
+    """Rename each codec, and reject the data section."""
+    return f"{match[1]}x" if match[1] else f"{match[2]} 0"
+
+
 @pytest.mark.parametrize(
     ("pattern", "replacement", "message"),
     [
@@ -182,8 +187,8 @@ def test_the_local_description_gains_candidates_and_can_be_set_again():
         ("setup:active", "setup:actpass", "is this an offer"),
         ("a=rtcp-mux\r\n", "", "no a=rtcp-mux"),
         ("a=ice-pwd.*\n", "", "no a=ice-pwd"),
-        ("a=ice-ufrag:", "a=ice-ufrag:x", "call restart_ice"),
-        ("/90000", "/1000", "none of the codecs"),
+        (r"(a=ice-ufrag:|a=tls-id:)", r"\1x", "call restart_ice"),
+        (r"(?s)(a=rtpmap:\d+ )|(m=application) 9", _foreign, "none of the codecs"),
         ("(?s)m=audio.*", "", "no m= section"),
     ],
 )

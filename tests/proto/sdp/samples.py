@@ -14,6 +14,11 @@ def sample(name):
     return "".join(f"{line}\r\n" for line in path.read_text().splitlines())
 
 
+def renumbered(old, new):
+    """A pattern and its replacement, which change the first payload type of a section."""
+    return rf"(SAVPF |rtpmap:|fmtp:|rtcp-fb:|apt=){old}\b", rf"\g<1>{new}"
+
+
 # What becomes of a description that is pasted or stored.
 PASTED = {
     "lf": lambda text: text.replace("\r\n", "\n"),

@@ -60,7 +60,7 @@ def test_pasted_text_reads_as_the_clean_text(name, variant):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("v=0", "v=1", "line 1 .*not SDP"),
+        ("v=0", "<html>", "line 1 .*not SDP"),
         ("s=-", "hello", r"line 3 \('hello'\): expected a letter"),
         ("audio 9 ", "audio x ", "line 6 .*port must be a number"),
         (" UDP/TLS/RTP/SAVPF 111", "", "line 6 .*a protocol and formats"),
@@ -106,6 +106,36 @@ def test_a_bad_rtpmap_costs_only_its_codec(bad):
     clean = sample("chromium-offer-av-data")
     without = parse(clean.replace("a=rtpmap:63 red/48000/2", ""))
     assert parse(clean.replace("red/48000/2", bad)) == without != parse(clean)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("v=0", "v=1"),
+        ("a=mid:1", "a=mid:video\r\na=mid:1"),
+        ("a=ice-ufrag:", "a=ice-ufrag:stale\r\na=ice-ufrag:"),
+        ("a=sendrecv", "a=inactive\r\na=sendrecv"),
+        ("a=fingerprint:", "a=fingerprint:sha-1 AA\r\na=fingerprint:"),
+        ("a=setup:", "a=setup "),
+        ("VP8/90000", "VP8/9000"),
+        ("VP8/90000", "VP8/90000 camera"),
+    ],
+)
+def test_odd_lines_are_read_as_chromium_reads_them(old, new):
+    clean = sample("chromium-offer-av-data")
+    assert old in clean and parse(clean.replace(old, new)) == parse(clean)
+
+
+def test_a_section_with_only_bad_codecs_costs_no_other_section():
+    text = sample("chromium-offer-av-data").replace("/90000", "")
+    audio, video, _ = parse(text).sections
+    assert audio.formats and not video.formats
+
+
+@pytest.mark.parametrize("size", ["-1", "lots", "1e6"])
+def test_a_bad_message_size_is_absent(size):
+    (data,) = parse(sample("mixed-sctp-syntax") + f"a=max-message-size:{size}").sections
+    assert data.max_message_size is None
 
 
 def test_candidates_at_session_level_are_inherited():

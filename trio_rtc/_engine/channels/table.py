@@ -177,16 +177,6 @@ class ChannelTable:
         self._ids = StreamIds(self._by_id, self._early)
         self._plan = self.ending = None
 
-    def reject(self, ending: Ending) -> None:
-        """End every channel, because the descriptions leave no place for them."""
-        if self._connecting:
-            self.stalls.warn(
-                "rejection",
-                "data channels can't open, because the peer rejected the data section;"
-                " enable data channels on the peer, or create none",
-            )
-        self.end(ending)
-
     def accept(self) -> Channel | None:
         channel = next(iter(self._unaccepted), None)
         if channel is not None:

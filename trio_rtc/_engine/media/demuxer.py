@@ -45,14 +45,20 @@ class RtpDemuxer:
         self._mid_ids = {mid_id for mid_id, _ in self._by_mid}
 
     def announce(self, track: Track) -> None:
-        """Bind the sources that the track's description names. With simulcast, rids do that."""
+        """Bind the sources that the track's description names. Their packets need no mid or rid."""
         plan = track.plan
-        for source in track.sources.values():
+        sources = plan.remote_sources[: len(plan.rids) or MAX_SPARE_SOURCES]
+        rids = {named.ssrc: named.rid for named in sources}
+        for source in list(track.sources.values()):
             source.announced = False
-        if plan.rids or not plan.receive_formats:
-            return
-        for named in plan.remote_sources[:MAX_SPARE_SOURCES]:
-            source = track.sources.get(named.ssrc) or self._add(track, named.ssrc, None)
+            if plan.rids and sources:  # The description lists every source, with its layer.
+                outdated = source.rid is None or source.rid != rids.get(source.ssrc)
+            else:
+                outdated = source.rid not in (plan.rids or (None,))
+            if outdated:
+                self._forget(track, source)
+        for named in sources if plan.receive_formats else ():
+            source = track.sources.get(named.ssrc) or self._add(track, named.ssrc, named.rid)
             if named.rtx_ssrc is not None and named.rtx_ssrc != named.ssrc:
                 source.announced = True
                 self._bind_repair(track, source, named.rtx_ssrc)

@@ -27,6 +27,7 @@ from ..._proto.rtp.header import (
 )
 from ..._proto.srtp import SrtpReceiver
 from .demuxer import Route, RtpDemuxer
+from .diagnosis import RoutingWarnings
 from .remb_sender import RembSender
 from .rtcp_sender import RtcpSender
 from .send_stream import RTX_OVERHEAD
@@ -81,6 +82,7 @@ class RtpIngress:
         rtcp: RtcpSender,
         demuxer: RtpDemuxer,
         on_rtcp: Callable[[list[Packet], float], None],
+        warnings: RoutingWarnings,
     ) -> None:
         self.dropped = 0
         self._refusals: Counter[str] = Counter()
@@ -90,6 +92,7 @@ class RtpIngress:
         self._rtcp = rtcp
         self._demuxer = demuxer
         self._on_rtcp = on_rtcp
+        self._warnings = warnings
         self._remb = RembSender(timers, rtcp, demuxer)
         rtcp.wake_remb = self._remb.wake
         self._arrivals = ArrivalLog()
@@ -304,7 +307,8 @@ class RtpIngress:
     def _expire(self, now: float) -> None:
         unrouted = self._unrouted
         while unrouted and unrouted[0][2] + UNROUTED_TIME <= now:
-            unrouted.popleft()
+            header, _, arrived_at = unrouted.popleft()
+            self._warnings.note_stray(int.from_bytes(header[8:12]), header[1] & 0x7F, arrived_at)
             self.dropped += 1
         if unrouted:
             self._timers.schedule(self._expire, unrouted[0][2] + UNROUTED_TIME)

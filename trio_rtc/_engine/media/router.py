@@ -34,6 +34,7 @@ from ..._proto.srtp import SrtpSender
 from ..egress import Egress
 from .allocator import BitrateAllocator
 from .demuxer import RtpDemuxer
+from .diagnosis import RoutingWarnings
 from .ingress import RtpIngress
 from .rtcp_handler import RtcpHandler
 from .rtcp_sender import RtcpSender
@@ -83,6 +84,7 @@ class MediaRouter:
         self._rtcp = RtcpSender(egress, self.timers, cname, self._send_reports)
         self._demuxer = RtpDemuxer(partial(_remember, self._earlier_inbound))
         self._handler = RtcpHandler(self._rtcp, self.allocator, self._demuxer, self._by_ssrc)
+        self._warnings = RoutingWarnings(self._demuxer, self.timers, self._transceivers)
         self._keys: SrtpKeys | None = None  # until there is media, which alone needs the ciphers
         self._ingress: RtpIngress | None = None
         self._had_keys = False
@@ -129,6 +131,8 @@ class MediaRouter:
             self._make_ciphers(now)
             if self._ingress is not None:
                 self._ingress.retry_unrouted(now)
+        if self._keys is not None or self._ingress is not None:
+            self._warnings.watch_senders(now)
 
     def _configure(self, transceiver: Transceiver, plan: MediaPlan | None) -> None:
         transceiver.plan = plan
@@ -155,6 +159,7 @@ class MediaRouter:
     def _stop(self, state: TransceiverState, transceiver: Transceiver, now: float) -> None:
         transceiver.sender.say_goodbye(now)
         transceiver.stop()
+        self._warnings.note_stop(state)
         self._remove_track(transceiver)
         _remember(self._earlier_outbound, transceiver.sender.stats())
         del self._transceivers[state]
@@ -181,6 +186,7 @@ class MediaRouter:
     def start_session(self, keys: SrtpKeys, now: float) -> None:
         self._keys = keys
         self._make_ciphers(now)
+        self._warnings.watch_senders(now)
 
     def _make_ciphers(self, now: float) -> None:
         if self._keys is not None and any(
@@ -190,7 +196,7 @@ class MediaRouter:
             self._egress.start_media(SrtpSender(keys))
             self._rtcp.set_clock(self._wall_clock(), now)
             self._ingress = RtpIngress(
-                keys, self.timers, self._rtcp, self._demuxer, self._handler.receive
+                keys, self.timers, self._rtcp, self._demuxer, self._handler.receive, self._warnings
             )
             for transceiver in self._transceivers.values():
                 transceiver.sender.readiness_changed()

@@ -21,7 +21,8 @@ m= sections is accepted. These terms are used throughout:
 writes our offers, ``answer`` checks and answers the peer's, and ``exchange`` checks an answer and
 works out what it settles. ``local`` and ``remote`` hold each side's descriptions. ``transceivers``
 ties transceivers to sections, ``capabilities`` chooses codecs and header extensions, ``numbering``
-gives them their numbers, and ``directions`` combines directions.
+gives them their numbers, ``directions`` combines directions, and ``diagnosis`` warns of sections
+that will carry nothing.
 """
 
 from .negotiator import Negotiator

@@ -131,6 +131,7 @@ class RemoteOffer:
             sections=sections,
             bundle=tuple(section.mid for section in group if section.mid in live),
             ice_lite=self._identity.lite,
+            ice_options=self.remote.sdp.ice_options,
             session_id=self._identity.session_id,
             version=version,
         )

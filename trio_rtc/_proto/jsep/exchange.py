@@ -1,18 +1,20 @@
 """An offer with its answer: whether they fit, and what they settle (RFC 9429 5.8.3, 5.11)."""
 
 from collections.abc import Mapping
+from itertools import islice
 
 import attrs
 
 from ..._model.codecs import is_fec, same_format
 from ..._model.errors import NegotiationError
-from ..._model.plan import Format, MediaPlan, SctpPlan, TransceiverState
+from ..._model.plan import RID_URI, Format, MediaPlan, RemoteSource, SctpPlan, TransceiverState
 from ..._model.signalling import IceCredentials
 from ..._model.states import DtlsRole
 from ..sdp import Section
 from .capabilities import ANY_FEC_SSRC, has_media
 from .directions import agreed, receives, sends
 from .local import LocalDescription
+from .numbering import payload_types
 from .red import RedUse, carries, find_opus, is_red, red_leads
 from .remote import RemoteDescription, section_error
 
@@ -114,12 +116,26 @@ def read_answer(offer: LocalDescription, answer: RemoteDescription) -> Exchange:
     if answer.transport(tag.mid).setup == "actpass":
         raise section_error(tag, "an answer's a=setup is active or passive; is this an offer?")
     check_rtcp_mux([section for section in sections if section.media != "application"])
-    return conclude(offer, answer, frozenset(section.mid for section in sections), tag.mid)
+    # A section that is answered with other codecs than ours counts as rejected.
+    by_mid = {section.mid: section for section in offered}
+    usable = [each for each in sections if _is_usable(by_mid[each.mid], each, offer.red_use)]
+    if not usable:
+        raise section_error(tag, "the section has none of the codecs that were offered")
+    return conclude(offer, answer, frozenset(section.mid for section in usable), tag.mid)
+
+
+def _is_usable(ours: Section, theirs: Section, red_use: RedUse) -> bool:
+    common = (own for own, _ in _pair_formats(ours, theirs))
+    return not ours.formats or has_media(
+        own for own in common if red_use != "implied" or not is_red(own.codec)
+    )
 
 
 def check_rtcp_mux(sections: list[Section]) -> None:
     if sections and not any(section.rtcp_mux for section in sections):
-        raise section_error(sections[0], "the section has no a=rtcp-mux, which is required")
+        raise section_error(
+            sections[0], "the section has no a=rtcp-mux, which is required: turn it on in the peer"
+        )
 
 
 def media_plan(
@@ -133,20 +149,20 @@ def media_plan(
     pairs = _pair_formats(ours, theirs)
     if order == "ours":
         pairs.sort(key=lambda pair: ours.formats.index(pair[0]))
+    taken = set(payload_types(own for own, _ in pairs))
     opus = find_opus(other for _, other in pairs)
     hidden = red_use == "implied" or (red_use == "listed" and opus is not None)
     red = [pair for pair in pairs if hidden and is_red(pair[0].codec)]
     # RED is never the codec to send with. The application that listed it may still name it.
     pairs = [pair for pair in pairs if pair not in red] + (red if red_use == "listed" else [])
     red_type = next((other.payload_type for _, other in red if opus and carries(other, opus)), None)
-    if not has_media(own for own, _ in pairs):
-        raise section_error(theirs, "the section has none of the codecs that were offered")
     fec = [pair for pair in pairs if is_fec(pair[0].codec)]
     pairs = [pair for pair in pairs if not is_fec(pair[0].codec)]
     announced = any(source.fec_ssrc is not None for source in ours.sources)
     usable = (other for _, other in fec if announced or ANY_FEC_SSRC in other.codec.parameters)
     direction = agreed(ours.direction, theirs.direction)
     uris = {extension.uri for extension in ours.extensions}
+    rids, sources = _layers(ours, theirs)
     return MediaPlan(
         transceiver=transceiver,
         mid=ours.mid,
@@ -154,16 +170,16 @@ def media_plan(
         sending=sends(direction),
         receiving=receives(direction),
         send_formats=tuple(_agreed_format(own, other, other) for own, other in pairs),
-        receive_formats=_receive_formats(ours, pairs),
+        receive_formats=_receive_formats(pairs, taken),
         send_fec_type=next((other.payload_type for other in usable), None),
-        receive_fec_types=tuple(entry.payload_type for entry in _receive_formats(ours, fec)),
+        receive_fec_types=tuple(entry.payload_type for entry in _receive_formats(fec, taken)),
         send_red_type=red_type,
-        receive_red_types=tuple(entry.payload_type for entry in _receive_formats(ours, red)),
+        receive_red_types=tuple(entry.payload_type for entry in _receive_formats(red, taken)),
         red_first=red_type is not None and red_leads(entry.codec for entry in theirs.formats),
         extensions={e.uri: e.id for e in reversed(theirs.extensions) if e.uri in uris},
         two_byte_extensions=ours.mixed_extensions and theirs.mixed_extensions,
-        remote_sources=theirs.sources,
-        rids=tuple(rid for rid in theirs.send_rids if rid in ours.receive_rids),
+        remote_sources=sources,
+        rids=rids,
         remote_track_id=theirs.track_id or ours.mid,
         remote_stream_ids=theirs.stream_ids,
         reduced_size_rtcp=ours.reduced_size_rtcp and theirs.reduced_size_rtcp,
@@ -173,11 +189,28 @@ def media_plan(
     )
 
 
+def _layers(ours: Section, theirs: Section) -> tuple[tuple[str, ...], tuple[RemoteSource, ...]]:
+    """The simulcast layers that the peer sends, and the sources that need no rid to be routed.
+
+    Layers are declared by ``a=simulcast`` (RFC 8853), or else by the older ``a=ssrc-group:SIM``.
+    """
+    rids = tuple(rid for rid in theirs.send_rids if rid in ours.receive_rids)
+    grouped = [source for source in theirs.sources if source.rid is not None]
+    if theirs.media != "video" or not (rids or grouped):
+        return (), tuple(attrs.evolve(source, rid=None) for source in theirs.sources)
+    if rids and (not grouped or any(each.uri == RID_URI for each in ours.extensions)):
+        return rids, ()
+    rids = rids or tuple(source.rid for source in grouped if source.rid is not None)
+    named = zip(rids, grouped, strict=False)
+    return rids, tuple(attrs.evolve(source, rid=rid) for rid, source in named)
+
+
 def _pair_formats(ours: Section, theirs: Section) -> list[tuple[Format, Format]]:
     """Pair each of our formats with the peer's format for the same codec.
 
     They are matched by payload type if possible, and otherwise by format, because an answer should
-    keep the offer's numbers but need not (RFC 3264 6.1).
+    keep the offer's numbers but need not (RFC 3264 6.1). The last resort is the codec's name, for a
+    camera that answers with its own number and its own profile.
     """
     by_number = {entry.payload_type: entry for entry in ours.formats}
     pairs: dict[int, tuple[Format, Format]] = {}
@@ -189,6 +222,10 @@ def _pair_formats(ours: Section, theirs: Section) -> list[tuple[Format, Format]]
         named = (own for own in ours.formats if _same_name(own, other))
         if own := next((own for own in named if same_format(own.codec, other.codec)), None):
             pairs.setdefault(own.payload_type, (own, other))
+    if not has_media(own for own, _ in pairs.values()):
+        alike = ((o, t) for t in theirs.formats for o in ours.formats if _same_name(o, t))
+        for own, other in islice((pair for pair in alike if has_media(pair[:1])), 1):
+            pairs[own.payload_type] = own, other
     return list(pairs.values())
 
 
@@ -208,17 +245,15 @@ def _agreed_format(own: Format, other: Format, numbers: Format) -> Format:
     )
 
 
-def _receive_formats(ours: Section, pairs: list[tuple[Format, Format]]) -> tuple[Format, ...]:
+def _receive_formats(pairs: list[tuple[Format, Format]], taken: set[int]) -> tuple[Format, ...]:
     """The formats that we accept, under our own payload types, which the peer ought to use.
 
     A peer that answered with other numbers may send with those instead, so they are accepted too
-    unless our section uses them for something else.
+    unless they are ``taken`` by a format that was agreed.
     """
     formats = [_agreed_format(own, other, own) for own, other in pairs]
     formats += (
-        _agreed_format(own, other, other)
-        for own, other in pairs
-        if str(other.payload_type) not in ours.format_names
+        _agreed_format(own, other, other) for own, other in pairs if other.payload_type not in taken
     )
     return tuple(formats)
 

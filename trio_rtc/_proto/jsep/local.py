@@ -21,6 +21,8 @@ SCTP_PORT = 5000  # the one that every browser uses
 
 # RFC 5245 4.1.4: the default candidate is the one most likely to work.
 _DEFAULT_ORDER = ("relay", "srflx", "host")
+_CHANGING_LINES = ("o=", "c=", "a=rtcp:", "a=candidate:", "a=end-of-candidates")
+_MAX_PACKET_TIME = 0.12  # the longest packet of Opus (RFC 7587 6.1)
 
 
 @attrs.frozen(kw_only=True)
@@ -86,7 +88,7 @@ def _essence(text: str) -> list[str]:
             media, _, rest = line.partition(" ")
             port, _, rest = rest.partition(" ")
             lines.append(f"{media} {port == '0'} {rest}")
-        elif line and not line.startswith(("o=", "c=", "a=candidate:", "a=end-of-candidates")):
+        elif line and not line.startswith(_CHANGING_LINES):
             lines.append(line)
     return lines
 
@@ -111,7 +113,9 @@ def with_media(
     *,
     fec_known: bool,
 ) -> Section:
-    """``section`` with its formats and, if its direction sends, our track.
+    """``section`` with its formats, our track if we want to send, and its SSRCs if we may.
+
+    Once named, the track stays through any change of direction (RFC 9429 5.2.2, 5.3.2).
 
     The SSRC of FlexFEC is announced only to a peer that is known to have FlexFEC, because aiortc
     drops the retransmissions of a section with three SSRCs. Nor is it added to a track that was
@@ -119,6 +123,11 @@ def with_media(
     """
     names = tuple(map(str, payload_types(formats)))
     section = attrs.evolve(section, format_names=names, formats=tuple(formats), rtcp_mux=True)
+    if section.media == "audio":
+        section = attrs.evolve(section, packet_times=(None, _MAX_PACKET_TIME))
+    if sends(transceiver.direction) or (before is not None and before.track_id is not None):
+        ids = transceiver.stream_ids
+        section = attrs.evolve(section, track_id=transceiver.track_id, stream_ids=ids)
     if not sends(section.direction):
         return section
     repaired = any(entry.rtx_payload_type is not None for entry in formats)
@@ -127,8 +136,6 @@ def with_media(
     rtx_ssrc = transceiver.rtx_ssrc if repaired else None
     return attrs.evolve(
         section,
-        track_id=transceiver.track_id,
-        stream_ids=transceiver.stream_ids,
         sources=(RemoteSource(transceiver.ssrc, rtx_ssrc, transceiver.fec_ssrc if fec else None),),
         cname=cname,
     )

@@ -16,6 +16,7 @@ from ..._model.states import Direction, Kind, SignalingState
 from ..._model.tokens import new_credentials
 from .answer import RemoteOffer
 from .capabilities import Capabilities
+from .diagnosis import SectionWarnings
 from .exchange import Exchange, read_answer
 from .local import Gathered, LocalDescription, LocalIdentity
 from .numbering import Numbering
@@ -48,7 +49,9 @@ class Negotiator:
         )
         self._state = NegotiationState(lite=lite)
         self._plan: Plan | None = None
-        self._transceivers = Transceivers(limits.max_transceivers)
+        # The default stream is named by the CNAME, since both say which tracks play in sync.
+        self._transceivers = Transceivers(limits.max_transceivers, self._identity.cname)
+        self._warnings = SectionWarnings(self._capabilities)
         self._numbering = Numbering()
         self._held = HeldCandidates()
         self._gathered: dict[IceCredentials, Gathered] = {}
@@ -144,21 +147,33 @@ class Negotiator:
 
     def create_offer(self) -> SessionDescription:
         self._state.require("local", "offer")
-        self._created = self._draft()
-        return self._written(self._created)
+        return self._create()
 
     def create_answer(self) -> SessionDescription:
         self._state.require("local", "answer")
+        return self._create()
+
+    def _create(self) -> SessionDescription:
         self._created = self._draft()
         return self._written(self._created)
 
     def _draft(self) -> LocalDescription:
-        """Write an answer if there is a remote offer, or else an offer, without applying it."""
+        """Write an answer if there is a remote offer, or else an offer, without applying it.
+
+        Two descriptions that differ never share a version (RFC 9429 5.2.2).
+        """
+        draft = self._write(self._version)
+        if self._created is not None and draft.sdp != self._created.sdp:
+            self._version += 1
+            draft = self._write(self._version)
+        return draft
+
+    def _write(self, version: int) -> LocalDescription:
         state, offer = self._state, self._state.remote_offer
         credentials = state.reusable_credentials() or self._spare_credentials
         transport = state.local_transport(credentials, self._identity.fingerprint)
         if offer is not None:
-            return offer.answer(credentials, transport, self._numbering, self._version)
+            return offer.answer(credentials, transport, self._numbering, version)
         writer = OfferWriter(
             capabilities=self._capabilities,
             identity=self._identity,
@@ -170,7 +185,7 @@ class Negotiator:
             agreed=state.in_force,
             first_mid=self._next_mid,
         )
-        return writer.write(self._transceivers.all, self._wants_data, self._version)
+        return writer.write(self._transceivers.all, self._wants_data, version)
 
     def _recognize(self, description: SessionDescription | None) -> LocalDescription:
         if description is None:
@@ -211,12 +226,12 @@ class Negotiator:
             exchange = offer.conclude(local)
             state = self._state.with_answer(exchange, final=local.type == "answer")
             before_commit(state.plan())
-            self._note_answer(exchange, final=local.type == "answer")
+            self._note_answer(exchange, state, final=local.type == "answer")
         if local.credentials == self._spare_credentials:
             self._spare_credentials = new_credentials()
         self._numbering = local.numbering
         self._next_mid = next_mid(local.sdp.sections, self._next_mid)
-        self._version += 1
+        self._created = local
         self._commit(state)
         return self._written(local)
 
@@ -230,7 +245,7 @@ class Negotiator:
             remote = RemoteDescription(description, state.local_offer.sdp.sections)
             exchange = read_answer(state.local_offer, remote)
             state = state.with_answer(exchange, final=description.type == "answer")
-            self._note_answer(exchange, final=description.type == "answer")
+            self._note_answer(exchange, state, final=description.type == "answer")
         else:
             earlier = state.current.local.sdp.sections if state.current else ()
             remote = RemoteDescription(description, earlier)
@@ -247,12 +262,15 @@ class Negotiator:
         self._transceivers.associate({})
         self._commit(self._state.rolled_back())
 
-    def _note_answer(self, exchange: Exchange, *, final: bool) -> None:
+    def _note_answer(self, exchange: Exchange, state: NegotiationState, *, final: bool) -> None:
+        same_peer = state.association.number == self._state.association.number
+        self._warnings.review(exchange, self._state.in_force if same_peer else None)
         self._transceivers.answered(exchange, final=final)
         if final and exchange.local.type == "offer" and exchange.declined_data:
             self._wants_data = False  # Otherwise negotiation would be needed for ever.
 
     def _commit(self, state: NegotiationState) -> None:
+        self._version += self._created is not None
         self._state, self._plan, self._created = state, None, None
         descriptions = (state.local, state.current.local if state.current else None)
         kept = {each.credentials for each in descriptions if each}

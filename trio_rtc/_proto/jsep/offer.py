@@ -14,8 +14,9 @@ from ..._model.codecs import format_key
 from ..._model.plan import Format, TransceiverState
 from ..._model.signalling import IceCredentials
 from ..sdp import Extension, Sdp, Section, Transport
+from ..sdp.description import ICE_OPTIONS
 from .capabilities import FLEXFEC, Capabilities, wants_fec
-from .directions import agreed, reverse, sends
+from .directions import agreed, reverse
 from .exchange import Exchange
 from .local import (
     SCTP_PORT,
@@ -73,6 +74,7 @@ class OfferWriter:
             sections=tuple(sections),
             bundle=tuple(sorted(live, key=lambda mid: mid != tag)),
             ice_lite=self.identity.lite,
+            ice_options=ICE_OPTIONS,
             session_id=self.identity.session_id,
             version=version,
         )
@@ -137,6 +139,7 @@ class OfferWriter:
     def _media(self, mid: str, transceiver: TransceiverState) -> Section:
         self._by_mid[mid] = transceiver
         before = self._before.get(mid)
+        plan = self.agreed.media.get(mid) if self.agreed else None
         formats = self._formats(transceiver, before)
         section = Section(
             media=transceiver.kind,
@@ -147,13 +150,14 @@ class OfferWriter:
             direction="inactive" if transceiver.direction == "stopped" else transceiver.direction,
             extensions=self._extensions(transceiver.kind, before),
             mixed_extensions=True,
-            reduced_size_rtcp=True,
+            rtcp_mux_only=self.agreed is None,
+            reduced_size_rtcp=plan is None or plan.reduced_size_rtcp,
             receive_rids=before.receive_rids if before else (),
         )
         if not formats:
             return rejected_section(section, self.transport)
         plans = self.agreed.media.values() if self.agreed else ()
-        known = any(plan.receive_fec_types for plan in plans)
+        known = any(each.receive_fec_types for each in plans)
         cname = self.identity.cname
         return with_media(section, formats, transceiver, cname, before, fec_known=known)
 
@@ -167,7 +171,8 @@ class OfferWriter:
             red_first = self.agreed.media[before.mid].red_first
             known = {entry.payload_type: entry for entry in before.formats}
             for entry in self.agreed.media[before.mid].receive_formats:
-                if own := known.get(entry.payload_type):
+                own = known.get(entry.payload_type)
+                if own is not None and own.codec.mime_type == entry.codec.mime_type:
                     found[format_key(own.codec)] = own
         used = set(payload_types(found.values()))
         preferences = transceiver.codec_preferences
@@ -208,8 +213,6 @@ def out_of_date(last: Exchange | None, transceivers: Sequence[TransceiverState])
         transceiver, theirs = last.media[ours.mid].transceiver, last.remote.sections[ours.mid]
         direction = transceiver.direction
         if direction == "stopped":
-            return True
-        if sends(ours.direction) and ours.stream_ids != transceiver.stream_ids:
             return True
         if last.local.type == "offer":
             if direction not in (ours.direction, reverse(theirs.direction)):

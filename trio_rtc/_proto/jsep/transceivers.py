@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import get_args
 
 from ..._model.errors import InvalidStateError, NegotiationError
-from ..._model.plan import TransceiverState
+from ..._model.plan import DEFAULT_STREAM, TransceiverState
 from ..._model.states import Direction, Kind
 from ..sdp import Section
 from ..sdp.parse_rtp import MAX_STREAM_IDS
@@ -24,7 +24,9 @@ def check_direction(direction: Direction) -> None:
         raise ValueError(f"direction must be one of {get_args(Direction)}, not {direction!r}")
 
 
-def _checked_stream_ids(stream_ids: Sequence[str]) -> tuple[str, ...]:
+def _checked_stream_ids(stream_ids: Sequence[str], default: tuple[str, ...]) -> tuple[str, ...]:
+    if stream_ids is DEFAULT_STREAM:
+        return default
     if isinstance(stream_ids, str | bytes):
         raise TypeError("stream_ids must be a sequence of strings, such as ['camera']")
     distinct = tuple(dict.fromkeys(stream_ids))
@@ -40,7 +42,7 @@ def _checked_stream_ids(stream_ids: Sequence[str]) -> tuple[str, ...]:
     return distinct
 
 
-def _new(kind: Kind, direction: Direction) -> TransceiverState:
+def _new(kind: Kind, direction: Direction, stream_ids: tuple[str, ...]) -> TransceiverState:
     ssrc = 4 + 4 * secrets.randbelow(2**30 - 1)  # 0 and 1 are what receivers use for their RTCP
     return TransceiverState(
         kind=kind,
@@ -49,6 +51,7 @@ def _new(kind: Kind, direction: Direction) -> TransceiverState:
         fec_ssrc=ssrc + 2,
         track_id=str(uuid.uuid4()),
         direction=direction,
+        stream_ids=stream_ids,
     )
 
 
@@ -57,11 +60,14 @@ class Transceivers:
 
     A mid from an offer is tentative until a final answer confirms it. Until then, a rollback or
     another offer takes it away again.
+
+    A track is in ``default_stream`` unless the application has given it ``stream_ids``.
     """
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, default_stream: str) -> None:
         self.all: tuple[TransceiverState, ...] = ()
         self._limit = limit
+        self._default_streams = (default_stream,)
         # A stopped transceiver whose section has to stay live. See `Exchange.anchor`.
         self._parked: TransceiverState | None = None
         self._settled: set[TransceiverState] = set()  # Those whose mid a final answer confirmed.
@@ -78,11 +84,10 @@ class Transceivers:
 
     def add(self, kind: Kind, direction: Direction, stream_ids: Sequence[str]) -> TransceiverState:
         check_direction(direction)
-        stream_ids = _checked_stream_ids(stream_ids)
+        stream_ids = _checked_stream_ids(stream_ids, self._default_streams)
         if self._live() >= self._limit:
             raise InvalidStateError(f"there are already max_transceivers ({self._limit})")
-        transceiver = _new(kind, direction)
-        transceiver.stream_ids = stream_ids
+        transceiver = _new(kind, direction, stream_ids)
         self.set_direction(transceiver, direction)
         self.all += (transceiver,)
         return transceiver
@@ -90,7 +95,7 @@ class Transceivers:
     def add_track(self, kind: Kind, stream_ids: Sequence[str]) -> TransceiverState:
         for each in self.all:
             if each.kind == kind and each.direction != "stopped" and each not in self._claimed:
-                each.stream_ids = _checked_stream_ids(stream_ids)
+                each.stream_ids = _checked_stream_ids(stream_ids, each.stream_ids)
                 self.set_direction(each, direction_of(send=True, receive=receives(each.direction)))
                 break
         else:
@@ -145,7 +150,8 @@ class Transceivers:
                 continue
             if (live := live + 1) > self._limit:
                 raise NegotiationError(f"the offer needs over max_transceivers ({self._limit})")
-            found[section.mid] = _new("audio" if section.media == "audio" else "video", "recvonly")
+            kind: Kind = "audio" if section.media == "audio" else "video"
+            found[section.mid] = _new(kind, "recvonly", self._default_streams)
             found[section.mid].origin = "remote"
         return {section.mid: found[section.mid] for section in offered}
 

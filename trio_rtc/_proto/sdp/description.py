@@ -17,6 +17,7 @@ Setup: TypeAlias = Literal["actpass", "active", "passive"]
 
 DATA_FORMAT = "webrtc-datachannel"  # RFC 8841
 DISCARD_PORT = 9  # The port of a section that has no default candidate (RFC 8840 4.1.1).
+ICE_OPTIONS = ("trickle", "ice2")  # RFC 8840 4.1.1, RFC 8445 10
 
 RTCP_FEEDBACK: dict[Feedback, str] = {
     "nack": "nack",
@@ -71,13 +72,14 @@ class Section:
     extensions: tuple[Extension, ...] = ()
     mixed_extensions: bool = False
     rtcp_mux: bool = False
+    rtcp_mux_only: bool = attrs.field(default=False, eq=False)  # written only
     reduced_size_rtcp: bool = False
     track_id: str | None = None
     stream_ids: tuple[str, ...] = ()
     sources: tuple[RemoteSource, ...] = ()
     max_bitrate: int | None = None  # read only
     session_max_bitrate: int | None = None  # read only
-    packet_times: tuple[float | None, float | None] = (None, None)  # read only
+    packet_times: tuple[float | None, float | None] = (None, None)  # a=ptime and a=maxptime
     cname: str = attrs.field(default="-", eq=False)  # written only
     send_rids: tuple[str, ...] = ()
     receive_rids: tuple[str, ...] = ()
@@ -99,5 +101,6 @@ class Sdp:
     bundle: tuple[str, ...] = ()
     ice_lite: bool = False
     origin: str = attrs.field(default="-", eq=False)  # the user name of the o= line; read only
+    ice_options: tuple[str, ...] = ()  # those of `ICE_OPTIONS`, at any level
     session_id: int = attrs.field(default=0, eq=False)  # written only
     version: int = attrs.field(default=0, eq=False)  # written only

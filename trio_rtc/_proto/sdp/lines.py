@@ -15,6 +15,7 @@ from ..._model.errors import NegotiationError
 logger = logging.getLogger("trio_rtc.sdp")
 
 _QUOTED_LENGTH = 80
+_NAME_END = re.compile(r"\s?:|\s")
 _PASSWORD = re.compile("(?<=ice-pwd).*", re.IGNORECASE)
 
 
@@ -43,8 +44,9 @@ class Attributes:
         self._lines: dict[str, list[Line]] = {}
 
     def add(self, number: int, text: str) -> None:
-        name, _, value = text[2:].partition(":")
-        self._lines.setdefault(name.strip().lower(), []).append(Line(number, text, value.strip()))
+        name, *rest = _NAME_END.split(text[2:].lstrip(), 1)
+        value = "".join(rest)
+        self._lines.setdefault(name.lower(), []).append(Line(number, text, value.strip()))
 
     def __contains__(self, name: str) -> bool:
         return name in self._lines
@@ -57,8 +59,11 @@ class Attributes:
         return [line for line in self.all(name) if line.value]
 
     def required(self, name: str, pattern: re.Pattern[str], expected: str) -> str | None:
-        """The value of the first line of this name, or None. Raises if the value doesn't match."""
-        for line in self.stated(name):
+        """The value of this name, or None. Raises if the value doesn't match.
+
+        Of several lines the last counts, as in Chromium.
+        """
+        for line in self.stated(name)[-1:]:
             if not pattern.fullmatch(line.value):
                 raise line.error(f"expected {expected}")
             return line.value

@@ -12,7 +12,7 @@ import attrs
 from ..._model.candidate import Candidate
 from ..._model.errors import NegotiationError
 from ..._model.signalling import IceCredentials
-from .description import DATA_FORMAT, Sdp, Section, Setup, Transport
+from .description import DATA_FORMAT, ICE_OPTIONS, Sdp, Section, Setup, Transport
 from .lines import Attributes, Line, parse_number
 from .parse_rtp import read_direction, read_extensions, read_max_bitrate, read_rtp
 
@@ -27,9 +27,11 @@ _DIGEST_SIZES = {"sha-1": 20, "sha-224": 28, "sha-256": 32, "sha-384": 48, "sha-
 _DEFAULT_SCTP_PORT = 5000
 _PORTS = range(65536)
 
+_VERSION = re.compile(r"[vV]=[^=]+")  # Any will do, but not with the next line run into it.
 _WORD = re.compile(r"[!-~]{1,256}")
 _FINGERPRINT = re.compile(r"(\S+)\s+([0-9A-Fa-f]{2}(?::[0-9A-Fa-f]{2}){0,255})")
 _SETUP = re.compile("|".join(get_args(Setup)), re.IGNORECASE | re.ASCII)
+_SIZE = re.compile(r"[0-9]{1,30}")
 _SCTPMAP = re.compile(r"([0-9]{1,5})\s+(\S+).*")
 
 
@@ -60,11 +62,15 @@ def parse(text: str) -> Sdp:
         session_max_bitrate=read_max_bitrate(attributes),
         mixed_extensions="extmap-allow-mixed" in attributes,
     )
+    levels = (attributes, *(own for _, own in blocks))
+    options = " ".join(line.value for level in levels for line in level.all("ice-options"))
+    stated = options.lower().replace(",", " ").split()
     return Sdp(
-        sections=tuple(_read_section(line, own, session) for line, own in blocks),
+        sections=tuple(_read_section(line, own, session, len(blocks) == 1) for line, own in blocks),
         bundle=tuple(dict.fromkeys(bundle)),
-        ice_lite="ice-lite" in attributes or any("ice-lite" in own for _, own in blocks),
         origin=next((line[2:].partition(" ")[0] for line in lines if line.startswith("o=")), "-"),
+        ice_lite=any("ice-lite" in level for level in levels),
+        ice_options=tuple(option for option in ICE_OPTIONS if option in stated),
     )
 
 
@@ -91,7 +97,7 @@ def _split_sections(lines: list[str]) -> tuple[Attributes, list[tuple[Line, Attr
 
 def _check_start(lines: list[str]) -> None:
     for number, text in enumerate(lines, 1):
-        if text.lower() == "v=0":
+        if _VERSION.fullmatch(text):
             return
         if text:
             cause = "not SDP, which starts with the line v=0"
@@ -103,7 +109,7 @@ def _check_start(lines: list[str]) -> None:
     raise NegotiationError("the SDP is empty")
 
 
-def _read_section(line: Line, attributes: Attributes, session: Section) -> Section:
+def _read_section(line: Line, attributes: Attributes, session: Section, alone: bool) -> Section:
     fields = line.value.split()
     if len(fields) < 3 or not all(map(_WORD.fullmatch, fields)):
         raise line.error("expected a media type, a port, a protocol and formats")
@@ -128,7 +134,7 @@ def _read_section(line: Line, attributes: Attributes, session: Section) -> Secti
         end_of_candidates=session.end_of_candidates or "end-of-candidates" in attributes,
     )
     if section.media in ("audio", "video") and "RTP/" in protocol.upper():
-        return read_rtp(section, attributes, session)
+        return read_rtp(section, attributes, session, alone=alone)
     if section.media == "application" and protocol.upper().endswith("DTLS/SCTP"):
         return _read_sctp(section, attributes)
     return section
@@ -148,27 +154,31 @@ def _read_transport(attributes: Attributes, inherited: Transport) -> Transport:
         credentials=IceCredentials(ufrag or "", password or "") if ufrag or password else None,
         fingerprints=_read_fingerprints(attributes) or inherited.fingerprints,
         setup=next((s for s in get_args(Setup) if s == stated.lower()), inherited.setup),
-        tls_id=attributes.required("tls-id", _WORD, expected) or inherited.tls_id,
+        tls_id=next((line.value for line in attributes.stated("tls-id")), inherited.tls_id),
     )
 
 
 def _read_fingerprints(attributes: Attributes) -> tuple[str, ...]:
+    """The usable fingerprints. A bad line is an error only if there is no good one beside it."""
     found: dict[str, None] = {}
-    lines = attributes.stated("fingerprint")
-    for line in lines:
+    faults = []
+    for line in attributes.stated("fingerprint"):
         match = _FINGERPRINT.fullmatch(line.value)
         if match is None:
-            raise line.error("expected a hash name and a fingerprint such as AB:CD:...")
-        name, digest = match[1].lower(), match[2].upper()
-        if name not in _DIGEST_SIZES:
-            continue
-        if digest.count(":") + 1 != _DIGEST_SIZES[name]:
-            raise line.error(f"a {name} fingerprint has {_DIGEST_SIZES[name]} bytes")
-        found[f"{name} {digest}"] = None
+            faults.append((line, "expected a hash name and a fingerprint such as AB:CD:..."))
+        elif (name := match[1].lower()) not in _DIGEST_SIZES:
+            hashes = ", ".join(_DIGEST_SIZES)
+            faults.append((line, f"the fingerprint's hash must be one of {hashes}"))
+        elif match[2].count(":") + 1 != _DIGEST_SIZES[name]:
+            faults.append((line, f"a {name} fingerprint has {_DIGEST_SIZES[name]} bytes"))
+        else:
+            found[f"{name} {match[2].upper()}"] = None
         if len(found) > MAX_FINGERPRINTS:
             raise line.error(f"over {MAX_FINGERPRINTS} fingerprints, which is the limit")
-    if lines and not found:
-        raise lines[0].error(f"the fingerprint's hash must be one of {', '.join(_DIGEST_SIZES)}")
+    for line, cause in faults:
+        if not found:
+            raise line.error(cause)
+        line.skip(cause)
     return tuple(found)
 
 
@@ -208,5 +218,7 @@ def _read_sctp(section: Section, attributes: Attributes) -> Section:
         section,
         sctp_port=port,
         sctpmap=bool(mapped),
-        max_message_size=attributes.number("max-message-size", range(2**64)),
+        max_message_size=next(
+            (int(m[0]) for m in attributes.hints("max-message-size", _SIZE)), None
+        ),
     )

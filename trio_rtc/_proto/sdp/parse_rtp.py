@@ -40,29 +40,35 @@ STATIC_AUDIO = {
     18: Codec("audio/G729", 8000),
 }
 
+# These run at 90 kHz, whatever a camera writes. Browsers don't read the rate either.
+_FIXED_CLOCK = frozenset(f"video/{name}" for name in ("h264", "h265", "vp8", "vp9", "av1"))
+
 _DIRECTIONS: dict[str, Direction] = {name: name for name in get_args(Direction)}
 _BANDWIDTH_UNITS = {"AS": 1000, "TIAS": 1}  # in bits per second
 _FEEDBACK_BY_TEXT = {text: name for name, text in RTCP_FEEDBACK.items()}
 
-_RTPMAP = re.compile(r"([0-9]{1,3})\s+([!-.0-~]{1,127})/([0-9]{1,10})(?:/([0-9]{1,3})?)?")
+_RTPMAP = re.compile(r"([0-9]{1,9})\s+([!-.0-~]{1,127})/([0-9]{1,10})(?:/([0-9]{1,3})?)?(?:\s.*)?")
 _FMTP = re.compile(r"([0-9]{1,3})(?:\s(.*))?")
 _RTCP_FB = re.compile(r"([0-9]{1,3}|\*)\s(.*)")
 _EXTMAP = re.compile(r"([0-9]{1,5})(?:/(\w+))?\s+([!-~]+)(?:\s.*)?")
 _SSRC = re.compile(r"([0-9]{1,10})(?:\s(.*))?")
-_SSRC_GROUP = re.compile(r"(\S+)\s+([0-9]{1,10})(?:\s+([0-9]{1,10}))?(?:\s.*)?")
+_SSRC_GROUP = re.compile(r"(\S+)((?:\s+[0-9]{1,10}\b){1,64})(?:\s.*)?")
 _MSID = re.compile(r"([!-~]{1,256})(?:\s+([!-~]{1,256}))?")
 _BANDWIDTH = re.compile(r"([!-9;-~]+)\s*:\s*([0-9]{1,20})")
 _MILLISECONDS = re.compile(r"[0-9]{1,6}(?:\.[0-9]{1,20})?")
 _RID = re.compile(r"([A-Za-z0-9_-]{1,255})\s+(send|recv)(?:\s.*)?")
 
 
-def read_rtp(section: Section, attributes: Attributes, session: Section) -> Section:
-    """``section`` with its RTP attributes, and those that it inherits from ``session``."""
+def read_rtp(section: Section, attributes: Attributes, session: Section, *, alone: bool) -> Section:
+    """``section`` with its RTP attributes, and those that it inherits from ``session``.
+
+    A bad ``rtpmap`` is skipped, unless the section is ``alone`` and that leaves it no codec.
+    """
     track_id, stream_ids = _read_msid(attributes)
     return attrs.evolve(
         section,
         direction=read_direction(attributes, session.direction),
-        formats=_read_formats(section, attributes),
+        formats=_read_formats(_read_codecs(section, attributes, alone), attributes),
         extensions=read_extensions(attributes, session.extensions),
         mixed_extensions=session.mixed_extensions or "extmap-allow-mixed" in attributes,
         rtcp_mux="rtcp-mux" in attributes or "rtcp-mux-only" in attributes,
@@ -100,7 +106,9 @@ def _read_time(attributes: Attributes, name: str) -> float | None:
 
 
 def read_direction(attributes: Attributes, inherited: Direction) -> Direction:
-    return next((name for name in _DIRECTIONS.values() if name in attributes), inherited)
+    """Of several directions the last counts, as in Chromium."""
+    stated = [(line.number, name) for name in _DIRECTIONS.values() for line in attributes.all(name)]
+    return max(stated, default=(0, inherited))[1]
 
 
 def read_extensions(
@@ -115,8 +123,7 @@ def read_extensions(
     return (*found.values(), *(other for other in inherited if other.id not in found))
 
 
-def _read_formats(section: Section, attributes: Attributes) -> tuple[Format, ...]:
-    codecs = _read_codecs(section, attributes)
+def _read_formats(codecs: dict[int, Codec], attributes: Attributes) -> tuple[Format, ...]:
     rtx = {number: codec for number, codec in codecs.items() if _is_rtx(codec)}
     repairs = {codec.parameters.get("apt"): number for number, codec in reversed(rtx.items())}
     feedback = _read_feedback(attributes)
@@ -135,11 +142,8 @@ def _is_rtx(codec: Codec) -> bool:
     return codec.mime_type.lower().endswith("/rtx")
 
 
-def _read_codecs(section: Section, attributes: Attributes) -> dict[int, Codec]:
-    """The section's codecs by payload type, in the order of the ``m=`` line.
-
-    A bad ``rtpmap`` is skipped, and is an error only if that leaves no codec for media.
-    """
+def _read_codecs(section: Section, attributes: Attributes, alone: bool) -> dict[int, Codec]:
+    """The section's codecs by payload type, in the order of the ``m=`` line."""
     kind = section.media
     codecs = dict(STATIC_AUDIO) if kind == "audio" else {}
     malformed = []
@@ -149,8 +153,11 @@ def _read_codecs(section: Section, attributes: Attributes) -> dict[int, Codec]:
             line.skip(_BAD_RTPMAP)
             malformed.append(line)
         else:
-            channels = int(match[4]) if match[4] else None
-            codecs[int(match[1])] = Codec(f"{kind}/{match[2]}", int(match[3]), channels=channels)
+            name, channels = f"{kind}/{match[2]}", int(match[4]) if match[4] else None
+            fixed = name.lower() in _FIXED_CLOCK
+            codecs[int(match[1])] = (
+                Codec(name, 90000) if fixed else Codec(name, int(match[3]), channels=channels)
+            )
     for match in attributes.hints("fmtp", _FMTP):
         if codec := codecs.get(number := int(match[1])):
             parameters = {**codec.parameters, **_split_parameters(match[2] or "")}
@@ -158,7 +165,7 @@ def _read_codecs(section: Section, attributes: Attributes) -> dict[int, Codec]:
             codecs[number] = attrs.evolve(codec, parameters=kept)
     numbers = (int(name) for name in section.format_names if name.isdigit())
     listed = {number: codecs[number] for number in numbers if number in codecs}
-    if malformed and all(_is_rtx(codec) or is_dtmf(codec) for codec in listed.values()):
+    if alone and malformed and all(_is_rtx(codec) or is_dtmf(codec) for codec in listed.values()):
         raise malformed[0].error(_BAD_RTPMAP)
     return listed
 
@@ -189,20 +196,29 @@ def _read_msid(attributes: Attributes) -> tuple[str | None, tuple[str, ...]]:
 
 
 def _read_sources(attributes: Attributes) -> tuple[RemoteSource, ...]:
+    """The primary SSRCs. Those of an ``a=ssrc-group:SIM`` come first, named by their places."""
     ssrcs = dict.fromkeys(int(match[1]) for match in attributes.hints("ssrc", _SSRC))
     repairs, parities, secondary = {}, {}, set()
+    layers: list[int] = []
     for match in attributes.hints("ssrc-group", _SSRC_GROUP):
-        semantics, first, second = match[1].upper(), int(match[2]), match[3]
-        if second and semantics in ("FID", "FEC", "FEC-FR") and first != int(second) <= _MAX_SSRC:
-            ssrcs.setdefault(first)
-            secondary.add(int(second))
+        semantics, group = match[1].upper(), list(dict.fromkeys(map(int, match[2].split())))
+        if len(group) < 2 or max(group) > _MAX_SSRC:
+            continue
+        if semantics == "SIM":
+            layers = layers or group[:MAX_RIDS]
+        elif semantics in ("FID", "FEC", "FEC-FR"):
+            ssrcs.setdefault(group[0])
+            secondary.add(group[1])
             if semantics == "FID":
-                repairs[first] = int(second)
+                repairs[group[0]] = group[1]
             elif semantics == "FEC-FR":
-                parities[first] = int(second)
-    primary = (ssrc for ssrc in ssrcs if ssrc not in secondary and ssrc <= _MAX_SSRC)
-    kept = islice(primary, MAX_SOURCES)
-    return tuple(RemoteSource(ssrc, repairs.get(ssrc), parities.get(ssrc)) for ssrc in kept)
+                parities[group[0]] = group[1]
+    rids = {ssrc: str(n) for n, ssrc in enumerate(s for s in layers if s not in secondary)}
+    primary = (ssrc for ssrc in {**rids, **ssrcs} if ssrc not in secondary and ssrc <= _MAX_SSRC)
+    return tuple(
+        RemoteSource(ssrc, repairs.get(ssrc), parities.get(ssrc), rids.get(ssrc))
+        for ssrc in islice(primary, MAX_SOURCES)
+    )
 
 
 def _read_rids(attributes: Attributes, direction: str) -> tuple[str, ...]:

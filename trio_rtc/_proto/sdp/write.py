@@ -17,7 +17,9 @@ def serialize(sdp: Sdp) -> str:
         lines.append("a=ice-lite")
     if sdp.bundle:
         lines.append(f"a=group:BUNDLE {' '.join(sdp.bundle)}")
-    lines += ["a=ice-options:trickle", "a=msid-semantic:WMS *"]
+    if sdp.ice_options:
+        lines.append(f"a=ice-options:{' '.join(sdp.ice_options)}")
+    lines.append("a=msid-semantic:WMS *")
     for section in sdp.sections:
         lines += _section(section)
     return "\r\n".join(lines) + "\r\n"
@@ -25,7 +27,7 @@ def serialize(sdp: Sdp) -> str:
 
 def _section(section: Section) -> Iterator[str]:
     yield f"m={section.media} {section.port} {section.protocol} {' '.join(section.format_names)}"
-    yield f"c=IN {'IP6' if ':' in section.address else 'IP4'} {section.address}"
+    yield f"c={_address(section)}"
     if section.mid:
         yield f"a=mid:{section.mid}"
     if section.bundle_only:
@@ -40,6 +42,10 @@ def _section(section: Section) -> Iterator[str]:
         yield f"a={candidate.serialize()}"
     if section.end_of_candidates:
         yield "a=end-of-candidates"
+
+
+def _address(section: Section) -> str:
+    return f"IN {'IP6' if ':' in section.address else 'IP4'} {section.address}"
 
 
 def _transport(section: Section) -> Iterator[str]:
@@ -59,6 +65,9 @@ def _rtp(section: Section) -> Iterator[str]:
     yield f"a={section.direction}"
     if section.rtcp_mux:
         yield "a=rtcp-mux"
+    if section.rtcp_mux_only:
+        yield "a=rtcp-mux-only"
+        yield f"a=rtcp:{section.port} {_address(section)}"  # RFC 8858 4.2: the same as RTP's
     if section.reduced_size_rtcp:
         yield "a=rtcp-rsize"
     if section.mixed_extensions:
@@ -68,6 +77,9 @@ def _rtp(section: Section) -> Iterator[str]:
         yield f"a=extmap:{extension.id}{direction} {extension.uri}"
     for entry in section.formats:
         yield from _format(entry)
+    for name, seconds in zip(("ptime", "maxptime"), section.packet_times, strict=True):
+        if seconds is not None:
+            yield f"a={name}:{seconds * 1000:g}"
 
 
 def _format(entry: Format) -> Iterator[str]:
