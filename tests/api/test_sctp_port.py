@@ -6,28 +6,23 @@ import pytest
 import trio
 
 import trio_rtc
-from tests.lab.peers import add_host, assert_echoes, exchange, open_connected_pair
+from tests.lab.peers import add_host, assert_echoes, exchange, open_connected_pair, with_sctp_port
 
 
 def port_of(description):
     return int(re.search(r"a=sctp-port:(\d+)", description.sdp)[1])
 
 
-def with_port(description, port):
-    sdp = re.sub(r"a=sctp-port:\d+", f"a=sctp-port:{port}", description.sdp)
-    return trio_rtc.SessionDescription(description.type, sdp)
-
-
 async def offer_port(offerer, answerer, port):
     """Only the answerer takes part. Returns the port of its answer."""
-    answerer.set_remote_description(with_port(offerer.create_offer(), port))
+    answerer.set_remote_description(with_sctp_port(offerer.create_offer(), port))
     return port_of(answerer.set_local_description())
 
 
 async def test_a_new_port_ends_the_channels_and_begins_another_association(net):
     async with open_connected_pair(net) as pair:
         # We never change our own port unasked, so each peer is told that the other has.
-        offers = [with_port(each.create_offer(), 5001) for each in (pair.a, pair.b)]
+        offers = [with_sctp_port(each.create_offer(), 5001) for each in (pair.a, pair.b)]
         for answerer, offer in zip((pair.b, pair.a), offers, strict=True):
             answerer.set_remote_description(offer)
             assert port_of(answerer.set_local_description()) == 5001
@@ -45,7 +40,7 @@ async def test_a_new_port_ends_the_channels_and_begins_another_association(net):
 
 async def test_an_offer_that_is_rolled_back_changes_nothing(net):
     async with open_connected_pair(net) as pair:
-        pair.b.set_remote_description(with_port(pair.a.create_offer(), 5001))
+        pair.b.set_remote_description(with_sctp_port(pair.a.create_offer(), 5001))
         pair.b.set_remote_description(trio_rtc.SessionDescription("rollback", ""))
         await pair.channel_a.send("still here")
         assert await pair.channel_b.receive() == "still here"

@@ -5,6 +5,7 @@ import contextlib
 import pytest
 import trio
 
+from tests.lab.logs import warnings
 from trio_rtc import ConnectionFailedError, IceOptions, open_peer_connection
 from trio_rtc.testing import connect
 
@@ -76,10 +77,6 @@ async def test_strangers_on_a_connections_own_port_are_counted(net):
         await assert_echoes(pair.a, pair.b)
         assert pair.a.get_stats().ice.packets_dropped == before + 3
     assert pair.a.get_stats().ice.packets_dropped >= before + 3
-
-
-def warnings(caplog):
-    return [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
 
 
 @pytest.mark.parametrize("lite", [False, True])

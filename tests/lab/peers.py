@@ -1,5 +1,6 @@
 """Short ways to get connected peers, and to see what a blocked call comes to."""
 
+import re
 from contextlib import asynccontextmanager
 
 import attrs
@@ -59,6 +60,11 @@ async def exchange(offerer, answerer):
     answerer.set_remote_description(await offerer.wait_gathering_complete())
     answerer.set_local_description()
     offerer.set_remote_description(await answerer.wait_gathering_complete())
+
+
+def with_sctp_port(description, port):
+    sdp = re.sub(r"a=sctp-port:\d+", f"a=sctp-port:{port}", description.sdp)
+    return trio_rtc.SessionDescription(description.type, sdp)
 
 
 async def assert_echoes(opener, acceptor, negotiated_id=None):

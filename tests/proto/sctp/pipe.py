@@ -25,7 +25,7 @@ class Table(ChannelTable):
 
     @property
     def deadline(self):
-        return self.sctp.deadline if self.sctp else math.inf
+        return min(self.sctp.deadline, self.stalls.deadline) if self.sctp else math.inf
 
     def start(self, **options):
         self.sctp = super().start(**options)

@@ -72,6 +72,19 @@ class ScriptedPeer:
         self.table.receive([self.header.seal(packet) for packet in packets], self.now)
         self.wait(0)
 
+    def send_init(self, parameters=b"", *, port=PORT, **fields):
+        """An INIT with the tag 9 and nine streams."""
+        streams = {"outbound_streams": 9, "inbound_streams": 9}
+        init = Init(tag=9, a_rwnd=5000, initial_tsn=FIRST_TSN, **streams, **fields)
+        chunk = wire.chunk(wire.INIT, init.serialize() + parameters)
+        self.heard, self.packets = [], []
+        self.table.receive([wire.CommonHeader(port, PORT, 0).seal(chunk)], self.now)
+        self.wait(0)
+
+    @property
+    def cookie(self):
+        return Init.parse(self.values(wire.INIT_ACK)[0]).cookie
+
     def wait(self, seconds):
         end = self.now + seconds
         while True:

@@ -219,7 +219,7 @@ def test_data_that_the_peer_takes_back_is_sent_again():
     assert 2 in peer.sent_tsns()
     peer.send(peer.acknowledgement(4))
     peer.wait(2)
-    assert peer.table.deadline == math.inf
+    assert peer.table.sctp.deadline == math.inf
 
 
 def test_a_transfer_rides_out_an_outage_and_resumes_when_told():

@@ -7,7 +7,7 @@ the DTLS role is known, and opens when the peer's INIT has said how many streams
 
 import logging
 from collections import deque
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from itertools import groupby
 from operator import itemgetter
 from typing import Final
@@ -22,7 +22,7 @@ from ..._proto.sctp import Association, Delivery, StreamEvent
 from ..batching import Batching
 from .channel import USER_PPIDS, Channel
 from .options import MAX_STREAM_ID, make_open, optional_number
-from .stalls import Stalls
+from .stalls import NOT_NEGOTIATED, Obstacle, Stalls, obstacles_of
 from .streams import EarlyMessages, StreamIds, charge_for
 
 logger = logging.getLogger("trio_rtc.sctp")
@@ -123,7 +123,7 @@ class ChannelTable:
             self._give_id(channel, stream_id)
         sctp = self._association
         if self._plan is None:
-            self.stalls.suspect("negotiation")
+            self.stalls.suspect()
         if sctp is None or (streams := sctp.stream_count) is None:
             return
         if channel.id is None or channel.id >= streams:
@@ -197,8 +197,8 @@ class ChannelTable:
                 self._advance(channel)
         if deliveries := sctp.poll_events():
             self._dispatch(sctp, deliveries)
-        if self._unaccepted and sctp.window_is_shut:
-            self.stalls.suspect("acceptance")
+        elif sctp.window_is_shut or sctp.stuck_stream is not None:
+            self.stalls.suspect()
         if sctp.ending is not None:
             self._on_sctp_ending(sctp, sctp.ending)
 
@@ -209,34 +209,15 @@ class ChannelTable:
             if sctp.ending is not None:
                 self._on_sctp_ending(sctp, sctp.ending)
             elif sctp.obstacle is not None:
-                self.stalls.suspect("peer")
+                self.stalls.suspect()
         if now >= self.stalls.deadline:
             self.stalls.review(self._obstacles(), now)
 
-    def _obstacles(self) -> dict[str, str]:
-        """What keeps data from flowing now, with the remedy for each."""
-        found, sctp = {}, self._association
+    def _obstacles(self) -> Iterator[Obstacle]:
         if self._connecting and self._plan is None:
-            found["negotiation"] = (
-                "a data channel can't open, because no data section has been negotiated;"
-                " make another offer, or have the offerer create a channel before its first"
-            )
-        if sctp is None or self.ending is not None:
-            return found
-        if (obstacle := sctp.obstacle) is not None:
-            found["peer"] = f"data channels can't carry anything, because {obstacle}"
-        if (stream_id := self._early.first_stream) is not None:
-            found["early"] = (
-                f"the peer's messages on stream {stream_id} have no channel to go to;"
-                f" call create_data_channel with negotiated_id={stream_id}"
-            )
-        held = sum(charge_for(channel.inbox) for channel in self._unaccepted)
-        if sctp.window_is_shut and 2 * held >= self._limits.receive_buffer_size:
-            found["acceptance"] = (
-                "no data channel can receive, because channels that have not been accepted fill"
-                " the receive buffer; call accept_data_channel, and read or close each"
-            )
-        return found
+            yield NOT_NEGOTIATED
+        if (sctp := self._association) is not None and self.ending is None:
+            yield from obstacles_of(sctp, self._channels, self._unaccepted, self._early)
 
     def _dispatch(self, sctp: Association, deliveries: list[Delivery]) -> None:
         for (stream_id, ppid), group in groupby(deliveries, _stream_and_ppid):
@@ -271,7 +252,7 @@ class ChannelTable:
             self._on_open(sctp, stream_id, b"" if too_large else data)
         elif channel is None or channel.incoming_reset:
             if stream_id not in self._ids.awaiting_theirs and self._early.hold(message):
-                self.stalls.suspect("early")
+                self.stalls.suspect()
                 return True
             self._dropped += 1
         elif too_large:

@@ -18,7 +18,7 @@ from .chunks import (
     Sack,
     parse_number,
 )
-from .handshake import InitHandshake, flags_bursts, make_init
+from .handshake import InitHandshake, is_ours, make_init
 from .packet import DATA, HEADER_SIZE, CommonHeader, SctpParseError, chunk, serialize_parameters
 from .reassembly import Delivery, Reassembly
 from .receiver import DataReceiver, NoUserDataError
@@ -27,7 +27,7 @@ from .replies import Replies
 from .sender import DataSender
 from .shutdown import PEER_CLOSED, Shutdown, ending_of_abort
 from .streams import OutboundStream
-from .timing import RetryTimer, RoundTrip
+from .timing import RoundTrip
 
 logger = logging.getLogger("trio_rtc.sctp")
 
@@ -38,6 +38,10 @@ _PACKETS_PER_SACK_BETWEEN_OURS: Final = 64
 
 _PRIORITIES: Final = {weight: name for name, weight in PRIORITY_WEIGHTS.items()}
 _SHUT_DOWN: Final = Ending("closed", "the data channels are shut down")
+_UNACKNOWLEDGED: Final = (
+    "the peer acknowledges none of our data, though it has room and ICE has a path;"
+    " look in its log, and check that the path carries packets of 1280 bytes"
+)
 
 
 class Association:
@@ -73,6 +77,7 @@ class Association:
         self.due = True
         self.deadline = math.inf
         self.waits_for_handshake = False  # however long it takes, whatever the patience
+        self._inbound_streams = 0
         self._patience = patience
         self._transport_up = True
         self._ports = (local_port, remote_port)
@@ -116,18 +121,22 @@ class Association:
         return self._receiver.is_full
 
     @property
+    def received_tsn(self) -> int:
+        return self._receiver.cumulative_tsn
+
+    @property
+    def stuck_stream(self) -> int | None:
+        """A stream whose messages wait for an SSN that can't come, since no TSN is missing."""
+        return None if self._receiver.has_gaps else self._reassembly.waiting_stream
+
+    @property
     def obstacle(self) -> str | None:
         """The cause and the remedy, while the peer fails to do its part on a working path."""
         if self._dead or not self._transport_up:
             return None
         if not self._established:
             return f"the SCTP handshake has not ended: {self._handshake.obstacle}"
-        if self._sender.is_refused:
-            return (
-                "the peer's SCTP answers, and says that it has room, but takes none of our data;"
-                " look in its log, and check that the path carries packets of 1280 bytes"
-            )
-        return None
+        return _UNACKNOWLEDGED if self._sender.is_ignored else None
 
     @property
     def data_progress(self) -> int:
@@ -219,10 +228,7 @@ class Association:
 
     def refuse_stream(self, stream_id: int) -> None:
         """A message has come beyond ``stream_count``. Tell the peer if that is its mistake."""
-        if (
-            self._peer
-            and stream_id >= self._peer.outbound_streams + self._resets.theirs.added_streams
-        ):
+        if stream_id >= self._inbound_streams:
             self._replies.on_invalid_stream(stream_id)
             self._routine, self.due = False, True
 
@@ -242,9 +248,7 @@ class Association:
                 return
             try:
                 if not (packet.startswith(unchecked) or self._inbound.matches(packet)):
-                    wire.check_other_tag(
-                        packet, self._ports, self._peer.tag if self._peer else None
-                    )
+                    self._handshake.check_header(packet)
                 offset, size = HEADER_SIZE, len(packet)
                 while offset < size:
                     if packet[offset] == DATA and self._established:
@@ -259,7 +263,6 @@ class Association:
             except SctpParseError as error:
                 self._dropped += 1
                 logger.debug("dropped a packet: %s", error)
-                self._handshake.on_misaddressed(packet)
             waiting = receiver.packets_unacknowledged
             if waiting >= self._packets_per_sack or (receiver.gap_reports_owed and waiting):
                 self._sacks.append(receiver.take_sack())
@@ -277,7 +280,9 @@ class Association:
         elif kind in (wire.INIT, wire.INIT_ACK, wire.COOKIE_ECHO, wire.COOKIE_ACK):
             self._on_handshake(kind, value, now)
         elif kind == wire.ABORT:
-            self._die(ending_of_abort(value))
+            ending = ending_of_abort(value)
+            if not self._handshake.survives_abort(ending.reason):
+                self._die(ending)
             return len(packet)
         elif kind == wire.ERROR:
             logger.debug("the peer reported an error: %s", value[:32].hex())
@@ -322,8 +327,8 @@ class Association:
     def _adopt(self, peer: Init) -> None:
         self._peer = peer
         self._outbound = CommonHeader(*self._ports, peer.tag)
-        self._zero_checksum = peer.zero_checksum
-        ours = flags_bursts(peer)
+        ours = is_ours(peer)
+        self._zero_checksum = peer.zero_checksum or ours  # Its first INIT may have been lost.
         self._packets_per_sack = _PACKETS_PER_SACK_BETWEEN_OURS if ours else _PACKETS_PER_SACK
         self._receiver.cumulative_tsn = peer.initial_tsn - 1
         self._resets.theirs = PeerRequests(self._reassembly, peer.initial_tsn)
@@ -333,8 +338,8 @@ class Association:
 
     def _count_streams(self) -> None:
         if (peer := self._peer) is not None:
-            outbound = peer.outbound_streams + self._resets.theirs.added_streams
-            self.stream_count = min(peer.inbound_streams, outbound)
+            self._inbound_streams = peer.outbound_streams + self._resets.theirs.added_streams
+            self.stream_count = min(peer.inbound_streams, self._inbound_streams)
 
     def _on_shutdown(self, kind: int, value: bytes, now: float) -> None:
         if kind == wire.SHUTDOWN:
@@ -446,9 +451,6 @@ class Association:
 
     # Time
 
-    def _timers(self) -> tuple[RetryTimer, ...]:
-        return self._handshake.timer, self._sender.timer, self._resets.timer, self._shutdown.timer
-
     def handle_timeout(self, now: float) -> None:
         if now < self.deadline or self._dead:
             return
@@ -458,8 +460,9 @@ class Association:
             self._sender.handle_timeout(now)
             self._resets.handle_timeout(now)
             self._shutdown.timer.expire(now)
-        unanswered_since = min(timer.unanswered_since for timer in self._timers())
-        silence = now - max(unanswered_since, self._sender.answered_at)
+        # A peer that ignores stream resets can still carry data, so that timer doesn't count.
+        timers = self._handshake.timer, self._sender.timer, self._shutdown.timer
+        silence = now - max(min(t.unanswered_since for t in timers), self._sender.answered_at)
         if silence < self._patience or not self._transport_up:
             return
         reason = f"the peer has not answered SCTP retransmissions for {silence:.0f} s"
@@ -476,10 +479,9 @@ class Association:
         """Packets can get through again, so retransmit now instead of at the back-off's end."""
         self._transport_up = self.due = True
         self._sender.restart()
-        for timer in self._timers():
-            timer.unanswered_since = math.inf
-            if timer is not self._sender.timer:
-                timer.hasten(now)
+        self._sender.timer.unanswered_since = math.inf
+        for timer in self._handshake.timer, self._resets.timer, self._shutdown.timer:
+            timer.hasten(now)
 
     # Ending
 

@@ -30,6 +30,7 @@ from .packet import (
     TSN_MASK,
     CommonHeader,
     SctpParseError,
+    check_other_header,
     chunk,
     parse_parameters,
 )
@@ -41,8 +42,8 @@ MAX_STREAMS: Final = 65535  # RFC 8831 6.2
 _EXTENSIONS: Final = bytes([FORWARD_TSN, RE_CONFIG])
 _MAX_EXTENSIONS: Final = 256  # one for each chunk type
 _SECRET_SIZE: Final = 8
-# A version whose sender stopped flagging the ends of its bursts would need another label.
-_BURST_LABEL: Final = b"trio_rtc flags bursts"
+# A version that broke either promise of `is_ours` would need another label.
+_LABEL: Final = b"trio_rtc flags bursts"
 # The peer may need a moment to start SCTP after DTLS, which the path's round trip doesn't show.
 _START_UP_MARGIN: Final = 0.05
 # Only one packet may go until COOKIE ACK. On a long round trip, the COOKIE ECHO waits this long
@@ -52,7 +53,7 @@ _TIMEOUT_WORTH_HOLDING: Final = 0.03
 
 
 def _marked_tsn(tag: int) -> int:
-    return zlib.crc32(_BURST_LABEL + tag.to_bytes(4))
+    return zlib.crc32(_LABEL + tag.to_bytes(4))
 
 
 def make_init(a_rwnd: int) -> Init:
@@ -70,8 +71,8 @@ def make_init(a_rwnd: int) -> Init:
     )
 
 
-def flags_bursts(init: Init) -> bool:
-    """Whether the sender says that it needs only one SACK for a burst, as this library's does.
+def is_ours(init: Init) -> bool:
+    """Whether the sender needs only one SACK for a burst, and no checksums, as this library does.
 
     It says so by deriving its initial TSN, which may be any number (RFC 9260 3.3.2), from its tag.
     That adds nothing for another stack to reject, and one in 2**32 matches it by chance.
@@ -98,6 +99,7 @@ class InitHandshake:
         self._cookie_echo: bytes | None = None  # until it is made into a packet
         self._unreported: tuple[bytes, ...] = ()  # parameters of the peer's INIT ACK
         self._other_ports: tuple[int, int] | None = None
+        self._refusal: str | None = None  # what the last ABORT of an INIT said
 
     def _init_packet(self, *, first: bool) -> bytes:
         init = attrs.evolve(self._local, zero_checksum=first)
@@ -164,28 +166,37 @@ class InitHandshake:
             self._echoing, self._cookie_echo, self._unreported = False, None, ()
             self._packet, self._due = self._init_packet(first=False), True
 
-    def on_misaddressed(self, packet: bytes) -> None:
-        """Note the ports of a packet that was dropped, for `obstacle`."""
+    def survives_abort(self, reason: str) -> bool:
+        """usrsctp aborts an INIT that comes before it has started. Like Chromium, we try again."""
+        self._refusal = reason
+        return not (self._echoing or self.done)
+
+    def check_header(self, packet: bytes) -> None:
+        """Raise `SctpParseError` unless a packet with an unusual header is for this association."""
+        check_other_header(packet, self._local.tag, self.peer.tag if self.peer else None)
         ports = int.from_bytes(packet[2:4]), int.from_bytes(packet[:2])
-        if len(packet) > HEADER_SIZE and ports != self._ports:
+        if ports != self._ports:
             self._other_ports = ports
 
     @property
     def obstacle(self) -> str:
         """Why the handshake has not ended, as far as can be told, and what to do about it."""
+        if self._other_ports is not None:
+            return (
+                "the peer sends from SCTP port {1} to {0}, but the descriptions say from {3} to"
+                " {2}; make each description's a=sctp-port the port that its writer uses"
+            ).format(*self._other_ports, *self._ports)
         if self.peer is not None:
             step = "COOKIE ECHO" if self._echoing else "INIT or INIT ACK"
             return (
                 f"the peer runs SCTP but does not answer our {step};"
                 " look in its log for the reason, and check the path for heavy loss"
             )
-        if self._other_ports is not None:
-            return (
-                "the peer sends from SCTP port {1} to {0}, but the descriptions say from {3} to"
-                " {2}; make each description's a=sctp-port the port that its writer uses"
-            ).format(*self._other_ports, *self._ports)
+        symptom = "has sent no SCTP"
+        if self._refusal is not None:
+            symptom = f"answers our INIT with ABORT ({self._refusal})"
         return (
-            "the peer accepted the data section but has sent no SCTP;"
+            f"the peer accepted the data section but {symptom};"
             " check that it has data channels enabled and has applied our description"
         )
 

@@ -103,18 +103,20 @@ def bundle(chunks: list[bytes], room: int) -> list[bytes]:
     return packets
 
 
-def check_other_tag(packet: bytes, ports: tuple[int, int], peer_tag: int | None) -> None:
-    """Only three chunks may come in a packet without our tag, alone (RFC 9260 8.5.1)."""
+def check_other_header(packet: bytes, local_tag: int, peer_tag: int | None) -> None:
+    """For a packet without the usual header. Only three chunks may lack our tag (RFC 9260 8.5.1).
+
+    Any ports will do, as they do for Chromium: DTLS carries one association, which its tags name.
+    """
     kind, _, end = parse_chunk(packet, HEADER_SIZE)
-    tag = None
-    if kind == INIT:
-        tag = 0
+    source_port, destination_port, tag = _ADDRESS.unpack_from(packet)
+    allowed: tuple[int | None, ...] = (local_tag,)
+    if end >= len(packet) and kind == INIT:
+        allowed = (local_tag, 0)
     elif kind in (ABORT, SHUTDOWN_COMPLETE) and packet[HEADER_SIZE + 1] & REFLECTED:
-        tag = peer_tag
-    local_port, remote_port = ports
-    alone = end >= len(packet)
-    if tag is None or not (alone and CommonHeader(remote_port, local_port, tag).matches(packet)):
-        raise SctpParseError("wrong port, tag or checksum")
+        allowed = (local_tag, peer_tag)
+    if tag not in allowed or not CommonHeader(source_port, destination_port, tag).matches(packet):
+        raise SctpParseError("wrong tag or checksum")
 
 
 def serialize_parameters(*parameters: tuple[int, bytes]) -> bytes:

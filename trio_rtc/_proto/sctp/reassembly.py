@@ -87,6 +87,11 @@ class Reassembly:
     def has_fragments(self) -> bool:
         return bool(self._by_last)
 
+    @property
+    def waiting_stream(self) -> int | None:
+        """The stream that has longest held messages for an earlier one."""
+        return next(iter(self._early)) if self._early else None
+
     def add_message(self, tsn: int, flags: int, ssn: int, delivery: Delivery) -> None:
         stream, ppid, payload = delivery
         size = len(payload)

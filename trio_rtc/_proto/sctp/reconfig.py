@@ -178,8 +178,7 @@ class StreamResets:
         if request is None or response.request_number != request.request_number:
             return
         if response.result in (_IN_PROGRESS, _ALREADY_IN_PROGRESS):
-            self.timer.unanswered_since = math.inf
-            return
+            return  # The timer repeats it.
         if response.result == _BAD_SEQUENCE_NUMBER and self._presumed:
             # The request before this one never arrived after all, so use its number.
             self._next_number = (request.request_number - 1) & TSN_MASK

@@ -25,7 +25,6 @@ from .timing import RetryTimer, RoundTrip
 _PROBES: Final = 2
 # A window under this many packets may be as good as zero. A full usrsctp advertises one byte.
 _SMALL_WINDOW: Final = 2
-_REFUSAL_TIME: Final = 5.0  # A SACK that takes nothing may be a late one, but not this late.
 _RATE_TIME: Final = 0.5  # The rate of delivery is measured over this and a round trip.
 _MIN_T3_TIMEOUT: Final = 0.25  # longer than a delayed SACK
 # Doubling alone would sleep through as much again as an outage lasted. A timeout sends just one
@@ -88,9 +87,9 @@ class DataSender:
         return not scheduler.pending and self.flight.cumulative_tsn + 1 == scheduler.next_tsn
 
     @property
-    def is_refused(self) -> bool:
-        """Whether the peer keeps answering our timeouts with an open window, and takes nothing."""
-        return self.answered_at > self.timer.unanswered_since + _REFUSAL_TIME
+    def is_ignored(self) -> bool:
+        """Whether there has been a timeout since the peer last took data, though it has room."""
+        return self.timer.unanswered_since < math.inf and not self._window_is_small
 
     @property
     def _window_is_small(self) -> bool:
