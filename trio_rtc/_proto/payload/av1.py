@@ -4,7 +4,7 @@ A frame is a temporal unit in the low-overhead form that files and decoders use:
 delimiter, then OBUs that each carry their size. On the wire the delimiter and sizes are left out.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from .base import BitReader, PayloadError, PayloadFormat
 
@@ -75,41 +75,58 @@ def _elements(payload: bytes) -> list[bytes]:
 
 
 def _payload(flags: int, elements: list[bytes]) -> bytes:
-    *sized, last = elements
-    header = bytes((flags | len(elements) << 4,))
-    return b"".join([header, *[_leb128(len(element)) + element for element in sized], last])
+    if len(elements) > _MAX_COUNTED_ELEMENTS:
+        sized, last = elements, b""
+    else:
+        *sized, last = elements
+        flags |= len(elements) << 4
+    return b"".join([bytes((flags,)), *[_leb128(len(each)) + each for each in sized], last])
+
+
+def _pack(obus: list[bytes], flags: int, max_size: int) -> Iterator[bytes]:
+    """One layer's payloads, of which all but the last end in the middle of an OBU.
+
+    Chromium takes a payload that ends with an OBU for the last of its frame. If that frame shows no
+    picture, as when it has only a sequence header or hidden frames, the stream freezes there.
+    """
+    elements: list[bytes] = []
+    room = max_size - 1
+    size_field = len(_leb128(max_size))
+    for index, obu in enumerate(obus):
+        # A whole OBU must leave room for its own size, and for a byte of the next with its size.
+        reserve = 2 * size_field + 1 if index < len(obus) - 1 else 0
+        offset = 0
+        while True:
+            space = room - size_field * (len(elements) >= _MAX_COUNTED_ELEMENTS)
+            left = len(obu) - offset
+            if left <= min(space, room - reserve):
+                break
+            end = offset + min(space, left - 1)
+            if end > offset:
+                elements.append(obu[offset:end])
+            yield _payload(flags | _TO_BE_CONTINUED * (end > offset), elements)
+            elements, flags, room, offset = [], _CONTINUES * (end > offset), max_size - 1, end
+        elements.append(obu[offset:])
+        room -= left + len(_leb128(left))
+    if elements:
+        yield _payload(flags, elements)
 
 
 class Av1(PayloadFormat):
     __slots__ = ()
 
     def packetize(self, data: bytes, max_size: int, picture_id: int) -> list[bytes]:
-        # Every payload is filled completely. Chromium takes a payload that ends at an OBU boundary
-        # for the last of its frame, so a sequence header must not be sent by itself.
-        payloads: list[bytes] = []
-        elements: list[bytes] = []
-        flags = _NEW_SEQUENCE if self.is_keyframe(data) else 0
-        room = max_size - 1
+        layers: list[list[bytes]] = [[]]
         layer = b""  # the extension header: a payload holds one layer's OBUs
         for kind, header, body in _obus(data):
             if kind in _NOT_SENT:
                 continue
-            changes_layer = layer and header[1:] and header[1:] != layer
+            if layer and header[1:] and header[1:] != layer:
+                layers.append([])
             layer = header[1:] or layer
-            if room <= 0 or len(elements) == _MAX_COUNTED_ELEMENTS or changes_layer:
-                payloads.append(_payload(flags, elements))
-                elements, flags, room = [], 0, max_size - 1
-            obu, offset = header + body, 0
-            while len(obu) - offset > room:
-                elements.append(obu[offset : offset + room])
-                offset += room
-                payloads.append(_payload(flags | _TO_BE_CONTINUED, elements))
-                elements, flags, room = [], _CONTINUES, max_size - 1
-            elements.append(obu[offset:])
-            room -= len(elements[-1]) + len(_leb128(len(elements[-1])))
-        if elements:
-            payloads.append(_payload(flags, elements))
-        return payloads
+            layers[-1].append(header + body)
+        payloads = list(_pack(layers[0], _NEW_SEQUENCE * self.is_keyframe(data), max_size))
+        return payloads + [payload for obus in layers[1:] for payload in _pack(obus, 0, max_size)]
 
     def depacketize(self, payloads: Sequence[bytes]) -> bytes:
         fragments: list[list[bytes]] = []
@@ -144,23 +161,45 @@ class Av1(PayloadFormat):
 
     @staticmethod
     def starts_keyframe(payload: bytes) -> bool:
-        return len(payload) > 1 and payload[0] & (_CONTINUES | _NEW_SEQUENCE) == _NEW_SEQUENCE
+        if len(payload) < 2 or payload[0] & _CONTINUES:
+            return False
+        if payload[0] & _NEW_SEQUENCE:
+            return True
+        # Some senders set that bit only when the sequence header changes.
+        try:
+            return _is_key(
+                (each[0] >> 3, _start_of_body(each)) for each in _elements(payload) if each
+            )
+        except PayloadError:
+            return False
 
     @staticmethod
     def is_keyframe(data: bytes) -> bool:
-        sequence = b""
         try:
-            for kind, _, body in _obus(data):
-                if kind == _SEQUENCE_HEADER:
-                    sequence = body
-                elif kind in (_FRAME_HEADER, _FRAME):
-                    if not sequence or not body:
-                        return False
-                    # show_existing_frame and frame_type are 0, or implied.
-                    return bool(sequence[0] & _REDUCED_STILL_PICTURE) or not body[0] & 0xE0
+            return _is_key((kind, body) for kind, _, body in _obus(data))
         except PayloadError:
-            pass
-        return False
+            return False
+
+
+def _start_of_body(obu: bytes) -> bytes:
+    """The first byte after the header of an OBU that may be cut short."""
+    at = 2 if obu[0] & _HAS_EXTENSION else 1
+    if obu[0] & _HAS_SIZE:
+        at += next((n for n, byte in enumerate(obu[at : at + 8], 1) if byte < 0x80), 8)
+    return obu[at : at + 1]
+
+
+def _is_key(obus: Iterable[tuple[int, bytes]]) -> bool:
+    sequence = b""
+    for kind, body in obus:
+        if kind == _SEQUENCE_HEADER:
+            sequence = body
+        elif kind in (_FRAME_HEADER, _FRAME):
+            if not sequence or not body:
+                return False
+            # show_existing_frame and frame_type are 0, or implied.
+            return bool(sequence[0] & _REDUCED_STILL_PICTURE) or not body[0] & 0xE0
+    return False
 
 
 def sequence_header(keyframe: bytes) -> bytes:
