@@ -98,6 +98,7 @@ def test_lost_parameter_sets_at_the_start_are_recovered():
     assert {1, 2} <= set(stream.peer.heard(rtcp.GenericNack)[0].sequences)
     stream.send(2, b"\x68\xce", 0, marker=False, rtx=True)
     stream.send(1, b"\x67\x42", 0, marker=False, rtx=True)
+    stream.send(4, b"\x41\x88", 3000)
     assert stream.track.queue.take_frame().data.startswith(b"\0\0\0\1\x67")
 
 

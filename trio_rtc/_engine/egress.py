@@ -110,7 +110,9 @@ class Egress:
 
     def drain(self, origin: RtpOrigin, now: float) -> None:
         """Have all that a stream has waiting go with the next flush, ahead of its goodbye."""
-        if packets := self.pacer.drain(origin):
+        packets = [*self.pacer.drain(origin), *self._rtp]
+        self._rtp.clear()
+        if packets:
             self._seal(packets, self._sealed, now)
 
     def flush(self, now: float) -> float | None:

@@ -26,6 +26,8 @@ _H264_PROFILES = (
     (0x58, 0xCF, 0x80, "baseline"),
     (0x4D, 0xAF, 0x00, "main"),
 )
+# From the least capable: then High, High 10, High 4:2:2 and High 4:4:4, by their profile_idc.
+_H264_RANKS = ("constrained-baseline", "baseline", "main", "64", "6e", "7a", "f4")
 
 
 def _h264(profile_level_id: str) -> Codec:
@@ -142,3 +144,24 @@ def find_format(codec: Codec, negotiated: Sequence[Codec]) -> int | None:
             if matches(codec, other):
                 return index
     return None
+
+
+def find_stand_in(codec: Codec, negotiated: Sequence[Codec]) -> int | None:
+    """Like `find_format`, for H.264 whose own profile or packetization mode was not negotiated.
+
+    Browsers decode all the usual profiles but list few, and mode 1 includes mode 0. So the video
+    goes under the most capable profile that there is.
+    """
+
+    def rank(other: Codec) -> tuple[int, str]:
+        if other.mime_type.lower() != "video/h264":
+            return -1, ""
+        profile, mode = _defining_values(other, defaults=True).values()
+        return next((n for n, name in enumerate(_H264_RANKS) if profile.startswith(name)), -1), mode
+
+    own, own_mode = rank(codec)
+    if not 0 <= own <= _H264_RANKS.index("64"):
+        return None
+    ranks = list(map(rank, negotiated))
+    usable = [n for n, (level, mode) in enumerate(ranks) if level >= 0 and mode in (own_mode, "1")]
+    return max(usable, key=ranks.__getitem__, default=None)

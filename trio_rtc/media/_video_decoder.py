@@ -5,10 +5,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, final
 
+import attrs
 import trio
 
 from .._model.errors import RtcError
 from .._model.media import EncodedFrame
+from .._proto.payload.formats import format_class
 from .._runtime.errors import ClosedError
 from .._runtime.lifetime import Background, Lifetime
 from .._util import NoPublicConstructor
@@ -21,6 +23,12 @@ if TYPE_CHECKING:
     from ._ffmpeg.decoding import VideoDecoding
 
 MAX_VIDEO_BACKLOG = 60  # frames: a decoder that is this far behind starts again at a keyframe
+
+
+def _needs_nothing_earlier(frame: EncodedFrame) -> bool:
+    """Whether neither this frame nor any after it refers to one before."""
+    form = format_class(frame.codec) if frame.keyframe and frame.codec else None
+    return form is not None and not form.is_open(frame.data)
 
 
 class _NewestPicture:
@@ -49,6 +57,7 @@ class _NewestPicture:
         self._has_work = trio.Event()
         self._readers = trio.lowlevel.ParkingLot()
         self._picture: av.VideoFrame | None = None
+        self._last_pictures: list[av.VideoFrame] = []  # held for reordering until the track ended
         self._ending: Exception | None = None
 
     async def run(self) -> None:
@@ -59,6 +68,8 @@ class _NewestPicture:
     async def take(self) -> "av.VideoFrame":
         await trio.lowlevel.checkpoint()
         while self._picture is None:
+            if self._last_pictures:
+                return self._last_pictures.pop(0)
             if self._ending is not None:
                 raise copy.copy(self._ending)
             await self._readers.park()
@@ -67,6 +78,7 @@ class _NewestPicture:
 
     def close(self) -> None:
         self._scope.cancel()
+        self._last_pictures = []
         self._picture, self._ending = None, ClosedError("the decoder is closed")
         self._readers.unpark_all()
 
@@ -80,9 +92,11 @@ class _NewestPicture:
                 frame = await self._source.receive()
                 if self._rid is not None and frame.rid != self._rid:
                     continue
-                if frame.keyframe or len(self._backlog) >= MAX_VIDEO_BACKLOG:
+                if len(self._backlog) >= MAX_VIDEO_BACKLOG or _needs_nothing_earlier(frame):
+                    self._overflowed = self._overflowed or len(self._backlog) >= MAX_VIDEO_BACKLOG
                     self._backlog.clear()
-                    self._overflowed = not frame.keyframe
+                if self._overflowed and frame.keyframe:
+                    self._overflowed, frame = False, attrs.evolve(frame, follows_gap=True)
                 if self._overflowed:
                     self._track.request_keyframe(rid=self._rid)
                 else:
@@ -99,7 +113,10 @@ class _NewestPicture:
                 self._has_work = trio.Event()
                 await self._has_work.wait()
                 continue
-            frames, self._backlog = self._backlog, []
+            # A first keyframe may come together with the next frame, and its picture is awaited.
+            count = 1 if self._decoding.needs_keyframe and self._backlog[0].keyframe else None
+            frames = self._backlog[:count]
+            del self._backlog[:count]
             picture = await worker.run(self._decoding.decode_newest, frames)
             await trio.lowlevel.checkpoint_if_cancelled()
             if picture is not None:
@@ -107,6 +124,9 @@ class _NewestPicture:
                 self._readers.unpark_all()
             if self._decoding.needs_keyframe:
                 self._track.request_keyframe(rid=self._rid)
+        held = await worker.run(self._decoding.drain)
+        await trio.lowlevel.checkpoint_if_cancelled()
+        self._last_pictures = held
         self._ending = self._ending or self._track_ending
         self._readers.unpark_all()
 

@@ -156,6 +156,18 @@ def test_vp9_spatial_layers_become_a_superframe_that_ffmpeg_splits():
     assert [bytes(packet) for packet in split] == layers
 
 
+def test_vp9_layers_that_are_superframes_are_joined_into_one():
+    hidden, shown, upper = b"\x84a", b"\x86b", b"\x86c"
+    payload_format = format_for(VIDEO["VP9"])
+    lower = hidden + shown + bytes.fromhex("c1 02 02 c1")
+    joined = payload_format.depacketize([b"\x2c\0\0" + lower, b"\x2c\2\0" + upper])
+    splitter = av.bitstream.BitStreamFilterContext("vp9_superframe_split", "vp9")
+    assert list(map(bytes, splitter.filter(av.Packet(joined)))) == [hidden, shown, upper]
+    show_existing = b"\x88"
+    found = [payload_format.is_hidden(data) for data in (hidden, shown, lower, show_existing)]
+    assert found == [True, False, False, False]
+
+
 def test_vp9_keyframes_state_their_size():
     first = packetize("VP9", samples.video_frames("VP9")[0].data, picture_id=5)[0]
     assert first[:8] == struct.pack("!BHBHH", 0x8A, 0x8005, 0x10, 160, 120)
@@ -240,6 +252,14 @@ def test_any_av1_obus_round_trip(lengths, size):
     payloads = packetize("AV1", data, size)
     assert max(map(len, payloads)) <= size
     assert format_for(VIDEO["AV1"]).depacketize(payloads) == data
+    if all(lengths):
+        assert [bool(p[0] & 0x40) for p in payloads] == [True] * (len(payloads) - 1) + [False]
+
+
+def test_an_av1_keyframe_is_known_without_its_flag():
+    for frame in samples.video_frames("AV1"):
+        first = packetize("AV1", frame.data, 100)[0]
+        assert starts_keyframe(VIDEO["AV1"], bytes([first[0] & ~8]) + first[1:]) == frame.keyframe
 
 
 @each_codec

@@ -54,9 +54,9 @@ class RtcpHandler:
             elif isinstance(packet, GenericNack):
                 self._on_nack(packet, now)
             elif isinstance(packet, PictureLoss):
-                self._on_keyframe_request(KeyframeRequest(ssrc=packet.ssrc, type="pli"))
+                self._on_keyframe_request(KeyframeRequest(ssrc=packet.ssrc, type="pli"), now)
             elif isinstance(packet, FullIntraRequest):
-                self._on_fir(packet)
+                self._on_fir(packet, now)
             elif isinstance(packet, MaximumBitrate):
                 # One that lists nothing after others that do is their sum, meant for browsers.
                 if packet.ssrcs or not listed:
@@ -117,18 +117,17 @@ class RtcpHandler:
                 Nack(ssrc=nack.ssrc, sequence_numbers=nack.sequences[:MAX_SHOWN_NACKS])
             )
 
-    def _on_keyframe_request(self, request: KeyframeRequest) -> None:
+    def _on_keyframe_request(self, request: KeyframeRequest, now: float) -> None:
         if (transceiver := self._transceivers.get(request.ssrc)) is not None:
-            transceiver.sender.stream.pli_count += 1
-            transceiver.sender.want_keyframe()
+            transceiver.sender.on_keyframe_request(now)
             transceiver.reports.put(request)
 
-    def _on_fir(self, fir: FullIntraRequest) -> None:
+    def _on_fir(self, fir: FullIntraRequest, now: float) -> None:
         for ssrc, number in fir.requests:
             transceiver = self._transceivers.get(ssrc)
             if transceiver is not None and transceiver.fir_number != (fir.sender_ssrc, number):
                 transceiver.fir_number = (fir.sender_ssrc, number)
-                self._on_keyframe_request(KeyframeRequest(ssrc=ssrc, type="fir"))
+                self._on_keyframe_request(KeyframeRequest(ssrc=ssrc, type="fir"), now)
 
     def _on_remb(self, remb: MaximumBitrate, now: float) -> None:
         self._allocator.on_remb(remb.bitrate, remb.ssrcs, now)

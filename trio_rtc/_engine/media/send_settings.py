@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from ..._model.codecs import find_format, is_opus
+from ..._model.codecs import find_format, find_stand_in, is_opus
 from ..._model.media import Codec
 from ..._model.plan import (
     AUDIO_LEVEL_URI,
@@ -81,6 +81,10 @@ class SendSettings:
             index = find_format(codec, [form.codec for form in self.formats])
             self._found[codec] = None if index is None else self.formats[index]
         return self._found[codec]
+
+    def stand_in_for(self, codec: Codec) -> Format | None:
+        index = find_stand_in(codec, [form.codec for form in self.formats])
+        return None if index is None else self.formats[index]
 
     def writer_for(self, extensions: Mapping[str, bytes], csrcs: Sequence[int]) -> HeaderWriter:
         """Extensions that weren't negotiated, or need a form that wasn't, are left out."""

@@ -6,6 +6,7 @@ is not negotiated, or that has no keys or candidate pair yet, is dropped and cou
 """
 
 import logging
+import math
 import secrets
 from collections.abc import Callable
 
@@ -15,13 +16,18 @@ from ..._model.media import Codec, EncodedFrame, RtpPacket
 from ..._model.plan import Format, MediaPlan, TransceiverState
 from ..._model.states import PRIORITY_WEIGHTS, Priority
 from ..._model.stats import RtpStreamStats
-from ..._proto.payload import PayloadError, RtpRewriter
+from ..._proto.payload import PayloadError, RtpRewriter, format_for
 from ..._proto.payload.audio import duration_reader
+from ..._proto.payload.base import MIN_PAYLOAD_SIZE
+from ..._proto.payload.formats import format_class
+from ..._proto.payload.mender import NalMender
+from ..._proto.payload.nal import NalFormat
 from ..._proto.rtcp import Bye, Report
 from ..._proto.rtp.header import HeaderWriter
 from ..egress import Egress
 from ..events import ignore
 from .allocator import BitrateAllocator
+from .blank_video import KeyframeRequests
 from .dtmf import ToneSchedule
 from .rtcp_sender import RtcpSender
 from .send_settings import MAX_PACKET_SIZE, TELEPHONE_EVENT, SendSettings
@@ -77,6 +83,11 @@ class Sender:
         self._codec: Codec | None = None
         self._format: Format | None = None
         self._rewriter = _new_rewriter()
+        self._mends = False  # Packets of that format go through a mender.
+        self._mender: NalMender | None = None
+        self._mended_source: tuple[int, str | None] | None = None
+        self._mended_format: Format | None = None
+        self._requests = KeyframeRequests()
         self._sound_format: Format | None = None
         self._duration_of = duration_reader("")  # a frame of that format
         self._last_sound = (0, 0)  # its timestamp, and its length in ticks if that is known
@@ -113,7 +124,7 @@ class Sender:
         if plan is not None:
             self._mid = plan.mid
         if not self._sending:
-            self._tones = None
+            self._tones = self._mender = None
         self._choose_default()
         self.readiness_changed()
 
@@ -131,13 +142,19 @@ class Sender:
         if settings is not None and settings.media_formats:
             chosen = settings.format_for(self._chosen) if self._chosen else None
             self._default = chosen or settings.media_formats[0]
-        self._codec, self._format = None, self._default if self._sending else None
+        self._use(None, self._default if self._sending else None)
 
     def readiness_changed(self) -> None:
         if self._interrupted and self.ready:
             self._interrupted = False
             self.want_keyframe()
         self.on_change()
+
+    def on_keyframe_request(self, now: float) -> None:
+        self.stream.pli_count += 1
+        if self.kind == "video" and self.stream.active:
+            self._requests.add(self._mid, now)
+        self.want_keyframe()
 
     def want_keyframe(self) -> None:
         if self.kind == "video":
@@ -149,7 +166,43 @@ class Sender:
     def send_packet(self, packet: RtpPacket, now: float) -> None:
         if packet.codec is not self._codec:
             self._select(packet.codec, packet.received_at is not None)
-        form, settings, egress = self._format, self._settings, self._egress
+        form = self._format
+        if not self._mends or form is None or not self._egress.media_ready:
+            return self._forward(packet, form, now)
+        mender, source = self._mender, (packet.ssrc, packet.rid)
+        if mender is None or source != self._mended_source or form is not self._mended_format:
+            mender = self._begin_mending(packet, form, now)
+        for ready in mender.push(packet, now):
+            self._forward(ready, form, now, mender)
+        if mender.deadline != math.inf:
+            self._timers.schedule(self._release_mended, mender.deadline)
+            self._egress.only_rtp = False
+
+    def _begin_mending(self, packet: RtpPacket, form: Format, now: float) -> NalMender:
+        self.release_held(now)
+        payload_format = format_for(form.codec)
+        assert isinstance(payload_format, NalFormat)
+        if packet.codec is not None:
+            payload_format.note_parameters(packet.codec.parameters)
+        self._mended_source, self._mended_format = (packet.ssrc, packet.rid), form
+        self._mender = NalMender(payload_format)
+        return self._mender
+
+    def release_held(self, now: float) -> None:
+        """Send the packets that wait to learn whether they end a picture."""
+        self._release_mended(now, math.inf)
+
+    def _release_mended(self, now: float, until: float | None = None) -> None:
+        if (mender := self._mender) is not None:
+            for packet in mender.handle_timeout(until or now):
+                self._forward(packet, self._mended_format, now, mender)
+            self._timers.schedule(self._release_mended, mender.deadline)
+            self._egress.only_rtp = False
+
+    def _forward(
+        self, packet: RtpPacket, form: Format | None, now: float, mender: NalMender | None = None
+    ) -> None:
+        settings, egress = self._settings, self._egress
         if form is None or settings is None or not egress.media_ready:
             return self._drop()
         writer, relayed = settings.writer, packet.received_at is not None
@@ -163,6 +216,14 @@ class Sender:
             return self._drop()
         sequence, timestamp, payload = rewritten
         self.clock_rate = form.codec.clock_rate
+        if mender is not None and self._rewriter.is_newest(sequence):
+            room = MAX_DATAGRAM_SIZE - writer.size - egress.tag_size - self.stream.repair_overhead
+            for sets in mender.sets_before(packet, max(room, MIN_PAYLOAD_SIZE)):
+                self._rewriter.insert_before_newest()
+                self.stream.queue(form, writer, False, sequence, timestamp, sets, relayed)
+                sequence = (sequence + 1) & 0xFFFF
+        if self._requests.unanswered and payload and self._rewriter.is_newest(sequence):
+            self._requests.note_sent(form.codec, timestamp, (payload,))
         if self.stream.redundancy.wanted:
             room = MAX_DATAGRAM_SIZE - writer.size - egress.tag_size
             form, payload = self.stream.redundancy.wrap(form, sequence, timestamp, payload, room)
@@ -176,6 +237,9 @@ class Sender:
         if form is None or settings is None or not egress.media_ready:
             return self._drop()
         writer, video = settings.writer, self.kind == "video"
+        if self._mender is not None:
+            self.release_held(now)
+            self._mender = None
         room = MAX_DATAGRAM_SIZE if video else MAX_PACKET_SIZE
         room -= writer.size + egress.tag_size + self.stream.repair_overhead
         try:
@@ -189,6 +253,8 @@ class Sender:
         queue, relayed = self.stream.queue, frame.received_at is not None
         if payloads and not video:
             return self._queue_sound(form, writer, first, timestamp, payloads[0], relayed)
+        if self._requests.unanswered and payloads:
+            self._requests.note_sent(form.codec, timestamp, payloads)
         last = first + len(payloads) - 1
         for number, payload in enumerate(payloads, first):
             queue(form, writer, number == last, number & 0xFFFF, timestamp, payload, relayed)
@@ -243,9 +309,16 @@ class Sender:
         if self._sending and self._settings is not None:
             form = self._default if codec is None else self._settings.format_for(codec)
             if form is None and codec is not None:
+                form = self._settings.stand_in_for(codec)
+            if form is None and codec is not None:
                 reason = f"{codec.mime_type!r} was not negotiated in that form"
                 self._complain(relayed, reason, codec)
+        self._use(codec, form)
+
+    def _use(self, codec: Codec | None, form: Format | None) -> None:
         self._codec, self._format = codec, form
+        found = None if form is None else format_class(form.codec)
+        self._mends = found is not None and issubclass(found, NalFormat)
 
     def _drop(self) -> None:
         self.stream.dropped += 1
@@ -344,6 +417,7 @@ class Sender:
 
     def say_goodbye(self, now: float) -> None:
         """RFC 3550 6.3.7: a source that has sent nothing sends no BYE."""
+        self.release_held(now)
         self._egress.drain(self.stream, now)
         if self.stream.used:
             bye = Bye((self.stream.ssrc, self.stream.rtx_ssrc))
@@ -355,8 +429,8 @@ class Sender:
         self.demand.remb = None
         self._rewriter, self._last_sound = _new_rewriter(), (0, 0)
         self._interrupted |= interrupted
-        self.keyframe_wanted = False
-        self._tones = None
+        self.keyframe_wanted, self._requests = False, KeyframeRequests()
+        self._tones = self._mender = None
 
     def stop(self) -> None:
         self.stopped = True

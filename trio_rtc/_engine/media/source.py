@@ -3,7 +3,7 @@
 import math
 from collections import deque
 
-from ..._model.media import Feedback, RtpPacket
+from ..._model.media import Codec, Feedback, RtpPacket
 from ..._model.plan import AUDIO_LEVEL_URI, Format
 from ..._model.states import Kind
 from ..._model.stats import RtpStreamStats
@@ -40,6 +40,7 @@ class Source:
         self.decoder: FecDecoder | None = None  # only while parity is coming
         self.parity_at = -math.inf
         audio = form.codec.mime_type.lower().startswith("audio/")
+        self.has_begun_keyframe = audio
         self.recent: deque[RtpPacket] | None = deque(maxlen=_RECENT_SOUNDS) if audio else None
         self._timers = timers
         self._rtcp = rtcp
@@ -49,7 +50,7 @@ class Source:
         self._sought = range(0)  # the numbers among which the stream's start may be
         self._packets = self._payload_bytes = self._reported_packets = 0
         self._taken = (0, 0, 0)  # bytes, received and lost, as of the last `take_arrivals`
-        self._nack_count = self._pli_count = 0
+        self._nack_count = self.pli_count = 0
         self._keyframe_due = False
         self._keyframe_asked_at = -math.inf
         self._sender_report: tuple[SenderInfo, float] | None = None
@@ -57,6 +58,10 @@ class Source:
     @property
     def feedback(self) -> frozenset[Feedback]:
         return self._format.feedback
+
+    @property
+    def codec(self) -> Codec:
+        return self._format.codec
 
     def admit(self, packet: RtpPacket, form: Format, repair: bool, now: float) -> bool:
         """Account for a packet. Returns False if we already had it."""
@@ -78,8 +83,9 @@ class Source:
                 self._seek_start(packet, reception.highest + ahead, now)
         if ahead > 0 and not repair:
             reception.time_arrival(packet.timestamp, form.codec.clock_rate, now)
-        if self._keyframe_due and starts_keyframe(form.codec, packet.payload):
-            self._keyframe_due = False
+        awaited = self._keyframe_due or not self.has_begun_keyframe
+        if awaited and starts_keyframe(form.codec, packet.payload):
+            self._keyframe_due, self.has_begun_keyframe = False, True
         if self.recent is not None and packet.payload:
             self.recent.append(packet)
         self.heard_at = now
@@ -153,11 +159,11 @@ class Source:
         if not rtcp.ready:
             return
         self._keyframe_asked_at = now
-        self._pli_count += 1
+        self.pli_count += 1
         if "pli" in self.feedback:
             rtcp.send_feedback(PictureLoss(rtcp.ssrc, self.ssrc).serialize())
         else:
-            request = (self.ssrc, self._pli_count & 0xFF)
+            request = (self.ssrc, self.pli_count & 0xFF)
             rtcp.send_feedback(FullIntraRequest(rtcp.ssrc, (request,)).serialize())
 
     def silence(self) -> None:
@@ -229,6 +235,6 @@ class Source:
             jitter=self._reception.jitter,
             round_trip_time=None,
             nack_count=self._nack_count,
-            pli_count=self._pli_count,
+            pli_count=self.pli_count,
             audio_level=self._audio_level(),
         )

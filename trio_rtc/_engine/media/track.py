@@ -17,6 +17,7 @@ from ..._model.stats import RtpStreamStats
 from ..._proto.payload import starts_keyframe
 from ..._proto.rtp.flexfec import mutable_ids
 from ..events import EventQueue
+from .blank_video import PATIENCE, BlankWatch
 from .dtmf import ToneDetector
 from .rtcp_sender import RtcpSender
 from .send_settings import HOP_URIS, TELEPHONE_EVENT
@@ -78,6 +79,7 @@ class Track:
         self._timers = timers
         self._rtcp = rtcp
         self._detector: ToneDetector | None = None
+        self._blank_watch = BlankWatch()
         self._mending = False  # `_mend` is scheduled
         self._early_requests: set[str | None] = set()  # for layers that haven't begun
 
@@ -135,6 +137,13 @@ class Track:
         if self.muted:
             self.muted = False
             self._announce_state()
+            if self.plan.kind == "video":
+                self._timers.schedule(self._watch_pictures, now + KEYFRAME_INTERVAL)
+
+    def _watch_pictures(self, now: float) -> None:
+        self._blank_watch.check(self.plan.mid, self.layers.values(), self.queues, now)
+        if not self.muted and not self._blank_watch.warned:
+            self._timers.schedule(self._watch_pictures, now + PATIENCE)
 
     def _follow(self, source: Source) -> None:
         self._count_drops()

@@ -106,6 +106,9 @@ class TrackQueue:
     def undecodable_layers(self) -> list[str | None]:
         return [rid for rid, buffer in self._buffers.items() if buffer.needs_keyframe]
 
+    def buffer_of(self, rid: str | None) -> RepairBuffer | None:
+        return self._buffers.get(rid)
+
     def keyframe_under_way(self, rid: str | None) -> bool:
         return self._buffers[rid].keyframe_under_way
 

@@ -13,7 +13,8 @@ frames, discards damaged ones, and notes when the decoder will need a keyframe. 
 
 To send, every packet or frame goes through an `RtpRewriter` (``rewriter``). It assigns sequence
 numbers, timestamps and picture ids, so that the peer sees one continuous stream even when the
-application switches from one source to another.
+application switches from one source to another. On the way, ``mender`` puts right what cameras do
+differently from browsers in H.264 and H.265.
 
 ``red`` wraps audio in redundancy, and finds the lost packets in what a peer has wrapped.
 """

@@ -2,17 +2,26 @@
 
 A video frame ends at a marker bit or when the timestamp changes. After a loss, packets are dropped
 until one starts a frame other than the damaged one.
+
+Some senders of H.264 and H.265 set the marker after every slice. So their first keyframe is held
+until the next packet shows whether it had ended. If it had not, every frame is held in that way.
 """
+
+from typing import Literal
 
 from ..._model.media import Codec, EncodedFrame, RtpPacket
 from ..serial import UINT32, serial_difference
 from .base import PayloadError, PayloadFormat
 from .formats import format_for
+from .nal import NalFormat
 
 MAX_FRAME_PACKETS = 8192  # about 9 MB, several times a 4K keyframe
 
 # DTMF and comfort noise use the audio stream's sequence numbers, but carry none of its frames.
 _FILLERS = frozenset({"audio/telephone-event", "audio/cn"})
+
+
+_NO_PARAMETERS = "the keyframes come without parameter sets (SPS and PPS), and the SDP names none"
 
 
 class FrameAssembler:
@@ -23,17 +32,25 @@ class FrameAssembler:
         "_format",
         "_is_filler",
         "_last",
+        "_marked",
+        "_markers",
         "_payloads",
         "_restarted",
         "_seeking",
         "_timestamp",
+        "damaged_keyframes",
         "dropped",
+        "fault",
+        "keyframes",
         "needs_keyframe",
     )
 
     def __init__(self) -> None:
         self.dropped = 0
         self.needs_keyframe = False
+        self.keyframes = 0  # those that a decoder can start at
+        self.damaged_keyframes = 0  # since the last of those
+        self.fault: str | None = None  # what was last wrong since such a keyframe, other than loss
         self._codec: Codec | None = None
         self._format: PayloadFormat | None = None
         self._is_filler = False
@@ -41,6 +58,8 @@ class FrameAssembler:
         self._last: RtpPacket | None = None  # of the frame in progress
         self._timestamp: int | None = None  # of the latest frame, unwrapped
         self._damaged_timestamp: int | None = None
+        self._marked: int | None = None  # the last packet's timestamp, if it had the marker
+        self._markers: Literal["right", "unproven", "early", "absent"] = "right"
         self._seeking = True  # packets are dropped until one starts a frame
         self._follows_gap = False
         self._restarted = True  # no frame of this source and codec has been delivered
@@ -51,6 +70,11 @@ class FrameAssembler:
         form = self._format
         return form is not None and any(map(form.starts_keyframe, self._payloads[:2]))
 
+    @property
+    def may_have_ended(self) -> bool:
+        """Whether a frame is held only because its marker is in doubt."""
+        return self._last is not None and self._last.marker
+
     def add(self, packet: RtpPacket, frames: list[EncodedFrame]) -> None:
         """Take the next packet, and append the frames that it completes."""
         if not packet.payload:
@@ -58,6 +82,9 @@ class FrameAssembler:
         last = self._last
         if last is not None and last.timestamp != packet.timestamp:
             self._finish(last, frames)
+        elif packet.timestamp == self._marked:
+            self._follow_marker(packet, frames)
+        self._marked = packet.timestamp if packet.marker else None
         if packet.codec is not self._codec:
             self._change_codec(packet.codec)
         payload_format = self._format
@@ -74,18 +101,55 @@ class FrameAssembler:
             self._damaged_timestamp = None
         self._payloads.append(packet.payload)
         self._last = packet
-        if packet.marker or not payload_format.is_video:
+        if not payload_format.is_video or (packet.marker and self._trusts_marker()):
             self._finish(packet, frames)
         elif len(self._payloads) >= MAX_FRAME_PACKETS:
+            self.fault = f"a frame has over {MAX_FRAME_PACKETS} packets"
             self.note_loss()
+
+    def settle(self, frames: list[EncodedFrame], *, ended: bool) -> None:
+        """Nothing has come for a while, or the stream has ``ended``."""
+        if (last := self._last) and (last.marker or (ended and self._markers == "absent")):
+            self._finish(last, frames)
+
+    def settle_before_gap(self, following: RtpPacket, frames: list[EncodedFrame]) -> None:
+        """Packets are missing before this one. Keep a held frame that they are likely not of."""
+        if self._markers != "early" and self._last and self._last.timestamp != following.timestamp:
+            self.settle(frames, ended=False)
+
+    def _trusts_marker(self) -> bool:
+        form = self._format
+        if not isinstance(form, NalFormat):
+            return True
+        if self._markers == "early" or not form.ends_unit(self._payloads[-1]):
+            return False
+        if self._markers == "right":
+            return True
+        several_slices = sum(map(form.begins_slice, self._payloads)) > 1
+        return several_slices or not any(map(form.starts_keyframe, self._payloads))
+
+    def _follow_marker(self, packet: RtpPacket, frames: list[EncodedFrame]) -> None:
+        """Take note of a packet that has the timestamp of the marked one before it."""
+        form, last = self._format, self._last
+        if not isinstance(form, NalFormat):
+            return
+        if form.continues_picture(packet.payload):
+            self._markers = "early"
+            if last is None:  # The start of its picture has been passed on as if it were all.
+                self.note_loss()
+                self._damaged_timestamp = packet.timestamp
+        elif last is not None and form.starts_frame(packet.payload):
+            self._finish(last, frames)
 
     def note_loss(self) -> None:
         """Record that packets are missing at this point, and discard the frame in progress."""
         if self._last is not None:
             self._damaged_timestamp = self._last.timestamp
+            self.damaged_keyframes += self.in_keyframe
             self.dropped += len(self._payloads)
             self._payloads, self._last = [], None
         self._seeking = self._follows_gap = True
+        self._marked = None
         self.needs_keyframe = self._format is not None and self._format.is_video
 
     def restart(self) -> None:
@@ -93,7 +157,7 @@ class FrameAssembler:
         self.note_loss()
         self._damaged_timestamp = None
         self.needs_keyframe = False
-        self._restarted = True
+        self._restarted, self._markers = True, "unproven"
 
     def _change_codec(self, codec: Codec | None) -> None:
         previous, self._codec = self._codec, codec
@@ -109,22 +173,30 @@ class FrameAssembler:
         if self._format is not None and self._format.is_video:
             assert codec is not None
             self._format.note_parameters(codec.parameters)
-            self._restarted = True
+            self._restarted, self._markers = True, "unproven"
 
     def _finish(self, last: RtpPacket, frames: list[EncodedFrame]) -> None:
         payload_format = self._format
         assert payload_format is not None
         try:
             data = payload_format.depacketize(self._payloads)
-        except PayloadError:
+        except PayloadError as error:
+            self.fault = str(error)
             self.note_loss()
             return
         self._payloads, self._last = [], None
         if not data:
             return
         keyframe = payload_format.is_keyframe(data)
+        if not last.marker and self._markers != "early":
+            self._markers = "absent"
+        elif keyframe and self._markers != "early":
+            self._markers = "right"
         if keyframe:
-            self.needs_keyframe = False
+            self.needs_keyframe = not payload_format.has_parameters
+            self.keyframes += not self.needs_keyframe
+            self.damaged_keyframes = 0
+            self.fault = _NO_PARAMETERS if self.needs_keyframe else None
         elif self._restarted or self._follows_gap:
             self.needs_keyframe = self._follows_gap = True
         frames.append(

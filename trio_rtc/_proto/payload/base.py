@@ -50,8 +50,23 @@ class PayloadFormat(ABC):
         """
         return False
 
+    @classmethod
+    def is_hidden(cls, data: bytes) -> bool:
+        """Whether this frame is only for others to refer to, and shows no picture. Never raises."""
+        return False
+
     def note_parameters(self, parameters: Mapping[str, str]) -> None:  # noqa: B027
         """Take what the SDP of the stream's source says of its bitstream."""
+
+    @property
+    def has_parameters(self) -> bool:
+        """Whether the keyframes that this gives have all that a decoder needs to start."""
+        return True
+
+    @classmethod
+    def starts_key_picture(cls, payload: bytes) -> bool:
+        """Like `starts_keyframe`, but only for a place where browsers too can start."""
+        return cls.starts_keyframe(payload)
 
     @classmethod
     def starts_stream(cls, payload: bytes) -> bool:

@@ -13,6 +13,7 @@ _VIDEO_FORMATS: dict[str, type[PayloadFormat]] = {
     "video/h265": h265.H265,
     "video/av1": av1.Av1,
 }
+_SDP_SETS = frozenset([*h264.H264.SETS.values(), *h265.H265.SETS.values()])
 _PICTURE_SIZES = {
     "video/vp8": vp8.picture_size,
     "video/vp9": vp9.picture_size,
@@ -44,7 +45,10 @@ def format_for(codec: Codec) -> PayloadFormat:
 def starts_stream(codec: Codec | None, payload: bytes) -> bool:
     """Whether this can be a stream's first payload. It is true if we can't tell."""
     found = None if codec is None else format_class(codec)
-    return found is None or not payload or found.starts_stream(payload)
+    if codec is None or found is None or not payload or found.starts_stream(payload):
+        return True
+    # With the parameter sets in the SDP, nothing need come before the first picture.
+    return not _SDP_SETS.isdisjoint(codec.parameters) and found.starts_frame(payload)
 
 
 def starts_keyframe(codec: Codec, payload: bytes) -> bool:

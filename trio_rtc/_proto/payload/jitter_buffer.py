@@ -13,6 +13,7 @@ from ..._model.media import EncodedFrame, RtpPacket
 from ..serial import UINT16, serial_difference
 from .assembler import FrameAssembler
 from .formats import format_class
+from .nal import SLICE_WAIT
 
 DEFAULT_LATENCY = 0.2  # two attempts at repair on a path of up to 100 ms
 
@@ -30,6 +31,7 @@ class ReorderBuffer:
         "_assembler",
         "_capacity",
         "_dropped",
+        "_heard_at",
         "_held",
         "_next",
         "_order",
@@ -55,11 +57,15 @@ class ReorderBuffer:
         # The last packet that was far out of sequence. If its successor comes, we restart there.
         self._stray: RtpPacket | None = None
         self._dropped = 0
+        self._heard_at = 0.0
 
     @property
     def deadline(self) -> float:
-        if not self._held:
-            return math.inf
+        if self._held:
+            return self._hole_deadline()
+        return self._heard_at + SLICE_WAIT if self._assembler.may_have_ended else math.inf
+
+    def _hole_deadline(self) -> float:
         return next(iter(self._held.values()))[1] + self.latency
 
     @property
@@ -68,12 +74,26 @@ class ReorderBuffer:
         return self._assembler.needs_keyframe
 
     @property
+    def keyframes(self) -> int:
+        return self._assembler.keyframes
+
+    @property
+    def damaged_keyframes(self) -> int:
+        return self._assembler.damaged_keyframes
+
+    @property
+    def fault(self) -> str | None:
+        """What was last wrong with the stream since its last good keyframe, other than loss."""
+        return self._assembler.fault
+
+    @property
     def dropped(self) -> int:
         """Packets that were late, repeated, malformed or part of a damaged frame."""
         return self._dropped + self._assembler.dropped
 
     def push(self, packet: RtpPacket, now: float) -> list[EncodedFrame]:
         frames: list[EncodedFrame] = []
+        self._heard_at = now
         if packet.ssrc != self._ssrc:
             self._restart(packet, frames)
         step = serial_difference(packet.sequence_number, self._next, UINT16)
@@ -120,10 +140,13 @@ class ReorderBuffer:
             if order[0] != self._next or not self._started:
                 if now < self.deadline and len(order) <= self._capacity:
                     return
+                self._assembler.settle_before_gap(self._held[order[0]][0], frames)
                 self._skip(range(self._next, order[0]))
             number = heapq.heappop(order)
             self._next = number + 1
             self._assembler.add(self._held.pop(number)[0], frames)
+        if now >= self.deadline:
+            self._assembler.settle(frames, ended=now == math.inf)
 
     def _restart(self, packet: RtpPacket, frames: list[EncodedFrame]) -> None:
         if self._ssrc is not None:

@@ -23,6 +23,9 @@ _FU_START, _FU_END = 0x80, 0x40
 
 # Of the remembered sets, and of the units that wait for a picture. Cameras send about 100 bytes.
 MAX_KEPT_SIZE = 4096
+# RFC 6184 5.1 warns against relying on the marker bit, which some senders set after every slice.
+# Where it is in doubt, a picture has ended if nothing more has come for this many seconds.
+SLICE_WAIT = 0.2
 _HEAD_SIZE = 256  # how much of a unit is read to tell whether a decoder can start there
 _RECOVERY_POINT = 6  # the SEI message of H.264 D.2.8 and H.265 D.3.8
 
@@ -172,6 +175,10 @@ class NalFormat(PayloadFormat):
             while sum(map(len, sets.values())) > MAX_KEPT_SIZE:
                 del sets[next(iter(sets))]
 
+    @property
+    def has_parameters(self) -> bool:
+        return {kind for kind, _ in self._sets} >= self.SETS.keys()
+
     def parameter_sets(self) -> list[bytes]:
         return [self._sets[key] for key in sorted(self._sets)]
 
@@ -320,6 +327,43 @@ class NalFormat(PayloadFormat):
         if kind in cls.SLICES:
             return [payload]
         return cls._split(_START_CODE + payload)
+
+    @classmethod
+    def kinds_in(cls, payload: bytes) -> list[int]:
+        """The types of the units that this payload holds, or holds a part of. Never raises."""
+        if cls.is_fragment(payload):
+            return [payload[cls.HEADER_SIZE] & cls.TYPE_MASK]
+        return [cls.type_of(unit) for unit in cls.units_begun(payload)]
+
+    @classmethod
+    def is_fragment(cls, payload: bytes) -> bool:
+        return len(payload) > cls.HEADER_SIZE and cls.type_of(payload) == cls.FRAGMENT
+
+    @classmethod
+    def ends_unit(cls, payload: bytes) -> bool:
+        return not cls.is_fragment(payload) or bool(payload[cls.HEADER_SIZE] & _FU_END)
+
+    @classmethod
+    def begins_slice(cls, payload: bytes) -> bool:
+        return any(cls.type_of(unit) in cls.SLICES for unit in cls.units_begun(payload))
+
+    @classmethod
+    def continues_picture(cls, payload: bytes) -> bool:
+        """Whether this holds a part of a picture, and isn't the first to."""
+        for unit in cls.units_begun(payload):
+            if cls.type_of(unit) in cls.SLICES:
+                return not cls._is_first_slice(unit)
+        return any(kind in cls.SLICES for kind in cls.kinds_in(payload))
+
+    @classmethod
+    def precedes_picture(cls, payload: bytes) -> bool:
+        """Whether this holds only units that belong to the picture after them."""
+        kinds = cls.kinds_in(payload)
+        return bool(kinds) and all(k in cls.SETS or k in (cls.SEI, cls.DELIMITER) for k in kinds)
+
+    @classmethod
+    def starts_key_picture(cls, payload: bytes) -> bool:
+        return any(cls.type_of(unit) in cls.KEY_SLICES for unit in cls.units_begun(payload))
 
     @classmethod
     def starts_frame(cls, payload: bytes) -> bool:

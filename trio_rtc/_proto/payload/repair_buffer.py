@@ -39,11 +39,8 @@ class RepairBuffer(ReorderBuffer):
         # The start and timestamp of each partial keyframe, by the first number that it lacks.
         self._partial: dict[int, tuple[int, int]] = {}
 
-    @property
-    def deadline(self) -> float:
-        if not self._held:
-            return math.inf
-        usual = super().deadline
+    def _hole_deadline(self) -> float:
+        usual = super()._hole_deadline()
         if not self.patient or self._whole_keyframe >= self._next:
             return usual
         if self._ssrc is None or (repairs := self._repairs.get(self._ssrc)) is None:

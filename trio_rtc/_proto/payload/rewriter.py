@@ -50,6 +50,8 @@ class _SourceMapping:
     highest: int
     sequence_offset: int
     timestamp_offset: int
+    # What `lowest` and `sequence_offset` were until room was last made for other packets.
+    before_insert: tuple[float, int] = (math.inf, 0)
     picture_offset: int | None = None
     tl0_offset: int | None = None
 
@@ -115,12 +117,15 @@ class RtpRewriter:
         ):
             run, step = self._begin_run(packet, codec, now), 1
         number = run.highest + step
+        offset = run.sequence_offset
         if number < run.lowest:
-            return None
+            lowest, offset = run.before_insert
+            if number < lowest:
+                return None
         timestamp = (packet.timestamp + run.timestamp_offset) & 0xFFFF_FFFF
         if step > 0:
             run.highest = number
-            self._next = number + run.sequence_offset + 1
+            self._next = number + offset + 1
             if timestamp != self._timestamp:
                 self._timestamp, self._time = timestamp, now
                 self._lateness = _lateness_of(packet, now)
@@ -134,7 +139,7 @@ class RtpRewriter:
                 payload = self._renumber_picture(run, payload, picture_at, step > 0)
             if tl0_at:
                 payload = self._renumber_tl0(run, payload, tl0_at, step > 0)
-        return (number + run.sequence_offset) & 0xFFFF, timestamp, payload
+        return (number + offset) & 0xFFFF, timestamp, payload
 
     def packetize(
         self, frame: EncodedFrame, codec: Codec, max_size: int, now: float
@@ -145,6 +150,8 @@ class RtpRewriter:
         payload_format = self._frame_format
         if payload_format is None or not (codec is self._frame_codec or codec == self._frame_codec):
             payload_format = format_for(codec)
+            if frame.codec is not None:
+                payload_format.note_parameters(frame.codec.parameters)
         picture_id = 0 if self._picture_id is None else (self._picture_id + 1) & 0x7FFF
         payloads = payload_format.packetize(frame.data, max_size, picture_id)
         self._frame_codec, self._frame_format = codec, payload_format
@@ -193,8 +200,20 @@ class RtpRewriter:
         self._next = number + 1
         if (run := self._run) is not None:
             run.sequence_offset += 1
-            run.lowest = run.highest + 1
+            run.lowest, run.before_insert = run.highest + 1, (math.inf, 0)
         return number & 0xFFFF
+
+    def is_newest(self, sequence_number: int) -> bool:
+        return self._next is not None and (self._next - 1) & 0xFFFF == sequence_number
+
+    def insert_before_newest(self) -> None:
+        """Move the packet that was just rewritten on by one, to free its number for another."""
+        run = self._run
+        assert run is not None and self._next is not None
+        if run.lowest != run.highest:
+            run.before_insert, run.lowest = (run.lowest, run.sequence_offset), run.highest
+        run.sequence_offset += 1
+        self._next += 1
 
     def timestamp_at(self, now: float, clock_rate: int) -> int:
         """The RTP timestamp for ``now``. If nothing has been sent, this starts the clock."""

@@ -11,6 +11,7 @@ _LONG_PICTURE_ID = 0x80
 _OUR_DESCRIPTOR_SIZE = 4
 
 _START_CODE = b"\x9d\x01\x2a"  # RFC 6386 9.1
+_SHOW_FRAME = 0x10
 
 
 def _parse_descriptor(payload: bytes) -> tuple[int, int, int]:
@@ -64,6 +65,11 @@ class Vp8(PayloadFormat):
     @staticmethod
     def is_keyframe(data: bytes) -> bool:
         return bool(data) and not data[0] & 1
+
+    @staticmethod
+    def is_hidden(data: bytes) -> bool:
+        tag = int.from_bytes(data[:3], "little")
+        return not tag & _SHOW_FRAME and 0 < tag >> 5 <= len(data) - 3  # the first partition's size
 
     @staticmethod
     def picture_fields(payload: bytes) -> tuple[int, int]:

@@ -6,6 +6,7 @@ superframe (VP9 bitstream specification, annex B), which is what decoders and fi
 
 import struct
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 from .base import BitReader, PayloadError, PayloadFormat, split_evenly
 
@@ -24,7 +25,8 @@ _FRAME_MARKER = 2
 _SYNC_CODE = 0x498342
 _RGB = 7
 _MAX_HEADER_SIZE = 16  # up to the end of frame_size()
-_MAX_LAYERS = 8
+_SHOW_EXISTING, _NOT_KEY, _SHOW = 4, 2, 1
+_MAX_FRAMES = 8
 _SUPERFRAME_MARKER = 0xD8  # with four bytes for each size
 
 
@@ -70,12 +72,37 @@ def _parse_descriptor(payload: bytes) -> tuple[int, int, int, int]:
     raise PayloadError("a VP9 payload descriptor is cut short")
 
 
-def _superframe(layers: list[bytes]) -> bytes:
-    if len(layers) > _MAX_LAYERS:
-        raise PayloadError(f"a VP9 picture has more than {_MAX_LAYERS} layers")
-    marker = bytes((_SUPERFRAME_MARKER | len(layers) - 1,))
-    sizes = [len(layer).to_bytes(4, "little") for layer in layers]
-    return b"".join([*layers, marker, *sizes, marker])
+def _frames_in(data: bytes) -> list[bytes]:
+    """The frames of a superframe, or else the one frame."""
+    if not data or data[-1] & 0xE0 != _SUPERFRAME_MARKER & 0xE0:
+        return [data]
+    count, width = (data[-1] & 7) + 1, (data[-1] >> 3 & 3) + 1
+    index = len(data) - 2 - count * width
+    if index < 0 or data[index] != data[-1]:
+        return [data]
+    starts = range(index + 1, len(data) - 1, width)
+    sizes = [int.from_bytes(data[at : at + width], "little") for at in starts]
+    if sum(sizes) > index:
+        return [data]
+    return [data[start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
+
+
+def _superframe(parts: Sequence[bytes]) -> bytes:
+    """Join frames, or other superframes."""
+    frames = [frame for part in parts for frame in _frames_in(part)]
+    if len(frames) > _MAX_FRAMES:
+        raise PayloadError(f"a VP9 picture has more than {_MAX_FRAMES} frames")
+    marker = bytes((_SUPERFRAME_MARKER | len(frames) - 1,))
+    sizes = [len(frame).to_bytes(4, "little") for frame in frames]
+    return b"".join([*frames, marker, *sizes, marker])
+
+
+def _flags_of(frame: bytes) -> int:
+    """show_existing_frame, frame_type and show_frame, or -1 if this is no frame."""
+    if not frame or frame[0] >> 6 != _FRAME_MARKER:
+        return -1
+    # In profile 3 they follow a reserved bit.
+    return frame[0] & 7 if frame[0] & 0x30 == 0x30 else frame[0] >> 1 & 7
 
 
 class Vp9(PayloadFormat):
@@ -129,10 +156,11 @@ class Vp9(PayloadFormat):
 
     @staticmethod
     def is_keyframe(data: bytes) -> bool:
-        if not data or data[0] >> 6 != _FRAME_MARKER:
-            return False
-        # show_existing_frame and frame_type, which in profile 3 follow a reserved bit.
-        return not data[0] & (0x06 if data[0] & 0x30 == 0x30 else 0x0C)
+        return not _flags_of(data) & (_SHOW_EXISTING | _NOT_KEY)
+
+    @staticmethod
+    def is_hidden(data: bytes) -> bool:
+        return not any(_flags_of(frame) & (_SHOW_EXISTING | _SHOW) for frame in _frames_in(data))
 
     @staticmethod
     def picture_fields(payload: bytes) -> tuple[int, int]:

@@ -1,0 +1,221 @@
+"""H.264 and H.265 that don't look like a browser's: received, forwarded and decoded."""
+
+import itertools
+import math
+import random
+from contextlib import asynccontextmanager
+
+import attrs
+import pytest
+import trio
+
+from trio_rtc import Codec, EncodedFrame, media
+
+from ..lab import cameras
+from ..lab.cameras import QUIRKY, TICKS, UNUSUAL, Camera
+from ..lab.media_kit import drain, open_flow
+from . import samples
+from .conftest import collect
+
+ALL = QUIRKY | UNUSUAL
+
+
+def each(table):
+    return pytest.mark.parametrize("camera", table.values(), ids=table)
+
+
+def assemble(packets):
+    buffer = media.JitterBuffer.create()
+    frames = [frame for packet in packets for frame in buffer.push(packet, now=0)]
+    return frames + buffer.expire(now=math.inf)
+
+
+def shown(camera, frames):
+    return list(map(cameras.index_of, samples.decode_video(camera.name, frames)))
+
+
+def check_whole(camera, frames):
+    start = frames[0].timestamp
+    found = [(f.timestamp - start, camera.slices(cameras.units_of(f.data))) for f in frames]
+    assert found == [(index * TICKS, camera.slices(units)) for index, units in camera.pictures]
+    assert not any(frame.follows_gap for frame in frames)
+    assert shown(camera, frames) == list(range(camera.count))
+
+
+def check_as_browsers_need(camera, packets):
+    """Each picture has one timestamp and one marker, and each keyframe has its sets."""
+    first = packets[0].sequence_number - 100
+    packets = sorted(packets, key=lambda packet: (packet.sequence_number - first) % 2**16)
+    steps = {
+        (b.sequence_number - a.sequence_number) % 2**16 for a, b in itertools.pairwise(packets)
+    }
+    assert steps == {1}
+    packets = [attrs.evolve(p, codec=Codec(p.codec.mime_type, 90000)) for p in packets if p.payload]
+    groups = [list(group) for _, group in itertools.groupby(packets, lambda p: p.timestamp)]
+    for group in groups:
+        assert [packet.marker for packet in group] == [False] * (len(group) - 1) + [True]
+    frames = list(map(media.depacketize, groups))
+    check_whole(camera, frames)
+    sets = list(filter(camera.is_set, camera.pictures[0][1]))
+    keyframes = [cameras.units_of(frame.data) for frame in frames if frame.keyframe]
+    assert [set(units) >= set(sets) for units in keyframes] == [True] * 3
+
+
+@asynccontextmanager
+async def open_camera(net, camera):
+    async with open_flow(net, codecs=[Codec(f"video/{camera.name}", 90000)]) as flow:
+        yield flow
+
+
+async def send(sender, bursts):
+    for burst in bursts:
+        for packet in burst:
+            sender.send_rtp(packet)
+        await trio.sleep(0.04)
+
+
+@each(ALL)
+def test_packets_become_whole_pictures(camera):
+    frames = assemble(camera.packets())
+    check_whole(camera, frames)
+    assert sum(frame.keyframe for frame in frames) == 3
+
+
+@each(ALL)
+async def test_forwarded_packets_are_as_browsers_need_them(net, camera):
+    async with open_camera(net, camera) as flow:
+        await send(flow.sender, camera.bursts())
+        check_as_browsers_need(camera, await drain(flow.track.packets))
+
+
+@each({key: camera for key, camera in QUIRKY.items() if camera.name == "H264"})
+async def test_late_packets_are_mended_too(net, camera):
+    bursts = camera.bursts()
+    for number in (4, 8, 13, 19, 24):
+        late = bursts[number].pop(random.Random(number).randrange(len(bursts[number])))
+        bursts[number + 2].append(late)
+    async with open_camera(net, camera) as flow:
+        await send(flow.sender, bursts)
+        check_as_browsers_need(camera, await drain(flow.track.packets))
+
+
+async def test_right_markers_delay_only_the_end_of_the_first_keyframe(net):
+    camera = Camera()
+    async with open_camera(net, camera) as flow:
+        sent = 0
+        for number, burst in enumerate(camera.bursts()):
+            await send(flow.sender, [burst])
+            await trio.sleep(0.1)
+            sent += len(burst)
+            assert flow.outbound.packets == sent - (number == 0)
+    buffer = media.JitterBuffer.create()
+    counts = [sum(len(buffer.push(p, now=0)) for p in burst) for burst in camera.bursts()]
+    assert counts == [0, 2, *[1] * 28]
+
+
+@pytest.mark.parametrize("closes", [False, True])
+async def test_a_lone_picture_is_not_held_for_good(net, closes):
+    camera = Camera()
+    async with open_camera(net, camera) as flow:
+        await send(flow.sender, camera.bursts()[:1])
+        if closes:
+            await flow.a.aclose()
+        assert shown(camera, await drain(flow.track.frames)) == [0]
+
+
+def test_a_picture_that_lost_a_slice_is_dropped():
+    camera = QUIRKY["H264-marked-slices"]
+    for lost in range(4):
+        bursts = camera.bursts()
+        del bursts[5][lost]
+        frames = assemble(itertools.chain(*bursts))
+        assert all(len(camera.slices(cameras.units_of(frame.data))) == 4 for frame in frames)
+        assert [frame.timestamp for frame in frames if frame.follows_gap] == [90000 + 6 * TICKS]
+
+
+def test_markers_that_turn_wrong_cost_one_picture():
+    right, wrong = (Camera(settings="slices=4", markers=m).bursts() for m in ("picture", "slice"))
+    frames = assemble(itertools.chain(*right[:5], *wrong[5:]))
+    assert [frame.follows_gap for frame in frames] == [n == 6 for n in range(30)]
+    assert shown(Camera(), frames[10:]) == list(range(10, 30))
+
+
+@each(ALL)
+async def test_pictures_are_decoded_in_order_and_at_their_times(net, no_threads, camera):
+    async with (
+        open_camera(net, camera) as flow,
+        media.open_video_decoder(flow.track) as decoder,
+        trio.open_nursery() as nursery,
+    ):
+        pictures = collect(nursery, decoder)
+        await send(flow.sender, camera.bursts()[:1])
+        await trio.sleep(0.1)  # for the pacer, as a decoder gives only the newest of a burst
+        await send(flow.sender, camera.bursts()[1:])
+        await trio.sleep(0.5)
+        await flow.a.aclose()
+    indexes = list(map(cameras.index_of, pictures))
+    assert [round(picture.time * 25, 3) for picture in pictures] == indexes == list(range(30))
+
+
+@each(UNUSUAL)
+@pytest.mark.parametrize("missed", [slice(0, 3), slice(5, 7)], ids=["start", "middle"])
+async def test_a_decoder_starts_at_any_kind_of_keyframe(net, no_threads, camera, missed):
+    bursts = attrs.evolve(camera, count=50).bursts()
+    del bursts[missed]
+    async with (
+        open_camera(net, camera) as flow,
+        media.open_video_decoder(flow.track) as decoder,
+        trio.open_nursery() as nursery,
+    ):
+        flow.track.set_latency(0.05)
+        pictures = collect(nursery, decoder)
+        await send(flow.sender, bursts)
+        await trio.sleep(0.5)
+        await flow.a.aclose()
+    indexes = list(map(cameras.index_of, pictures))
+    assert None not in indexes
+    assert indexes == sorted(set(indexes))
+    assert set(range(22, 50)) <= set(indexes)
+
+
+@pytest.mark.parametrize("name", ["H264", "H265"])
+async def test_frames_are_given_the_sets_that_their_codec_names(net, name):
+    camera = Camera(name, sets="sdp")
+    async with open_camera(net, camera) as flow:
+        for index, units in camera.pictures:
+            data = cameras.annex_b(unit for unit in units if not camera.is_set(unit))
+            frame = EncodedFrame(data=data, timestamp=index * TICKS, codec=camera.codec)
+            flow.sender.send_frame(frame)
+            await trio.sleep(0.04)
+        check_as_browsers_need(camera, await drain(flow.track.packets))
+
+
+@pytest.mark.parametrize(
+    ("profile", "mode", "chosen"),
+    [
+        ("42e028", "1", "42e01f"),
+        ("42e028", "0", "4d001f"),
+        ("640028", "1", "4d001f"),
+        ("6e0028", "1", None),
+    ],
+)
+async def test_a_profile_that_was_not_negotiated_goes_under_the_best(net, profile, mode, chosen):
+    codecs = [Camera(profile=each).codec for each in ("42e01f", "4d001f")]
+    async with open_flow(net, codecs=codecs) as flow:
+        camera = Camera(settings="slice-max-size=900", profile=profile, mode=mode)
+        await send(flow.sender, camera.bursts()[:2])
+        frames = await drain(flow.track.frames)
+    expected = [chosen] * 2 if chosen else []
+    assert [frame.codec.parameters["profile-level-id"] for frame in frames] == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["H264", "H265"])
+async def test_a_keyframe_of_two_megabytes_arrives(net, name):
+    camera = Camera(name)
+    *units, last = camera.pictures[0][1]
+    units.append(last + b"\x55" * 2_000_000)
+    async with open_camera(net, camera) as flow:
+        flow.sender.send_frame(EncodedFrame(data=cameras.annex_b(units), timestamp=0))
+        with trio.fail_after(60):
+            assert cameras.units_of((await flow.track.frames.receive()).data) == units

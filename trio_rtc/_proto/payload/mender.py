@@ -1,0 +1,150 @@
+"""Makes forwarded packets of H.264 and H.265 look as browsers need them to.
+
+A browser takes the marker bit for the end of a picture, and knows only the parameter sets that come
+with a keyframe. Cameras may mark every slice or none, give their sets or SEI units a marker and a
+timestamp of their own, or name the sets only in the SDP.
+
+Where a picture ends shows only in the packet after it. So while a source's markers are in doubt,
+each packet waits for its successor. They are in doubt during the first keyframe, and for good once
+one has been wrong. Other packets pass straight through.
+"""
+
+import math
+
+import attrs
+
+from ..._model.media import RtpPacket
+from .nal import SLICE_WAIT, NalFormat
+
+_MAX_WAITING = 64
+_HISTORY = 1024  # packets: as far back as repairs come
+
+
+class NalMender:
+    """For one source. Call `handle_timeout` at its `deadline`."""
+
+    def __init__(self, form: NalFormat) -> None:
+        self._form = form
+        self._wrong = self._proven = self._has_marked = False
+        self._doubted: int | None = None  # the timestamp of the keyframe that is to prove them
+        self._previous: RtpPacket | None = None
+        self._waiting: dict[int, tuple[RtpPacket, float]] = {}  # by number, in order of arrival
+        # What a late packet needs to know of its successor: the timestamp, and if it begins anew.
+        self._passed: dict[int, tuple[int, bool]] = {}
+        # Of the picture that is going out: its timestamp, its types of set, and any gap before.
+        self._timestamp: int | None = None
+        self._sets: set[int] = set()
+        self._gap = False
+        self._expected: int | None = None
+        self._completed: int | None = None  # the timestamp of the last keyframe
+        self._brings_sets = False  # The last keyframe came with its own.
+
+    # Markers and timestamps
+
+    @property
+    def deadline(self) -> float:
+        return next(iter(self._waiting.values()))[1] + SLICE_WAIT if self._waiting else math.inf
+
+    def push(self, packet: RtpPacket, now: float) -> list[RtpPacket]:
+        """The packets that can go now."""
+        self._has_marked |= packet.marker
+        if not self._wrong:
+            self._judge(packet)
+        if not (self._wrong or self._waiting or packet.timestamp == self._doubted):
+            return [packet]
+        number = packet.sequence_number & 0xFFFF
+        doubted = packet.payload and (self._wrong or packet.timestamp == self._doubted)
+        if doubted and (number + 1) & 0xFFFF not in self._passed:
+            self._waiting.setdefault(number, (packet, now))
+            ready = self._release_before(
+                packet, final=not self._form.precedes_picture(packet.payload)
+            )
+            return ready + self.handle_timeout(now)
+        if doubted:
+            packet = self._mended(packet, *self._passed[(number + 1) & 0xFFFF])
+        return [*self._release_before(packet, final=True), packet]
+
+    def handle_timeout(self, now: float) -> list[RtpPacket]:
+        """Give up on successors that are overdue."""
+        ready = []
+        while self._waiting and (now >= self.deadline or len(self._waiting) > _MAX_WAITING):
+            packet, _ = self._waiting.pop(next(iter(self._waiting)))
+            if self._form.precedes_picture(packet.payload):
+                packet = attrs.evolve(packet, marker=False)
+            elif not self._has_marked and self._form.ends_unit(packet.payload):
+                packet = attrs.evolve(packet, marker=True)
+            ready.append(packet)
+        return ready
+
+    def _judge(self, packet: RtpPacket) -> None:
+        form, previous, self._previous = self._form, self._previous, packet
+        if not packet.payload:
+            return
+        if packet.marker and form.precedes_picture(packet.payload):
+            self._wrong = True
+        elif previous and previous.payload and _follows(packet, previous):
+            if packet.timestamp != previous.timestamp:
+                self._wrong = not previous.marker
+                if previous.timestamp == self._doubted:
+                    self._proven, self._doubted = True, None
+            elif previous.marker:
+                self._wrong = form.continues_picture(packet.payload)
+        if not self._proven and form.starts_keyframe(packet.payload):
+            self._doubted = packet.timestamp
+
+    def _release_before(self, packet: RtpPacket, *, final: bool) -> list[RtpPacket]:
+        """Settle what waited for this packet. Unless ``final``, its timestamp may yet change."""
+        form, passed, ready = self._form, self._passed, []
+        number, timestamp = packet.sequence_number & 0xFFFF, packet.timestamp
+        while True:
+            begins = not packet.payload or form.starts_frame(packet.payload)
+            passed[number] = timestamp, begins
+            if len(passed) > _HISTORY:
+                del passed[next(iter(passed))]
+            number = (number - 1) & 0xFFFF
+            if number not in self._waiting:
+                break
+            packet = self._waiting[number][0]
+            leads = form.precedes_picture(packet.payload)
+            if leads and not final:
+                break
+            del self._waiting[number]
+            ready.append(self._mended(packet, timestamp, begins))
+            if not leads:
+                break
+        return ready[::-1]
+
+    def _mended(self, packet: RtpPacket, next_timestamp: int, next_begins: bool) -> RtpPacket:
+        if self._form.precedes_picture(packet.payload):
+            return attrs.evolve(packet, marker=False, timestamp=next_timestamp)
+        marker = next_begins or next_timestamp != packet.timestamp
+        return packet if marker == packet.marker else attrs.evolve(packet, marker=marker)
+
+    # Parameter sets
+
+    def sets_before(self, packet: RtpPacket, max_size: int) -> list[bytes]:
+        """The payloads to put before this packet. Call it for each that goes out as the newest."""
+        form, payload = self._form, packet.payload
+        if packet.timestamp != self._timestamp:
+            self._timestamp, self._gap = packet.timestamp, False
+            self._sets.clear()
+        self._gap |= self._expected not in (None, packet.sequence_number & 0xFFFF)
+        self._expected = (packet.sequence_number + 1) & 0xFFFF
+        if not (units := form.units_begun(payload)):
+            return []
+        if not form.is_fragment(payload):
+            form.remember(units)
+        kinds = {form.type_of(unit) for unit in units}
+        self._sets |= kinds & form.SETS.keys()
+        opens = form.begins_slice(payload) or kinds == {form.SEI}
+        if not opens or packet.timestamp == self._completed or not form.starts_keyframe(payload):
+            return []
+        complete = self._sets >= form.SETS.keys()
+        if self._gap and self._brings_sets:
+            return []  # They are only late, and ours may be out of date.
+        self._brings_sets, self._completed = complete, packet.timestamp
+        return [] if complete else form.pack(form.parameter_sets(), max_size)
+
+
+def _follows(packet: RtpPacket, previous: RtpPacket) -> bool:
+    return (packet.sequence_number - previous.sequence_number) & 0xFFFF == 1
