@@ -5,13 +5,13 @@ import os
 from collections.abc import AsyncIterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-import attrs
 import trio
 
 from .._model.codecs import find_format
 from .._model.media import EncodedFrame
 from ._audio_encoder import open_audio_encoder
 from ._errors import MediaFileError
+from ._outlet import Outlet, open_outlet
 from ._support import Worker, check_kind, require_av, run_together
 from ._video_encoder import open_video_encoder
 
@@ -82,33 +82,30 @@ class _Backlog:
             self._began = self._least = math.inf
 
 
-def _send_at(sender: "RtpSender", frame: EncodedFrame, due: float, clock_rate: int) -> None:
-    # Timestamps taken from Trio's clock carry on from one file to the next.
-    sender.send_frame(attrs.evolve(frame, timestamp=round(due * clock_rate), captured_at=due))
-
-
 async def play_frames(frames: AsyncIterable[EncodedFrame], sender: "RtpSender", /) -> None:
     """Wait until the sender is ready, then send each frame when its timestamp is due.
 
     This returns when the last frame has had its time, so files can follow each other. Raises
-    `ValueError` if the frames' codec was not negotiated.
+    `ValueError` if the frames' codec was not negotiated. Video with hidden frames, as in two-pass
+    VP8, is transcoded if the extra ``av`` is installed, because Chromium can't show it.
     """
     await sender.wait_ready()
     pace = _Pace()
     due = step = 0.0
     first = True
-    async for frame in frames:
-        codec = frame.codec or sender.codec
-        if codec is None:
-            continue
-        if first and find_format(codec, sender.codecs) is None:
-            names = ", ".join(sorted({other.mime_type for other in sender.codecs}))
-            raise ValueError(f"can't play {codec.mime_type}: the peer accepts {names}")
-        last, due = due, pace.due(frame.timestamp / codec.clock_rate)
-        step, first = 0.0 if first else due - last, False
-        await trio.sleep_until(due)
-        _send_at(sender, frame, due, codec.clock_rate)
-    await trio.sleep_until(due + min(step, _MAX_LATENESS))
+    async with open_outlet(sender) as outlet:
+        async for frame in frames:
+            codec = frame.codec or sender.codec
+            if codec is None:
+                continue
+            if first and find_format(codec, sender.codecs) is None:
+                names = ", ".join(sorted({other.mime_type for other in sender.codecs}))
+                raise ValueError(f"can't play {codec.mime_type}: the peer accepts {names}")
+            last, due = due, pace.due(frame.timestamp / codec.clock_rate)
+            step, first = 0.0 if first else due - last, False
+            await trio.sleep_until(due)
+            await outlet.send(frame, codec, due)
+        await trio.sleep_until(due + min(step, _MAX_LATENESS))
 
 
 class _StreamPlayer:
@@ -131,8 +128,9 @@ class _StreamPlayer:
             await self.inlet.send((packet, None))
 
     async def run(self) -> None:
-        if self._stream.codec is not None and await self._forward():
-            return
+        async with open_outlet(self._sender) as outlet:
+            if self._stream.codec is not None and await self._forward(outlet):
+                return
         if self._stream.kind == "audio":
             await self._transcode_audio()
         else:
@@ -141,7 +139,7 @@ class _StreamPlayer:
     def _due(self, time: float) -> float:
         return trio.current_time() if self._pace is None else self._pace.due(time)
 
-    async def _forward(self) -> bool:
+    async def _forward(self, outlet: Outlet) -> bool:
         """Send packets as they are. False if the rest turns out to need transcoding."""
         end = stamp = -math.inf
         async for packet, _ in self._packets:
@@ -158,7 +156,7 @@ class _StreamPlayer:
                     stamp = max(due, stamp + _MIN_STEP)  # a raw stream's frame rate is a guess
                 else:
                     stamp = time
-                _send_at(self._sender, frame, stamp, frame.codec.clock_rate)
+                await outlet.send(frame, frame.codec, stamp)
                 end = due + min(duration, _MAX_LATENESS)
         await trio.sleep_until(max(end, trio.current_time()))
         return True
