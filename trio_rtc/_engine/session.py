@@ -127,8 +127,10 @@ class PeerSession:
         self._receives_media = any(section.receiving for section in plan.media)
         receive_only = plan.sctp is None and not any(section.sending for section in plan.media)
         # As the DTLS client, FFmpeg stops answering checks 50 ms after its own was answered.
-        hasty = receive_only and is_ffmpeg(self._origin) and plan.dtls.role == "server"
-        self._ice.set_needs(receive_only=receive_only, trust_nomination=hasty)
+        hasty = is_ffmpeg(self._origin) and plan.dtls.role == "server"
+        # Until the handshake has shown that the peer is at its address, we only answer it.
+        trust = hasty and receive_only and not self.started
+        self._ice.set_needs(receive_only=receive_only, trust_nomination=trust)
         self._emptied |= plan.all_rejected
         self._has_media = bool(plan.media)
         if plan.sctp is not None:
