@@ -156,10 +156,10 @@ async def test_data_channels_fail_in_a_long_lapse_and_media_goes_on(net, with_me
 # FFmpeg, which names itself in its description
 
 
-async def connect_as(origin, pair, setup="actpass"):
+async def connect_as(origin, pair):
     pair.a.set_local_description()
     offer = await pair.a.wait_gathering_complete()
-    sdp = offer.sdp.replace("o=- ", f"o={origin} ").replace("setup:actpass", f"setup:{setup}")
+    sdp = offer.sdp.replace("o=- ", f"o={origin} ")
     pair.b.set_remote_description(attrs.evolve(offer, sdp=sdp))
     pair.b.set_local_description()
     pair.a.set_remote_description(await pair.b.wait_gathering_complete())

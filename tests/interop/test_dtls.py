@@ -7,7 +7,9 @@ from aiortc.mediastreams import AudioStreamTrack
 import trio_rtc
 from tests.lab.signalling import connect
 from tests.lab.waiting import eventually
+from trio_rtc._engine import session
 from trio_rtc._proto.dtls import key_update, profile
+from trio_rtc._proto.dtls.hello import ClientOpening
 from trio_rtc._proto.dtls.wire import DTLS_1_2
 
 from .media_tools import stream_stats
@@ -62,9 +64,29 @@ async def assert_carries_data_and_media(peer, we_offer, version, key_exchange, r
         )
 
 
+@pytest.fixture
+def first_hellos(monkeypatch):
+    """For each handshake that we begin, whether its ClientHello had key shares."""
+    hellos, start = [], ClientOpening.start
+
+    def note(self, *, may_fragment):
+        hellos.append(may_fragment)
+        start(self, may_fragment=may_fragment)
+
+    monkeypatch.setattr(ClientOpening, "start", note)
+    return hellos
+
+
 @pytest.mark.parametrize("kind", KINDS)
-async def test_1_3_with_post_quantum_key_exchange(open_peer, kind, we_offer):
+async def test_1_3_with_post_quantum_key_exchange(open_peer, kind, we_offer, first_hellos):
     await assert_carries_data_and_media(await open_peer(kind), we_offer, "1.3", "X25519MLKEM768")
+    assert first_hellos == ([] if we_offer else [kind != "aiortc"])
+
+
+@pytest.mark.parametrize("kind", ["chromium", "firefox"])
+async def test_a_browser_that_we_do_not_recognise_asks_for_the_hybrid(open_peer, kind, monkeypatch):
+    monkeypatch.setattr(session, "joins_hello_fragments", lambda *_: False)
+    await assert_carries_data_and_media(await open_peer(kind), False, "1.3", "X25519MLKEM768")
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -1,7 +1,7 @@
 """The few things that we do differently for a peer whose software we can name.
 
 A description's ``o=`` line names Firefox and FFmpeg. Many devices copy Chromium's descriptions word
-for word, so Chromium is known by its STUN checks instead, and so is trio_rtc. No decision here
+for word, so Chromium is known by its STUN messages instead, and so is trio_rtc. No decision here
 affects authentication, and a peer that we can't name gets what works for all.
 """
 

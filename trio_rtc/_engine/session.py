@@ -217,6 +217,7 @@ class PeerSession:
                 else:
                     self._ice.count_drop(len(packets))
         if now >= dtls.deadline:
+            dtls.postpone_expiry(min(self._ice.peer_began_at, now))
             dtls.handle_timeout(now)
         sctp = self._egress.sctp
         if (sctp is not None and now >= sctp.deadline) or now >= self._egress.stalls.deadline:

@@ -375,6 +375,17 @@ def test_a_hello_request_during_the_handshake_is_ignored():
     assert path.start().assert_works().client.state == "connected"
 
 
+@pytest.mark.parametrize("kind", ["p256", "rsa2048"])
+def test_a_1_2_client_need_not_list_its_signature_schemes(kind):
+    change = edit_hello(Kind.CLIENT_HELLO, extensions={ExtensionType.SIGNATURE_ALGORITHMS: None})
+    attack("1.2", "server", change, kind).assert_works()
+
+
+def test_a_1_2_server_need_not_list_our_type_of_certificate():
+    only_rsa = edit(Kind.CERTIFICATE_REQUEST, lambda body: b"\1\1" + body[1 + body[0] :])
+    attack("1.2", "client", only_rsa).assert_works()
+
+
 E = ExtensionType
 P256_SHARE = tagged_vectors({profile.SECP256R1: KeyOffer(profile.SECP256R1).share})
 

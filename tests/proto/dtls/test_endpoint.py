@@ -101,6 +101,36 @@ async def test_only_a_known_peer_gets_a_hello_in_two_datagrams(net, monkeypatch,
     assert numbers == ([0, 0] if known else [0, 1, 1])
 
 
+@pytest.mark.parametrize(("delay", "connects"), [(230, True), (310, False)])
+@pytest.mark.parametrize("setup", ["actpass", "active"])
+async def test_the_handshake_waits_for_an_answer_that_is_slow_to_arrive(
+    net, delay, connects, setup
+):
+    async with open_pair(net) as pair:
+        pair.a.create_data_channel("test", negotiated_id=9)
+        pair.a.set_local_description()
+        offer = await pair.a.wait_gathering_complete()
+        sdp = offer.sdp.replace("setup:actpass", f"setup:{setup}")
+        pair.b.set_remote_description(attrs.evolve(offer, sdp=sdp))
+        pair.b.set_local_description()
+        answer = await pair.b.wait_gathering_complete()
+        await trio.sleep(delay)
+        if connects:
+            pair.a.set_remote_description(answer)
+            await assert_echoes(pair.a, pair.b)
+        else:
+            assert "handshake timed out" in pair.b.failure_reason
+
+
+async def test_a_peer_that_checks_but_never_shakes_hands_has_a_minute(net):
+    async with open_pair(net) as pair:
+        pair.a.create_data_channel("test")
+        with hooks.tap(net, lambda packet: packet.data[0] > 3):
+            await negotiate(pair.a, pair.b, None, None)
+            await trio.sleep(61)
+        assert (pair.a.dtls_state, pair.b.dtls_state) == ("failed", "failed")
+
+
 async def assert_impostor_is_refused(misled, impostor, role):
     """They negotiate so that `misled` has this DTLS role, and a fingerprint one byte off."""
     listener = misled.create_data_channel("secret", negotiated_id=5)

@@ -103,6 +103,15 @@ def test_a_hello_that_fits_one_datagram_still_gets_the_best_group(version):
     assert ours.stats().key_exchange == {"1.2": "x25519", "1.3": "X25519MLKEM768"}[version]
 
 
+@both_roles
+def test_a_peer_without_gcm_is_told_what_it_needs(role):
+    ours = endpoint(role)
+    only_cbc = b"ECDHE-ECDSA-AES128-SHA"
+    theirs = OpenSsl(OTHER[role], "1.2", configure=lambda c: c.set_cipher_list(only_cbc))
+    against_openssl(role, ours, theirs)
+    assert profile.PEER_NEEDS in ours.failure_reason
+
+
 def test_as_server_we_prefer_gcm_for_srtp():
     ours = endpoint("server")
     against_openssl("server", ours, OpenSsl("client")).assert_works()

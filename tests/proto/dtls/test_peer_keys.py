@@ -84,14 +84,12 @@ def test_a_finite_field_key_is_never_loaded(victim, algorithm, monkeypatch):
 
 
 @both_victims
-@pytest.mark.parametrize("version", ["1.2", "1.3"])
+# In 1.2, OpenSSL uses a curve only if we list it for key exchange, where P-521 is slow for devices.
 @pytest.mark.parametrize(
-    "make_key",
-    [lambda: ec.generate_private_key(ec.SECP521R1()), ed25519.Ed25519PrivateKey.generate],
-    ids=["p521", "ed25519"],
+    ("version", "curve"), [("1.3", ec.SECP521R1()), ("1.3", None), ("1.2", None)]
 )
-def test_a_rare_but_strong_key_is_accepted(victim, version, make_key):
-    key = make_key()
+def test_a_key_on_p521_or_ed25519_is_accepted(victim, version, curve):
+    key = ec.generate_private_key(curve) if curve else ed25519.Ed25519PrivateKey.generate()
     theirs = Certificate._create(key, self_signed(key))
     ours = endpoint(victim, remote_fingerprints=[theirs.fingerprint])
     peer = OpenSsl(OTHER[victim], version, identity=theirs)

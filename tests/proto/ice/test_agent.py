@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from trio_rtc import IceCredentials
 from trio_rtc._model.candidate import Candidate
-from trio_rtc._proto.ice import Agent, ReflexiveQueries, host_base
+from trio_rtc._proto.ice import Agent, Needs, ReflexiveQueries, host_base
 from trio_rtc._proto.ice.checklist import MAX_PAIRS
 from trio_rtc._proto.ice.checks import MAX_TRANSACTIONS
 from trio_rtc._proto.stun import (
@@ -206,6 +206,47 @@ def test_forged_and_misrouted_answers_validate_nothing():
     assert (rig.selected, rig.generation.identity.role) == (None, "controlling")
     rig.answer(WORSE, check)
     assert (rig.selected, rig.base.peers, rig.run(30)) == (None, {}, [])
+
+
+@pytest.mark.parametrize(
+    ("error", "repeated"),
+    [(401, True), (420, True), (500, True), (400, False), (None, False)],
+)
+def test_a_check_is_repeated_after_an_error_that_may_pass(error, repeated):
+    rig = Rig("controlling")
+    rig.add(BEST)
+    ((_, check),) = rig.run()
+    attributes = [(Attribute.ERROR_CODE, pack_error(ErrorCode(error)))] if error else []
+    refusal = Message(Method.BINDING, MessageClass.ERROR, check.transaction_id, attributes)
+    rig.deliver(BEST, refusal, THEIRS.password.encode())
+    assert rig.selected is None
+    for _, check in rig.run(0.15):
+        rig.answer(BEST, check)
+    assert rig.selected == (BEST if repeated else None)
+
+
+def test_a_check_needs_no_priority_and_an_answer_no_address():
+    rig = Rig()
+    (_, response), (_, check) = rig.request(BEST, NOMINATE, priority=False)
+    assert response.message_class == MessageClass.SUCCESS
+    bare = Message(Method.BINDING, MessageClass.SUCCESS, check.transaction_id)
+    rig.deliver(BEST, bare, THEIRS.password.encode())
+    assert (rig.selected, rig.agent.selected.local.address) == (BEST, HERE[0])
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+def test_a_nomination_alone_selects_a_pair_only_if_it_is_trusted(trusted):
+    rig = Rig()
+    rig.agent.needs = Needs(receive_only=True, trust_nomination=trusted)
+    rig.request(WORSE)
+    rig.request(BEST, NOMINATE, key="wrong")
+    assert rig.selected is None
+    rig.request(BEST, NOMINATE)
+    assert rig.selected == (BEST if trusted else None)
+    for _ in range(8):  # Further nominations renew no consent.
+        rig.run(5)
+        rig.request(BEST, NOMINATE)
+    assert (rig.agent.state, rig.selected) == ("failed", None)
 
 
 def test_a_signed_refusal_ends_consent_at_once():

@@ -156,4 +156,5 @@ def not_offered(what: str) -> AlertError:
 
 
 def nothing_in_common(what: str) -> AlertError:
-    return AlertError(Alert.HANDSHAKE_FAILURE, f"the peer offers no {what} that we support")
+    reason = f"the peer offers no {what} that we support; {profile.PEER_NEEDS}"
+    return AlertError(Alert.HANDSHAKE_FAILURE, reason)

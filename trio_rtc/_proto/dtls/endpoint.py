@@ -23,6 +23,7 @@ from .flights import MIN_FINAL_TIMEOUT
 from .handshake import Handshake
 from .key_update import KeyUpdates, unexpected_after_handshake
 from .messages import Fragment, HandshakeMessage
+from .profile import PEER_NEEDS
 from .record12 import PlainWriter, Writer12
 from .record13 import HANDSHAKE_EPOCH
 from .records import Inbound, Outbound, Reader, Record, Writer
@@ -47,10 +48,12 @@ logger = logging.getLogger("trio_rtc.dtls")
 # This is long because a peer may answer ICE checks while our description is still on its way to it,
 # and it can't complete the handshake without that description.
 HANDSHAKE_TIMEOUT = 60.0
+MAX_POSTPONEMENT = 240.0  # Time enough to carry an answer to the peer by hand.
 # Nothing more is queued while this many datagrams wait for `poll_output`. That bounds the replies
 # to one batch, and all that is sent before ICE has a pair to send on.
 MAX_OUTGOING = 64
 
+_MISMATCH_ALERTS = (Alert.HANDSHAKE_FAILURE, Alert.PROTOCOL_VERSION)
 _CERTIFICATE_ALERTS = (Alert.BAD_CERTIFICATE, Alert.CERTIFICATE_UNKNOWN, Alert.UNKNOWN_CA)
 
 
@@ -190,6 +193,12 @@ class DtlsEndpoint:
         datagrams, self.outgoing = self.outgoing, []
         return datagrams
 
+    def postpone_expiry(self, start: float) -> None:
+        """Count the handshake's time from ``start``, before which the peer could take no part."""
+        if self._handshake is not None and self._started_at is not None:
+            start = min(start, self._started_at + MAX_POSTPONEMENT)
+            self._expires = max(self._expires, start + HANDSHAKE_TIMEOUT)
+
     def handle_timeout(self, now: float) -> None:
         if now >= self._expires:
             self._expire()
@@ -296,6 +305,8 @@ class DtlsEndpoint:
             reason = f"the peer ended DTLS with the alert {name_of(Alert, alert)}"
             if alert in _CERTIFICATE_ALERTS:
                 reason += "; it may have been given the wrong fingerprint for our certificate"
+            elif alert in _MISMATCH_ALERTS and self._agreement.version is None:
+                reason += f"; {PEER_NEEDS}"
             self._end("failed", reason)
         return True
 

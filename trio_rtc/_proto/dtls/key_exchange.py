@@ -11,10 +11,10 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec, mlkem, x25519
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from .profile import GROUP_NAMES, SECP256R1, SECP384R1, SECP521R1, X25519, X25519MLKEM768
+from .profile import GROUP_NAMES, SECP256R1, SECP384R1, X25519, X25519MLKEM768
 from .wire import Alert, AlertError
 
-_CURVES = {SECP256R1: ec.SECP256R1(), SECP384R1: ec.SECP384R1(), SECP521R1: ec.SECP521R1()}
+_CURVES = {SECP256R1: ec.SECP256R1(), SECP384R1: ec.SECP384R1()}
 _X25519_SIZE = 32
 _UNCOMPRESSED = b"\x04"
 

@@ -14,20 +14,20 @@ X25519MLKEM768 = 0x11EC
 X25519 = 0x001D
 SECP256R1 = 0x0017
 SECP384R1 = 0x0018
-SECP521R1 = 0x0019
 
 GROUP_NAMES = {
     X25519MLKEM768: "X25519MLKEM768",
     X25519: "x25519",
     SECP256R1: "secp256r1",
     SECP384R1: "secp384r1",
-    SECP521R1: "secp521r1",
 }
 
 # An endpoint reads these three when it is made, so a test can narrow them by monkeypatching.
 VERSIONS: tuple[int, ...] = (DTLS_1_3, DTLS_1_2)
 GROUPS: tuple[int, ...] = tuple(GROUP_NAMES)
 FIRST_KEY_SHARES: tuple[int, ...] = (X25519MLKEM768, X25519)
+
+PEER_NEEDS = "it needs DTLS 1.2 or 1.3, with ECDHE on P-256, AES-128-GCM and SHA-256 (RFC 8827 6.5)"
 
 
 @attrs.frozen

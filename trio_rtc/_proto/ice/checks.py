@@ -59,10 +59,13 @@ def refusal(identity: Identity, request: Message) -> ErrorCode | None:
 
 
 def software_of(message: Message) -> bytes | None:
-    """The sender's SOFTWARE. libwebrtc sends none, but its checks have an attribute of its own."""
-    if message.get(Attribute.GOOG_NETWORK_INFO) is not None:
-        return LIBWEBRTC
-    return message.get(Attribute.SOFTWARE)
+    """The sender's SOFTWARE.
+
+    libwebrtc sends none. But its checks have an attribute of its own, and its answers echo another.
+    """
+    is_check = message.message_class == MessageClass.REQUEST
+    mark = Attribute.GOOG_NETWORK_INFO if is_check else Attribute.RETRANSMIT_COUNT
+    return message.get(Attribute.SOFTWARE) or (None if message.get(mark) is None else LIBWEBRTC)
 
 
 def error_response(identity: Identity, request: Message, code: ErrorCode) -> bytes:
@@ -149,8 +152,9 @@ class Checks:
             (Attribute.USERNAME, identity.remote_ufrag + b":" + identity.local_ufrag),
             (Attribute.PRIORITY, pack_uint32(check_priority(pair.base))),
             identity.role_attribute(),
-            *identity.software,
         ]
+        if identity.software:  # An owner that names itself wants the peer's name too.
+            attributes += *identity.software, (Attribute.RETRANSMIT_COUNT, pack_uint32(0))
         if nominating:
             attributes.append((Attribute.USE_CANDIDATE, b""))
         request = Message(Method.BINDING, MessageClass.REQUEST, attributes=attributes)

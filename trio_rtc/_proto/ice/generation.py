@@ -31,6 +31,8 @@ logger = logging.getLogger("trio_rtc.ice")
 # RFC 8863 4: even with no pair left to check, the peer's own checks may yet arrive.
 PATIENCE = 39.5
 _LATE_CANDIDATE_PATIENCE = 15.0
+# A peer that is not ready for us may answer with these, so the check is repeated, as Chromium's is.
+_PASSING_ERRORS = (ErrorCode.UNAUTHENTICATED, ErrorCode.UNKNOWN_ATTRIBUTE, ErrorCode.SERVER_ERROR)
 
 
 @attrs.frozen
@@ -63,6 +65,7 @@ class Generation:
         self.failure: str | None = None
         self.ended = False  # failed for good: it neither asks nor answers
         self.retired_at = math.inf  # since then it only answers
+        self._first_request = math.inf
         self._output = output
         self._controlling = identity.controlling
         self._gives_up = math.inf
@@ -70,6 +73,14 @@ class Generation:
     @property
     def answered(self) -> bool:
         return self.identity.remote_ufrag is not None
+
+    @property
+    def peer_began_at(self) -> float:
+        """From when we know that the peer has our description, or infinity.
+
+        An offerer answers checks before our answer reaches it, but can't send any until then.
+        """
+        return -math.inf if self._controlling else self._first_request
 
     @property
     def _active(self) -> bool:
@@ -146,6 +157,7 @@ class Generation:
         pair.last_response = success_response(self.identity, request, source)
         self._output.datagrams.append((base, source, pair.last_response))
         self.evidence.requests = True
+        self._first_request = min(self._first_request, now)
         self.evidence.software = self.evidence.software or software_of(request)
         pair.admit()
         if not self._controlling and request.get(Attribute.USE_CANDIDATE) is not None:
@@ -184,8 +196,8 @@ class Generation:
         mapped = response.get_xor_address(Attribute.XOR_MAPPED_ADDRESS)
         check = self.checks.sent.pop(response.transaction_id)
         pair = check.pair
-        if error is not None:
-            self._refused(check, error[0])
+        if response.message_class == MessageClass.ERROR:
+            self._refused(check, error[0] if error else ErrorCode.BAD_REQUEST)
         elif (base, source) != (pair.base, pair.address):
             self._check_failed(pair)  # RFC 8445 7.2.5.2.1
         else:
@@ -219,7 +231,8 @@ class Generation:
             self._end(diagnosis.REVOKED)  # RFC 7675 5.2
         else:
             self.evidence.refusal = code
-            self._check_failed(pair)
+            if code not in _PASSING_ERRORS:
+                self._check_failed(pair)
 
     def _check_failed(self, pair: Pair) -> None:
         if pair is not self.nomination.selected:  # Only loss of consent fails the selected pair.

@@ -67,7 +67,8 @@ class Attribute(IntEnum):
     FINGERPRINT = 0x8028
     ICE_CONTROLLED = 0x8029
     ICE_CONTROLLING = 0x802A
-    GOOG_NETWORK_INFO = 0xC057
+    GOOG_NETWORK_INFO = 0xC057  # These two are libwebrtc's.
+    RETRANSMIT_COUNT = 0xFF00
 
 
 class ErrorCode(IntEnum):

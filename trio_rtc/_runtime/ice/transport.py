@@ -123,6 +123,10 @@ class IceTransport:
     def remote_software(self) -> bytes | None:
         return self.agent.carrier.evidence.software if self.agent.carrier else None
 
+    @property
+    def peer_began_at(self) -> float:
+        return self.agent.carrier.peer_began_at if self.agent.carrier else -math.inf
+
     def stats(self) -> IceStats:
         return self._final_stats or self._snapshot(self.agent.selected)
 
