@@ -4,12 +4,13 @@ import itertools
 
 import pytest
 
+from trio_rtc._proto.dcep import ACK, PPID_DCEP
 from trio_rtc._proto.sctp import packet as wire
 
 from .pipe import read_all
 from .scripted import FIRST_TSN, ScriptedPeer, data, opening, reset_request, reset_response
 
-PERFORMED, BAD_NUMBER, IN_PROGRESS = 1, 5, 6
+NOTHING_TO_DO, PERFORMED, BAD_NUMBER, IN_PROGRESS = 0, 1, 5, 6
 
 
 def open_channels(peer, count):
@@ -78,11 +79,38 @@ def test_a_new_channel_may_overtake_the_reset_of_the_last_on_its_stream():
     assert (old.state, new.options.label) == ("closed", "new")
     assert peer.values(wire.DATA)[0][6:8] == bytes(2)  # the SSN of our acknowledgement
     late = data(1, b"for the old one", ssn=1), reset_request(0, 1, 1)
-    assert send_and_agree(peer, *late) == [PERFORMED]
+    assert send_and_agree(peer, *late) == [NOTHING_TO_DO]
     peer.send(data(4, b"more", ssn=2))
     assert (new.state, read_all(new)) == ("open", [b"fresh", b"more"])
     send_and_agree(peer, peer.acknowledgement(2), reset_request(1, 4, 1))
     assert (new.state, new.closed_cleanly) == ("closed", True)
+
+
+def test_a_response_is_repeated_ahead_of_each_copy_of_our_own_request():
+    peer = ScriptedPeer()
+    peer.open()
+    peer.send(reset_request(0, 0, 1))
+    peer.wait(1)
+    assert len(peer.results) == len(peer.requests) == len(peer.packets) > 2
+
+
+def test_a_response_that_may_be_lost_never_restarts_the_peers_next_channel():
+    """Pion starts the SSNs of whichever channel has the stream when "performed" reaches it."""
+    peer = ScriptedPeer()
+    old = peer.table.create("old")
+    old.close()
+    peer.wait(0)
+    request = reset_request(0, -1, old.id)
+    send_and_agree(peer, peer.acknowledgement(1))
+    assert send_and_agree(peer, request) == [PERFORMED]
+
+    assert peer.table.create("new").id == old.id
+    peer.send()
+    assert (len(peer.packets), peer.results) == (1, [PERFORMED])
+    assert [kind for kind, _ in peer.heard][-2:] == [wire.RE_CONFIG, wire.DATA]
+    assert send_and_agree(peer, request) == [PERFORMED]  # as usrsctp needs, before it can send
+    peer.send(data(0, ACK, stream=old.id, ppid=PPID_DCEP))
+    assert send_and_agree(peer, request) == [NOTHING_TO_DO]
 
 
 def test_our_request_is_not_repeated_for_a_stream_that_the_peer_has_reused():

@@ -177,6 +177,7 @@ class Association:
     def add_stream(self, stream: OutboundStream) -> None:
         """Until `remove_stream`, streams of a lower priority keep the path's queue short."""
         self._sender.open_weights[stream.weight] += 1
+        self._resets.on_reuse(stream.id)
 
     def remove_stream(self, stream: OutboundStream) -> None:
         self._sender.open_weights -= Counter([stream.weight])

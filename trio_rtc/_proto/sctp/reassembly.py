@@ -8,7 +8,6 @@ Pion and str0m wait only for ours, so a new channel's opening can overtake their
 then restarts the stream, and the reset is ignored when it comes, as its last TSN is the earlier.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from heapq import heappop, heappush
@@ -72,7 +71,7 @@ class Reassembly:
         self.restarted: dict[int, int] = {}
         self._is_opening = is_opening
         # For each stream that has been reset, the TSN of its first ordered message since then.
-        self._reused_at: dict[int, float] = {}
+        self._reused_at: dict[int, int | None] = {}
         self._max_size = max_message_size
         self._larger_sizes = larger_sizes  # for some PPIDs
         self._by_last: dict[int, _FragmentRun] = {}
@@ -234,12 +233,17 @@ class Reassembly:
                 self._clear(stream)
             self.deliveries.append((0, StreamEvent.ALL_INCOMING_RESET, b""))
         for stream in streams:
-            if self._reused_at.get(stream, last_tsn) <= last_tsn:
+            if not self.is_reused(stream, last_tsn):
                 self._clear(stream)
                 self.deliveries.append((stream, StreamEvent.INCOMING_RESET, b""))
 
+    def is_reused(self, stream: int, last_tsn: int) -> bool:
+        """Whether the stream has begun afresh after this TSN."""
+        tsn = self._reused_at.get(stream)
+        return tsn is not None and tsn > last_tsn
+
     def _clear(self, stream: int) -> None:
-        self._reused_at[stream] = -math.inf
+        self._reused_at[stream] = None
         self._next_ssn.pop(stream, None)
         self._last_unordered.pop(stream, None)
         if stream in self._early or stream in self._by_stream:

@@ -7,9 +7,14 @@ peer's resets until the data before them has come.
 RFC 6525 allows one request at a time, and we keep to that. Pion and str0m send each without waiting
 for the last, and give one up for good if it is refused as out of sequence. So the peer's requests
 are taken in any order, and each number is acted on once however often it comes.
+
+Nor do they wait for our response before a stream is used again, and Pion then applies a late
+"performed" to the new channel, whose SSNs start again. So a response is repeated ahead of whatever
+lets the stream be reused, and once the peer has reused it the result is "nothing to do".
 """
 
 import math
+from collections.abc import Iterable
 from itertools import islice
 from typing import Final
 
@@ -42,6 +47,7 @@ _MAX_STREAMS_PER_REQUEST: Final = 256  # well within a packet
 # A request beyond either of these goes unanswered, so the peer repeats it.
 _MAX_RESPONSES: Final = 256  # waiting to be sent
 _MAX_DEFERRED: Final = 128
+_MAX_REMEMBERED: Final = 1024  # streams whose last response can be repeated
 _NUMBER_WINDOW: Final = 8192  # how far a request's number may be from the highest so far
 
 
@@ -60,6 +66,7 @@ class PeerRequests:
         self._first_number = first_number
         self._seen = ReplayWindow(first_number, _NUMBER_WINDOW)
         self._last_deferred: ResetRequest | None = None
+        self._performed: dict[int, ResetRequest] = {}  # by stream, oldest first
 
     @property
     def highest_number(self) -> int:
@@ -73,13 +80,17 @@ class PeerRequests:
         elif kind in OTHER_REQUESTS:
             seen.admit(number)
             self._respond(wire_number, _DENIED)
-        elif not seen.is_new(number):
-            self._respond(wire_number, _IN_PROGRESS if wire_number in self.deferred else _PERFORMED)
         elif kind == ADD_OUTGOING_STREAMS_REQUEST:
-            self.added_streams += parse_added_streams(value)
-            seen.admit(number)
+            count = parse_added_streams(value)
+            if seen.is_new(number):
+                self.added_streams += count
+                seen.admit(number)
             self._respond(wire_number, _PERFORMED)
-        elif self._on_reset(ResetRequest.parse(value), cumulative_tsn):
+        elif wire_number in self.deferred:
+            self._respond(wire_number, _IN_PROGRESS)
+        elif not seen.is_new(number):
+            self._confirm(_parse_reset(value, cumulative_tsn))
+        elif self._on_reset(_parse_reset(value, cumulative_tsn), cumulative_tsn):
             seen.admit(number)
 
     def _on_reset(self, request: ResetRequest, cumulative_tsn: int) -> bool:
@@ -88,7 +99,7 @@ class PeerRequests:
         # a new channel on the same stream.
         done, self._last_deferred = self._last_deferred, None
         if done is not None and _same_reset(done, request):
-            self._respond(request.request_number, _PERFORMED)
+            self._confirm(request)
         elif not self._perform(request, cumulative_tsn):
             self.deferred = {n: r for n, r in self.deferred.items() if not _same_reset(r, request)}
             if len(self.deferred) >= _MAX_DEFERRED:
@@ -104,16 +115,38 @@ class PeerRequests:
                 self._last_deferred = self.deferred.pop(number)
 
     def _perform(self, request: ResetRequest, cumulative_tsn: int) -> bool:
-        last_tsn = unwrap(request.last_tsn, cumulative_tsn, UINT32)
-        if last_tsn > cumulative_tsn:
+        if request.last_tsn > cumulative_tsn:
             return False
-        self._reassembly.reset(request.streams, last_tsn)
-        self._respond(request.request_number, _PERFORMED)
+        self._reassembly.reset(request.streams, request.last_tsn)
+        self._confirm(request)
+        for stream in request.streams:
+            self.forget(stream)
+            self._performed[stream] = request
+            if len(self._performed) > _MAX_REMEMBERED:
+                self.forget(next(iter(self._performed)))
         return True
+
+    def repeat(self, streams: Iterable[int]) -> None:
+        """Respond again to the requests that last reset these streams."""
+        requests = filter(None, map(self._performed.get, streams))
+        for request in {each.request_number: each for each in requests}.values():
+            self._confirm(request)
+
+    def forget(self, stream: int) -> None:
+        self._performed.pop(stream, None)
+
+    def _confirm(self, request: ResetRequest) -> None:
+        reused = any(self._reassembly.is_reused(s, request.last_tsn) for s in request.streams)
+        self._respond(request.request_number, _NOTHING_TO_DO if reused else _PERFORMED)
 
     def _respond(self, number: int, result: int) -> None:
         if len(self.responses) < _MAX_RESPONSES or number in self.responses:
             self.responses[number] = result
+
+
+def _parse_reset(value: bytes, cumulative_tsn: int) -> ResetRequest:
+    request = ResetRequest.parse(value)
+    return attrs.evolve(request, last_tsn=unwrap(request.last_tsn, cumulative_tsn, UINT32))
 
 
 def _same_reset(one: ResetRequest, other: ResetRequest) -> bool:
@@ -142,6 +175,12 @@ class StreamResets:
         """Reset an outgoing stream that has nothing unacknowledged."""
         self._wanted[stream] = None
         self.due = True
+
+    def on_reuse(self, stream: int) -> None:
+        """A new channel is about to use the stream."""
+        self.theirs.repeat([stream])
+        self.theirs.forget(stream)
+        self.due |= bool(self.theirs.responses)
 
     def withdraw(self, stream: int) -> bool:
         """The peer has reused the stream. Returns False if our request for it had already gone.
@@ -201,9 +240,6 @@ class StreamResets:
 
     def take_chunks(self, acknowledged_tsn: int, now: float, timeout: float) -> list[bytes]:
         self.due = False
-        responses = (ReconfigResponse(*each) for each in self.theirs.responses.items())
-        parameters = [(RECONFIG_RESPONSE, response.serialize()) for response in responses]
-        self.theirs.responses.clear()
         if self._request is None and self._wanted:
             streams = tuple(islice(self._wanted, _MAX_STREAMS_PER_REQUEST))
             for stream in streams:
@@ -212,7 +248,13 @@ class StreamResets:
             last_tsn = acknowledged_tsn & TSN_MASK
             self._request = ResetRequest(self._next_number, answered, last_tsn, streams)
             self._next_number = (self._next_number + 1) & TSN_MASK
-        if self._request is not None and self.timer.deadline == math.inf:
+        request = self._request if self.timer.deadline == math.inf else None
+        if request is not None:
+            self.theirs.repeat(request.streams)
+        responses = (ReconfigResponse(*each) for each in self.theirs.responses.items())
+        parameters = [(RECONFIG_RESPONSE, response.serialize()) for response in responses]
+        self.theirs.responses.clear()
+        if request is not None:
             self.timer.start(now, timeout)
-            parameters.append((OUTGOING_RESET_REQUEST, self._request.serialize()))
+            parameters.append((OUTGOING_RESET_REQUEST, request.serialize()))
         return [chunk(RE_CONFIG, serialize_parameters(parameter)) for parameter in parameters]
