@@ -59,6 +59,16 @@ def annex_b(units):
     return b"".join(b"\0\0\0\1" + unit for unit in units)
 
 
+def vp8_partitions(frame):
+    """Payloads that begin anew at the second partition, and have no picture id (RFC 7741 4.2)."""
+    end = (int.from_bytes(frame[:3], "little") >> 5) + (3 if frame[0] & 1 else 10)
+    return [
+        bytes([0x10 * (at == 0) | index]) + partition[at : at + 1000]
+        for index, partition in enumerate((frame[:end], frame[end:]))
+        for at in range(0, len(partition), 1000)
+    ]
+
+
 @attrs.frozen
 class Camera:
     """``markers`` come after each "picture", "slice", "unit" or "packet", or "never".

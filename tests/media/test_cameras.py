@@ -9,11 +9,12 @@ import attrs
 import pytest
 import trio
 
-from trio_rtc import Codec, EncodedFrame, media
+from trio_rtc import Codec, EncodedFrame, SessionDescription, media
 
 from ..lab import cameras
 from ..lab.cameras import QUIRKY, TICKS, UNUSUAL, Camera
 from ..lab.media_kit import drain, open_flow
+from ..lab.peers import open_pair
 from . import samples
 from .conftest import collect
 
@@ -113,6 +114,56 @@ async def test_right_markers_delay_only_the_end_of_the_first_keyframe(net):
     assert counts == [0, 2, *[1] * 28]
 
 
+async def test_one_picture_that_was_cut_short_delays_no_others(net):
+    camera = Camera()
+    bursts = camera.bursts()
+    bursts[5][-1] = attrs.evolve(bursts[5][-1], marker=False)
+    async with open_camera(net, camera) as flow:
+        await send(flow.sender, bursts)
+        assert flow.outbound.packets == sum(map(len, bursts))
+
+
+@pytest.mark.parametrize("name", ["H264", "H265"])
+@pytest.mark.parametrize("camera_offers", [True, False])
+@pytest.mark.parametrize("unit", ["packets", "frames"])
+async def test_sets_in_the_sdp_reach_a_viewer(net, name, camera_offers, unit):
+    camera = Camera(name, sets="sdp")
+    sets = "".join(f"{k}={v};" for k, v in camera.codec.parameters.items() if "sprop" in k)
+    first = "level-asymmetry" if name == "H264" else "level-id"
+    async with (
+        open_pair(net, codecs=[Codec(f"video/{name}", 90000)]) as pair,
+        open_camera(net, camera) as viewing,
+    ):
+        sender = pair.a.add_track("video")
+        if not camera_offers:
+            pair.b.add_transceiver("video", direction="recvonly")
+        for pc, other in [(pair.a, pair.b), (pair.b, pair.a)][:: 1 if camera_offers else -1]:
+            pc.set_local_description()
+            description = await pc.wait_gathering_complete()
+            sdp = description.sdp.replace(first, sets + first) if pc is pair.a else description.sdp
+            other.set_remote_description(SessionDescription(description.type, sdp))
+        await sender.wait_ready()
+        await send(sender, [[attrs.evolve(p, codec=None) for p in b] for b in camera.bursts()])
+        forward = viewing.sender.send_rtp if unit == "packets" else viewing.sender.send_frame
+        for item in await drain(getattr(await pair.b.accept_track(), unit)):
+            forward(item)
+        check_as_browsers_need(camera, await drain(viewing.track.packets))
+
+
+async def test_an_encoder_makes_slices_that_fit_for_mode_0(net, no_threads):
+    async with open_flow(net, codecs=[Camera(mode="0", profile="42e01f").codec]) as flow:
+        async with media.open_video_encoder(flow.sender) as encoder:
+            for index in range(5):
+                await encoder.send(samples.picture(index, (320, 240)))
+                await trio.sleep(0.2)
+        packets = await drain(flow.track.packets)
+    assert len(packets) > 10
+    assert {packet.payload[0] & 31 for packet in packets} <= {1, 5, 6, 7, 8}
+    assert list(map(samples.index_of, samples.decode_video("H264", assemble(packets)))) == [
+        *range(5)
+    ]
+
+
 @pytest.mark.parametrize("closes", [False, True])
 async def test_a_lone_picture_is_not_held_for_good(net, closes):
     camera = Camera()
@@ -175,7 +226,8 @@ async def test_a_decoder_starts_at_any_kind_of_keyframe(net, no_threads, camera,
     indexes = list(map(cameras.index_of, pictures))
     assert None not in indexes
     assert indexes == sorted(set(indexes))
-    assert set(range(22, 50)) <= set(indexes)
+    # Intra refresh makes the picture whole only by the end of its sweep.
+    assert set(range(20 if "refresh" in camera.settings else 12, 50)) <= set(indexes)
 
 
 @pytest.mark.parametrize("name", ["H264", "H265"])

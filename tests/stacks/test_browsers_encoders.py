@@ -11,7 +11,7 @@ import trio
 
 import trio_rtc
 from tests.interop.media_tools import only, poll, side_by_side, wait_for_stats
-from tests.lab.cameras import QUIRKY
+from tests.lab.cameras import QUIRKY, vp8_partitions
 from tests.lab.requirements import require_program
 from tests.lab.signalling import connect
 from tests.media import samples
@@ -26,6 +26,7 @@ ENCODERS = {
     "vp8.webm": f"libvpx {TWO_PASS}",
     "vp8.ivf": f"libvpx {TWO_PASS}",
     "vp9.webm": f"libvpx-vp9 {TWO_PASS}",
+    "vp9-show-existing.ivf": f"libvpx-vp9 {TWO_PASS} -auto-alt-ref 6",
 }
 
 WATCH = """pc => pc.addEventListener("track", ({track}) => {
@@ -88,6 +89,28 @@ async def check(peer, path):
 async def test_every_picture_of_a_file_is_shown_in_order(open_peer, files, browser):
     for some in (files[::2], files[1::2]):
         await side_by_side(check, [(await open_peer(browser), path) for path in some])
+
+
+@pytest.mark.shows("Video to them")
+@pytest.mark.parametrize("browser", ["chromium", "firefox"])
+async def test_vp8_in_partitions_and_without_picture_ids_is_forwarded(open_peer, browser):
+    peer, frames, numbers = await open_peer(browser), samples.video_frames("VP8"), itertools.count()
+    await peer.call(WATCH)
+    async with trio_rtc.open_peer_connection(codecs=only("VP8")) as pc:
+        video = pc.add_track("video")
+        await connect(pc, peer, we_offer=True)
+        await poll(peer.states, lambda states: states["connection"] == "connected")
+        for frame in frames:
+            payloads = vp8_partitions(frame.data)
+            for count, payload in enumerate(payloads, 1):
+                fields = {"sequence_number": next(numbers), "marker": count == len(payloads)}
+                video.send_rtp(
+                    trio_rtc.RtpPacket(payload=payload, timestamp=frame.timestamp, **fields)
+                )
+            await trio.sleep(0.04)
+        await wait_for_stats(
+            peer, "inbound-rtp", "video", lambda s: s.get("framesDecoded") == len(frames)
+        )
 
 
 async def check_camera(peer, camera):

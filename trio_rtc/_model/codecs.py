@@ -105,6 +105,12 @@ def is_fec(codec: Codec) -> bool:
     return codec.mime_type.lower() == "video/flexfec-03"
 
 
+def lacks_fragments(codec: Codec) -> bool:
+    """Whether it is H.264's packetization mode 0, in which a packet is exactly one NAL unit."""
+    is_h264 = codec.mime_type.lower() == "video/h264"
+    return is_h264 and codec.parameters.get("packetization-mode", "0") == "0"
+
+
 def is_interleaved(codec: Codec) -> bool:
     """Whether its units are numbered, to be sent out of decoding order or over several streams."""
     name, parameters = codec.mime_type.lower(), codec.parameters

@@ -14,6 +14,7 @@ from trio_rtc._proto.payload.audio import opus_samples
 from trio_rtc._proto.payload.formats import picture_size
 from trio_rtc._proto.payload.nal import join_units, split_units
 
+from ...lab.cameras import vp8_partitions
 from ...media import samples
 from ...media.samples import OPUS, VIDEO
 
@@ -137,6 +138,14 @@ def test_h264_agrees_with_aiortc():
 
 def test_vp8_optional_fields_are_skipped():
     assert depacketize("VP8", "10 aa", "80 f0 9267 05 40 bb", "81 10 01 cc").hex() == "aabbcc"
+
+
+def test_vp8_partitions_make_one_frame():
+    payload_format = format_for(VIDEO["VP8"])
+    for frame in samples.video_frames("VP8"):
+        payloads = vp8_partitions(frame.data)
+        assert payload_format.depacketize(payloads) == frame.data
+        assert sum(map(payload_format.starts_frame, payloads)) == 1
 
 
 def test_vp9_descriptors_of_both_modes_are_skipped():

@@ -16,6 +16,7 @@ from ..._model.codecs import (
     is_dtmf,
     is_fec,
     is_interleaved,
+    lacks_fragments,
     same_format,
 )
 from ..._model.media import Codec, Feedback
@@ -223,9 +224,7 @@ class Capabilities:
     def _reluctance(self, codec: Codec) -> int:
         if _is_h265(codec):
             return 2 * self._h265_is_last
-        # H.264's mode 0 can't carry a frame larger than a packet.
-        is_h264 = codec.mime_type.lower() == "video/h264"
-        return is_h264 and codec.parameters.get("packetization-mode", "0") == "0"
+        return lacks_fragments(codec)
 
     def _answer_codec(self, theirs: Codec) -> Codec | None:
         name = theirs.mime_type.lower()

@@ -1,6 +1,6 @@
 """Finds a codec's payload format."""
 
-from ..._model.codecs import is_interleaved
+from ..._model.codecs import is_interleaved, lacks_fragments
 from ..._model.media import Codec
 from . import av1, h264, h265, vp8, vp9
 from .audio import Audio
@@ -38,7 +38,7 @@ def format_for(codec: Codec) -> PayloadFormat:
             f"there is no payload format for {codec.mime_type!r}: it works as packets only"
         )
     if found is h264.H264:
-        return h264.H264(aggregates=codec.parameters.get("packetization-mode", "0") != "0")
+        return h264.H264(aggregates=not lacks_fragments(codec))
     return found()
 
 

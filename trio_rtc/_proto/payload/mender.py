@@ -6,7 +6,7 @@ timestamp of their own, or name the sets only in the SDP.
 
 Where a picture ends shows only in the packet after it. So while a source's markers are in doubt,
 each packet waits for its successor. They are in doubt during the first keyframe, and for good once
-one has been wrong. Other packets pass straight through.
+they have proved wrong. Other packets pass straight through.
 """
 
 import math
@@ -17,6 +17,7 @@ from ..._model.media import RtpPacket
 from .nal import SLICE_WAIT, NalFormat
 
 _MAX_WAITING = 64
+_RARE = 100  # pictures between two that lack their marker
 _HISTORY = 1024  # packets: as far back as repairs come
 
 
@@ -26,6 +27,7 @@ class NalMender:
     def __init__(self, form: NalFormat) -> None:
         self._form = form
         self._wrong = self._proven = self._has_marked = False
+        self._pictures = self._excused_from = 0
         self._doubted: int | None = None  # the timestamp of the keyframe that is to prove them
         self._previous: RtpPacket | None = None
         self._waiting: dict[int, tuple[RtpPacket, float]] = {}  # by number, in order of arrival
@@ -47,9 +49,9 @@ class NalMender:
 
     def push(self, packet: RtpPacket, now: float) -> list[RtpPacket]:
         """The packets that can go now."""
-        self._has_marked |= packet.marker
         if not self._wrong:
             self._judge(packet)
+        self._has_marked |= packet.marker
         if not (self._wrong or self._waiting or packet.timestamp == self._doubted):
             return [packet]
         number = packet.sequence_number & 0xFFFF
@@ -84,13 +86,21 @@ class NalMender:
             self._wrong = True
         elif previous and previous.payload and _follows(packet, previous):
             if packet.timestamp != previous.timestamp:
-                self._wrong = not previous.marker
+                self._judge_end(previous)
                 if previous.timestamp == self._doubted:
                     self._proven, self._doubted = True, None
             elif previous.marker:
                 self._wrong = form.continues_picture(packet.payload)
         if not self._proven and form.starts_keyframe(packet.payload):
             self._doubted = packet.timestamp
+
+    def _judge_end(self, last: RtpPacket) -> None:
+        # A server that switches between sources may cut one picture short. That is no habit.
+        self._pictures += 1
+        if not last.marker:
+            is_habit = not self._has_marked or self._pictures < self._excused_from
+            self._wrong = is_habit or self._form.precedes_picture(last.payload)
+            self._excused_from = self._pictures + _RARE
 
     def _release_before(self, packet: RtpPacket, *, final: bool) -> list[RtpPacket]:
         """Settle what waited for this packet. Unless ``final``, its timestamp may yet change."""

@@ -18,6 +18,7 @@ _SMALL, _HD = 640 * 480, 1280 * 720  # pixels
 _MAX_THREADS = 4
 _KEYFRAME_INTERVAL = 3000  # frames, which any encoder accepts; peers ask when they need one
 _NEVER = str(1 << 24)
+_SMALL_SLICE = 1000  # bytes
 CAN_HURRY = ("libvpx", "libx264")  # the others are at their fastest already
 # Low delay at a constant rate. One layer and a limit to its quality keep its frames more even.
 _SVT_PARAMETERS = "pred-struct=1:rc=2:rtc=1:hierarchical-levels=0:min-qp=10"
@@ -32,6 +33,7 @@ class Setup:
     size: Size
     options: Mapping[str, str] = attrs.field(factory=dict)  # the user's, which win over ours
     hurried: bool = False  # whether speed matters more than usual
+    small_slices: bool = False  # whether each slice must fit in a packet
 
 
 def find_encoder(name: str) -> av.Codec:
@@ -69,6 +71,7 @@ def _live_options(setup: Setup, pixels: int, threads: int) -> dict[str, str]:
         case "libvpx-vp9":
             return {**vpx, "cpu-used": "8", "row-mt": "1"}
         case "libx264":
+            slices = f":slice-max-size={_SMALL_SLICE}" if setup.small_slices else ""
             return {
                 "preset": "superfast" if setup.hurried else "veryfast",
                 "tune": "zerolatency",
@@ -77,7 +80,7 @@ def _live_options(setup: Setup, pixels: int, threads: int) -> dict[str, str]:
                 "g": _NEVER,
                 "sc_threshold": "0",
                 "qmin": "10",
-                "x264-params": "log=0",  # it would warn at each change of bitrate
+                "x264-params": "log=0" + slices,  # it would warn at each change of bitrate
             }
         case "libx265":
             pools = "none" if threads == 1 else threads

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 
 import av
 
+from ..._model.codecs import lacks_fragments
 from ..._model.media import Codec, EncodedFrame
 from .._frame_budget import FrameBudget
 from .._picture_clock import FrameInterval, Moment, PictureClock
@@ -105,7 +106,8 @@ class VideoEncoding:
     def _encode(self, frame: av.VideoFrame, codec: Codec, order: FrameOrder) -> list[CodedPicture]:
         name = require_names(codec).encoder if self._encoder is None else self._encoder.name
         size = fit(self._source_size, self._scaler.scale, _min_side(codec))
-        setup = Setup(name, size, self._options, self.hurried and name in CAN_HURRY)
+        hurried = self.hurried and name in CAN_HURRY
+        setup = Setup(name, size, self._options, hurried, small_slices=lacks_fragments(codec))
         if self._control is None or self._control.setup != setup or not self._control.suits(order):
             self.close()
             order = order._replace(keyframe=True, bits=self._budget.offer(order.bitrate, True))
