@@ -1,6 +1,8 @@
 import itertools
 import os
 import socket
+import struct
+from fractions import Fraction
 
 import av
 import numpy
@@ -61,7 +63,8 @@ async def test_frames_in_a_codec_that_was_not_negotiated_are_refused(open_link):
 
 
 @pytest.mark.parametrize(
-    ("name", "suffix"), [("VP8", "webm"), ("VP9", "webm"), ("AV1", "mp4"), ("H264", "ts")]
+    ("name", "suffix"),
+    [("VP8", "webm"), ("VP9", "webm"), ("AV1", "mp4"), ("H264", "ts"), ("H265", "mp4")],
 )
 async def test_negotiated_codecs_are_sent_as_they_are(open_link, tmp_path, name, suffix):
     path = tmp_path / f"film.{suffix}"
@@ -107,6 +110,25 @@ async def test_other_video_is_transcoded(open_link, tmp_path, codecs, encoding, 
         audio, video, _ = await play(link, path, **options)
     assert (audio, steps(video)) == ([], {3600})
     assert list(map(samples.index_of, samples.decode_video("VP8", video))) == list(range(25))
+
+
+async def test_a_portrait_clip_with_wide_pixels_arrives_as_it_is_shown(open_link, tmp_path):
+    path = tmp_path / "phone.mp4"
+    grey = numpy.zeros((120, 160), numpy.uint8)
+    grey[:60, :80] = 255
+    with av.open(path, "w") as container:
+        stream = container.add_stream("libx264", 25, {"bf": "0"}, width=160, height=120)
+        stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(grey, "gray")) + stream.encode(None))
+    data = bytearray(path.read_bytes())
+    clockwise = 0, 1 << 16, 0, -1 << 16, 0, 0, 0, 0, 1 << 30
+    struct.pack_into(">9i", data, data.rindex(b"tkhd") + 44, *clockwise)
+    path.write_bytes(data)
+    async with open_link() as link:
+        _, video, _ = await play(link, path)
+    seen = samples.decode_video("VP8", video)[0].to_ndarray(format="gray")
+    assert seen.shape == (160, 90)
+    assert (seen[40::80, 22::45] > 128).tolist() == [[False, True], [False, False]]
 
 
 async def test_g711_is_cut_into_packets_of_20_ms(open_link, tmp_path):

@@ -73,6 +73,11 @@ def _h264_profile(profile_level_id: str) -> str:
     return f"{idc:02x}{iop:02x}"
 
 
+def h264_profile(codec: Codec) -> str:
+    """Its name in RFC 6184 table 5, or else its first four hexadecimal digits."""
+    return _defining_values(codec, defaults=True)["profile-level-id"]
+
+
 def _encoding(codec: Codec) -> tuple[str, int, int]:
     mime_type = codec.mime_type.lower()
     # RFC 7587 7: Opus is always written with two channels, whatever it carries.

@@ -103,6 +103,14 @@ def _check_head(head: bytes) -> None:
         raise MediaFileError(f"it has {channels} channels, but RTP carries mono or coupled stereo")
 
 
+def is_plain_opus(head: bytes | None) -> bool:
+    """Whether its packets mean the same without this header, which may add a gain or a mapping."""
+    if head is None or len(head) < _HEAD.size:
+        return True
+    *_, gain, family = _HEAD.unpack_from(head)
+    return not gain and (not family or head[_HEAD.size : _HEAD.size + 1] == b"\1")
+
+
 def read_ogg(file: BinaryIO) -> tuple[Codec, Iterator[EncodedFrame]]:
     packets = _read_packets(file)
     first = next(packets, None)

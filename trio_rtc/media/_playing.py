@@ -37,19 +37,20 @@ _MAX_BACKLOG, _MAX_GROWTH = 0.12, 0.2
 class _Pace:
     """Maps a source's time to Trio's clock, so that the first time given is due at once.
 
-    The mapping starts afresh after a stall, or after a jump in a source that ``may_jump``.
+    If another stream has an earlier ``start``, that is due at once instead. The mapping starts
+    afresh after a stall, or after a jump in a source that ``may_jump``.
     """
 
-    def __init__(self, *, may_jump: bool = False) -> None:
+    def __init__(self, *, start: float = math.inf, may_jump: bool = False) -> None:
+        self._start = start
         self._max_wait = _MAX_JUMP if may_jump else math.inf
         self._offset: float | None = None
 
     def due(self, time: float) -> float:
         now = trio.current_time()
-        if (
-            self._offset is None
-            or not -_MAX_LATENESS <= time + self._offset - now <= self._max_wait
-        ):
+        if self._offset is None:
+            self._offset = now - (self._start if 0 < time - self._start < _MAX_JUMP else time)
+        if not -_MAX_LATENESS <= time + self._offset - now <= self._max_wait:
             self._offset = now - time
         return time + self._offset
 
@@ -116,6 +117,7 @@ class _StreamPlayer:
         self._sender = sender
         self._pace = pace
         self._worker = Worker()
+        self._put_back: tuple[av.Packet[Any], float | None] | None = None
         is_live_sound = pace is None and stream.kind == "audio"
         self.inlet, self._packets = trio.open_memory_channel["tuple[av.Packet[Any], float | None]"](
             _QUEUED_LIVE_PACKETS if is_live_sound else _QUEUED_PACKETS
@@ -142,9 +144,13 @@ class _StreamPlayer:
     async def _forward(self, outlet: Outlet) -> bool:
         """Send packets as they are. False if the rest turns out to need transcoding."""
         end = stamp = -math.inf
-        async for packet, _ in self._packets:
-            frames = self._stream.unwrap(packet)
+        async for packet, arrival in self._packets:
+            if self._stream.kind == "video" and packet.is_keyframe:
+                frames = await self._worker.run(self._stream.unwrap, packet)
+            else:
+                frames = self._stream.unwrap(packet)
             if frames is None:
+                self._put_back = packet, arrival
                 return False
             for time, duration, frame in frames:
                 assert frame.codec is not None
@@ -157,47 +163,54 @@ class _StreamPlayer:
                 else:
                     stamp = time
                 await outlet.send(frame, frame.codec, stamp)
-                end = due + min(duration, _MAX_LATENESS)
+                end = due + min(duration, _MAX_JUMP)
         await trio.sleep_until(max(end, trio.current_time()))
         return True
 
     async def _next_packet(self) -> "tuple[av.Packet[Any] | None, float | None]":
+        first, self._put_back = self._put_back, None
         try:
-            return await self._packets.receive()
+            return first or await self._packets.receive()
         except trio.EndOfChannel:
             return None, None
 
     async def _transcode_audio(self) -> None:
         async with open_audio_encoder(self._sender, channels=self._stream.channels) as encoder:
-            lead, backlog = 0.0, _Backlog()
+            end, backlog = -math.inf, _Backlog()
             while True:
                 packet, arrival = await self._next_packet()
                 if self._pace is None:
                     backlog.add(arrival, trio.current_time() + encoder.queued_time)
-                for time, frame in await self._worker.run(self._stream.decode_audio, packet):
+                frames = await self._worker.run(self._stream.decode_audio, packet)
+                for time, duration, frame in frames:
                     if backlog.to_skip > 0:
-                        backlog.to_skip -= frame.samples / frame.sample_rate
+                        backlog.to_skip -= duration
                         continue
+                    # After a gap the encoder has nothing to play first, so it gets no lead.
+                    lead = _AUDIO_LEAD if time - end < _AUDIO_LEAD else 0.0
                     await trio.sleep_until(self._due(time) - lead)
                     await encoder.send(frame)
-                    lead = _AUDIO_LEAD
+                    end = time + duration
                 if packet is None:
                     return
 
     async def _transcode_video(self) -> None:
         async with open_video_encoder(self._sender) as encoder:
-            sent_at = -math.inf
+            sent_at = end = -math.inf
             while True:
                 packet, _ = await self._next_packet()
-                for time, frame in await self._worker.run(self._stream.decode_video, packet):
+                frames = await self._worker.run(self._stream.decode_video, packet)
+                for time, duration, frame in frames:
                     due = self._due(time)
+                    end = due + min(duration, _MAX_JUMP)
                     await trio.sleep_until(due)
                     now = trio.current_time()
                     if now - due < _MAX_PICTURE_LATENESS or now - sent_at > _MAX_PICTURE_LATENESS:
                         await encoder.send(frame)
                         sent_at = trio.current_time()
                 if packet is None:
-                    return
+                    break
+            await trio.sleep_until(max(end, trio.current_time()))
 
 
 async def _read(
@@ -235,13 +248,14 @@ async def play_file(
 ) -> None:
     """Play a file, URL or device that FFmpeg can open, to its end. Needs the extra ``av``.
 
-    A stream whose codec was negotiated is sent as it is, unless ``transcode`` is set. Such video
-    can't answer keyframe requests or follow the network's bitrate.
+    The peer gets what a player would show. A stream is sent as it is if its codec was negotiated
+    and that is enough, unless ``transcode`` is set. Such video can't answer keyframe requests or
+    follow the network's bitrate.
 
     Args:
         source: What FFmpeg is to open. Never pass a peer's text: FFmpeg reads any file or URL.
-        audio: The sender for the first audio stream, if the source has one.
-        video: The sender for the first video stream, if the source has one.
+        audio: The sender for the default audio stream, if the source has one.
+        video: The sender for the default video stream, if the source has one.
         live: The source keeps its own pace, so send each packet as soon as it is read. Sound that
             has built up, and would stay behind for good, is skipped.
         transcode: Decode and encode even when there is no need to.
@@ -268,7 +282,9 @@ async def play_file(
         await trio.to_thread.run_sync(
             opened.open, format, dict(options or {}), accepted, abandon_on_cancel=True
         )
-        await _play(opened, senders, None if live else _Pace(may_jump=opened.may_jump))
+        starts = [math.inf if each.start is None else each.start for each in opened.streams]
+        pace = _Pace(start=min(starts) if len(starts) > 1 else math.inf, may_jump=opened.may_jump)
+        await _play(opened, senders, None if live else pace)
 
 
 async def _play(

@@ -3,20 +3,24 @@
 import logging
 import re
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from fractions import Fraction
 from typing import Any, Literal, TypeVar, cast
 
 import av
 from av.bitstream import BitStreamFilterContext
-from av.container import InputContainer
+from av.container import Flags, InputContainer
 from av.stream import Disposition, Stream
 
-from ..._model.codecs import find_format
+from ..._model.codecs import find_format, h264_profile, same_format
 from ..._model.media import Codec, EncodedFrame
-from ..._proto.payload import PayloadError, h264
+from ..._proto.payload import PayloadError
 from ..._proto.payload.audio import OPUS_CLOCK_RATE, opus_samples
+from .._containers.bitstreams import configuration, has_units
 from .._errors import MediaFileError
+from .._ogg import is_plain_opus
 from .codecs import find_names
+from .viewing import Viewing
 
 logger = logging.getLogger("trio_rtc.media")
 
@@ -26,13 +30,19 @@ TIMEOUT = 20.0  # seconds for FFmpeg to open a source, or to read a packet
 _MAX_OPUS_SIZE = 1000  # bytes: what surely fits in one RTP packet
 _TELEPHONE_PACKET_SIZE, _TELEPHONE_BYTE_RATE = 160, 8000  # G.711 and G.722 alike
 _DEFAULT_FRAME_TIME = 0.04
+_TICK = Fraction(1, 90_000)
 _BROWSER_PIXEL_FORMATS = ("yuv420p", "yuvj420p")
+# For each profile of H.264, the negotiated ones that include it, best first. No encoder uses the
+# tools that set Baseline apart, and a stream with B-frames or interlacing is never sent as it is.
+_HIGH = "6400", "640c", "6e00", "7a00", "f400"
 _H264_PROFILES = {
-    "Constrained Baseline": "42e01f",
-    "Baseline": "42001f",
-    "Main": "4d001f",
-    "High": "64001f",
+    "Constrained Baseline": ("constrained-baseline", "baseline", "main", *_HIGH),
+    "Baseline": ("baseline", "constrained-baseline", "main", *_HIGH),
+    "Main": ("main", *_HIGH),
+    "High": _HIGH,
 }
+_NOT_FOR_PLAYING = Disposition.attached_pic | Disposition.timed_thumbnails
+_START_CODES = b"\0\0\1", b"\0\0\0\1"
 _TIMESTAMPS_MAY_JUMP = 0x0200  # AVFMT_TS_DISCONT
 _URL_SECRETS = re.compile(r"(?<=://)[^/]*@|\?.*")
 
@@ -47,9 +57,8 @@ def _context_of(stream: Stream) -> av.CodecContext:
     return context
 
 
-def _find_codec(stream: Stream, accepted: Sequence[Codec]) -> Codec | None:
+def _find_codec(context: av.CodecContext, accepted: Sequence[Codec]) -> Codec | None:
     """The negotiated codec under which this stream can be sent as it is."""
-    context = _context_of(stream)
     matches = [
         (codec, names)
         for codec in accepted
@@ -60,35 +69,43 @@ def _find_codec(stream: Stream, accepted: Sequence[Codec]) -> Codec | None:
     codec, names = matches[0]
     if isinstance(context, av.AudioCodecContext):
         if names.canonical == "opus":
-            return codec if context.channels <= 2 else None
+            return codec if context.channels <= 2 and is_plain_opus(context.extradata) else None
         return codec if (context.channels, context.sample_rate) == (1, names.sample_rate) else None
     assert isinstance(context, av.VideoCodecContext)
     # Browsers show frames in the order that they come, so B-frames would stutter.
     if context.has_b_frames or context.pix_fmt not in _BROWSER_PIXEL_FORMATS:
         return None
     candidates = [codec for codec, _ in matches]
-    if names.canonical != "h264":
-        index = find_format(Codec(codec.mime_type, codec.clock_rate), candidates)
-        return None if index is None else candidates[index]
-    candidates = [c for c in candidates if c.parameters.get("packetization-mode") == "1"]
-    profile = {"profile-level-id": _H264_PROFILES.get(context.profile or "", "")}
-    index = find_format(Codec(codec.mime_type, codec.clock_rate, parameters=profile), candidates)
-    # Browsers decode the High profile under whichever they negotiated.
-    return candidates[index or 0] if candidates else None
+    basic = Codec(codec.mime_type, codec.clock_rate)
+    if names.canonical == "h264":
+        profiles = _H264_PROFILES.get(context.profile or "", ())
+        candidates = [c for c in candidates if c.parameters.get("packetization-mode") == "1"]
+        return next((c for name in profiles for c in candidates if h264_profile(c) == name), None)
+    if names.canonical == "vp9":  # Its other profiles don't include the first.
+        return next((each for each in candidates if same_format(basic, each)), None)
+    index = find_format(basic, candidates)
+    return None if index is None or context.profile == "Rext" else candidates[index]
+
+
+def _seconds(ticks: int | None, unit: Fraction | None) -> float | None:
+    return None if ticks is None or not unit else float(ticks * unit)
 
 
 class SourceStream:
     """One audio or video stream of a source.
 
-    If ``codec`` is set, the peer accepts the stream as it is, and `unwrap` turns its packets into
-    encoded frames. Otherwise they have to be decoded, and then encoded again.
+    While ``codec`` is set, the peer accepts the stream as it is, and `unwrap` turns its packets
+    into encoded frames. Otherwise they have to be decoded, and then encoded again.
     """
 
     def __init__(self, stream: Stream, accepted: Sequence[Codec]) -> None:
         original = _context_of(stream)
         self.kind: str = stream.type
-        self.codec = _find_codec(stream, accepted)
+        self.codec = _find_codec(original, accepted)
         self.channels: Literal[1, 2] = 1
+        self.start = _seconds(stream.start_time, stream.time_base)
+        self._time_base = stream.time_base or _TICK
+        self._accepted = accepted
         self._name = original.codec.canonical_name
         self._extradata = original.extradata or b""
         self._original = original
@@ -96,24 +113,33 @@ class SourceStream:
         self._remainder = b""
         self._frame_time = _DEFAULT_FRAME_TIME
         self._filter: BitStreamFilterContext | None = None
-        if isinstance(original, av.AudioCodecContext):
-            self.channels = 1 if original.channels == 1 else 2
-        elif rate := cast(av.VideoStream, stream).guessed_rate:
-            self._frame_time = float(1 / rate)
-        if self.codec is not None and self._name == "h264" and self._extradata[:1] == b"\1":
-            self._filter = BitStreamFilterContext("h264_mp4toannexb", stream)
+        self._configuration: Hashable = None
+        if isinstance(stream, av.VideoStream):
+            self._viewing = Viewing(stream)
+            if rate := stream.guessed_rate:
+                self._frame_time = float(1 / rate)
+        elif cast(av.AudioCodecContext, original).channels != 1:
+            self.channels = 2
+        has_lengths = self._extradata and not self._extradata.startswith(_START_CODES)
+        if self.codec is not None and has_units(self.codec) and has_lengths:
+            self._filter = BitStreamFilterContext(f"{self._name}_mp4toannexb", stream)
 
     def unwrap(self, packet: "av.Packet[Any]") -> list[tuple[float, float, EncodedFrame]] | None:
         """Return the time, duration and frame of each frame in a packet.
 
         Return None if the packet can't be sent as it is, so that the stream needs transcoding.
+        A video keyframe may be decoded to find that out.
         """
-        time = self._next_time
-        if packet.pts is not None and packet.time_base is not None:
-            time = float(packet.pts * packet.time_base)
+        if packet.is_discard:
+            # An edit list leaves it out. But pictures that it doesn't leave out may need it.
+            return None if self.kind == "video" and packet.is_keyframe else []
+        time = self._time_of(packet)
         try:
             if self.kind == "video":
-                pieces = [(self._frame_time, self._unwrap_video(packet))]
+                data = self._unwrap_video(packet)
+                if packet.is_keyframe and not self._can_go_on(packet, data):
+                    return None
+                pieces = [(_seconds(packet.duration, packet.time_base) or self._frame_time, data)]
             elif self._name == "opus":
                 if packet.size > _MAX_OPUS_SIZE:
                     return None
@@ -134,13 +160,27 @@ class SourceStream:
         self._next_time = time
         return frames
 
-    def decode_audio(self, packet: "av.Packet[Any] | None") -> list[tuple[float, av.AudioFrame]]:
+    def decode_audio(
+        self, packet: "av.Packet[Any] | None"
+    ) -> list[tuple[float, float, av.AudioFrame]]:
         frames = cast(list[av.AudioFrame], self._decode(packet))
         return [self._timed(frame, frame.samples / frame.sample_rate) for frame in frames]
 
-    def decode_video(self, packet: "av.Packet[Any] | None") -> list[tuple[float, av.VideoFrame]]:
-        frames = cast(list[av.VideoFrame], self._decode(packet))
-        return [self._timed(frame, self._frame_time) for frame in frames]
+    def decode_video(
+        self, packet: "av.Packet[Any] | None"
+    ) -> list[tuple[float, float, av.VideoFrame]]:
+        frames: list[av.VideoFrame] = []
+        try:
+            for frame in cast(list[av.VideoFrame], self._decode(packet)):
+                frames += self._viewing.prepare(frame)
+            if packet is None:
+                frames += self._viewing.drain()
+        except av.FFmpegError as error:
+            logger.debug("a picture of the source could not be filtered: %s", error)
+        return [
+            self._timed(frame, _seconds(frame.duration, frame.time_base) or self._frame_time)
+            for frame in frames
+        ]
 
     def _decode(self, packet: "av.Packet[Any] | None") -> list[av.AudioFrame] | list[av.VideoFrame]:
         assert isinstance(self._original, av.AudioCodecContext | av.VideoCodecContext)
@@ -149,12 +189,20 @@ class SourceStream:
         except av.FFmpegError as error:
             logger.debug("a packet of the source could not be decoded: %s", error)
             return []
+        for frame in frames:
+            frame.time_base = self._time_base  # PyAV 18.0 gives the last ones none.
         return frames
 
-    def _timed(self, frame: _Frame, duration: float) -> tuple[float, _Frame]:
-        time = self._next_time if frame.time is None else frame.time
+    def _time_of(self, item: "av.Packet[Any] | av.AudioFrame | av.VideoFrame") -> float:
+        """Some containers, such as AVI, tell only when a picture is decoded."""
+        time = _seconds(item.dts if item.pts is None else item.pts, item.time_base)
+        return self._next_time if time is None else time
+
+    def _timed(self, frame: _Frame, duration: float) -> tuple[float, float, _Frame]:
+        time = self._time_of(frame)
         self._next_time = time + duration
-        return time, frame
+        frame.pts, frame.time_base = round(time / _TICK), _TICK
+        return time, duration, frame
 
     def _cut_telephone_audio(self, data: bytes) -> list[tuple[float, bytes]]:
         data, size = self._remainder + data, _TELEPHONE_PACKET_SIZE
@@ -163,16 +211,30 @@ class SourceStream:
         return [(size / _TELEPHONE_BYTE_RATE, data[at : at + size]) for at in range(0, whole, size)]
 
     def _unwrap_video(self, packet: "av.Packet[Any]") -> bytes:
-        is_keyframe = packet.is_keyframe
-        if self._filter is not None:
-            return b"".join([bytes(part) for part in self._filter.filter(packet)])
+        assert self.codec is not None
         data = bytes(packet)
-        if self._name == "h264":
-            # RTSP cameras may give their parameter sets only once, out of band.
-            units = h264.split_units(data)
-            if is_keyframe and not h264.parameter_sets(units):
-                return self._extradata + data
+        if self._filter is not None:
+            copy = av.Packet(data)  # The filter empties the packet that it is given.
+            if packet.has_sidedata("new_extradata"):
+                copy.set_sidedata(packet.get_sidedata("new_extradata"))
+            return b"".join([bytes(part) for part in self._filter.filter(copy)])
+        # RTSP cameras may give their parameter sets only once, out of band.
+        if packet.is_keyframe and has_units(self.codec) and not configuration(self.codec, data):
+            return self._extradata + data
         return data
+
+    def _can_go_on(self, keyframe: "av.Packet[Any]", data: bytes) -> bool:
+        """Look at the first keyframe, and at each that begins a stream with other settings."""
+        assert self.codec is not None
+        try:
+            found = configuration(self.codec, data)
+        except PayloadError:  # Only the container took it for a keyframe.
+            return True
+        if found != self._configuration:
+            self._configuration = found
+            is_plain = self._viewing.needs_nothing(keyframe)
+            self.codec = _find_codec(self._original, self._accepted) if is_plain else None
+        return self.codec is not None
 
 
 class MediaInput:
@@ -200,6 +262,8 @@ class MediaInput:
                 self._container = av.open(
                     self._location, "r", format=format, options=options, timeout=TIMEOUT
                 )
+                # PyAV has FFmpeg guess missing times, which puts B-frames out of order.
+                self._container.flags &= ~cast(int, Flags.gen_pts.value)
                 self._choose_streams(self._container, accepted)
         except av.FFmpegError as error:
             # FFmpeg's own error would show the URL's password.
@@ -239,8 +303,10 @@ class MediaInput:
         self, container: InputContainer, accepted: Mapping[str, Sequence[Codec]]
     ) -> None:
         chosen: dict[str, Stream] = {}
-        for stream in container.streams:
-            is_cover = Disposition.attached_pic in stream.disposition
+        for stream in sorted(
+            container.streams, key=lambda s: Disposition.default not in s.disposition
+        ):
+            is_cover = stream.disposition & _NOT_FOR_PLAYING
             if stream.type in accepted and stream.codec_context is not None and not is_cover:
                 chosen.setdefault(stream.type, stream)
         if not chosen:

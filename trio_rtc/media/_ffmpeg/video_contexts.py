@@ -10,6 +10,7 @@ import attrs
 import av
 
 from .codecs import VIDEO_CODECS
+from .colour import BT601, LIMITED_RANGE
 from .pictures import Size
 from .scheduling import keep_priority
 
@@ -107,6 +108,8 @@ def open_context(
     context.pix_fmt = (
         next((f for f in _PIXEL_FORMATS if f in formats or not formats), None) or formats[0]
     )
+    if not av.VideoFormat(context.pix_fmt).is_rgb:
+        context.colorspace, context.color_range = BT601, LIMITED_RANGE  # or Chromium assumes BT.709
     context.framerate, context.time_base = Fraction(frame_rate), Fraction(1, frame_rate)
     context.bit_rate, context.gop_size, context.max_b_frames = bitrate, _KEYFRAME_INTERVAL, 0
     pixels = context.width * context.height

@@ -80,6 +80,7 @@ class VideoEncoding:
         self._budget.advance(moment.position)
         if self._budget.is_overdrawn:
             return None
+        frame = self._copier.upright(frame)
         if self._source_size != (frame.width, frame.height):
             self._source_size = frame.width, frame.height
             self._scaler = QualityScaler(frame.width * frame.height)

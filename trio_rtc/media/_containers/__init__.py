@@ -1,0 +1,1 @@
+"""Writes the containers of recordings. These modules need no FFmpeg."""
