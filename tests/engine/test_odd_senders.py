@@ -5,7 +5,7 @@ import pytest
 from trio_rtc._proto import rtcp
 from trio_rtc._proto.rtcp.framing import frame
 
-from .scripted import KEYFRAME, OUR_SSRC, Peer, section
+from .scripted import KEYFRAME, MID, OUR_SSRC, Peer, section
 
 REQUEST = rtcp.PictureLoss(7, OUR_SSRC).serialize()
 SHORT_REPORT = frame(201, 1, bytes(4))  # It counts a block that it lacks.
@@ -45,3 +45,14 @@ def test_media_that_never_authenticates_is_explained_once(caplog, one_passes):
         peer.rtp(7, 1)
     peer.router.receive([b"\x80\x60" + bytes(100)] * 100, peer.now)
     assert ["authentication" in text for text in caplog.messages] == ([] if one_passes else [True])
+
+
+@pytest.mark.parametrize("agreed", [True, False])
+def test_a_nack_goes_alone_if_reduced_size_was_agreed(agreed):
+    peer = Peer(section(0, reduced_size_rtcp=agreed))
+    for sequence in (1, 3):
+        peer.rtp(5, sequence, {MID: b"0"})
+    peer.wait(0.05)
+    firsts = {datagram[:2] for datagram in peer.sent}
+    assert (b"\x81\xcd" in firsts) == agreed
+    assert any(2 in nack.sequences for nack in peer.heard(rtcp.GenericNack))

@@ -13,7 +13,9 @@ import pytest
 import trio
 
 import trio_rtc
+from tests.lab import firewall
 from tests.lab.program import Program
+from tests.lab.requirements import require_program
 from tests.lab.waiting import eventually
 from tests.media import samples
 from trio_rtc import whip
@@ -132,3 +134,13 @@ async def test_it_goes_on_after_our_consent_has_lapsed(tmp_path, monkeypatch, ca
     assert ingest.sent[0] < ingest.sent[-3] == ingest.stats.ice.packets_sent
     assert ingest.stats.ice.state in ("connected", "completed")
     assert [record for record in caplog.records if record.name.startswith("trio_rtc")] == []
+
+
+@pytest.mark.shows("Packet loss")
+async def test_it_resends_the_video_packets_that_we_lose(tmp_path):
+    require_program("nft")
+    # Every tenth UDP datagram that is RTP with FFmpeg's payload type for H.264
+    video = "meta l4proto udp @th,64,2 2 @th,73,7 106"
+    with firewall.dropping(f"{video} numgen inc mod 10 == 9") as dropped:
+        assert_plays(await publish(tmp_path, "program"))
+        assert dropped() >= 5

@@ -125,6 +125,8 @@ class MediaRouter:
                 self._configure(transceiver, plan)
                 changed = True
         if changed:
+            repaired = [p for p in media if any("nack" in f.feedback for f in p.receive_formats)]
+            self._rtcp.reduced_size = all(plan.reduced_size_rtcp for plan in repaired)
             self.allocator.session_limit = media[0].session_max_bitrate if media else None
             self.allocator.streams_changed(now)
             self._demuxer.update(self._live_tracks())

@@ -25,6 +25,7 @@ class RtcpSender:
         self.round_trip_time: float | None = None  # from the latest report that showed it
         self.path_round_trip_time: float | None = None  # from ICE, which needs no media
         self.wake_remb: Timer | None = None  # the session's `RembSender.wake`
+        self.reduced_size = False  # Every section that has NACK has agreed to RFC 5506.
         self._egress = egress
         self._timers = timers
         self._cname = cname
@@ -52,3 +53,10 @@ class RtcpSender:
 
     def send_feedback(self, packet: bytes) -> None:
         self.send(Report(self.ssrc), packet)
+
+    def send_nack(self, packet: bytes) -> None:
+        """Send it alone if we may, as browsers do: FFmpeg finds no NACK in a compound packet."""
+        if self.reduced_size:
+            self._egress.queue_rtcp(packet)
+        else:
+            self.send_feedback(packet)

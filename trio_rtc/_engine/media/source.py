@@ -135,7 +135,7 @@ class Source:
             nack = GenericNack(rtcp.ssrc, self.ssrc, sequences[at : at + _NACK_SIZE])
             for _ in range(missing.copies):
                 self._nack_count += 1
-                rtcp.send_feedback(nack.serialize())
+                rtcp.send_nack(nack.serialize())
         self._timers.schedule(self._send_nacks, missing.deadline)
 
     def request_keyframe(self, now: float) -> None:
