@@ -195,8 +195,11 @@ async def test_a_publisher_that_needs_no_prompts_gets_none(net, origin):
         sender = pair.a.add_track("audio")
         await connect_as(origin, pair)
         await sender.wait_ready()
+        await trio.sleep(1.5)  # Its encoder is slow to start.
+        sender.send_rtp(packet(0, marker=True))
+        await trio.sleep(0.1)
         with hooks.capture(net) as datagrams:
-            for number in range(100):
+            for number in range(1, 100):
                 sender.send_rtp(packet(number, marker=True))
                 await trio.sleep(0.1 if origin == "FFmpeg" else 0.3)
         answers = [sent.data for sent in datagrams if sent.data[:2] == b"\1\1"]

@@ -15,11 +15,11 @@ from .media.timers import Timers
 OUR_SOFTWARE = b"trio_rtc"
 
 _MARKER_BIT = b"\x80"
-# A publisher that has not stalled this soon after the handshake needs no prompts.
-_WATCH_TIME = 3.0
 _STALL_TIME = 0.25
 # The prompts that end a stall. They cover a round trip of 200 ms at 80 frames a second.
 _BURST = 16
+# A second stall within this many frames shows that the peer sent only what we prompted.
+_FEW_FRAMES = 4 * _BURST
 # The surplus makes up for loss in both directions. What the peer has no room for, its kernel drops.
 _PROMPTS_PER_FRAME = 1.5
 
@@ -39,13 +39,15 @@ class Prompter:
     Before each audio or video frame, FFmpeg 8.1 reads one datagram from its socket. That read is
     meant not to block, but its DTLS code leaves the socket blocking: always with GnuTLS, and with
     OpenSSL if a DTLS record arrives after the handshake. It then sends one frame for each datagram
-    that it gets, whatever is in it. So if it stalls, we ``prompt`` it for each frame from then on.
+    that it gets, whatever is in it. So when it stalls, we ``prompt`` it. If it soon stalls again,
+    we prompt it for each frame from then on. One stall is not enough, because encoders pause too,
+    and needless prompts would delay our NACKs.
     """
 
     def __init__(self, prompt: Callable[[int], None], timers: Timers, now: float) -> None:
         self._prompt = prompt
         self._timers = timers
-        self._watch_until = now + _WATCH_TIME
+        self._frames = math.inf  # since the last stall
         self._last_frame = now
         self._needed = self._stalled = False
         self._owed = 0.0
@@ -58,6 +60,7 @@ class Prompter:
         if frames <= 0:
             return
         self._last_frame, self._stalled = now, False
+        self._frames += frames
         if self._needed:
             self._owed, count = math.modf(self._owed + _PROMPTS_PER_FRAME * frames)
             self._prompt(int(count))
@@ -66,7 +69,7 @@ class Prompter:
         due = self._last_frame + _STALL_TIME
         if now >= due:
             self._prompt(1 if self._stalled else _BURST)
-            self._needed = self._stalled = True
+            self._needed |= 0 < self._frames <= _FEW_FRAMES
+            self._stalled, self._frames = True, 0
             due = now + _STALL_TIME
-        if self._needed or now < self._watch_until:
-            self._timers.schedule(self._check, due)
+        self._timers.schedule(self._check, due)
