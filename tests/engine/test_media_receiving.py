@@ -264,3 +264,16 @@ def test_a_track_with_no_reader_makes_no_room_for_a_large_frame():
     for sequence in range(1100, 1200):
         stream.send(sequence, KEYFRAME, 0, marker=False)
     assert len(stream.peer.read()) == 1124
+
+
+def test_a_picture_whose_slices_are_each_marked_waits_for_their_repair():
+    h264 = plans.Format(96, Codec("video/H264", 90000), 97, ALL)
+    stream = Stream(formats=(h264,))
+    units = [b"\x67\x42", b"\x68\xce", b"\x65\x88", b"\x65\x44", b"\x65\x22"]
+    for sequence in (1, 2, 3, 5):
+        stream.send(sequence, units[sequence - 1], 0, marker=sequence > 2)
+    stream.peer.wait(0.5)
+    stream.send(4, units[3], 0, rtx=True)
+    assert stream.frames() == []
+    stream.peer.wait(0.25)
+    assert stream.track.queue.take_frame().data.split(b"\0\0\0\1")[1:] == units
