@@ -33,7 +33,8 @@ class PartlyMalformedError(RtcpError):
 
 def parse_compound(data: bytes) -> list[Packet]:
     """The packets of the types that we use. Raises `PartlyMalformedError` for any fault."""
-    packets, at, fault = [], 0, None
+    packets: list[Packet] = []
+    at, fault = 0, None
     while at < len(data):
         start = at + HEADER.size
         if start > len(data):
