@@ -49,7 +49,8 @@ class Prompter:
         self._timers = timers
         self._frames = math.inf  # since the last stall
         self._last_frame = now
-        self._needed = self._stalled = False
+        self._needed = False
+        self._stalled = True  # Before its first frame, a burst would most often be needless.
         self._owed = 0.0
         timers.schedule(self._check, now + _STALL_TIME)
 
