@@ -112,7 +112,9 @@ def client_hello_choices(body, version):
         end = start + 4 + int.from_bytes(body[start + 2 : start + 4])
         tag_bytes = [start, start + 1]  # Changing these leaves the extension out.
         match tag:
-            case ExtensionType.SUPPORTED_GROUPS if version == "1.2":
+            case ExtensionType.SUPPORTED_GROUPS | ExtensionType.SIGNATURE_ALGORITHMS if (
+                version == "1.2"
+            ):
                 free += [*tag_bytes, *range(start + 6, end)]
             case ExtensionType.SUPPORTED_GROUPS | ExtensionType.SIGNATURE_ALGORITHMS:
                 free += range(start + 6, end)
