@@ -277,3 +277,16 @@ def test_a_picture_whose_slices_are_each_marked_waits_for_their_repair():
     assert stream.frames() == []
     stream.peer.wait(0.25)
     assert stream.track.queue.take_frame().data.split(b"\0\0\0\1")[1:] == units
+
+
+def test_each_section_has_its_own_report_and_a_keyframe_request_comes_with_one():
+    def reported():
+        return [[block.ssrc for block in report.blocks] for report in peer.heard(rtcp.Report)]
+
+    peer = Peer(section(0), section(1))
+    for ssrc, mid in ((10, b"0"), (20, b"1")):
+        peer.rtp(ssrc, 1, {MID: mid})
+    peer.wait(0.5)
+    assert reported() == [[10], [20]]
+    peer.transceivers[1].track.sources[20].request_keyframe(peer.now)
+    assert reported() == [[20]]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from trio_rtc import RtpPacket
 from trio_rtc._proto import rtcp
 from trio_rtc._proto.rtcp.framing import frame
 
@@ -56,3 +57,17 @@ def test_a_nack_goes_alone_if_reduced_size_was_agreed(agreed):
     firsts = {datagram[:2] for datagram in peer.sent}
     assert (b"\x81\xcd" in firsts) == agreed
     assert any(2 in nack.sequences for nack in peer.heard(rtcp.GenericNack))
+
+
+def test_the_estimate_follows_the_busy_stream_when_each_has_its_own_report():
+    peer = Peer(section(0), section(1))
+    busy, thin = (transceiver.sender for transceiver in peer.transceivers)
+    for second in range(6):
+        for number in range(100 * second, 100 * second + 100):
+            peer.send([number])
+            thin.send_packet(RtpPacket(payload=b"x", sequence_number=number, timestamp=0), peer.now)
+            peer.wait(0.01)
+        for sender, lost in ((thin, 0), (busy, 80)):
+            block = rtcp.ReportBlock(sender.stream.ssrc, lost, 0, 0, 0, 0, 0)
+            peer.rtcp(rtcp.Report(7, None, (block,)).serialize())
+    assert peer.router.allocator.estimate(peer.now) < 700_000

@@ -105,8 +105,12 @@ class RtcpHandler:
                 transceiver.reports.put(report)
                 losses.append((stream.bitrate, report.fraction_lost))
         if losses:
-            # The busiest stream's loss rests on the most packets, so the estimator gets that.
-            self._allocator.on_receiver_report(max(losses)[1], self._rtcp.round_trip_time, now)
+            # A busy stream's loss rests on the most packets, so the estimator gets that, and not
+            # the report on a thin stream that comes just before it.
+            bitrate, loss = max(losses)
+            streams = (each.sender.stream for each in self._transceivers.values())
+            if all(2 * bitrate >= stream.bitrate for stream in streams if stream.last_report):
+                self._allocator.on_receiver_report(loss, self._rtcp.round_trip_time, now)
 
     def _on_nack(self, nack: GenericNack, now: float) -> None:
         if (
@@ -145,9 +149,12 @@ class RtcpHandler:
         for sender in senders:
             rtcp.send(sender.report(now))
         tracks = [each.track for each in transceivers if each.track is not None]
-        blocks = [block for track in tracks for block in _report_blocks(track, now)]
-        for at in range(0, len(blocks), MAX_COUNT):
-            rtcp.send(Report(rtcp.ssrc, None, tuple(blocks[at : at + MAX_COUNT])))
+        for track in tracks:
+            # Each section has its own, as from a browser. Janus reads only a report's first block,
+            # and keeps no packets for retransmission in a section that it has no report of.
+            blocks = _report_blocks(track, now)
+            for at in range(0, len(blocks), MAX_COUNT):
+                rtcp.send(Report(rtcp.ssrc, None, tuple(blocks[at : at + MAX_COUNT])))
         receiving = not all(track.muted for track in tracks)
         self._allocator.streams_changed(now, receiving=receiving)
         if senders or receiving:

@@ -8,7 +8,14 @@ from ..._model.plan import AUDIO_LEVEL_URI, Format
 from ..._model.states import Kind
 from ..._model.stats import RtpStreamStats
 from ..._proto.payload import starts_keyframe, starts_stream
-from ..._proto.rtcp import FullIntraRequest, GenericNack, PictureLoss, ReportBlock, SenderInfo
+from ..._proto.rtcp import (
+    FullIntraRequest,
+    GenericNack,
+    PictureLoss,
+    Report,
+    ReportBlock,
+    SenderInfo,
+)
 from ..._proto.rtp.flexfec import FecDecoder
 from ..._proto.rtp.missing import MissingPackets
 from ..._proto.rtp.receive_rate import Arrivals
@@ -161,10 +168,13 @@ class Source:
         self._keyframe_asked_at = now
         self.pli_count += 1
         if "pli" in self.feedback:
-            rtcp.send_feedback(PictureLoss(rtcp.ssrc, self.ssrc).serialize())
+            request = PictureLoss(rtcp.ssrc, self.ssrc).serialize()
         else:
-            request = (self.ssrc, self.pli_count & 0xFF)
-            rtcp.send_feedback(FullIntraRequest(rtcp.ssrc, (request,)).serialize())
+            entry = (self.ssrc, self.pli_count & 0xFF)
+            request = FullIntraRequest(rtcp.ssrc, (entry,)).serialize()
+        # Janus finds the section by the report's block, and drops a request that comes without.
+        blocks = (self._block(self._reception, now),) if self._reception else ()
+        rtcp.send(Report(rtcp.ssrc, None, blocks), request)
 
     def silence(self) -> None:
         """It has stopped sending, so there is nothing to ask it for."""
@@ -189,6 +199,9 @@ class Source:
         if reception is None or self._packets == self._reported_packets:
             return None
         self._reported_packets = self._packets
+        return self._block(reception, now)
+
+    def _block(self, reception: Reception, now: float) -> ReportBlock:
         last_report = delay = 0
         if self._sender_report is not None:
             info, received_at = self._sender_report
