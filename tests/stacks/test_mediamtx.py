@@ -1,11 +1,8 @@
 """MediaMTX, a WHIP and WHEP server on a current Pion, between our publisher and our player."""
 
 import contextlib
-import itertools
 import json
-import socket
 
-import attrs
 import pytest
 import trio
 
@@ -14,7 +11,9 @@ from tests.lab.program import Program
 from tests.lab.requirements import require_program
 from tests.lab.waiting import eventually
 from tests.media import samples
-from trio_rtc import media, whip
+from trio_rtc import whip
+
+from .sample_media import assert_plays, codecs_for, sending
 
 HTTP_PORT, MEDIA_PORT = 8889, 8189
 SETTINGS = {
@@ -26,11 +25,6 @@ SETTINGS = {
 URL = f"http://127.0.0.1:{HTTP_PORT}/camera"
 
 
-def is_listening():
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", HTTP_PORT)) == 0
-
-
 @contextlib.asynccontextmanager
 async def open_server(folder, protocol="udp"):
     ports = {
@@ -40,32 +34,17 @@ async def open_server(folder, protocol="udp"):
     (settings := folder / "mediamtx.yml").write_text(json.dumps(SETTINGS | ports))
     command = [require_program("mediamtx"), settings]
     with contextlib.closing(Program(command, folder / "log", cwd=folder)) as server:
-        await eventually(is_listening)
+        await eventually(lambda: "[WebRTC] listener opened" in server.output())
         yield server
-
-
-async def repeat(sender, frames, seconds):
-    async def looped():
-        for turn, frame in itertools.product(range(60), frames):
-            shift = turn * seconds * frame.codec.clock_rate
-            yield attrs.evolve(frame, timestamp=frame.timestamp + shift)
-
-    await media.play_frames(looped(), sender)
 
 
 @contextlib.asynccontextmanager
 async def publishing(server, codec, **options):
-    codecs = [c for c in trio_rtc.DEFAULT_CODECS if c.mime_type in ("audio/opus", f"video/{codec}")]
-    async with trio_rtc.open_peer_connection(codecs=codecs, **options) as pc:
+    async with trio_rtc.open_peer_connection(codecs=codecs_for(codec), **options) as pc:
         audio, video = (pc.add_transceiver(k, direction="sendonly") for k in ("audio", "video"))
-        async with whip.open_session(pc, f"{URL}/whip"), trio.open_nursery() as nursery:
-            pictures = samples.video_frames(codec)
-            pictures = [attrs.evolve(frame, codec=video.sender.codec) for frame in pictures]
-            nursery.start_soon(repeat, audio.sender, samples.opus_frames()[:150], 3)
-            nursery.start_soon(repeat, video.sender, pictures, 1)
+        async with whip.open_session(pc, f"{URL}/whip"), sending(audio.sender, video.sender):
             await eventually(lambda: "is publishing" in server.output())
             yield
-            nursery.cancel_scope.cancel()
 
 
 @contextlib.asynccontextmanager
@@ -74,15 +53,6 @@ async def playing(**options):
         audio, video = (pc.add_transceiver(k, direction="recvonly") for k in ("audio", "video"))
         async with whip.open_session(pc, f"{URL}/whep"):
             yield audio.remote_track, video.remote_track
-
-
-async def assert_plays(audio, video):
-    with trio.fail_after(30):
-        async with media.open_video_decoder(video) as decoder:
-            shown = [samples.index_of(await decoder.receive()) for _ in range(40)]
-        sound = [await audio.frames.receive() for _ in range(50)]
-    assert shown == [(shown[0] + step) % samples.RATE for step in range(40)]
-    assert samples.pitch(samples.decode_audio(sound)) == pytest.approx(440, abs=5)
 
 
 @pytest.mark.shows("We offer", "WHIP", "Audio to them", "Audio from them")
