@@ -7,13 +7,14 @@ import pytest
 import trio
 
 import trio_rtc
+from tests.lab.firewall import packet_loss
 from tests.lab.program import Program
 from tests.lab.requirements import require_program
 from tests.lab.waiting import eventually
 from tests.media import samples
 from trio_rtc import whip
 
-from .sample_media import assert_plays, codecs_for, sending
+from .sample_media import assert_plays, assert_shown, codecs_for, sending
 
 HTTP_PORT, MEDIA_PORT = 8889, 8189
 SETTINGS = {
@@ -64,6 +65,19 @@ async def test_what_we_publish_by_whip_plays_by_whep(tmp_path, caplog, codec):
             await assert_plays(*tracks)
         await eventually(lambda: server.output().count("closed: terminated") == 2)
     assert [record for record in caplog.records if record.name.startswith("trio_rtc")] == []
+
+
+@pytest.mark.shows("Packet loss")
+async def test_no_picture_is_missing_under_loss(tmp_path):
+    async with (
+        open_server(tmp_path) as server,
+        publishing(server, "VP8"),
+        playing() as (_, video),
+    ):
+        await assert_shown(video)
+        with packet_loss(0.03) as dropped:
+            await assert_shown(video, 100)
+            assert dropped() > 0
 
 
 async def test_a_server_with_only_tcp_needs_protocols_and_the_log_says_so(tmp_path, caplog):
