@@ -44,14 +44,15 @@ def pytest_itemcollected(item):
         item.add_marker(pytest.mark.trio(run=_run_in_virtual_time))
 
 
+async def run_in_line(function, *args, **_):
+    await trio.lowlevel.checkpoint()
+    for _ in range(8):  # other tasks get turns, as they would beside a thread
+        await trio.lowlevel.cancel_shielded_checkpoint()
+    return function(*args)
+
+
 @pytest.fixture
 def no_threads(monkeypatch):
-    async def run_in_line(function, *args, **_):
-        await trio.lowlevel.checkpoint()
-        for _ in range(8):  # other tasks get turns, as they would beside a thread
-            await trio.lowlevel.cancel_shielded_checkpoint()
-        return function(*args)
-
     monkeypatch.setattr(trio.to_thread, "run_sync", run_in_line)
 
 
@@ -89,3 +90,10 @@ def collect(nursery, channel):
 async def each(items):
     for item in items:
         yield item
+
+
+async def send_in_decoding_order(frames, sender):
+    """Send video at 25 frames a second, with the timestamps that it has."""
+    for frame in frames:
+        sender.send_frame(frame)
+        await trio.sleep(0.04)

@@ -147,6 +147,35 @@ def video_frames(name):
 
 
 @functools.cache
+def coded_frames(name, first, count, size=(160, 120), b_frames=0):
+    """Pictures ``first`` and on, in decoding order. With B-frames, later keyframes are open."""
+    context = av.CodecContext.create(ENCODERS[name][0], "w")
+    context.width, context.height, context.pix_fmt = *size, "yuv420p"
+    context.time_base, context.framerate = Fraction(1, RATE), RATE
+    options = {**ENCODERS[name][1], "g": "10"}
+    if b_frames:
+        pattern = f"bframes={b_frames}:b-adapt=0:open-gop=1:repeat-headers=1"
+        options |= (
+            {"x264-params": pattern} if name == "H264" else {"x265-params": f"{X265}:{pattern}"}
+        )
+    context.options = options
+    packets = []
+    for index in range(first, first + count):
+        frame = picture(index, size, noise=4)
+        frame.pts = index
+        packets += context.encode(frame)
+    return [
+        EncodedFrame(
+            data=bytes(each),
+            timestamp=each.pts * 90000 // RATE,
+            codec=VIDEO[name],
+            keyframe=each.is_keyframe,
+        )
+        for each in packets + context.encode(None)
+    ]
+
+
+@functools.cache
 def ogg_file(seconds=3):
     file = io.BytesIO()
     write_file(file, format="ogg", audio="libopus", seconds=seconds)

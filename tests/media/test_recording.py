@@ -1,5 +1,14 @@
+import errno
+import itertools
+import os
 import random
+import resource
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import attrs
 import av
@@ -7,12 +16,12 @@ import pytest
 import trio
 
 from trio_rtc import ClosedError, media
-from trio_rtc.media._ffmpeg import muxing
-from trio_rtc.media._ffmpeg.muxing import Recording
+from trio_rtc.media._containers import mp4, writer
+from trio_rtc.media._ffmpeg.recording import Recording
 from trio_rtc.media._recording import _Clock
 
 from . import samples
-from .conftest import each
+from .conftest import each, send_in_decoding_order
 
 pytestmark = pytest.mark.slow  # real video codecs
 
@@ -39,6 +48,8 @@ def codecs_in(path):
         ("VP9", "mp4", "vp9"),
         ("AV1", "mp4", "av1"),
         ("VP8", "mp4", "h264"),
+        ("H265", "mp4", "hevc"),
+        ("H265", "webm", "vp8"),
     ],
 )
 async def test_video_that_starts_later_stays_in_step(open_link, tmp_path, name, suffix, stored):
@@ -113,6 +124,7 @@ async def test_sound_is_kept_when_video_is_late_or_absent(open_link, tmp_path, s
     assert len(samples.decode_file(path, "audio")) == seconds * 50
     times = [round(picture.time, 1) for picture in samples.decode_file(path, "video")]
     assert times == ([0] if seconds == 3 else [0, 12, 12])
+    assert samples.decode_file(path, "video")[-1].width == (640 if seconds == 3 else 160)
 
 
 @pytest.mark.parametrize("suffix", ["webm", "mp4"])
@@ -157,17 +169,12 @@ async def test_a_peers_junk_does_not_end_a_recording(open_link, tmp_path, name, 
     assert last > 2
 
 
-def test_a_keyframe_that_decodes_but_makes_no_header_is_passed_over(tmp_path):
+def test_a_keyframe_that_does_not_decode_is_passed_over(tmp_path):
     good = samples.video_frames("AV1")[0]
-    end = 4 + good.data[3]  # of the sequence header, whose trailing bits are spoiled
-    bad = attrs.evolve(
-        good, data=good.data[: end - 1] + bytes((good.data[end - 1] | 1,)) + good.data[end:]
-    )
-    assert len(samples.decode_video("AV1", [bad])) == 1
     recording = Recording(tmp_path / "call.webm", "webm", False, True)
-    recording.add_video(bad, 0)
+    recording.add_video(attrs.evolve(good, data=good.data[:40]), 0, 0)
     assert recording.needs_keyframe
-    recording.add_video(good, 1)
+    recording.add_video(good, 1, 1)
     recording.close()
     assert len(samples.decode_file(tmp_path / "call.webm", "video")) == 1
 
@@ -196,11 +203,11 @@ def test_sound_is_not_kept_in_memory_while_the_camera_is_off(tmp_path, name, suf
     recording = Recording(path, suffix, True, True)
     pictures, sound = samples.video_frames(name), samples.opus_frames()
     for index in range(5):
-        recording.add_video(pictures[index], index / 25)
+        recording.add_video(pictures[index], index / 25, index / 25)
     for index in range(3000):
-        recording.add_audio(sound[index % 100], index / 50)
+        recording.add_audio(sound[index % 100], index / 50, index / 50)
     written = path.stat().st_size
-    recording.add_video(pictures[5], 60.0)
+    recording.add_video(pictures[5], 60.0, 60.0)
     recording.close()
     assert written > 0.7 * path.stat().st_size
     decoded = samples.decode_file(path, "video")
@@ -209,12 +216,171 @@ def test_sound_is_not_kept_in_memory_while_the_camera_is_off(tmp_path, name, suf
 
 
 def test_video_whose_clock_stands_still_is_not_kept_in_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(muxing, "MAX_BYTE_RATE", 10_000)
+    monkeypatch.setattr(writer, "_MAX_HELD_SIZE", 100_000)
     path = tmp_path / "call.webm"
     recording = Recording(path, "webm", True, True)
     keyframe = samples.video_frames("VP8")[0]
     for _ in range(1_000_000 // len(keyframe.data)):
-        recording.add_video(keyframe, 0.0)
+        recording.add_video(keyframe, 0.0, 0.0)
     written = path.stat().st_size
     recording.close()
     assert written > 700_000
+
+
+async def record_video(open_link, path, frames):
+    async with open_link() as link, trio.open_nursery() as nursery:
+        nursery.start_soon(partial(media.record_file, path, video=link.video_track))
+        await send_in_decoding_order(frames, link.video)
+        await link.hang_up()
+    return samples.decode_file(path, "video")
+
+
+@pytest.mark.parametrize("suffix", ["webm", "mp4"])
+@pytest.mark.parametrize("name", ["VP8", "H264"])
+async def test_each_picture_keeps_its_size(open_link, tmp_path, name, suffix):
+    sizes = [(160, 120), (320, 240), (120, 160)]
+    frames = [f for n, size in enumerate(sizes) for f in samples.coded_frames(name, 5 * n, 5, size)]
+    pictures = await record_video(open_link, tmp_path / f"call.{suffix}", frames)
+    assert [(p.width, p.height) for p in pictures] == [size for size in sizes for _ in range(5)]
+    assert list(map(samples.index_of, pictures)) == list(range(15))
+
+
+@pytest.mark.parametrize("suffix", ["webm", "mp4"])
+@pytest.mark.parametrize("name", ["H264", "H265"])
+@pytest.mark.parametrize("first", [0, 10])
+async def test_b_frames_are_shown_at_their_own_times(open_link, tmp_path, name, suffix, first):
+    frames = samples.coded_frames(name, 0, 35, b_frames=3)
+    start = next(at for at, frame in enumerate(frames) if frame.timestamp == 3600 * first)
+    pictures = await record_video(open_link, tmp_path / f"call.{suffix}", frames[start:])
+    assert list(map(samples.index_of, pictures)) == list(range(first, 35))
+    assert [p.time for p in pictures] == pytest.approx([n / 25 for n in range(35 - first)])
+
+
+@pytest.mark.parametrize("suffix", ["webm", "mp4"])
+def test_a_pause_in_the_sound_is_stored_beside_its_pictures(tmp_path, suffix):
+    path = tmp_path / f"call.{suffix}"
+    recording = Recording(path, suffix, True, True)
+    for index in range(1000):
+        time = index / 25
+        recording.add_video(samples.video_frames("VP9")[index % 10], time, time)
+    for index, frame in enumerate(samples.opus_frames()[:50]):
+        recording.add_audio(frame, 40 + index / 50, 40 + index / 50)
+    recording.close()
+    with av.open(str(path)) as container:
+        places = sorted((p.pos, float(p.pts * p.time_base)) for p in container.demux() if p.size)
+    assert max(before - after for (_, before), (_, after) in itertools.pairwise(places)) < 1.5
+    sound = samples.mono(samples.decode_file(path, "audio"))
+    assert samples.loud_span(sound) == pytest.approx((40, 41), abs=0.05)  # Opus fades in.
+
+
+async def test_frames_that_came_before_the_recording_stay_in_step(open_link, tmp_path):
+    path = tmp_path / "call.mp4"
+    async with open_link() as link, trio.open_nursery() as nursery:
+        nursery.start_soon(media.play_frames, each(samples.video_frames("VP9")), link.video)
+        await trio.sleep(0.2)
+        nursery.start_soon(media.play_frames, each(samples.opus_frames()[:50]), link.audio)
+        await trio.sleep(0.1)
+        record(nursery, link, path)
+        await trio.sleep(1)
+        await link.hang_up()
+    times = [picture.time for picture in samples.decode_file(path, "video")]
+    assert times == pytest.approx([n / 25 for n in range(25)])
+    start, _ = samples.loud_span(samples.mono(samples.decode_file(path, "audio")))
+    assert start == pytest.approx(0.22, abs=0.03)  # Opus fades in.
+
+
+RECORD_AND_WAIT = """
+import sys, trio, trio.testing
+from tests.lab.peers import open_pair
+from tests.media import conftest, samples
+from trio_rtc import media, testing
+
+async def main():
+    async with testing.open_virtual_network() as net, open_pair(net) as pair:
+        link = conftest.Link(net, pair, pair.a.add_track("audio"), pair.a.add_track("video"))
+        await link.connect()
+        async with trio.open_nursery() as nursery:
+            tracks = {"audio": link.audio_track, "video": link.video_track}
+            nursery.start_soon(lambda: media.record_file(sys.argv[1], **tracks))
+            nursery.start_soon(media.play_frames, conftest.each(samples.opus_frames()), link.audio)
+            await conftest.send_in_decoding_order(samples.coded_frames("H264", 0, 75), link.video)
+            print("recorded", flush=True)
+            sys.stdin.read()
+
+trio.to_thread.run_sync = conftest.run_in_line
+trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+"""
+
+
+def check_start_of_call(path, least):
+    pictures, sound = samples.decode_file(path, "video"), samples.decode_file(path, "audio")
+    assert len(pictures) >= 25 * least
+    assert list(map(samples.index_of, pictures)) == [n % 40 for n in range(len(pictures))]
+    assert [p.time for p in pictures] == pytest.approx(
+        [n / 25 for n in range(len(pictures))], abs=0.01
+    )
+    assert len(sound) / 50 == pytest.approx(len(pictures) / 25, abs=0.1)
+
+
+@pytest.mark.parametrize("suffix", ["webm", "mp4"])
+def test_a_recording_outlives_its_process(tmp_path, suffix):
+    path = tmp_path / f"call.{suffix}"
+    command, pipe = [sys.executable, "-c", RECORD_AND_WAIT, path], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=Path(__file__).parents[2]) as child:
+        try:
+            assert child.stdout.readline() == b"recorded\n"
+        finally:
+            child.kill()
+    assert child.returncode == -signal.SIGKILL
+    check_start_of_call(path, 2.4)
+
+
+@pytest.mark.parametrize(  # The first two lack room only for the index.
+    ("suffix", "missing"), [("webm", 20), ("mp4", 1000), ("webm", 15_000), ("mp4", 15_000)]
+)
+async def test_a_full_disk_raises_and_leaves_what_fitted(open_link, tmp_path, suffix, missing):
+    path, limits = tmp_path / f"call.{suffix}", resource.getrlimit(resource.RLIMIT_FSIZE)
+    video, audio = samples.coded_frames("VP9", 0, 75), samples.opus_frames()
+
+    async def call():
+        async with open_link() as link, trio.open_nursery() as nursery:
+            nursery.start_soon(media.play_frames, each(audio), link.audio)
+            nursery.start_soon(send_in_decoding_order, video, link.video)
+            try:
+                with trio.move_on_after(4):
+                    await media.record_file(path, audio=link.audio_track, video=link.video_track)
+            except OSError as error:
+                return error
+
+    assert await call() is None
+    resource.setrlimit(resource.RLIMIT_FSIZE, (path.stat().st_size - missing, limits[1]))
+    try:
+        error = await call()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (type(error), error.errno, error.filename) == (OSError, errno.EFBIG, str(path))
+    check_start_of_call(path, 3 if missing <= 1000 else 0.9)
+
+
+def test_a_very_long_mp4_stays_fragmented(tmp_path, monkeypatch):
+    monkeypatch.setattr(mp4, "MAX_INDEXED_SAMPLES", 20)
+    recording = Recording(path := tmp_path / "call.mp4", "mp4", False, True)
+    for index, frame in enumerate(samples.coded_frames("H264", 0, 75)):
+        recording.add_video(frame, index / 25, index / 25)
+    recording.close()
+    assert b"co64" not in path.read_bytes()
+    assert len(samples.decode_file(path, "video")) == 75
+
+
+def test_webm_can_be_written_to_a_pipe(tmp_path):
+    os.mkfifo(path := tmp_path / "pipe.webm")
+    with ThreadPoolExecutor() as pool:
+        reading = pool.submit(path.read_bytes)
+        recording = Recording(path, "webm", True, True)
+        for index, frame in enumerate(samples.opus_frames()):
+            recording.add_audio(frame, index / 50, index / 50)
+        recording.add_video(samples.video_frames("VP9")[0], 3, 3)
+        recording.close()
+    (copy := tmp_path / "copy.webm").write_bytes(reading.result())
+    assert [p.time for p in samples.decode_file(copy, "video")] == [0, 3]
+    assert len(samples.decode_file(copy, "audio")) == len(samples.opus_frames())

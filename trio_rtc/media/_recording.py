@@ -5,6 +5,7 @@ timestamps. Once the peer's sender reports tell when both tracks were captured, 
 a little with each frame until it matches the audio, and is kept there. The audio is never shifted.
 """
 
+import math
 import os
 from functools import partial
 from pathlib import Path
@@ -18,13 +19,14 @@ from ._timeline import Timeline
 
 if TYPE_CHECKING:
     from .._api.remote_track import RemoteTrack
-    from ._ffmpeg.muxing import Recording
+    from ._ffmpeg.recording import Recording
 
 _FORMATS = {".webm": "webm", ".mp4": "mp4"}
 # The most that the video is shifted with one frame, as a share of the time since the frame before.
 _MAX_SLEW = 0.2
 # Sender reports that call for a shift of more seconds than this are taken to be wrong.
 _MAX_SKEW = 5.0
+_FIRST_WAIT = 0.005
 
 
 class _Clock:
@@ -34,7 +36,8 @@ class _Clock:
         self._track = track
         self._timeline = Timeline()
         self._start = 0.0
-        self._correction = 0.0
+        self._front = 0.0  # the furthest time so far, before its correction
+        self._correction = self._slope = 0.0
         self._latest: tuple[EncodedFrame, float] | None = None
 
     def place(self, frame: EncodedFrame, arrival: float, leader: "_Clock | None") -> float:
@@ -42,15 +45,24 @@ class _Clock:
         if self._latest is None:
             self._start = arrival
         time = self._start + self._timeline.place(frame, frame.codec.clock_rate)
+        if self._latest is None:
+            self._front = time
+        elif time > self._front:
+            step, self._front = time - self._front, time
+            change = self._find_correction(frame, time, leader) - self._correction
+            self._slope = max(-_MAX_SLEW, min(change / step, _MAX_SLEW))
+            self._correction += self._slope * step
+        # A B-frame lies within the latest step, and gets its share of that step's change.
+        time += self._correction - self._slope * (self._front - time)
+        self._latest = frame, time
+        return time
+
+    def _find_correction(self, frame: EncodedFrame, time: float, leader: "_Clock | None") -> float:
         captured = self._captured(frame)
         origin = None if leader is None else leader.wall_clock_origin()
-        if self._latest is not None and captured is not None and origin is not None:
-            wanted = captured - origin - time
-            if abs(wanted) <= _MAX_SKEW:
-                most = _MAX_SLEW * max(0.0, time + self._correction - self._latest[1])
-                self._correction += max(-most, min(wanted - self._correction, most))
-        self._latest = frame, time + self._correction
-        return time + self._correction
+        if captured is None or origin is None or abs(captured - origin - time) > _MAX_SKEW:
+            return self._correction
+        return captured - origin - time
 
     def wall_clock_origin(self) -> float | None:
         """What the peer's clock read at the file's time zero, going by the latest frame."""
@@ -63,23 +75,28 @@ class _Clock:
 
 
 class _Recorder:
-    def __init__(self, recording: "Recording", worker: Worker) -> None:
+    def __init__(self, recording: "Recording") -> None:
         self._recording = recording
-        self._worker = worker
-        self._origin: float | None = None
+        self._origin = math.inf
+        self._has_begun = False
 
     async def record(
         self, track: "RemoteTrack", rid: str | None, clock: _Clock, leader: _Clock | None
     ) -> None:
         write = self._recording.add_audio if track.kind == "audio" else self._recording.add_video
+        worker = Worker()
         async for frame in track.frames:
             if rid is not None and frame.rid != rid:
                 continue
             arrival = trio.current_time() if frame.received_at is None else frame.received_at
-            if self._origin is None:
-                self._origin = arrival
-            time = clock.place(frame, arrival - self._origin, leader)
-            await self._worker.run(write, frame, time)
+            with trio.CancelScope(shield=True):  # A frame that was taken is stored.
+                if not self._has_begun:
+                    # The other track may hold a frame that came earlier.
+                    self._origin = min(self._origin, arrival)
+                    await trio.sleep(_FIRST_WAIT)
+                    self._has_begun = True
+                arrival -= self._origin
+                await worker.run(write, frame, clock.place(frame, arrival, leader), arrival)
             if track.kind == "video" and self._recording.needs_keyframe:
                 track.request_keyframe(rid=rid)
 
@@ -97,6 +114,10 @@ async def record_file(
     Cancel it to stop sooner: the file is finished however this ends. Frames are stored as they
     came if the container can hold their codec, and transcoded if not. Of a simulcast track it
     records the layer ``rid``, by default the first. If no frame ever comes, no file is left.
+
+    Raises:
+        OSError: The file could not be written. It can be played up to that point, as it can if the
+            process is killed.
     """
     container = _FORMATS.get(Path(path).suffix.lower())
     if container is None:
@@ -108,14 +129,14 @@ async def record_file(
             check_kind("track", track.kind, kind)
     layer = None if video is None else choose_rid(video, rid)
     await require_av()
-    from ._ffmpeg.muxing import Recording
+    from ._ffmpeg.recording import Recording
 
     worker = Worker()
     recording = await worker.run(
         Recording, Path(path), container, audio is not None, video is not None
     )
     async with worker.cleaning_up(recording.close):
-        recorder = _Recorder(recording, worker)
+        recorder = _Recorder(recording)
         jobs = []
         leader = None
         if audio is not None:

@@ -15,6 +15,7 @@ _LONGEST_FRAME = 0.12  # of Opus; a step up to this is never a jump
 
 _OPUS_CODE, _OPUS_STEREO = 0x03, 0x04
 _SHORTEST_OPUS_FRAME = 28 << 3  # RFC 6716 3.1: full-band CELT, 2.5 ms
+_OPUS_SILENCE = b"\xf8\xff\xfe"  # 20 ms of CELT with its silence flag set (RFC 6716 4.3)
 
 
 class Timeline:
@@ -80,3 +81,11 @@ class OpusSequence:
         self._position += samples
         self._toc = packet[0]
         return [*packets, packet]
+
+    def pad(self, time: float) -> list[bytes]:
+        """Return silence that reaches up to ``time``."""
+        length = opus_samples(_OPUS_SILENCE)
+        count = max(0, round(time * OPUS_CLOCK_RATE) - self._position) // length
+        if count:
+            self._position, self._toc = self._position + count * length, _OPUS_SILENCE[0]
+        return [_OPUS_SILENCE] * count
