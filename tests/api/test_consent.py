@@ -10,7 +10,7 @@ import trio
 import trio_rtc
 from tests.lab import hooks
 from tests.lab.media_kit import drain, open_flow, packet
-from tests.lab.peers import assert_echoes, open_connected_pair, open_pair
+from tests.lab.peers import assert_echoes, open_connected_pair, open_pair, wait_for_state
 from trio_rtc.testing import connect
 
 UP = ("connected", "completed")
@@ -153,23 +153,68 @@ async def test_data_channels_fail_in_a_long_lapse_and_media_goes_on(net, with_me
         nursery.cancel_scope.cancel()
 
 
-# FFmpeg, which names itself in its description
+async def test_a_path_that_fails_one_way_is_failed_in_time_for_a_restart(net):
+    async with open_pair(net) as pair, trio.open_nursery() as nursery:
+        near, far = (pc.create_data_channel("test", negotiated_id=0) for pc in (pair.a, pair.b))
+        senders = [pc.add_track("audio") for pc in (pair.a, pair.b)]
+        await connect(pair.a, pair.b)
+        await senders[0].wait_ready()
+        nursery.start_soon(speak, senders[0])
+        ips = hooks.addresses(pair.host_b)
+        with hooks.tap(net, lambda sent: sent.source[0] in ips):
+            with trio.fail_after(40):
+                await wait_for_state(pair.b, ice_state="failed")
+            await trio.sleep(10)
+        pair.b.restart_ice()
+        await connect(pair.b, pair.a)
+        await far.send("still here")
+        assert await near.receive() == "still here"
+        nursery.cancel_scope.cancel()
 
 
-async def connect_as(origin, pair):
+# FFmpeg, and peers that act like it without its name
+
+
+async def connect_as(origin, pair, setup="actpass"):
     pair.a.set_local_description()
     offer = await pair.a.wait_gathering_complete()
-    sdp = offer.sdp.replace("o=- ", f"o={origin} ")
+    sdp = offer.sdp.replace("o=- ", f"o={origin} ").replace("actpass", setup)
     pair.b.set_remote_description(attrs.evolve(offer, sdp=sdp))
     pair.b.set_local_description()
     pair.a.set_remote_description(await pair.b.wait_gathering_complete())
 
 
+async def test_a_dtls_client_that_never_answers_a_check_can_publish(net):
+    async with open_pair(net) as pair, trio.open_nursery() as nursery:
+        sender = pair.a.add_track("audio")
+        with unanswering(net, pair.host_a):
+            await connect_as("-", pair, setup="active")
+            with trio.fail_after(1):
+                await sender.wait_ready()
+            nursery.start_soon(speak, sender)
+            track = await pair.b.accept_track()
+            await trio.sleep(100)
+            assert len(await drain(track.packets, 0.1)) >= 200
+            assert pair.b.connection_state == "connected"
+        nursery.cancel_scope.cancel()
+
+
+async def test_a_peer_that_we_would_send_to_must_answer_a_check(net):
+    async with open_pair(net) as pair:
+        for pc in (pair.a, pair.b):
+            pc.add_track("audio")
+        with unanswering(net, pair.host_a), hooks.capture(net) as datagrams:
+            await connect_as("FFmpeg", pair, setup="active")
+            await trio.sleep(45)
+        assert all(map(is_stun, sent_by(pair.host_b, datagrams)))
+
+
+@pytest.mark.parametrize("origin", ["FFmpeg", "-"])
 @pytest.mark.parametrize("loss", [0, 0.05])
-async def test_a_publisher_that_sends_a_frame_for_each_datagram_keeps_its_pace(net, loss):
+async def test_a_publisher_that_sends_a_frame_for_each_datagram_keeps_its_pace(net, loss, origin):
     async with open_pair(net) as pair:
         sender = pair.a.add_track("audio")
-        await connect_as("FFmpeg", pair)
+        await connect_as(origin, pair)
         await sender.wait_ready()
         net.set_link(pair.host_a, delay=0.04, loss=loss)
         buffer, unread = trio.open_memory_channel(100)
@@ -204,3 +249,13 @@ async def test_a_publisher_that_needs_no_prompts_gets_none(net, origin):
                 await trio.sleep(0.1 if origin == "FFmpeg" else 0.3)
         answers = [sent.data for sent in datagrams if sent.data[:2] == b"\1\1"]
         assert len(answers) == len(set(answers))
+
+
+async def test_a_slow_publisher_that_answers_no_checks_is_soon_left_in_peace(net):
+    async with open_flow(net, "audio") as flow:
+        with unanswering(net, flow.host_a), hooks.capture(net) as datagrams:
+            for number in range(120):
+                flow.sender.send_rtp(packet(number, marker=True))
+                await trio.sleep(0.5)
+        answers = [sent.data for sent in datagrams if sent.data[:2] == b"\1\1"]
+        assert len(answers) - len(set(answers)) <= 6 * 16

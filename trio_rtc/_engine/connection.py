@@ -193,6 +193,7 @@ class Connection:
         elif self._ice_usable and not ice.usable:
             self.session.ice_lost()
         self._ice_usable = ice.usable
+        self.session.choose_prompting(now)
         if ice.gave_up is not None:
             self.end_session(Ending("failed", ice.gave_up), now)
         elif ice.consent_lapsed and (ending := self.session.consent_lapsed(ice.gave_up_sending)):

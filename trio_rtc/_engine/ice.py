@@ -19,6 +19,7 @@ class IceTransportInterface(Protocol):
     usable: bool
     failure_reason: str | None
     gave_up: str | None
+    checks_ignored: bool
     consent_lapsed: bool
     gave_up_sending: str | None
 

@@ -22,7 +22,8 @@ from .channels import ChannelTable
 from .egress import Egress
 from .ice import IceTransportInterface
 from .media import MediaRouter
-from .peer_stacks import Prompter, is_ffmpeg, joins_hello_fragments
+from .peer_stacks import is_ffmpeg, joins_hello_fragments
+from .prompter import Prompter
 
 logger = logging.getLogger("trio_rtc.session")
 
@@ -83,7 +84,7 @@ class PeerSession:
         self._origin = "-"
         self._prompter: Prompter | None = None
         self._data_heard_at = -math.inf
-        self._receives_media = False
+        self._receives_media = self._receives_only = self._is_server = False
         self._warned_of_consent = self._data_given_up = False
 
     @property
@@ -125,12 +126,9 @@ class PeerSession:
             )
             self._origin = plan.remote_origin
         self._receives_media = any(section.receiving for section in plan.media)
-        receive_only = plan.sctp is None and not any(section.sending for section in plan.media)
-        # As the DTLS client, FFmpeg stops answering checks 50 ms after its own was answered.
-        hasty = is_ffmpeg(self._origin) and plan.dtls.role == "server"
-        # Until the handshake has shown that the peer is at its address, we only answer it.
-        trust = hasty and receive_only and not self.started
-        self._ice.set_needs(receive_only=receive_only, trust_nomination=trust)
+        self._receives_only = plan.sctp is None and not any(each.sending for each in plan.media)
+        self._is_server = plan.dtls.role == "server"
+        self._tell_needs()
         self._emptied |= plan.all_rejected
         self._has_media = bool(plan.media)
         if plan.sctp is not None:
@@ -145,12 +143,33 @@ class PeerSession:
             self.channels.end(_DATA_REJECTED)
             self._egress.sctp, self._data_rejected = None, True
 
+    def _tell_needs(self) -> None:
+        # As the DTLS client, FFmpeg stops answering checks 50 ms after its own was answered. We can
+        # do without: until the handshake shows that the peer receives, we only answer its hello.
+        hello_waits = self._is_server and not self.started and bool(self.inbox)
+        only = self._receives_only
+        self._ice.set_needs(receive_only=only, trust_nomination=only and hello_waits)
+
+    def choose_prompting(self, now: float) -> None:
+        """Watch a publisher that may be waiting for us: FFmpeg, or one that ignores our checks."""
+        named = is_ffmpeg(self._origin)
+        if not (self.connected and self._receives_media and (named or self._ice.checks_ignored)):
+            self._stop_prompting()
+        elif self._prompter is None:
+            self._prompter = Prompter(self._ice.prompt, self._setup.media.timers, now, named=named)
+
+    def _stop_prompting(self) -> None:
+        if self._prompter is not None:
+            self._prompter.stop()
+            self._prompter = None
+
     def ice_usable(self, now: float) -> None:
         """ICE has a working pair, for the first time or again."""
         if self._dtls is None:
             return
         if not self.started:
             self.started = True
+            self._tell_needs()
             may_fragment = joins_hello_fragments(self._origin, self._ice.remote_software)
             self._dtls.start(now, self._ice.round_trip_time, may_fragment_hello=may_fragment)
             if self.inbox:
@@ -188,6 +207,8 @@ class PeerSession:
         """Keep DTLS datagrams for `process`."""
         limit = MAX_INBOX if self.started else MAX_EARLY_RECORDS
         self._hold(self.inbox, datagrams, 0 if self.ending else limit)
+        if self._is_server and not self.started:
+            self._tell_needs()
 
     def receive_media(self, datagrams: list[bytes], now: float) -> None:
         media = self._setup.media
@@ -243,7 +264,8 @@ class PeerSession:
             logger.info("session %d ended: %s", self.number, ending.reason)
             self.ending = ending
         self.connected = self._sctp_started = False
-        self.inbox, self._early_media, self._prompter = [], [], None
+        self.inbox, self._early_media = [], []
+        self._stop_prompting()
         self._setup.on_change()
 
     def _say_goodbye(self, dtls: DtlsEndpoint, ending: Ending, now: float) -> None:
@@ -276,8 +298,7 @@ class PeerSession:
         self._egress.stalls = self.channels.stalls
         if dtls.srtp_keys is not None:
             self._setup.media.start_session(dtls.srtp_keys, now)
-            if is_ffmpeg(self._origin):
-                self._prompter = Prompter(self._ice.prompt, self._setup.media.timers, now)
+            self.choose_prompting(now)
         if self._early_media:
             early, self._early_media = self._early_media, []
             self._setup.media.receive(early, now)

@@ -240,13 +240,28 @@ def test_a_nomination_alone_selects_a_pair_only_if_it_is_trusted(trusted):
     rig.agent.needs = Needs(receive_only=True, trust_nomination=trusted)
     rig.request(WORSE)
     rig.request(BEST, NOMINATE, key="wrong")
-    assert rig.selected is None
     rig.request(BEST, NOMINATE)
+    assert rig.selected is None  # Its answer may be on the way.
+    rig.run(0.5)
     assert rig.selected == (BEST if trusted else None)
     for _ in range(8):  # Further nominations renew no consent.
         rig.run(5)
         rig.request(BEST, NOMINATE)
     assert (rig.agent.state, rig.selected) == ("failed", None)
+
+
+def test_a_trusted_pair_that_we_have_left_must_answer_like_any_other():
+    """Else a peer could forge a stranger's address, connect from its own, and send us back."""
+    rig = Rig()
+    rig.agent.needs = Needs(receive_only=True, trust_nomination=True)
+    rig.request(WORSE, NOMINATE)
+    rig.run(0.5)
+    assert rig.selected == WORSE
+    rig.handshake(BEST, NOMINATE)
+    for _ in range(10):
+        rig.request(WORSE, NOMINATE)
+        rig.run(1)
+        assert rig.selected == BEST
 
 
 def test_a_signed_refusal_ends_consent_at_once():

@@ -6,7 +6,8 @@ checked again when it falls silent.
 Consent is about sending. Some peers, such as FFmpeg, answer no check once they are connected, and a
 path can also fail in one direction. So if the peer's authenticated traffic goes on while our checks
 go unanswered, consent *lapses*: we send nothing but STUN, and still receive. An answer restores it.
-The generation ends only when that traffic too has stopped for `CONSENT_TIME`.
+The generation ends only when that traffic too has stopped. An owner that only receives waits
+`CONSENT_TIME` for more. Any other needs a restart, and should learn that while one can still help.
 """
 
 import math
@@ -29,7 +30,16 @@ _GOLDEN_RATIO = 0.6180339887498949
 class Consent:
     """Each number is the time of the event that it names, or infinity."""
 
-    __slots__ = ("_heard_at", "_phase", "expiry", "hearing", "lapsed", "next_check", "next_search")
+    __slots__ = (
+        "_heard_at",
+        "_patience",
+        "_phase",
+        "expiry",
+        "hearing",
+        "lapsed",
+        "next_check",
+        "next_search",
+    )
 
     def __init__(self) -> None:
         self.next_check = math.inf
@@ -38,11 +48,21 @@ class Consent:
         self.lapsed = False
         self.hearing = False  # The peer leaves our checks unanswered, but it is sending.
         self._heard_at = -math.inf
+        self._patience = SILENCE_TIME
         self._phase = 0.0
 
     @property
     def peer_gone_at(self) -> float:
-        return max(self.expiry, self._heard_at + CONSENT_TIME)
+        return max(self.expiry, self._heard_at + self._patience)
+
+    @property
+    def ignored(self) -> bool:
+        """Whether the peer has sent traffic since an answer was due, and still no answer."""
+        return self._heard_at > self._answer_due
+
+    @property
+    def _answer_due(self) -> float:
+        return self.expiry - CONSENT_TIME + _LONGEST_INTERVAL
 
     @property
     def deadline(self) -> float:
@@ -54,10 +74,11 @@ class Consent:
 
     def hear(self, time: float) -> None:
         """Note the peer's latest authenticated traffic, if it came after an answer was due."""
-        if time > self.expiry - CONSENT_TIME + _LONGEST_INTERVAL:
+        if time > self._answer_due:
             self._heard_at = time
 
-    def advance(self, now: float) -> None:
+    def advance(self, now: float, *, receive_only: bool) -> None:
+        self._patience = CONSENT_TIME if receive_only else SILENCE_TIME
         self.lapsed = now >= self.expiry
         self.hearing = now < self._heard_at + SILENCE_TIME
 

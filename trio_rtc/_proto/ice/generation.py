@@ -5,7 +5,7 @@ It passes messages and time to its parts, and derives the state from them:
 new -> checking -> connected <-> completed       remote credentials; an answer; nothing pending
 checking <-> failed                              no answer in time; a late candidate or answer
 connected, completed <-> disconnected            the selected pair is silent; any pair answers
-disconnected -> failed                           no answer and no traffic for 30 s, which is final
+disconnected -> failed                           no answer for 30 s and no traffic, which is final
 """
 
 import logging
@@ -31,6 +31,7 @@ logger = logging.getLogger("trio_rtc.ice")
 # RFC 8863 4: even with no pair left to check, the peer's own checks may yet arrive.
 PATIENCE = 39.5
 _LATE_CANDIDATE_PATIENCE = 15.0
+_TRUST_DELAY = 0.5  # A peer that answers checks has as a rule done so this long after its own.
 # A peer that is not ready for us may answer with these, so the check is repeated, as Chromium's is.
 _PASSING_ERRORS = (ErrorCode.UNAUTHENTICATED, ErrorCode.UNKNOWN_ATTRIBUTE, ErrorCode.SERVER_ERROR)
 
@@ -42,8 +43,9 @@ class Needs:
     Attributes:
         receive_only: It has nothing of its own to send, so it is connected for as long as the
             peer's traffic arrives, with or without consent.
-        trust_nomination: The peer may never answer a check, so its first nomination selects a pair,
-            as it would for a lite agent. This is safe only for an owner that speaks when spoken to.
+        trust_nomination: If the peer answers no check, its nomination selects a pair, as it would
+            for a lite agent. The source of a check can be forged, so the owner must send little
+            until the peer has shown that it receives. A pair that we leave is trusted no more.
     """
 
     receive_only: bool = False
@@ -66,6 +68,8 @@ class Generation:
         self.ended = False  # failed for good: it neither asks nor answers
         self.retired_at = math.inf  # since then it only answers
         self._first_request = math.inf
+        self._trust_at = math.inf
+        self._trusted: Pair | None = None  # It is selected, and has never answered.
         self._output = output
         self._controlling = identity.controlling
         self._gives_up = math.inf
@@ -211,6 +215,8 @@ class Generation:
         pair.last_answer, pair.round_trip_time = now, now - check.time
         pair.answer_by = math.inf
         pair.admit()
+        if pair is self._trusted:
+            self._trusted = None
         # The mapped address only ranks and describes the pair. FFmpeg leaves it out.
         if mapped is not None and mapped != (pair.local.address, pair.local.port):
             pair.local = self.local.seen_as(pair.base, mapped)
@@ -244,6 +250,8 @@ class Generation:
             logger.info("selected %s -> %s", _describe(pair.local), _describe(pair.remote))
             self.failure = self.evidence.transport_error = None
             self._gives_up = math.inf
+            if previous is not None and previous is self._trusted:
+                previous.last_answer, self._trusted = -math.inf, None
             if previous is not None and not previous.responsive(now):
                 previous.state = "failed"
             if not self.identity.lite:
@@ -313,19 +321,19 @@ class Generation:
     def deadline(self) -> float:
         if not self._active:
             return math.inf
-        return min(
-            self.checks.deadline, self.consent.deadline, self.nomination.deadline, self._gives_up
-        )
+        parts = self.checks.deadline, self.consent.deadline, self.nomination.deadline
+        return min(*parts, self._gives_up, self._trust_at)
 
     def advance(self, now: float, needs: Needs, *, paced: bool) -> None:
         """Do what is due. Ordinary checks go only when ``paced``, from the owner's timer.
 
         By then a description's candidates have all been added, so the best pair is checked first.
         """
+        self._trust_at = math.inf
         if self._active and needs.trust_nomination and not self._has_worked:
             self._trust_nomination(now)
         if self._active:
-            self._judge(now)
+            self._judge(now, needs)
         if self._active:
             self._keep_alive(now)
             if paced and now >= self.checks.deadline:
@@ -336,16 +344,18 @@ class Generation:
 
     def _trust_nomination(self, now: float) -> None:
         pair = next((pair for pair in self.checklist.pairs.values() if pair.nominated), None)
-        if pair is not None:
-            pair.last_answer = now
+        if now < self._first_request + _TRUST_DELAY:
+            self._trust_at = self._first_request + _TRUST_DELAY
+        elif pair is not None:
+            pair.last_answer, self._trusted = now, pair
             self.checks.finish(pair, succeeded=True)
             self._consider(pair, now)
 
-    def _judge(self, now: float) -> None:
+    def _judge(self, now: float, needs: Needs) -> None:
         pair, local = self.nomination.selected, self.local
         if pair is not None and pair.responsive(now):
             self.consent.renew(pair)  # for a lite agent, data counts too
-        self.consent.advance(now)
+        self.consent.advance(now, receive_only=needs.receive_only)
         if local.complete and not local.bases:
             self._end(diagnosis.no_local_candidates(self.evidence))
         elif now >= self.consent.peer_gone_at:

@@ -88,6 +88,7 @@ class IceTransport:
         self.generation_working = False
         self.usable = False  # There is a selected pair, and the peer is answering on it.
         self.gave_up: str | None = None  # the reason, once `recovery_time` has run out
+        self.checks_ignored = False  # The peer sends, but has let a consent check go unanswered.
         self.consent_lapsed = False  # We may not send, but the peer still does.
         self.gave_up_sending: str | None = None  # the reason, once that has lasted `recovery_time`
 
@@ -355,6 +356,7 @@ class IceTransport:
             self.generation_working,
             self.generation_failure,
             self.gave_up,
+            self.checks_ignored,
             self.consent_lapsed,
             self.gave_up_sending,
             self.generation,
@@ -395,6 +397,7 @@ class IceTransport:
     def _publish(self, now: float) -> None:
         agent, pair = self.agent, self.agent.selected
         port = self._ports.of.get(pair.base) if pair else None
+        self.checks_ignored = agent.carrier is not None and agent.carrier.consent.ignored
         self.consent_lapsed = agent.carrier is not None and agent.carrier.consent.lapsed
         self._route = (port, pair.address) if pair and port and not self.consent_lapsed else None
         if agent.carrier is not None and pair is not self._last_selected:
