@@ -11,7 +11,7 @@ import trio
 
 from trio_rtc import Codec, EncodedFrame, SessionDescription, media
 
-from ..lab import cameras
+from ..lab import cameras, hooks
 from ..lab.cameras import QUIRKY, TICKS, UNUSUAL, Camera
 from ..lab.media_kit import drain, open_flow
 from ..lab.peers import open_pair
@@ -98,6 +98,71 @@ async def test_late_packets_are_mended_too(net, camera):
     async with open_camera(net, camera) as flow:
         await send(flow.sender, bursts)
         check_as_browsers_need(camera, await drain(flow.track.packets))
+
+
+async def receive_with_late_start(net, camera, lost, lateness):
+    """The first packets are lost, and so are their repairs for ``lateness`` seconds."""
+    async with open_camera(net, camera) as flow, trio.open_nursery() as nursery:
+        frames, ips = collect(nursery, flow.track.frames), hooks.addresses(flow.host_a)
+        await trio.sleep(0.1)
+        numbers, end = [], trio.current_time() + lateness
+
+        def lose(sent):
+            if sent.source[0] not in ips or sent.data[0] < 128 or 192 <= sent.data[1] < 224:
+                return False
+            numbers.append(sent.data[8:12])
+            is_repair = numbers[-1] != numbers[0]
+            return len(numbers) <= lost or (is_repair and trio.current_time() < end)
+
+        with hooks.tap(net, lose):
+            await send(flow.sender, camera.bursts())
+            await trio.sleep(1)
+        await flow.a.aclose()
+    return frames
+
+
+@pytest.mark.parametrize(("name", "lost"), [("H264", 1), ("H264", 2), ("H265", 1), ("H265", 3)])
+@pytest.mark.parametrize("lateness", [0, 0.1])
+async def test_the_first_keyframe_waits_for_the_repair_of_its_sets(net, name, lost, lateness):
+    camera = Camera(name)
+    check_whole(camera, await receive_with_late_start(net, camera, lost, lateness))
+
+
+@pytest.mark.parametrize(("name", "lost"), [("H264", 2), ("H265", 3)])
+async def test_a_picture_whose_sets_are_never_repaired_is_no_keyframe(net, name, lost):
+    camera = Camera(name)
+    frames = await receive_with_late_start(net, camera, lost, math.inf)
+    assert [n for n, frame in enumerate(frames) if frame.keyframe] == [10, 20]
+    assert frames[0].follows_gap
+
+
+@pytest.mark.parametrize(("name", "count"), [("H264", 2), ("H265", 3)])
+async def test_the_only_sets_serve_later_keyframes_however_late_they_come(net, name, count):
+    camera = Camera(name, sets="once")
+    bursts = camera.bursts()
+    bursts[7] += bursts[0][:count]
+    del bursts[0][:count]
+    assert shown(camera, assemble(itertools.chain(*bursts))[10:]) == list(range(10, 30))
+    async with open_camera(net, camera) as flow:
+        await send(flow.sender, bursts)
+        packets = await drain(flow.track.packets)
+    later = [p for p in packets if (p.timestamp - packets[0].timestamp) % 2**32 >= 10 * TICKS]
+    assert shown(camera, assemble(later)) == list(range(10, 30))
+
+
+@pytest.mark.parametrize("name", ["H264", "H265"])
+async def test_sei_before_the_sets_delays_nothing(net, name):
+    camera = Camera(name)
+    bursts = camera.bursts()[:2]
+    sei = b"\x06\x05\x01x\x80" if name == "H264" else b"\x4e\x01\x05\x01x\x80"
+    first = bursts[0][0]
+    bursts[0].insert(0, attrs.evolve(first, payload=sei, sequence_number=first.sequence_number - 1))
+    async with open_camera(net, camera) as flow, trio.open_nursery() as nursery:
+        frames = collect(nursery, flow.track.frames)
+        await send(flow.sender, bursts)
+        await trio.sleep(0.1)
+        assert [(f.keyframe, f.follows_gap) for f in frames] == [(True, False), (False, False)]
+        await flow.a.aclose()
 
 
 async def test_right_markers_delay_only_the_end_of_the_first_keyframe(net):

@@ -91,7 +91,9 @@ class Packetizer(metaclass=NoPublicConstructor):
 class JitterBuffer(metaclass=NoPublicConstructor):
     """Puts one stream's packets in order and joins them into frames.
 
-    Nothing is delayed while nothing is missing. ``now`` is in seconds, on any steady clock.
+    Nothing is delayed while nothing is missing, except that the first keyframe of H.264 or H.265
+    waits for the packet after it, and so does every frame if the markers prove wrong. ``now`` is
+    in seconds, on any steady clock.
     """
 
     def __init__(self, buffer: payload.ReorderBuffer) -> None:
@@ -120,7 +122,7 @@ class JitterBuffer(metaclass=NoPublicConstructor):
 
     @property
     def deadline(self) -> float:
-        """When a missing packet will be overdue, or ``math.inf`` if none is missing."""
+        """When an awaited packet will be overdue, or ``math.inf`` if none is awaited."""
         return self._buffer.deadline
 
     @property

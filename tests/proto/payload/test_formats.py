@@ -12,7 +12,7 @@ from trio_rtc._model.media import Codec
 from trio_rtc._proto.payload import PayloadError, TelephoneEvent, format_for, starts_keyframe
 from trio_rtc._proto.payload.audio import opus_samples
 from trio_rtc._proto.payload.formats import picture_size
-from trio_rtc._proto.payload.nal import join_units, split_units
+from trio_rtc._proto.payload.nal import MAX_KEPT_SETS, join_units, split_units
 
 from ...lab.cameras import vp8_partitions
 from ...media import samples
@@ -315,3 +315,18 @@ def test_telephone_event_of_rfc_4733_figure_3():
 def test_telephone_events_round_trip(event, end, volume, duration):
     original = TelephoneEvent(event, end, volume, duration)
     assert TelephoneEvent.parse(original.serialize()) == original
+
+
+def test_h265_packets_wrapped_in_one_another_hold_nothing():
+    # Each PACI packet carries a start code, and then the next.
+    payload = bytes.fromhex("6400000001") * 5000 + b"\x26\x01\x80"
+    assert not starts_keyframe(VIDEO["H265"], payload)
+    assert format_for(VIDEO["H265"]).depacketize([payload]) == b""
+
+
+def test_only_the_latest_of_many_small_parameter_sets_are_kept():
+    # Each has another id, as an Exp-Golomb code of 17 bits.
+    sets = [b"\x68" + (number << 7 | 1).to_bytes(3) for number in range(256, 512)]
+    form = format_for(VIDEO["H264"])
+    form.remember(sets)
+    assert form.parameter_sets() == sets[-MAX_KEPT_SETS:]

@@ -29,7 +29,8 @@ def test_any_packets_in_any_order_come_out_once(name, given_packets):
     found += mender.handle_timeout(mender.deadline)
     assert mender.deadline == math.inf
     for packet in found:
-        assert all(len(payload) <= 16 for payload in mender.sets_before(packet, 16))
+        if mender.lacks_sets(packet):
+            assert all(len(payload) <= 16 for payload in mender.sets(16))
     assert sorted((p.sequence_number, p.payload) for p in found) == sorted(
         (p.sequence_number, p.payload) for p in given_packets
     )

@@ -216,9 +216,9 @@ class Sender:
             return self._drop()
         sequence, timestamp, payload = rewritten
         self.clock_rate = form.codec.clock_rate
-        if mender is not None and self._rewriter.is_newest(sequence):
+        if mender is not None and self._rewriter.is_newest(sequence) and mender.lacks_sets(packet):
             room = MAX_DATAGRAM_SIZE - writer.size - egress.tag_size - self.stream.repair_overhead
-            for sets in mender.sets_before(packet, max(room, MIN_PAYLOAD_SIZE)):
+            for sets in mender.sets(max(room, MIN_PAYLOAD_SIZE)):
                 self._rewriter.insert_before_newest()
                 self.stream.queue(form, writer, False, sequence, timestamp, sets, relayed)
                 sequence = (sequence + 1) & 0xFFFF

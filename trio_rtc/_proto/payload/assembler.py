@@ -20,7 +20,6 @@ MAX_FRAME_PACKETS = 8192  # about 9 MB, several times a 4K keyframe
 # DTMF and comfort noise use the audio stream's sequence numbers, but carry none of its frames.
 _FILLERS = frozenset({"audio/telephone-event", "audio/cn"})
 
-
 _NO_PARAMETERS = "the keyframes come without parameter sets (SPS and PPS), and the SDP names none"
 
 
@@ -106,6 +105,11 @@ class FrameAssembler:
         elif len(self._payloads) >= MAX_FRAME_PACKETS:
             self.fault = f"a frame has over {MAX_FRAME_PACKETS} packets"
             self.note_loss()
+
+    def note_late(self, packet: RtpPacket) -> None:
+        """Its turn has passed, but it may hold the only copy of the stream's parameter sets."""
+        if self._format is not None and packet.codec == self._codec:
+            self._format.note_late(packet.payload)
 
     def settle(self, frames: list[EncodedFrame], *, ended: bool) -> None:
         """Nothing has come for a while, or the stream has ``ended``."""
@@ -197,6 +201,7 @@ class FrameAssembler:
             self.keyframes += not self.needs_keyframe
             self.damaged_keyframes = 0
             self.fault = _NO_PARAMETERS if self.needs_keyframe else None
+            keyframe = not (self.needs_keyframe and self._follows_gap)  # Its sets were lost.
         elif self._restarted or self._follows_gap:
             self.needs_keyframe = self._follows_gap = True
         frames.append(

@@ -58,6 +58,9 @@ class PayloadFormat(ABC):
     def note_parameters(self, parameters: Mapping[str, str]) -> None:  # noqa: B027
         """Take what the SDP of the stream's source says of its bitstream."""
 
+    def note_late(self, payload: bytes) -> None:  # noqa: B027
+        """Take what later frames need from a payload that missed its own. Never raises."""
+
     @property
     def has_parameters(self) -> bool:
         """Whether the keyframes that this gives have all that a decoder needs to start."""
@@ -72,6 +75,11 @@ class PayloadFormat(ABC):
     def starts_stream(cls, payload: bytes) -> bool:
         """Whether this can be a stream's first payload, with nothing lost before. Never raises."""
         return cls.starts_frame(payload)
+
+    @classmethod
+    def precedes_picture(cls, payload: bytes) -> bool:
+        """Whether this holds no part of a picture, but belongs to the next. Never raises."""
+        return False
 
     @staticmethod
     def picture_fields(payload: bytes) -> tuple[int, int]:

@@ -106,6 +106,7 @@ class ReorderBuffer:
             return self._push_stray(packet, now)
         elif (step < 0 and self._started) or self._next + step in self._held:
             self._dropped += 1
+            self._assembler.note_late(packet)
         else:
             self._hold(self._next + step, packet, now)
         self._release(now, frames)

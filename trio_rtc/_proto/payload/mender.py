@@ -40,6 +40,7 @@ class NalMender:
         self._expected: int | None = None
         self._completed: int | None = None  # the timestamp of the last keyframe
         self._brings_sets = False  # The last keyframe came with its own.
+        self._knows_sets = False
 
     # Markers and timestamps
 
@@ -49,6 +50,9 @@ class NalMender:
 
     def push(self, packet: RtpPacket, now: float) -> list[RtpPacket]:
         """The packets that can go now."""
+        if not self._knows_sets:
+            self._form.note_late(packet.payload)  # It may never go out as the newest.
+            self._knows_sets = self._form.has_parameters
         if not self._wrong:
             self._judge(packet)
         self._has_marked |= packet.marker
@@ -132,28 +136,33 @@ class NalMender:
 
     # Parameter sets
 
-    def sets_before(self, packet: RtpPacket, max_size: int) -> list[bytes]:
-        """The payloads to put before this packet. Call it for each that goes out as the newest."""
+    def lacks_sets(self, packet: RtpPacket) -> bool:
+        """Whether `sets` must go before this packet. Ask of each that goes out as the newest."""
         form, payload = self._form, packet.payload
         if packet.timestamp != self._timestamp:
             self._timestamp, self._gap = packet.timestamp, False
             self._sets.clear()
         self._gap |= self._expected not in (None, packet.sequence_number & 0xFFFF)
         self._expected = (packet.sequence_number + 1) & 0xFFFF
-        if not (units := form.units_begun(payload)):
-            return []
+        kind = form.slice_kind(payload)
+        if (kind >= 0 and kind not in form.KEY_SLICES) or not (units := form.units_begun(payload)):
+            return False
         if not form.is_fragment(payload):
             form.remember(units)
         kinds = {form.type_of(unit) for unit in units}
         self._sets |= kinds & form.SETS.keys()
         opens = form.begins_slice(payload) or kinds == {form.SEI}
         if not opens or packet.timestamp == self._completed or not form.starts_keyframe(payload):
-            return []
+            return False
         complete = self._sets >= form.SETS.keys()
         if self._gap and self._brings_sets:
-            return []  # They are only late, and ours may be out of date.
+            return False  # They are only late, and ours may be out of date.
         self._brings_sets, self._completed = complete, packet.timestamp
-        return [] if complete else form.pack(form.parameter_sets(), max_size)
+        return not complete
+
+    def sets(self, max_size: int) -> list[bytes]:
+        """The latest parameter sets, as payloads."""
+        return self._form.pack(self._form.parameter_sets(), max_size)
 
 
 def _follows(packet: RtpPacket, previous: RtpPacket) -> bool:

@@ -13,6 +13,7 @@ import base64
 import binascii
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import ClassVar
 
 from .base import BitReader, PayloadError, PayloadFormat, split_evenly
@@ -23,6 +24,7 @@ _FU_START, _FU_END = 0x80, 0x40
 
 # Of the remembered sets, and of the units that wait for a picture. Cameras send about 100 bytes.
 MAX_KEPT_SIZE = 4096
+MAX_KEPT_SETS = 64
 # RFC 6184 5.1 warns against relying on the marker bit, which some senders set after every slice.
 # Where it is in doubt, a picture has ended if nothing more has come for this many seconds.
 SLICE_WAIT = 0.2
@@ -60,8 +62,8 @@ def has_recovery_point(body: bytes) -> bool:
     for _ in range(16):
         if read_number() == _RECOVERY_POINT:
             return True
-        for _ in range(read_number()):
-            next(data, 0)
+        size = read_number()
+        next(islice(data, size, size), None)
     return False
 
 
@@ -172,8 +174,13 @@ class NalFormat(PayloadFormat):
                 key = kind, 0
             sets.pop(key, None)
             sets[key] = unit
-            while sum(map(len, sets.values())) > MAX_KEPT_SIZE:
+            while len(sets) > MAX_KEPT_SETS or sum(map(len, sets.values())) > MAX_KEPT_SIZE:
                 del sets[next(iter(sets))]
+
+    def note_late(self, payload: bytes) -> None:
+        # Once we have sets, late ones may be older than those.
+        if not (self.slice_kind(payload) >= 0 or self.is_fragment(payload) or self.has_parameters):
+            self.remember(self.units_begun(payload))
 
     @property
     def has_parameters(self) -> bool:
@@ -254,7 +261,7 @@ class NalFormat(PayloadFormat):
         return join_units(units) if units else b""
 
     @classmethod
-    def _plain(cls, payload: bytes) -> tuple[int, bytes]:
+    def _plain(cls, payload: bytes, *, wrapped: bool = False) -> tuple[int, bytes]:
         """A payload as a unit, an aggregate or a fragment, and its type. -1 if it holds nothing."""
         if payload.startswith((_SHORT_START_CODE, _START_CODE)):
             payload = payload.partition(_SHORT_START_CODE)[2]
@@ -265,7 +272,7 @@ class NalFormat(PayloadFormat):
             if len(payload) == cls.HEADER_SIZE:
                 raise PayloadError("a fragment of a NAL unit is cut short")
         elif kind != cls.AGGREGATE and kind not in cls.UNITS:
-            return cls._plain(cls._unwrap(payload))
+            return (-1, b"") if wrapped else cls._plain(cls._unwrap(payload), wrapped=True)
         return kind, payload
 
     @classmethod
@@ -308,6 +315,20 @@ class NalFormat(PayloadFormat):
         return units
 
     # Looking at one payload
+
+    @classmethod
+    def slice_kind(cls, payload: bytes) -> int:
+        """The type of the one slice that this holds, or holds a part of. Otherwise -1.
+
+        Nearly every payload is such, and this spares it the parsing that the others need.
+        """
+        at = cls.HEADER_SIZE
+        if len(payload) <= at or not (payload[0] or payload[1]):  # It may begin with a start code.
+            return -1
+        kind = payload[0] >> cls.TYPE_SHIFT & cls.TYPE_MASK
+        if kind == cls.FRAGMENT:
+            kind = payload[at] & cls.TYPE_MASK
+        return kind if kind in cls.SLICES else -1
 
     @classmethod
     def units_begun(cls, payload: bytes) -> list[bytes]:
@@ -357,8 +378,7 @@ class NalFormat(PayloadFormat):
 
     @classmethod
     def precedes_picture(cls, payload: bytes) -> bool:
-        """Whether this holds only units that belong to the picture after them."""
-        kinds = cls.kinds_in(payload)
+        kinds = cls.kinds_in(payload) if cls.slice_kind(payload) < 0 else []
         return bool(kinds) and all(k in cls.SETS or k in (cls.SEI, cls.DELIMITER) for k in kinds)
 
     @classmethod
@@ -376,11 +396,13 @@ class NalFormat(PayloadFormat):
 
     @classmethod
     def starts_stream(cls, payload: bytes) -> bool:
-        # RFC 7742 6.2: the parameter sets come in the stream, and one of them precedes these.
+        # RFC 7742 6.2: the parameter sets come in the stream. SEI may come before or after them.
         if not cls.starts_frame(payload):
             return False
-        kind = cls.type_of(cls.units_begun(payload)[0])
-        return kind == next(iter(cls.SETS)) or not (kind in cls.SETS or kind in cls.KEY_SLICES)
+        kind = next((kind for kind in cls.kinds_in(payload) if kind != cls.SEI), None)
+        if kind in (next(iter(cls.SETS)), cls.DELIMITER):
+            return True
+        return kind is not None and kind not in cls.SETS and not cls.starts_keyframe(payload)
 
     @classmethod
     def starts_keyframe(cls, payload: bytes) -> bool:

@@ -11,8 +11,10 @@ from typing import Protocol
 
 from ..._model.media import EncodedFrame, RtpPacket
 from ..serial import RTP_WINDOW_SIZE
-from .formats import starts_keyframe, starts_stream
+from .formats import format_class, starts_keyframe, starts_stream
 from .jitter_buffer import ReorderBuffer
+
+_MAX_LEAD = 8  # packets of SEI that we look past, for the parameter sets that start a stream
 
 
 class Repairs(Protocol):
@@ -53,6 +55,7 @@ class RepairBuffer(ReorderBuffer):
 
     def _hold(self, number: int, packet: RtpPacket, now: float) -> None:
         super()._hold(number, packet, now)
+        self._started = self._started or self._leads_to_start()
         partial, held = self._partial, self._held
         if len(partial) > 2 * len(held):
             partial = {n: frame for n, frame in partial.items() if frame[0] in held}
@@ -72,6 +75,19 @@ class RepairBuffer(ReorderBuffer):
                 return  # It has been followed from there.
             number += 1
         partial[number] = frame
+
+    def _leads_to_start(self) -> bool:
+        """Whether the earliest packets are only side information, before one to start at."""
+        for number in range(self._next, self._next + _MAX_LEAD):
+            packet = self._held[number][0] if number in self._held else None
+            form = format_class(packet.codec) if packet and packet.codec else None
+            if packet is None or form is None:
+                break
+            if self._can_start_at(packet):
+                return True
+            if not form.precedes_picture(packet.payload) or form.starts_keyframe(packet.payload):
+                break
+        return False
 
     def _starts_keyframe(self, packet: RtpPacket) -> bool:
         codec, payload = packet.codec, packet.payload
