@@ -73,6 +73,17 @@ async def test_the_sender_is_told_that_b_frames_may_be_the_cause(net, warnings):
     assert "B-frames, which browsers can't decode" in said
 
 
+async def test_the_sender_is_told_of_keyframes_that_lack_their_sets(net, warnings):
+    async with open_flow(net, codecs=[H264]) as flow:
+        for burst in Camera(sets="once").bursts()[5:]:
+            for each_packet in burst:
+                flow.sender.send_rtp(each_packet)
+            flow.track.request_keyframe()
+            await trio.sleep(0.3)
+    [said] = warnings()
+    assert "those that are sent lack parameter sets" in said
+
+
 async def test_requests_that_are_answered_are_not_mentioned(net, warnings):
     async with open_flow(net) as flow:
         for number in range(20):

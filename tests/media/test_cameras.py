@@ -10,10 +10,11 @@ import pytest
 import trio
 
 from trio_rtc import Codec, EncodedFrame, SessionDescription, media
+from trio_rtc.testing import connect
 
 from ..lab import cameras, hooks
 from ..lab.cameras import QUIRKY, TICKS, UNUSUAL, Camera
-from ..lab.media_kit import drain, open_flow
+from ..lab.media_kit import VP8, drain, open_flow, vp8_frame
 from ..lab.peers import open_pair
 from . import samples
 from .conftest import collect
@@ -177,6 +178,26 @@ async def test_right_markers_delay_only_the_end_of_the_first_keyframe(net):
     buffer = media.JitterBuffer.create()
     counts = [sum(len(buffer.push(p, now=0)) for p in burst) for burst in camera.bursts()]
     assert counts == [0, 2, *[1] * 28]
+
+
+async def test_a_sender_keeps_the_sets_through_a_new_offer(net):
+    camera = Camera(sets="once")
+    async with open_camera(net, camera) as flow:
+        await send(flow.sender, camera.bursts()[:5])
+        flow.b.add_track("video")
+        await connect(flow.b, flow.a)
+        await send(flow.sender, camera.bursts()[5:])
+        check_as_browsers_need(camera, await drain(flow.track.packets))
+
+
+async def test_a_held_packet_goes_before_those_of_the_next_codec(net):
+    camera = Camera()
+    async with open_flow(net, codecs=[camera.codec, VP8]) as flow:
+        [burst] = camera.bursts()[:1]
+        other = attrs.evolve(burst[-1], payload=b"\x10" + vp8_frame(0, 50).data, codec=VP8, ssrc=1)
+        await send(flow.sender, [[*burst, other]])
+        received = await drain(flow.track.packets)
+    assert [p.codec.mime_type for p in received] == ["video/H264"] * len(burst) + ["video/VP8"]
 
 
 async def test_one_picture_that_was_cut_short_delays_no_others(net):

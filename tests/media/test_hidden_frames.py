@@ -1,8 +1,10 @@
 """Two-pass VP8, whose hidden frames Chromium can't take."""
 
 import functools
+import random
 import sys
 
+import attrs
 import pytest
 import trio
 
@@ -53,3 +55,32 @@ async def test_without_pyav_it_is_sent_as_it_is_with_a_warning(open_link, monkey
         await link.hang_up()
     assert [frame.data for frame in received] == [frame.data for frame in sent]
     assert caplog.text.count("Chromium will freeze at this video's hidden frames") == 1
+
+
+async def send_directly(open_link, sent, as_packets):
+    packetizer = media.Packetizer.create(max_payload_size=100)
+    async with open_link("opus", "VP8") as link:
+        for frame in sent:
+            for packet in packetizer.packetize(frame) if as_packets else ():
+                link.video.send_rtp(packet)
+            if not as_packets:
+                link.video.send_frame(frame)
+            await trio.sleep(0.04)
+
+
+@pytest.mark.parametrize("as_packets", [False, True])
+async def test_a_sender_that_is_given_them_warns_once(open_link, caplog, as_packets):
+    await send_directly(open_link, frames(1)[:10] + frames(14)[10:], as_packets)
+    [said] = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+    assert "hidden frames" in said
+    assert "-auto-alt-ref 0" in said
+
+
+@pytest.mark.parametrize("as_packets", [False, True])
+@pytest.mark.parametrize("encrypted", [False, True])
+async def test_other_video_is_not_mistaken_for_them(open_link, caplog, as_packets, encrypted):
+    sent, noise = frames(None), random.Random(0)
+    if encrypted:
+        sent = [attrs.evolve(frame, data=noise.randbytes(len(frame.data))) for frame in sent]
+    await send_directly(open_link, sent, as_packets)
+    assert "hidden frames" not in caplog.text

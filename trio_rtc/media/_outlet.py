@@ -6,7 +6,6 @@ itself, which Chromium takes for an error, and it freezes until the next keyfram
 frame as shown would flash a later picture. So from the first such frame on, video is transcoded.
 """
 
-import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
@@ -22,9 +21,6 @@ if TYPE_CHECKING:
     from .._api.sender import RtpSender
     from ._ffmpeg.decoding import VideoDecoding
 
-logger = logging.getLogger("trio_rtc.media")
-
-_MAY_HIDE = ("video/vp8", "video/vp9")
 # The frames since the last keyframe are kept, for the decoder to catch up on. Beyond these bounds
 # the picture stands still until the next keyframe.
 _MAX_KEPT_FRAMES, _MAX_KEPT_SIZE = 600, 1 << 24
@@ -44,7 +40,7 @@ class Outlet:
         # Timestamps taken from Trio's clock carry on from one file to the next.
         frame = attrs.evolve(frame, timestamp=round(time * codec.clock_rate), captured_at=time)
         form = format_class(codec)
-        if form is not None and self._can_transcode and codec.mime_type.lower() in _MAY_HIDE:
+        if form is not None and form.may_hide and self._can_transcode:
             own = attrs.evolve(frame, codec=codec, keyframe=form.is_keyframe(frame.data))
             if self._transcoder is None and self._kept_size and form.is_hidden(own.data):
                 await self._begin_transcoding()
@@ -68,9 +64,8 @@ class Outlet:
     async def _begin_transcoding(self) -> None:
         try:
             await require_av()
-        except ModuleNotFoundError as error:
-            self._can_transcode = False
-            logger.warning("Chromium will freeze at this video's hidden frames, as %s", error)
+        except ModuleNotFoundError:
+            self._can_transcode = False  # The sender warns of the frames.
             return
         from ._ffmpeg.decoding import VideoDecoding
 

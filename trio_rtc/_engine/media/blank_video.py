@@ -3,9 +3,11 @@
 import logging
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from ..._model.media import Codec
-from ..._proto.payload.formats import format_class
+from ..._proto.payload import PayloadError, vp8
+from ..._proto.payload.formats import format_class, picture_size
 from ..._proto.serial import UINT32, serial_difference
 from .source import Source
 from .track_queue import TrackQueue
@@ -19,6 +21,10 @@ _SHORTER_INTERVAL = "set the sender's keyframe interval to a second or two"
 _NONE_SENT = (
     "and none is sent: answer sender.wait_keyframe_request(), or have the source make a keyframe"
     " (in H.264, an IDR picture) every second or two"
+)
+_NO_SETS = (
+    "and those that are sent lack parameter sets (SPS and PPS): have the source repeat them, or"
+    " forward frames instead of packets"
 )
 _B_FRAMES = (
     "and the video has B-frames, which browsers can't decode: turn them off at the source, or"
@@ -86,6 +92,7 @@ class KeyframeRequests:
         self._first = self._first_unanswered = self._last = -math.inf
         self._timestamp: int | None = None
         self._reorders = self._warned = False
+        self._cause = _NONE_SENT
 
     def add(self, mid: str | None, now: float) -> None:
         if now - self._last > _MAX_REQUEST_GAP:
@@ -96,12 +103,51 @@ class KeyframeRequests:
         since = self._first if self._reorders else self._first_unanswered
         if now - since >= PATIENCE and not self._warned:
             self._warned = True
-            cause = _B_FRAMES if self._reorders else _NONE_SENT
+            cause = _B_FRAMES if self._reorders else self._cause
             logger.warning("the peer keeps asking for a keyframe on mid %r, %s", mid, cause)
 
-    def note_sent(self, codec: Codec, timestamp: int, payloads: Iterable[bytes]) -> None:
-        """For what is sent in order, while a request is ``unanswered``."""
+    def note_sent(
+        self, codec: Codec, timestamp: int, payloads: Iterable[bytes], *, usable: bool = True
+    ) -> None:
+        """For what is sent in order, while a request is ``unanswered``.
+
+        A keyframe is not ``usable`` if its parameter sets have never been sent.
+        """
         form, before, self._timestamp = format_class(codec), self._timestamp, timestamp
         self._reorders |= before is not None and serial_difference(timestamp, before, UINT32) < 0
         if form is None or any(map(form.starts_key_picture, payloads)):
-            self.unanswered = False
+            self.unanswered, self._cause = not usable, _NONE_SENT if usable else _NO_SETS
+
+
+class HiddenFrames:
+    """Warns once of the hidden frames that one sender is given, at which Chromium freezes."""
+
+    def __init__(self) -> None:
+        self._readable = False  # A keyframe has shown that the frames are not encrypted.
+        self._warned = False
+
+    def check_frame(self, mid: str | None, codec: Codec, data: bytes) -> None:
+        form = format_class(codec)
+        if form is not None and form.may_hide and self._can_read(codec, data):
+            self._warn_if(form.is_hidden(data), mid)
+
+    def check_vp8_payload(self, mid: str | None, codec: Codec, payload: bytes) -> None:
+        head = vp8.Vp8.frame_head(payload)
+        if self._can_read(codec, head):
+            self._warn_if(not vp8.is_shown(head), mid)
+
+    def _can_read(self, codec: Codec, data: bytes) -> bool:
+        if not self._readable:
+            with suppress(PayloadError):
+                self._readable = bool(picture_size(codec, data))
+        return self._readable
+
+    def _warn_if(self, hidden: bool, mid: str | None) -> None:
+        if hidden and not self._warned:
+            self._warned = True
+            logger.warning(
+                "Chromium will freeze at this video's hidden frames on mid %r: encode it with"
+                " -auto-alt-ref 0, or send it with media.play_frames and the extra 'av', which"
+                " transcodes it",
+                mid,
+            )

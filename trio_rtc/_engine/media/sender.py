@@ -22,12 +22,13 @@ from ..._proto.payload.base import MIN_PAYLOAD_SIZE
 from ..._proto.payload.formats import format_class
 from ..._proto.payload.mender import NalMender
 from ..._proto.payload.nal import NalFormat
+from ..._proto.payload.vp8 import Vp8
 from ..._proto.rtcp import Bye, Report
 from ..._proto.rtp.header import HeaderWriter
 from ..egress import Egress
 from ..events import ignore
 from .allocator import BitrateAllocator
-from .blank_video import KeyframeRequests
+from .blank_video import HiddenFrames, KeyframeRequests
 from .dtmf import ToneSchedule
 from .rtcp_sender import RtcpSender
 from .send_settings import MAX_PACKET_SIZE, TELEPHONE_EVENT, SendSettings
@@ -88,6 +89,9 @@ class Sender:
         self._mended_source: tuple[int, str | None] | None = None
         self._mended_format: Format | None = None
         self._requests = KeyframeRequests()
+        self._hidden = HiddenFrames()
+        self._is_vp8 = False
+        self._at_frame_start = True
         self._sound_format: Format | None = None
         self._duration_of = duration_reader("")  # a frame of that format
         self._last_sound = (0, 0)  # its timestamp, and its length in ticks if that is known
@@ -166,6 +170,8 @@ class Sender:
     def send_packet(self, packet: RtpPacket, now: float) -> None:
         if packet.codec is not self._codec:
             self._select(packet.codec, packet.received_at is not None)
+            if not self._mends:
+                self._end_mending(now)
         form = self._format
         if not self._mends or form is None or not self._egress.media_ready:
             return self._forward(packet, form, now)
@@ -179,18 +185,23 @@ class Sender:
             self._egress.only_rtp = False
 
     def _begin_mending(self, packet: RtpPacket, form: Format, now: float) -> NalMender:
-        self.release_held(now)
+        source = packet.ssrc, packet.rid
+        if self._mender and (source, form) == (self._mended_source, self._mended_format):
+            self._mended_format = form  # It has only been negotiated again.
+            return self._mender
+        self._end_mending(now)
         payload_format = format_for(form.codec)
         assert isinstance(payload_format, NalFormat)
         if packet.codec is not None:
             payload_format.note_parameters(packet.codec.parameters)
-        self._mended_source, self._mended_format = (packet.ssrc, packet.rid), form
+        self._mended_source, self._mended_format = source, form
         self._mender = NalMender(payload_format)
         return self._mender
 
-    def release_held(self, now: float) -> None:
+    def _end_mending(self, now: float) -> None:
         """Send the packets that wait to learn whether they end a picture."""
         self._release_mended(now, math.inf)
+        self._mender = None
 
     def _release_mended(self, now: float, until: float | None = None) -> None:
         if (mender := self._mender) is not None:
@@ -223,7 +234,12 @@ class Sender:
                 self.stream.queue(form, writer, False, sequence, timestamp, sets, relayed)
                 sequence = (sequence + 1) & 0xFFFF
         if self._requests.unanswered and payload and self._rewriter.is_newest(sequence):
-            self._requests.note_sent(form.codec, timestamp, (payload,))
+            usable = mender is None or mender.knows_sets
+            self._requests.note_sent(form.codec, timestamp, (payload,), usable=usable)
+        if self._is_vp8 and payload and mender is None:
+            if self._at_frame_start:
+                self._hidden.check_vp8_payload(self._mid, form.codec, payload)
+            self._at_frame_start = packet.marker
         if self.stream.redundancy.wanted:
             room = MAX_DATAGRAM_SIZE - writer.size - egress.tag_size
             form, payload = self.stream.redundancy.wrap(form, sequence, timestamp, payload, room)
@@ -238,8 +254,7 @@ class Sender:
             return self._drop()
         writer, video = settings.writer, self.kind == "video"
         if self._mender is not None:
-            self.release_held(now)
-            self._mender = None
+            self._end_mending(now)
         room = MAX_DATAGRAM_SIZE if video else MAX_PACKET_SIZE
         room -= writer.size + egress.tag_size + self.stream.repair_overhead
         try:
@@ -255,6 +270,7 @@ class Sender:
             return self._queue_sound(form, writer, first, timestamp, payloads[0], relayed)
         if self._requests.unanswered and payloads:
             self._requests.note_sent(form.codec, timestamp, payloads)
+        self._hidden.check_frame(self._mid, form.codec, frame.data)
         last = first + len(payloads) - 1
         for number, payload in enumerate(payloads, first):
             queue(form, writer, number == last, number & 0xFFFF, timestamp, payload, relayed)
@@ -319,6 +335,7 @@ class Sender:
         self._codec, self._format = codec, form
         found = None if form is None else format_class(form.codec)
         self._mends = found is not None and issubclass(found, NalFormat)
+        self._is_vp8 = found is Vp8
 
     def _drop(self) -> None:
         self.stream.dropped += 1
@@ -417,7 +434,7 @@ class Sender:
 
     def say_goodbye(self, now: float) -> None:
         """RFC 3550 6.3.7: a source that has sent nothing sends no BYE."""
-        self.release_held(now)
+        self._end_mending(now)
         self._egress.drain(self.stream, now)
         if self.stream.used:
             bye = Bye((self.stream.ssrc, self.stream.rtx_ssrc))

@@ -18,6 +18,7 @@ class PayloadFormat(ABC):
     __slots__ = ()
 
     is_video: ClassVar[bool] = True
+    may_hide: ClassVar[bool] = False  # See `is_hidden`.
 
     @abstractmethod
     def packetize(self, data: bytes, max_size: int, picture_id: int) -> list[bytes]:

@@ -40,7 +40,7 @@ class NalMender:
         self._expected: int | None = None
         self._completed: int | None = None  # the timestamp of the last keyframe
         self._brings_sets = False  # The last keyframe came with its own.
-        self._knows_sets = False
+        self.knows_sets = False
 
     # Markers and timestamps
 
@@ -50,9 +50,9 @@ class NalMender:
 
     def push(self, packet: RtpPacket, now: float) -> list[RtpPacket]:
         """The packets that can go now."""
-        if not self._knows_sets:
+        if not self.knows_sets:
             self._form.note_late(packet.payload)  # It may never go out as the newest.
-            self._knows_sets = self._form.has_parameters
+            self.knows_sets = self._form.has_parameters
         if not self._wrong:
             self._judge(packet)
         self._has_marked |= packet.marker

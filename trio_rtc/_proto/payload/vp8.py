@@ -40,6 +40,8 @@ def _parse_descriptor(payload: bytes) -> tuple[int, int, int]:
 class Vp8(PayloadFormat):
     __slots__ = ()
 
+    may_hide = True
+
     def packetize(self, data: bytes, max_size: int, picture_id: int) -> list[bytes]:
         rest = bytes((_HAS_PICTURE_ID, _LONG_PICTURE_ID | picture_id >> 8, picture_id & 0xFF))
         first, later = bytes((_EXTENDED | _START,)) + rest, bytes((_EXTENDED,)) + rest
@@ -72,11 +74,23 @@ class Vp8(PayloadFormat):
         return not tag & _SHOW_FRAME and 0 < tag >> 5 <= len(data) - 3  # the first partition's size
 
     @staticmethod
+    def frame_head(payload: bytes) -> bytes:
+        """As much of a frame as its first payload holds. Empty for any other. Never raises."""
+        try:
+            return payload[_parse_descriptor(payload)[2] :] if Vp8.starts_frame(payload) else b""
+        except PayloadError:
+            return b""
+
+    @staticmethod
     def picture_fields(payload: bytes) -> tuple[int, int]:
         try:
             return _parse_descriptor(payload)[:2]
         except PayloadError:
             return 0, 0
+
+
+def is_shown(head: bytes) -> bool:
+    return not head or bool(head[0] & _SHOW_FRAME)
 
 
 def picture_size(keyframe: bytes) -> tuple[int, int]:

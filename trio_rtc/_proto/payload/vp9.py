@@ -108,6 +108,8 @@ def _flags_of(frame: bytes) -> int:
 class Vp9(PayloadFormat):
     __slots__ = ()
 
+    may_hide = True
+
     def packetize(self, data: bytes, max_size: int, picture_id: int) -> list[bytes]:
         flags, first_flags = _HAS_PICTURE_ID | _PREDICTED, _BEGINS
         if self.is_keyframe(data):
