@@ -99,6 +99,12 @@ async def test_sender_reports_correct_a_delay_in_one_track():
     assert late == sorted(late)
     assert (late[0], late[-1]) == pytest.approx((0.15, 24 / 25), abs=1e-4)
 
+    video, frames = _Clock(Track(90000)), samples.coded_frames("H264", 0, 75, b_frames=8)
+    late = [video.place(frame, 0.4, sound) for frame in frames]
+    shown = [time for _, time in sorted(zip([f.timestamp for f in frames], late, strict=True))]
+    assert shown == sorted(shown)
+    assert (shown[0], shown[-1]) == pytest.approx((0.4, 74 / 25), abs=1e-4)
+
 
 async def test_a_change_of_codec_is_transcoded(open_link, tmp_path):
     path = tmp_path / "call.webm"
@@ -254,6 +260,21 @@ async def test_b_frames_are_shown_at_their_own_times(open_link, tmp_path, name, 
     pictures = await record_video(open_link, tmp_path / f"call.{suffix}", frames[start:])
     assert list(map(samples.index_of, pictures)) == list(range(first, 35))
     assert [p.time for p in pictures] == pytest.approx([n / 25 for n in range(35 - first)])
+
+
+@pytest.mark.parametrize("suffix", ["webm", "mp4"])
+@pytest.mark.parametrize(("name", "b_frames"), [("VP9", 0), ("H264", 0), ("H264", 3), ("H265", 3)])
+def test_after_a_loss_only_whole_pictures_are_stored(tmp_path, name, b_frames, suffix):
+    recording = Recording(path := tmp_path / f"call.{suffix}", suffix, False, True)
+    frames = samples.coded_frames(name, 0, 35, b_frames=b_frames)
+    lost = next(at for at, frame in enumerate(frames) if frame.timestamp > 3600 * 10)
+    for at, frame in enumerate(frames):
+        if at != lost:
+            frame = attrs.evolve(frame, follows_gap=at == lost + 1)
+            recording.add_video(frame, frame.timestamp / 90000, at / 25)
+    recording.close()
+    pictures, kept = samples.decode_file(path, "video"), [*range(11), *range(20, 35)]
+    assert [(samples.index_of(p), round(25 * p.time)) for p in pictures] == [(n, n) for n in kept]
 
 
 @pytest.mark.parametrize("suffix", ["webm", "mp4"])
