@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 
 import nox
@@ -17,6 +18,20 @@ SOURCES = ("trio_rtc", "examples")
 WITH_EXTRAS = ".[av,web]"
 # The tests against other programs that can share the processors.
 UNHURRIED = ("test_benchmarks.py", "test_dtls_gnutls.py", "test_nat.py", "test_speech_quality.py")
+# What leans on the dependencies most: PyAV and NumPy, the web libraries, cryptography and Trio.
+AT_THE_FLOORS = """
+    tests/media tests/whip tests/cli tests/model tests/runtime/net tests/test_pickles.py
+    tests/proto/dtls tests/proto/srtp tests/api/test_cancellation.py tests/api/test_closing.py
+    tests/api/test_data_channel.py tests/api/test_media_flow.py
+"""
+NOT_AT_THE_FLOORS = (
+    # The peer in these is the OpenSSL inside cryptography, which at the floor has no DTLS 1.3.
+    "tests/proto/dtls/test_openssl.py",
+    "tests/proto/dtls/test_peer_keys.py::test_a_key_on_p521_or_ed25519_is_accepted",
+    # SVT-AV1 4.1 always starts threads, and overshoots on noise.
+    "tests/media/test_video_rate.py::test_scaling_encoding_and_decoding_start_no_threads[AV1]",
+    "tests/media/test_video_rate.py::test_the_size_falls_soon_after_the_bitrate_and_comes_back[AV1]",
+)
 
 
 def install(session: nox.Session, *groups: str, options: Sequence[str] = ()) -> None:
@@ -119,6 +134,24 @@ def quick(session: nox.Session) -> None:
 def versions(session: nox.Session) -> None:
     """The test suite on each supported Python."""
     tests(session)
+
+
+def lowest(requirement: str) -> str:
+    name, found, version = requirement.partition(">=")
+    if not found:
+        raise ValueError(f"{requirement!r} in pyproject.toml needs a lower bound")
+    return f"{name}=={version}"
+
+
+@nox.session(python=PYPROJECT["project"]["requires-python"].removeprefix(">="))
+def floors(session: nox.Session) -> None:
+    """Part of the tests, with the lowest Python and dependencies that we allow."""
+    project = PYPROJECT["project"]
+    required = chain(project["dependencies"], *project["optional-dependencies"].values())
+    install(session, "test", options=[lowest(each) for each in required])
+    options = ["--hypothesis-profile=quick", "-nauto", "--dist=worksteal"]
+    options += [f"--deselect={each}" for each in NOT_AT_THE_FLOORS]
+    session.run("pytest", "-ra", *options, *(session.posargs or AT_THE_FLOORS.split()), log=False)
 
 
 @nox.session

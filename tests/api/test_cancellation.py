@@ -133,7 +133,9 @@ def test_ctrl_c_in_the_middle_of_the_librarys_own_code():
                     sys.setprofile(None)
                 elif frame.f_code.co_name == "<genexpr>":
                     pass  # Discarding one counts as a call, though no real signal can land there.
-                elif event == "call" and frame.f_globals["__name__"].startswith("trio_rtc."):
+                elif event == "call" and frame.f_globals.get("__name__", "").startswith(
+                    "trio_rtc."
+                ):
                     calls -= 1
                     if calls == 0:
                         sys.setprofile(None)

@@ -22,7 +22,9 @@ _NEVER = str(1 << 24)
 _SMALL_SLICE = 1000  # bytes
 CAN_HURRY = ("libvpx", "libx264")  # the others are at their fastest already
 # Low delay at a constant rate. One layer and a limit to its quality keep its frames more even.
-_SVT_PARAMETERS = "pred-struct=1:rc=2:rtc=1:hierarchical-levels=0:min-qp=10"
+# But with one layer SVT-AV1 4.1, which PyAV had until 18.1.1, overshoots after each keyframe.
+_SVT_LEVELS = 2 if av.__version__ in ("18.0.0", "18.1.0") else 0
+_SVT_PARAMETERS = f"pred-struct=1:rc=2:rtc=1:hierarchical-levels={_SVT_LEVELS}:min-qp=10"
 _X265_PARAMETERS = "log-level=none:info=0:keyint=-1:open-gop=0:repeat-headers=1:frame-threads=1"
 
 
