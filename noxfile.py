@@ -105,9 +105,9 @@ def speech(session: nox.Session) -> None:
 
 @nox.session
 def stacks(session: nox.Session) -> None:
-    """The tests against FFmpeg 8, Pion, GStreamer, Janus and Mbed TLS. Arguments go to pytest."""
+    """The tests against other stacks, encoders and players. Arguments go to pytest."""
     install(session, "test")
-    session.run("pytest", "-ra", "tests/stacks", *session.posargs)
+    session.run("pytest", "-ra", "-n2", "--dist=loadfile", "tests/stacks", *session.posargs)
 
 
 @nox.session(reuse_venv=True)

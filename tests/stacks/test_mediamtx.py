@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 
 import pytest
 import trio
@@ -33,7 +34,7 @@ async def open_server(folder, protocol="udp"):
         for name in ("udp", "tcp")
     }
     (settings := folder / "mediamtx.yml").write_text(json.dumps(SETTINGS | ports))
-    command = [require_program("mediamtx"), settings]
+    command = [require_program(os.environ.get("TRIO_RTC_MEDIAMTX", "mediamtx")), settings]
     with contextlib.closing(Program(command, folder / "log", cwd=folder)) as server:
         await eventually(lambda: "[WebRTC] listener opened" in server.output())
         yield server
