@@ -1,5 +1,6 @@
 """Opus through loss with RED, and the audio level."""
 
+import re
 import statistics
 from contextlib import asynccontextmanager
 
@@ -161,6 +162,25 @@ async def test_redundancy_keeps_within_the_peers_bandwidth_line(net):
         flow = Flow(pair.a, pair.b, pair.host_a, pair.host_b, sender, None)
         await speak(flow, range(100))
         assert await speak(flow, range(100, 200)) == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.parametrize("codecs", [DEFAULT_CODECS, ASKING], ids=["implied", "first"])
+async def test_a_peer_that_only_copies_our_offer_gets_plain_opus_through_loss(net, codecs):
+    async with open_pair(net, codecs=codecs) as pair:
+        sender = pair.a.add_track("audio")
+        pair.a.set_local_description()
+        pair.b.set_remote_description(offer := await pair.a.wait_gathering_complete())
+        pair.b.set_local_description()
+        answer = await pair.b.wait_gathering_complete()
+        tls_id = re.compile(r"a=tls-id:\S+")
+        copy = tls_id.sub(tls_id.search(offer.sdp)[0], answer.sdp)
+        assert "red/48000" in copy
+        pair.a.set_remote_description(SessionDescription("answer", copy))
+        await sender.wait_ready()
+        flow = Flow(pair.a, pair.b, pair.host_a, pair.host_b, sender, None)
+        net.set_link(flow.host_a, delay=DELAY, loss=0.15)
+        assert await speak(flow, range(200)) == 0
+        assert flow.outbound.packets_lost > 0
 
 
 async def test_large_frames_and_other_codecs_go_without_redundancy(net):

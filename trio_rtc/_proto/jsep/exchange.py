@@ -86,10 +86,23 @@ def conclude(
         if ours.mid in local.transceivers:
             order = "theirs" if local.type == "offer" else "ours"
             transceiver = local.transceivers[ours.mid]
-            media[ours.mid] = media_plan(transceiver, ours, theirs, order, local.red_use)
+            plan = media_plan(transceiver, ours, theirs, order, local.red_use)
+            if _is_copy(local, remote, ours.mid):
+                plan = attrs.evolve(plan, send_red_type=None, red_first=False, send_fec_type=None)
+            media[ours.mid] = plan
         elif ours.sctp_port and theirs.sctp_port:
             sctp = _sctp_plan(ours.sctp_port, theirs.sctp_port, theirs.max_message_size)
     return Exchange(local=local, remote=remote, accepted=accepted, tag=tag, media=media, sctp=sctp)
+
+
+def _is_copy(local: LocalDescription, remote: RemoteDescription, mid: str) -> bool:
+    """Whether the peer has copied our section, down to the tls-id that was ours to choose.
+
+    libdatachannel answers so, and hands its application whatever arrives. Such a section does not
+    show that the peer can unwrap what we would add unasked.
+    """
+    ours = local.transport.tls_id
+    return ours is not None and remote.transport(mid).tls_id == ours
 
 
 def read_answer(offer: LocalDescription, answer: RemoteDescription) -> Exchange:
