@@ -78,6 +78,13 @@ def test_a_retransmission_without_rtx_is_not_taken_for_reordering():
     assert [repair(missing, n, 0.05, by_rtx=False) for n in range(1, 6)] == [[0]] * 5
 
 
+def test_quick_repairs_without_rtx_delay_a_request_by_no_more_than_a_round_trip():
+    missing = missing_on(0.02)  # ICE timed it at a busy moment.
+    for sequence in range(1, 50):
+        (asked_after,) = repair(missing, sequence, missing.reordering_time + 0.01, by_rtx=False)
+        assert asked_after <= 0.02 + 1e-9
+
+
 def test_too_large_a_hole_is_given_up():
     missing = MissingPackets()
     assert missing.add(range(MAX_MISSING), 0.0, 0.0)

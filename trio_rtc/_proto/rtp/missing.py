@@ -134,9 +134,13 @@ class MissingPackets:
         if gap is None:
             return
         # Without RTX, only its timing tells a retransmission from a packet that was overtaken.
-        too_soon = now - gap.asked_at < (self.round_trip_time or 0.0) / _RETRY_FACTOR
+        round_trip_time = self.round_trip_time or 0.0
+        too_soon = now - gap.asked_at < round_trip_time / _RETRY_FACTOR
         if not by_rtx and (self._uses_rtx or too_soon):
             needed = min((now - gap.found_at) * _REORDERING_HEADROOM, MAX_REORDERING_TIME)
+            if gap.requests and not self._uses_rtx:
+                # It may be a quick repair, and then each longer wait would call for a longer one.
+                needed = min(needed, round_trip_time)
             self.reordering_time += max(0.0, needed - self.reordering_time) / 2
         elif gap.requests and not gap.timed:
             gap.timed = True
