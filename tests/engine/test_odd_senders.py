@@ -31,6 +31,21 @@ def test_a_keyframe_request_is_heard_beside_a_malformed_packet(compound):
     assert peer.transceivers[0].sender.keyframe_wanted
 
 
+@pytest.mark.parametrize("type", ["pli", "fir"])
+@pytest.mark.parametrize("named", ["nothing", "our reports", "a stranger"])
+def test_a_keyframe_request_that_names_no_stream_is_for_the_video_that_we_send(type, named):
+    peer = Peer(section(0), section(1))
+    peer.send([1])
+    peer.rtp(5, 1, {MID: b"0"})
+    peer.wait(0.2)
+    (reporter,) = {report.ssrc for report in peer.heard(rtcp.Report) if report.blocks}
+    ssrc = {"nothing": 0, "our reports": reporter, "a stranger": 5}[named]
+    pli, fir = rtcp.PictureLoss(ssrc, ssrc), rtcp.FullIntraRequest(ssrc, ((ssrc, 1),))
+    peer.rtcp((pli if type == "pli" else fir).serialize())
+    wanted = [each.sender.keyframe_wanted for each in peer.transceivers]
+    assert wanted == [named != "a stranger", False]
+
+
 def test_packets_that_are_too_large_are_explained_once(caplog):
     peer = Peer(section(0))
     for number in range(100):

@@ -54,7 +54,8 @@ class RtcpHandler:
             elif isinstance(packet, GenericNack):
                 self._on_nack(packet, now)
             elif isinstance(packet, PictureLoss):
-                self._on_keyframe_request(KeyframeRequest(ssrc=packet.ssrc, type="pli"), now)
+                for ssrc in self._streams_meant_by(packet.ssrc):
+                    self._on_keyframe_request(KeyframeRequest(ssrc=ssrc, type="pli"), now)
             elif isinstance(packet, FullIntraRequest):
                 self._on_fir(packet, now)
             elif isinstance(packet, MaximumBitrate):
@@ -121,17 +122,31 @@ class RtcpHandler:
                 Nack(ssrc=nack.ssrc, sequence_numbers=nack.sequences[:MAX_SHOWN_NACKS])
             )
 
+    def _streams_meant_by(self, ssrc: int) -> list[int]:
+        """A keyframe request that can't be about any one stream is taken to be about all video.
+
+        libdatachannel names the SSRC that it last heard from, which may be that of our reports, and
+        zero if it has heard from none.
+        """
+        if ssrc in self._transceivers:
+            return [ssrc]
+        if ssrc not in (0, self._rtcp.ssrc):
+            return []
+        senders = (each.sender for each in self._transceivers.values())
+        return [each.stream.ssrc for each in senders if each.kind == "video" and each.stream.used]
+
     def _on_keyframe_request(self, request: KeyframeRequest, now: float) -> None:
-        if (transceiver := self._transceivers.get(request.ssrc)) is not None:
-            transceiver.sender.on_keyframe_request(now)
-            transceiver.reports.put(request)
+        transceiver = self._transceivers[request.ssrc]
+        transceiver.sender.on_keyframe_request(now)
+        transceiver.reports.put(request)
 
     def _on_fir(self, fir: FullIntraRequest, now: float) -> None:
-        for ssrc, number in fir.requests:
-            transceiver = self._transceivers.get(ssrc)
-            if transceiver is not None and transceiver.fir_number != (fir.sender_ssrc, number):
-                transceiver.fir_number = (fir.sender_ssrc, number)
-                self._on_keyframe_request(KeyframeRequest(ssrc=ssrc, type="fir"), now)
+        for named, number in dict(fir.requests).items():
+            for ssrc in self._streams_meant_by(named):
+                transceiver = self._transceivers[ssrc]
+                if transceiver.fir_number != (fir.sender_ssrc, number):
+                    transceiver.fir_number = (fir.sender_ssrc, number)
+                    self._on_keyframe_request(KeyframeRequest(ssrc=ssrc, type="fir"), now)
 
     def _on_remb(self, remb: MaximumBitrate, now: float) -> None:
         self._allocator.on_remb(remb.bitrate, remb.ssrcs, now)
