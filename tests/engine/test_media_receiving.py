@@ -290,3 +290,22 @@ def test_each_section_has_its_own_report_and_a_keyframe_request_comes_with_one()
     assert reported() == [[10], [20]]
     peer.transceivers[1].track.sources[20].request_keyframe(peer.now)
     assert reported() == [[20]]
+
+
+def test_the_retransmission_stream_is_reported_on_after_its_source():
+    def reported():
+        peer.wait(1.0)
+        reports = peer.heard(rtcp.Report)
+        return [[block.ssrc for block in each.blocks] for each in reports if each.blocks], reports
+
+    peer = Peer(section(0))
+    for sequence in (1, 3):
+        peer.rtp(10, sequence, {MID: b"0"})
+    peer.rtp(11, 500, {MID: b"0"}, payload_type=97, payload=b"\x00\x02" + KEYFRAME)
+    peer.rtp(11, 503, payload_type=97, payload=b"")  # a probe, after two that were lost
+    ssrcs, reports = reported()
+    assert ssrcs == [[10, 11]]
+    (block,) = (block for each in reports for block in each.blocks if block.ssrc == 11)
+    assert block == rtcp.ReportBlock(11, 128, 2, 503, 0, 0, 0)
+    peer.rtp(10, 4)
+    assert reported()[0] == [[10]]

@@ -182,6 +182,7 @@ class RtpIngress:
         if repair:
             if not source.announced:
                 source = track.layers.get(source.rid, source)
+            source.note_rtx(ssrc, sequence)
             if len(payload) < RTX_OVERHEAD:
                 return  # a probe for bandwidth
             sequence, payload = payload[0] << 8 | payload[1], payload[RTX_OVERHEAD:]

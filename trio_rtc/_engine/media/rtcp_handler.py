@@ -179,4 +179,4 @@ class RtcpHandler:
 def _report_blocks(track: Track, now: float) -> list[ReportBlock]:
     sources = track.sources.values()
     track.mute(*[s for s in sources if s.live and now - s.heard_at > SILENCE_TIME])
-    return [block for source in sources if (block := source.report_block(now))]
+    return [block for source in sources for block in source.report_blocks(now)]

@@ -53,6 +53,8 @@ class Source:
         self._rtcp = rtcp
         self._format = form  # of the latest packet
         self._reception: Reception | None = None
+        self._rtx: tuple[int, Reception] | None = None  # the SSRC and reception of its RTX stream
+        self._rtx_unreported = False
         self._missing: MissingPackets | None = None
         self._sought = range(0)  # the numbers among which the stream's start may be
         self._packets = self._payload_bytes = self._reported_packets = 0
@@ -99,6 +101,13 @@ class Source:
         self._packets += 1
         self._payload_bytes += len(packet.payload)
         return True
+
+    def note_rtx(self, ssrc: int, sequence: int) -> None:
+        """Account for a packet of its RTX stream, under that stream's own number."""
+        if self._rtx is None or self._rtx[0] != ssrc:
+            self._rtx = ssrc, Reception(sequence)
+        self._rtx[1].admit(sequence, False)
+        self._rtx_unreported = True
 
     # Asking for repair
 
@@ -193,13 +202,24 @@ class Source:
         ticks = serial_difference(timestamp, info.timestamp, UINT32)
         return unix_time(info.ntp_time) + ticks / self._format.codec.clock_rate
 
-    def report_block(self, now: float) -> ReportBlock | None:
-        """None if nothing has come since the last one (RFC 3550 6.4)."""
+    def report_blocks(self, now: float) -> list[ReportBlock]:
+        """Its own block and its RTX stream's, if they have sent since the last (RFC 3550 6.4).
+
+        libwebrtc puts the mid in retransmissions until their SSRC is reported on. Its older
+        versions leave no room for that, and so never repeat a full packet.
+        """
         reception = self._reception
         if reception is None or self._packets == self._reported_packets:
-            return None
+            return []
         self._reported_packets = self._packets
-        return self._block(reception, now)
+        blocks = [self._block(reception, now)]
+        if self._rtx is not None and self._rtx_unreported:
+            self._rtx_unreported = False
+            ssrc, rtx = self._rtx
+            blocks.append(
+                ReportBlock(ssrc, rtx.take_fraction_lost(), rtx.lost, rtx.highest, 0, 0, 0)
+            )
+        return blocks
 
     def _block(self, reception: Reception, now: float) -> ReportBlock:
         last_report = delay = 0
