@@ -129,6 +129,20 @@ def test_a_1_2_client_gives_a_near_server_time_to_finish(pause, copies):
     assert len(client.poll_output()) == copies
 
 
+def test_a_late_answer_to_a_repeated_hello_does_not_hurry_a_1_2_client():
+    client, server = endpoint("client", "1.2"), endpoint("server", "1.2")
+    server.start(0, 0.001)
+    client.start(0, 0.001)
+    hello = client.poll_output()
+    client.handle_timeout(0.05)
+    for now, datagrams in [(0.06, hello), (0.11, client.poll_output())]:
+        server.receive(datagrams, now)
+        flight = server.poll_output()
+        assert flight
+        client.receive(flight, now)
+    assert len(client.poll_output()) == 1
+
+
 def test_a_silent_peer_times_out_and_the_reason_says_what_was_missing():
     path = run("1.3", lambda *_: [])
     assert path.now == HANDSHAKE_TIMEOUT

@@ -57,6 +57,7 @@ class Flights:
         "_backoff",
         "_next",
         "_outbound",
+        "_quiet_until",
         "_room",
         "_sent",
         "_sent_at",
@@ -75,6 +76,7 @@ class Flights:
         # ACKs name record numbers, so this maps each transmission back to what it carried.
         self._sent: dict[RecordNumber, _Piece] = {}
         self._sent_at = -math.inf
+        self._quiet_until = -math.inf
         self._backoff = self.timeout = DEFAULT_TIMEOUT
         self.deadline = math.inf
 
@@ -123,14 +125,15 @@ class Flights:
     def launch(self, now: float, *, at_least: float = 0.0) -> list[bytes]:
         """Send the flight that has been built, in place of the last one.
 
-        Its first timeout is ``at_least`` so long. If that is infinite, it has no timer and is
-        resent only when the peer seems to lack it.
+        It is not repeated for ``at_least`` so long. If that is infinite, it has no timer and is
+        resent whenever the peer seems to lack it.
         """
         self.settle()
         self._unacknowledged, self._next = self._next, []
         self._room = MAX_DATAGRAM_SIZE
         self._backoff = max(self.timeout, at_least)
         self.deadline = now + self._backoff
+        self._quiet_until = now + at_least if at_least < math.inf else now
         return self.seal(now)
 
     def settle(self) -> None:
@@ -162,7 +165,8 @@ class Flights:
         This is for when the peer seems to lack the flight. The limit keeps a stream of duplicates
         from making us send at any rate that the peer likes.
         """
-        return self.seal(now) if now >= self._sent_at + self.timeout / 2 else []
+        rested = now >= max(self._sent_at + self.timeout / 2, self._quiet_until)
+        return self.seal(now) if rested else []
 
     def seal(self, now: float) -> list[bytes]:
         datagrams: list[bytes] = []
