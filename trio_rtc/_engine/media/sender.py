@@ -6,7 +6,6 @@ is not negotiated, or that has no keys or candidate pair yet, is dropped and cou
 """
 
 import logging
-import math
 import secrets
 from collections.abc import Callable
 
@@ -16,7 +15,7 @@ from ..._model.media import Codec, EncodedFrame, RtpPacket
 from ..._model.plan import Format, MediaPlan, TransceiverState
 from ..._model.states import PRIORITY_WEIGHTS, Priority
 from ..._model.stats import RtpStreamStats
-from ..._proto.payload import PayloadError, RtpRewriter, format_for
+from ..._proto.payload import PayloadError, RtpRewriter
 from ..._proto.payload.audio import duration_reader
 from ..._proto.payload.base import MIN_PAYLOAD_SIZE
 from ..._proto.payload.formats import format_class
@@ -30,6 +29,7 @@ from ..events import ignore
 from .allocator import BitrateAllocator
 from .blank_video import HiddenFrames, KeyframeRequests
 from .dtmf import ToneSchedule
+from .mending import Mending
 from .rtcp_sender import RtcpSender
 from .send_settings import MAX_PACKET_SIZE, TELEPHONE_EVENT, SendSettings
 from .send_stream import RTX_OVERHEAD, SendStream, first_sequence_number
@@ -85,9 +85,7 @@ class Sender:
         self._format: Format | None = None
         self._rewriter = _new_rewriter()
         self._mends = False  # Packets of that format go through a mender.
-        self._mender: NalMender | None = None
-        self._mended_source: tuple[int, str | None] | None = None
-        self._mended_format: Format | None = None
+        self._mending = Mending(self._forward, egress, timers)
         self._requests = KeyframeRequests()
         self._hidden = HiddenFrames()
         self._is_vp8 = False
@@ -128,7 +126,8 @@ class Sender:
         if plan is not None:
             self._mid = plan.mid
         if not self._sending:
-            self._tones = self._mender = None
+            self._tones = None
+            self._mending.forget()
         self._choose_default()
         self.readiness_changed()
 
@@ -171,44 +170,11 @@ class Sender:
         if packet.codec is not self._codec:
             self._select(packet.codec, packet.received_at is not None)
             if not self._mends:
-                self._end_mending(now)
+                self._mending.end(now)
         form = self._format
         if not self._mends or form is None or not self._egress.media_ready:
             return self._forward(packet, form, now)
-        mender, source = self._mender, (packet.ssrc, packet.rid)
-        if mender is None or source != self._mended_source or form is not self._mended_format:
-            mender = self._begin_mending(packet, form, now)
-        for ready in mender.push(packet, now):
-            self._forward(ready, form, now, mender)
-        if mender.deadline != math.inf:
-            self._timers.schedule(self._release_mended, mender.deadline)
-            self._egress.only_rtp = False
-
-    def _begin_mending(self, packet: RtpPacket, form: Format, now: float) -> NalMender:
-        source = packet.ssrc, packet.rid
-        if self._mender and (source, form) == (self._mended_source, self._mended_format):
-            self._mended_format = form  # It has only been negotiated again.
-            return self._mender
-        self._end_mending(now)
-        payload_format = format_for(form.codec)
-        assert isinstance(payload_format, NalFormat)
-        if packet.codec is not None:
-            payload_format.note_parameters(packet.codec.parameters)
-        self._mended_source, self._mended_format = source, form
-        self._mender = NalMender(payload_format)
-        return self._mender
-
-    def _end_mending(self, now: float) -> None:
-        """Send the packets that wait to learn whether they end a picture."""
-        self._release_mended(now, math.inf)
-        self._mender = None
-
-    def _release_mended(self, now: float, until: float | None = None) -> None:
-        if (mender := self._mender) is not None:
-            for packet in mender.handle_timeout(until or now):
-                self._forward(packet, self._mended_format, now, mender)
-            self._timers.schedule(self._release_mended, mender.deadline)
-            self._egress.only_rtp = False
+        self._mending.send(packet, form, now)
 
     def _forward(
         self, packet: RtpPacket, form: Format | None, now: float, mender: NalMender | None = None
@@ -253,8 +219,7 @@ class Sender:
         if form is None or settings is None or not egress.media_ready:
             return self._drop()
         writer, video = settings.writer, self.kind == "video"
-        if self._mender is not None:
-            self._end_mending(now)
+        self._mending.end(now)
         room = MAX_DATAGRAM_SIZE if video else MAX_PACKET_SIZE
         room -= writer.size + egress.tag_size + self.stream.repair_overhead
         try:
@@ -434,7 +399,7 @@ class Sender:
 
     def say_goodbye(self, now: float) -> None:
         """RFC 3550 6.3.7: a source that has sent nothing sends no BYE."""
-        self._end_mending(now)
+        self._mending.end(now)
         self._egress.drain(self.stream, now)
         if self.stream.used:
             bye = Bye((self.stream.ssrc, self.stream.rtx_ssrc))
@@ -447,7 +412,8 @@ class Sender:
         self._rewriter, self._last_sound = _new_rewriter(), (0, 0)
         self._interrupted |= interrupted
         self.keyframe_wanted, self._requests = False, KeyframeRequests()
-        self._tones = self._mender = None
+        self._tones = None
+        self._mending.forget()
 
     def stop(self) -> None:
         self.stopped = True

@@ -17,10 +17,6 @@ _INTRA_SLICE = 2  # H.264 table 7-6
 _HIGH_PROFILES = frozenset({44, 83, 86, 100, 110, 118, 122, 128, 134, 135, 138, 139, 244})
 
 
-def parameter_sets(units: Sequence[bytes]) -> list[bytes]:
-    return [unit for unit in units if H264.type_of(unit) in H264.SETS]
-
-
 class H264(NalFormat):
     __slots__ = ()
 
