@@ -19,6 +19,7 @@ from tests.lab.requirements import require_program
 from tests.lab.waiting import eventually
 from tests.media import samples
 from trio_rtc import whip
+from trio_rtc._engine import session
 from trio_rtc._proto.dtls import flights
 from trio_rtc._proto.ice import consent
 
@@ -134,6 +135,11 @@ async def test_it_goes_on_after_our_consent_has_lapsed(tmp_path, monkeypatch, ca
     assert ingest.sent[0] < ingest.sent[-3] == ingest.stats.ice.packets_sent
     assert ingest.stats.ice.state in ("connected", "completed")
     assert [record for record in caplog.records if record.name.startswith("trio_rtc")] == []
+
+
+async def test_it_publishes_without_its_name(tmp_path, monkeypatch):
+    monkeypatch.setattr(session, "is_ffmpeg", lambda origin: False)
+    assert_plays(await publish(tmp_path, "pyav", 10, dtls_active=True), 10)
 
 
 @pytest.mark.shows("Packet loss")
