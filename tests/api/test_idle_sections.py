@@ -132,14 +132,51 @@ async def test_directions_that_do_not_meet_are_named(net, caplog, offered, answe
     assert all(part in text for part, text in zip(expected, caplog.messages, strict=True))
 
 
-async def test_a_server_need_not_have_all_that_a_viewer_asks_for(net, caplog):
+@pytest.mark.parametrize("carried", ["video", "data"])
+async def test_a_server_need_not_have_all_that_a_viewer_asks_for(net, caplog, carried):
     async with open_pair(net) as pair:
         for kind in ("audio", "video"):
             pair.a.add_transceiver(kind, direction="recvonly")
-        pair.b.add_track("video")
-        pair.b.set_remote_description(pair.a.set_local_description())
-        pair.b.set_local_description()
+        pair.b.add_track("video") if carried == "video" else pair.a.create_data_channel("chat")
+        await connect(pair.a, pair.b)
+        await trio.sleep(60)
     assert caplog.messages == []
+
+
+async def test_offers_that_collide_are_no_warning(net, caplog):
+    async with open_connected_pair(net) as pair:
+        for pc in (pair.a, pair.b):
+            pc.add_track("audio")
+            for direction in ("recvonly", "sendonly"):
+                pc.add_transceiver("video", direction=direction)
+        pair.b.set_local_description()
+        await connect(pair.a, pair.b)
+        await connect(pair.b, pair.a)
+        await trio.sleep(60)
+    assert caplog.messages == []
+
+
+@pytest.mark.parametrize(("final", "warnings"), [("recvonly", 0), ("inactive", 1)])
+async def test_only_the_final_answer_is_judged(net, caplog, final, warnings):
+    async with open_pair(net) as pair:
+        pair.a.add_track("audio")
+        pair.b.set_remote_description(pair.a.set_local_description())
+        for kind, direction in (("pranswer", "inactive"), ("answer", final)):
+            assert caplog.messages == []
+            pair.b.transceivers[0].set_direction(direction)
+            answer = SessionDescription(kind, pair.b.create_answer().sdp)
+            pair.a.set_remote_description(pair.b.set_local_description(answer))
+    assert len(caplog.messages) == warnings
+
+
+async def test_an_answer_in_a_mode_that_we_lack_rejects_its_section(net, caplog):
+    async with open_pair(net, codecs=[trio_rtc.Codec("video/H264", 90000)]) as pair:
+        sender = pair.a.add_track("video")
+        pair.a.create_data_channel("chat")
+        await negotiate(pair.a, pair.b, answer=("packetization-mode=1", "packetization-mode=2"))
+        assert sender.transceiver.direction == "stopped"
+    (warning,) = caplog.messages
+    assert "no codec in common" in warning and "packetization-mode=2" in warning
 
 
 @pytest.mark.parametrize("change", ["pause", "stop"])
@@ -161,14 +198,29 @@ async def test_what_is_paused_or_stopped_on_purpose_is_no_warning(net, caplog, s
     assert caplog.messages == []
 
 
-async def test_a_track_that_was_never_offered_is_named(net, caplog):
+@pytest.mark.parametrize("offered", [None, "sendrecv", "sendonly", "recvonly"])
+async def test_a_track_that_was_never_offered_is_named(net, caplog, offered):
     async with open_connected_pair(net) as pair:
+        if offered:  # The track then takes a section that was answered without it.
+            pair.a.add_transceiver("audio", direction=offered)
+            await connect(pair.a, pair.b)
         pair.b.add_track("audio")
         await trio.sleep(5)
         assert caplog.messages == []
         await trio.sleep(60)
     (warning,) = caplog.messages
     assert "our audio track is not being sent" in warning
+
+
+async def test_a_late_track_that_is_negotiated_is_no_warning(net, caplog):
+    async with open_connected_pair(net) as pair:
+        pair.a.add_transceiver("audio", direction="recvonly")
+        await connect(pair.a, pair.b)
+        await trio.sleep(60)
+        pair.b.add_track("audio")
+        await connect(pair.b, pair.a)
+        await trio.sleep(60)
+    assert caplog.messages == []
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import re
 import pytest
 import trio
 
-from trio_rtc import ConnectionFailedError, SessionDescription
+from trio_rtc import ConnectionFailedError, SessionDescription, open_peer_connection
 from trio_rtc.testing import connect
 
 from ..lab import hooks
@@ -50,6 +50,22 @@ async def test_a_real_restart_may_follow_an_ignored_one(net):
         await trio.sleep(60)
         await assert_echoes(pair.a, pair.b)
         assert hooks.count_sockets(pair.host_a) == sockets
+
+
+@pytest.mark.parametrize("we_offer", [True, False])
+@pytest.mark.parametrize("close_notify", [True, False])
+async def test_another_peer_may_follow_one_that_ignored_our_restart(net, we_offer, close_notify):
+    async with open_connected_pair(net) as pair, open_peer_connection(network=add_host(net)) as new:
+        await restart_unheard(pair)
+        await trio.sleep(20)
+        if close_notify:
+            pair.b.close()
+            assert await pair.a.wait_ended() == "peer-closed"
+        pair.a.restart_ice()
+        new.create_data_channel("for the offer", negotiated_id=9)
+        await (connect(pair.a, new) if we_offer else connect(new, pair.a))
+        await trio.sleep(60)
+        await assert_echoes(pair.a, new)
 
 
 async def test_a_peer_that_ignored_our_restart_is_still_missed_when_it_goes(net):

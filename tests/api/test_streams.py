@@ -33,3 +33,14 @@ async def test_stream_ids_replace_the_shared_stream(net, given):
         pair.b.add_track("audio", stream_ids=given)
         await connect(pair.a, pair.b)
         assert await streams_at(pair.b, 2) + await streams_at(pair.a, 1) == [tuple(given)] * 3
+
+
+@pytest.mark.parametrize("named", [False, True])
+async def test_several_people_in_the_shared_stream_are_warned_of_once(net, caplog, named):
+    async with open_pair(net) as pair:
+        for count, person in enumerate(["alice", "bob", "carol"]):
+            for kind in ("audio", "video"):
+                pair.a.add_track(kind, **({"stream_ids": [person]} if named else {}))
+            await connect(pair.a, pair.b)
+            assert len(caplog.messages) == (count > 0 and not named)
+    assert all("their own `stream_ids`" in warning for warning in caplog.messages)

@@ -30,7 +30,7 @@ class TransceiverState:
 
     Only the negotiator writes to it. ``direction`` is ``"stopped"`` from the moment that either
     side stops it, or a rollback removes it; ``current_direction`` follows once that has been
-    negotiated.
+    negotiated. ``left_silent`` says that we did not ask to send in the last exchange.
     """
 
     kind: Kind
@@ -44,6 +44,7 @@ class TransceiverState:
     mid: str | None = None
     current_direction: Direction | Literal["stopped"] | None = None
     origin: Literal["add_transceiver", "add_track", "remote"] = "add_transceiver"
+    left_silent: bool = False
 
 
 @attrs.frozen

@@ -16,7 +16,7 @@ logger = logging.getLogger("trio_rtc.media")
 STRAY_TIME = 3.0  # for which one source's packets must have found no track
 _STRAY_GAP = 2.5  # A longer pause ends the count.
 MAX_STRAY_SOURCES = 16
-OFFER_TIME = 10.0  # for which a sender may lack a section on a connection that is up
+OFFER_TIME = 10.0  # for which a sender may go unnegotiated on a connection that is up
 
 
 class RoutingWarnings:
@@ -89,7 +89,7 @@ class RoutingWarnings:
             return self.watch_senders(now)
         self._said_unoffered, self._waiting = True, []
         logger.warning(
-            "our %s track is not being sent, because no offer has had a section for it. Have the"
+            "our %s track is not being sent, because it has not been negotiated. Have the"
             " peer offer to receive %s, or send it an offer when wait_negotiation_needed() returns",
             state.kind,
             state.kind,
@@ -97,4 +97,4 @@ class RoutingWarnings:
 
 
 def _is_unoffered(state: TransceiverState) -> bool:
-    return state.mid is None and state.direction in ("sendrecv", "sendonly")
+    return (state.mid is None or state.left_silent) and state.direction in ("sendrecv", "sendonly")

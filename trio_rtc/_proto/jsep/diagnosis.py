@@ -1,4 +1,4 @@
-"""Says once why a section, or our direction of one, will carry nothing.
+"""Says once why a section, or our direction of one, will carry nothing or play out of sync.
 
 Negotiation succeeds when sections are rejected, and the rest of the call works, so nothing else
 would tell the application. What either side has stopped or paused on purpose is not reported.
@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ..._model.codecs import defining_parameters, is_dtmf, is_fec
 from ..._model.media import Codec
-from ..._model.plan import MediaPlan
 from ..sdp import Section
 from .capabilities import Capabilities
 from .directions import sends
@@ -26,12 +25,13 @@ _MAX_NAME_LENGTH = 80
 class SectionWarnings:
     """Logs each cause once for a connection, and for each kind of media."""
 
-    def __init__(self, capabilities: Capabilities) -> None:
+    def __init__(self, capabilities: Capabilities, default_stream: str) -> None:
+        self._default_stream = default_stream
         self._capabilities = capabilities
         self._said: set[tuple[str, str]] = set()
 
     def review(self, exchange: Exchange, before: Exchange | None) -> None:
-        """``before`` is the previous exchange with the same peer.
+        """``exchange`` has a final answer, and ``before`` is the previous one with the same peer.
 
         Call this before the transceivers of rejected sections are stopped.
         """
@@ -57,6 +57,18 @@ class SectionWarnings:
                 " not put all sections in one BUNDLE group, and a connection has one transport."
                 " Turn BUNDLE on in the peer; for GStreamer, set bundle-policy=max-bundle",
             )
+        self._check_default_stream(exchange)
+
+    def _check_default_stream(self, exchange: Exchange) -> None:
+        sent = (plan.transceiver for plan in exchange.media.values() if plan.sending)
+        kinds = [each.kind for each in sent if each.stream_ids == (self._default_stream,)]
+        if kinds.count("audio") > 1 and "video" in kinds:
+            self._say(
+                ("stream", ""),
+                "several audio tracks share the default stream with video, and Chromium keeps only"
+                " one of them in sync with one picture. Give each person's tracks their own"
+                " `stream_ids`",
+            )
 
     def _check_direction(self, exchange: Exchange, theirs: Section, before: Section | None) -> None:
         plan, kind = exchange.media[theirs.mid], exchange.remote.type
@@ -73,10 +85,9 @@ class SectionWarnings:
                     " transceiver the direction recvonly or sendrecv",
                 )
             return
-        if before is not None or direction == "inactive" or _carries(plan):
-            return
-        # Viewers ask for both kinds of media, whether or not we have both.
-        if origin != "remote" or not any(map(_carries, exchange.media.values())):
+        # A viewer asks for all that there may be, and a section may wait for a later track. So an
+        # idle section is a mistake only on a connection that carries nothing else.
+        if before is None and direction != "inactive" and not _carries_anything(exchange):
             self._say(
                 ("idle", theirs.media),
                 f"nothing will flow in {_name(theirs)}: {said}, and our transceiver is"
@@ -132,8 +143,9 @@ def _offered_sections(exchange: Exchange) -> Iterator[tuple[Section, Section]]:
             yield ours, theirs
 
 
-def _carries(plan: MediaPlan) -> bool:
-    return plan.sending or plan.receiving
+def _carries_anything(exchange: Exchange) -> bool:
+    media = exchange.media.values()
+    return exchange.sctp is not None or any(plan.sending or plan.receiving for plan in media)
 
 
 def _lacks_transport(exchange: Exchange, theirs: Section) -> bool:

@@ -5,7 +5,7 @@ from itertools import islice
 
 import attrs
 
-from ..._model.codecs import is_fec, same_format
+from ..._model.codecs import is_fec, is_interleaved, same_format
 from ..._model.errors import NegotiationError
 from ..._model.plan import RID_URI, Format, MediaPlan, RemoteSource, SctpPlan, TransceiverState
 from ..._model.signalling import IceCredentials
@@ -227,7 +227,8 @@ def _pair_formats(ours: Section, theirs: Section) -> list[tuple[Format, Format]]
     """
     by_number = {entry.payload_type: entry for entry in ours.formats}
     pairs: dict[int, tuple[Format, Format]] = {}
-    for other in theirs.formats:
+    others = [other for other in theirs.formats if not is_interleaved(other.codec)]
+    for other in others:
         own = by_number.get(other.payload_type)
         if own is not None and _same_name(own, other):
             pairs[own.payload_type] = own, other
@@ -236,7 +237,7 @@ def _pair_formats(ours: Section, theirs: Section) -> list[tuple[Format, Format]]
         if own := next((own for own in named if same_format(own.codec, other.codec)), None):
             pairs.setdefault(own.payload_type, (own, other))
     if not has_media(own for own, _ in pairs.values()):
-        alike = ((o, t) for t in theirs.formats for o in ours.formats if _same_name(o, t))
+        alike = ((o, t) for t in others for o in ours.formats if _same_name(o, t))
         for own, other in islice((pair for pair in alike if has_media(pair[:1])), 1):
             pairs[own.payload_type] = own, other
     return list(pairs.values())

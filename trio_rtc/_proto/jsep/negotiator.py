@@ -51,7 +51,7 @@ class Negotiator:
         self._plan: Plan | None = None
         # The default stream is named by the CNAME, since both say which tracks play in sync.
         self._transceivers = Transceivers(limits.max_transceivers, self._identity.cname)
-        self._warnings = SectionWarnings(self._capabilities)
+        self._warnings = SectionWarnings(self._capabilities, self._identity.cname)
         self._numbering = Numbering()
         self._held = HeldCandidates()
         self._gathered: dict[IceCredentials, Gathered] = {}
@@ -263,8 +263,10 @@ class Negotiator:
         self._commit(self._state.rolled_back())
 
     def _note_answer(self, exchange: Exchange, state: NegotiationState, *, final: bool) -> None:
-        same_peer = state.association.number == self._state.association.number
-        self._warnings.review(exchange, self._state.in_force if same_peer else None)
+        if final:
+            same_peer = state.association.number == self._state.association.number
+            before = self._state.current if same_peer and self._state.in_force else None
+            self._warnings.review(exchange, before)
         self._transceivers.answered(exchange, final=final)
         if final and exchange.local.type == "offer" and exchange.declined_data:
             self._wants_data = False  # Otherwise negotiation would be needed for ever.

@@ -172,10 +172,13 @@ class Transceivers:
 
     def answered(self, exchange: Exchange, *, final: bool) -> None:
         media = exchange.media.values()
-        for plan in media:
-            plan.transceiver.current_direction = direction_of(
-                send=plan.sending, receive=plan.receiving
-            )
+        for ours in exchange.local.sdp.sections:
+            if (plan := exchange.media.get(ours.mid)) is not None:
+                each = plan.transceiver
+                each.current_direction = direction_of(send=plan.sending, receive=plan.receiving)
+                # An answer's direction is also limited by the offer's.
+                asked = ours.direction if exchange.local.type == "offer" else each.direction
+                each.left_silent = not sends(asked)
         if final:
             self._settled = {plan.transceiver for plan in media}
             for ours in exchange.local.sdp.sections:
