@@ -28,8 +28,9 @@ Beginning and ending. Both ends send INIT at once (`handshake`). A data channel 
 its stream in both directions (`reconfig`). The association ends with SHUTDOWN once all data is
 acknowledged, or at once with ABORT (`shutdown`).
 
-`Association` checks each packet, hands its chunks to these parts, and bundles their output. It is
-the only part that other packages use, along with the `OutboundStream` that they queue messages on.
+`Association` checks each packet and hands its chunks to these parts. `outbox` bundles their control
+chunks, among them the `replies` to what we can't use, and gives each packet its header. Other
+packages use only the association and the `OutboundStream` that they queue messages on.
 """
 
 from .association import Association

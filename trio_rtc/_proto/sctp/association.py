@@ -1,4 +1,4 @@
-"""One SCTP association: checks packets, routes their chunks, and bundles what is to go."""
+"""One SCTP association: checks packets, routes their chunks, and polls its parts for output."""
 
 import logging
 import math
@@ -19,11 +19,11 @@ from .chunks import (
     parse_number,
 )
 from .handshake import InitHandshake, is_ours, make_init
+from .outbox import Outbox
 from .packet import DATA, HEADER_SIZE, CommonHeader, SctpParseError, chunk, serialize_parameters
 from .reassembly import Delivery, Reassembly
 from .receiver import DataReceiver, NoUserDataError
 from .reconfig import PeerRequests, StreamResets
-from .replies import Replies
 from .sender import DataSender
 from .shutdown import PEER_CLOSED, Shutdown, ending_of_abort
 from .streams import OutboundStream
@@ -70,7 +70,7 @@ class Association:
         round_trip_time: float | None,
         patience: float,
     ) -> None:
-        local = make_init(receive_buffer_size)
+        local, ports = make_init(receive_buffer_size), (local_port, remote_port)
         self._peer: Init | None = None
         self.ending: Ending | None = None
         self.stream_count: int | None = None  # that both directions have
@@ -80,23 +80,19 @@ class Association:
         self._inbound_streams = 0
         self._patience = patience
         self._transport_up = True
-        self._ports = (local_port, remote_port)
         self._room = (max_packet_size - HEADER_SIZE) & ~3
         self._round_trip = RoundTrip(round_trip_time)
         self._inbound = CommonHeader(remote_port, local_port, local.tag)
-        self._outbound = CommonHeader(local_port, remote_port, 0)
-        self._handshake = InitHandshake(self._ports, local, max_packet_size, self._round_trip.rto)
+        self._handshake = InitHandshake(ports, local, max_packet_size, self._round_trip.rto)
         self._reassembly = Reassembly(max_message_size, larger_sizes, is_opening)
         self._shutdown = Shutdown()
         self._receiver = DataReceiver(self._reassembly, receive_buffer_size)
         self._sender = DataSender(local.initial_tsn, self._room, self._round_trip)
         self._resets = StreamResets(self._reassembly, local.initial_tsn)
-        self._established = self._dead = self._zero_checksum = self._cookie_ack_due = False
+        self._outbox = Outbox(ports, self._room, self._receiver)
+        self._established = self._dead = False
         self._routine = False  # Established, with nothing to send but DATA and SACKs.
         self._packets_per_sack = _PACKETS_PER_SACK
-        self._sacks: list[bytes] = []  # SACKs that fell due in the middle of a batch.
-        self._replies = Replies(self._room)
-        self._goodbyes: list[bytes] = []  # chunks that go after the end, each in its own packet
         self._dropped = 0
 
     @property
@@ -230,7 +226,7 @@ class Association:
     def refuse_stream(self, stream_id: int) -> None:
         """A message has come beyond ``stream_count``. Tell the peer if that is its mistake."""
         if stream_id >= self._inbound_streams:
-            self._replies.on_invalid_stream(stream_id)
+            self._outbox.replies.on_invalid_stream(stream_id)
             self._routine, self.due = False, True
 
     def release(self, charge: int, *, reader_idle: bool = True) -> bool:
@@ -266,7 +262,7 @@ class Association:
                 logger.debug("dropped a packet: %s", error)
             waiting = receiver.packets_unacknowledged
             if waiting >= self._packets_per_sack or (receiver.gap_reports_owed and waiting):
-                self._sacks.append(receiver.take_sack())
+                self._outbox.sacks.append(receiver.take_sack())
                 self._routine = False
         if self._resets.theirs.deferred:
             self._resets.resume(self._receiver.cumulative_tsn)
@@ -289,7 +285,7 @@ class Association:
             logger.debug("the peer reported an error: %s", value[:32].hex())
             self._handshake.on_error(value)
         elif kind not in wire.CHUNK_TYPES:
-            self._replies.on_unknown_chunk(packet[offset:end])
+            self._outbox.replies.on_unknown_chunk(packet[offset:end])
         elif not self._established:
             if kind in (DATA, wire.SACK):
                 self._on_handshake(wire.COOKIE_ACK, b"", now)
@@ -302,7 +298,7 @@ class Association:
             self._resets.on_chunk(value, self._receiver.cumulative_tsn)
             self._count_streams()
         elif kind == wire.HEARTBEAT:
-            self._replies.on_heartbeat(value)
+            self._outbox.replies.on_heartbeat(value)
         elif kind in (wire.SHUTDOWN, wire.SHUTDOWN_ACK, wire.SHUTDOWN_COMPLETE):
             self._on_shutdown(kind, value, now)
         return end
@@ -314,10 +310,10 @@ class Association:
         elif kind == wire.INIT_ACK:
             handshake.on_init_ack(value, now)
         elif kind == wire.COOKIE_ACK:
-            self._replies.on_unknown_parameters(handshake.on_cookie_ack())
+            self._outbox.replies.on_unknown_parameters(handshake.on_cookie_ack())
         else:
             handshake.on_cookie_echo(value)
-            self._cookie_ack_due = True
+            self._outbox.cookie_ack_due = True
         if handshake.peer is not None and handshake.peer is not self._peer:
             self._adopt(handshake.peer)
         if handshake.done and not self._established:
@@ -327,9 +323,8 @@ class Association:
 
     def _adopt(self, peer: Init) -> None:
         self._peer = peer
-        self._outbound = CommonHeader(*self._ports, peer.tag)
-        ours = is_ours(peer)
-        self._zero_checksum = peer.zero_checksum or ours  # Its first INIT may have been lost.
+        ours = is_ours(peer)  # Then only its first INIT, which may be lost, offers zero checksum.
+        self._outbox.address_to(peer.tag, zero_checksum=peer.zero_checksum or ours)
         self._packets_per_sack = _PACKETS_PER_SACK_BETWEEN_OURS if ours else _PACKETS_PER_SACK
         self._receiver.cumulative_tsn = peer.initial_tsn - 1
         self._resets.theirs = PeerRequests(self._reassembly, peer.initial_tsn)
@@ -381,9 +376,9 @@ class Association:
         if sender.scheduler.pending or sender.due:
             sack = receiver.take_sack() if receiver.sack_deadline < math.inf else b""
             lone = sender.poll_lone(now, sack) if budget > 0 else None
-            packets = self._seal([lone] if lone else sender.poll_output(now, sack, budget))
+            packets = self._outbox.seal([lone] if lone else sender.poll_output(now, sack, budget))
         elif now >= receiver.sack_deadline:
-            packets = self._seal([receiver.take_sack()])
+            packets = self._outbox.seal([receiver.take_sack()])
         else:
             packets = []
         resets_at = now if self._resets.due else self._resets.timer.deadline
@@ -392,13 +387,13 @@ class Association:
 
     def _any_packets(self, now: float, budget: float) -> list[bytes]:
         if self._dead:
-            goodbyes, self._goodbyes = self._goodbyes, []
-            return list(map(self._outbound.seal, goodbyes))
+            return self._outbox.take_goodbyes()
         if not self._established:
             packets = self._handshake_packets(now, budget)
             self.deadline = self._handshake.timer.deadline
             return packets
-        packets = self._control_packets(now)
+        resets = self._reset_chunks(now) if self._resets.due else []
+        packets = self._outbox.take_packets(now, resets, data_waits=self._sender.scheduler.pending)
         packets += self._sender.poll_output(now, packets.pop(), budget)
         if self._resets.due:  # Sending has just drained a stream that is closing.
             packets += wire.bundle(self._reset_chunks(now), self._room)
@@ -411,40 +406,14 @@ class Association:
         self.deadline = min(self._sender.deadline, self._receiver.sack_deadline, *timers)
         if self._shutdown.state == "done":
             self._die(_SHUT_DOWN)
-        return self._seal(packets)
-
-    def _seal(self, packets: list[bytes]) -> list[bytes]:
-        if self._zero_checksum:
-            header = self._outbound.unchecked
-            return [header + packet for packet in packets]
-        return list(map(self._outbound.seal, packets))
+        return self._outbox.seal(packets)
 
     def _handshake_packets(self, now: float, budget: float) -> list[bytes]:
         cookie_echo = self._handshake.take_cookie_echo()
         if cookie_echo is not None:
             (packet,) = self._sender.poll_output(now, cookie_echo, budget, only_one=True)
-            self._handshake.echo_with(self._outbound.seal(packet))
+            self._handshake.echo_with(self._outbox.header.seal(packet))
         return self._handshake.poll_output(now)
-
-    def _control_packets(self, now: float) -> list[bytes]:
-        """The packets of control chunks. DATA may be added to the last, which may be empty."""
-        receiver, packets = self._receiver, self._sacks
-        self._sacks = []
-        others = self._resets.due or self._replies.waiting or self._cookie_ack_due
-        # With a reset goes a SACK, so that the peer knows what arrived before it hears of the end.
-        sack_due = now >= receiver.sack_deadline or self._resets.due
-        if not sack_due and receiver.packets_unacknowledged:
-            sack_due = self._sender.scheduler.pending or bool(others)
-        sack = receiver.take_sack() if sack_due else b""
-        if not others:
-            return [*packets, sack]
-        chunks = [*packets, sack, *self._reset_chunks(now)]
-        if self._cookie_ack_due:
-            chunks.insert(0, chunk(wire.COOKIE_ACK))
-        self._cookie_ack_due = False
-        replies, self._replies.waiting = self._replies.waiting, []
-        packets = wire.bundle(chunks, self._room)
-        return [*packets, *replies, b""] if replies or not packets else packets
 
     def _reset_chunks(self, now: float) -> list[bytes]:
         tsn = self._sender.flight.cumulative_tsn
@@ -494,16 +463,16 @@ class Association:
     def abort(self) -> None:
         """End at once. The last packets acknowledge what has arrived, and then say goodbye."""
         if self._established and not self._dead:
-            self._goodbyes.append(self._receiver.take_sack())
+            self._outbox.goodbyes.append(self._receiver.take_sack())
         if self._peer is not None and not self._dead:
             goodbye = chunk(wire.ABORT, serialize_parameters((USER_INITIATED_ABORT, b"")))
-            self._goodbyes.append(self._shutdown.last_chunk(self._sender.idle) or goodbye)
+            self._outbox.goodbyes.append(self._shutdown.last_chunk(self._sender.idle) or goodbye)
         self._die(Ending("closed", "the data channels are closed"))
         self.due = True
 
     def _fail(self, reason: str, *causes: tuple[int, bytes]) -> None:
         if self._peer is not None and causes:
-            self._goodbyes.append(chunk(wire.ABORT, serialize_parameters(*causes)))
+            self._outbox.goodbyes.append(chunk(wire.ABORT, serialize_parameters(*causes)))
         self._die(Ending("failed", reason))
 
     def _die(self, ending: Ending) -> None:
