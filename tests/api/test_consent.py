@@ -10,7 +10,13 @@ import trio
 import trio_rtc
 from tests.lab import hooks
 from tests.lab.media_kit import drain, open_flow, packet
-from tests.lab.peers import assert_echoes, open_connected_pair, open_pair, wait_for_state
+from tests.lab.peers import (
+    assert_echoes,
+    open_connected_pair,
+    open_pair,
+    wait_for_state,
+    with_sctp_port,
+)
 from trio_rtc.testing import connect
 
 UP = ("connected", "completed")
@@ -150,6 +156,23 @@ async def test_data_channels_fail_in_a_long_lapse_and_media_goes_on(net, with_me
                 track = await pair.b.accept_track()
                 await drain(track.packets, 0.1)
                 await track.packets.receive()
+        nursery.cancel_scope.cancel()
+
+
+async def test_a_new_sctp_port_brings_data_channels_back_after_a_long_lapse(net):
+    async with open_connected_pair(net) as pair, trio.open_nursery() as nursery:
+        sender = pair.a.add_track("audio")
+        await connect(pair.a, pair.b)
+        nursery.start_soon(speak, sender)
+        with unanswering(net, pair.host_a):
+            await trio.sleep(65)
+        await trio.sleep(10)
+        offers = [with_sctp_port(each.create_offer(), 5001) for each in (pair.a, pair.b)]
+        for answerer, offer in zip((pair.b, pair.a), offers, strict=True):
+            answerer.set_remote_description(offer)
+            answerer.set_local_description()
+        with trio.fail_after(5):
+            await assert_echoes(pair.b, pair.a)
         nursery.cancel_scope.cancel()
 
 

@@ -135,7 +135,8 @@ class PeerSession:
             # New ports, or a data section after none, mean a new association (RFC 8841 9.3).
             if self._data_rejected or plan.sctp.ports != (self._sctp_plan or plan.sctp).ports:
                 self.channels.restart(_NEW_PORTS)
-                self._egress.sctp, self._sctp_started, self._data_rejected = None, False, False
+                self._egress.sctp = None
+                self._sctp_started = self._data_rejected = self._data_given_up = False
             self.channels.negotiate(plan.sctp, plan.dtls.role)
             self._sctp_plan = plan.sctp
             self._start_sctp(self._dtls)
