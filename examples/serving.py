@@ -1,6 +1,7 @@
 """What the examples share: serve a page, and take its offers by WHIP. It is not run by itself."""
 
 import argparse
+import logging
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -47,6 +48,7 @@ def run(
 
     With ``one_port``, all media uses the UDP port that has the web server's number.
     """
+    logging.basicConfig()  # Warnings say why a call carries nothing.
     trio.run(_serve, args, page, handlers, codecs, one_port)
 
 

@@ -1,5 +1,6 @@
 """``trio-rtc echo``: its page in Chromium, and ``POST /offer`` from other clients."""
 
+import re
 import socket
 import sys
 
@@ -8,6 +9,7 @@ import httpx
 import trio
 
 from tests.lab.waiting import eventually
+from tests.proto.sdp.samples import sample
 from trio_rtc import SessionDescription
 
 from .web import CLOSED, CONNECTED, keep_screenshot, open_server
@@ -86,6 +88,15 @@ async def test_a_bad_offer_is_refused_with_its_cause(tmp_path):
             response = await client.post(server.url + "offer", content=body)
             assert response.status_code == status
             assert cause in response.json()["detail"]
+        await server.interrupt()
+
+
+async def test_a_warning_is_printed(tmp_path):
+    sdp = re.sub("a=(group|candidate):.*\n", "", sample("chromium-offer-av-data"))
+    async with open_server(tmp_path, *ECHO) as server, httpx.AsyncClient(trust_env=False) as client:
+        await client.post(server.url + "offer", json={"type": "offer", "sdp": sdp})
+        assert "bundle-policy=max-bundle" in server.output()
+        server.forget_output()
         await server.interrupt()
 
 

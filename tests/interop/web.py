@@ -30,14 +30,15 @@ class Server:
         return self._log.read_text()[self._forgotten :]
 
     def forget_output(self):
-        """For a traceback that the test has caused on purpose."""
+        """For a traceback or a warning that the test has caused on purpose."""
         self._forgotten += len(self.output())
 
     async def interrupt(self):
-        """Ctrl-C has to end it with no error and no traceback."""
+        """Ctrl-C has to end it with no error, no traceback and no warning."""
         self._process.send_signal(signal.SIGINT)
         status = await self._process.wait()
         assert "Traceback" not in self.output(), self.output()
+        assert "WARNING:trio_rtc" not in self.output(), self.output()
         assert status == 0
 
 

@@ -1,6 +1,7 @@
 """WebRTC for Trio."""
 
 import argparse
+import logging
 import sys
 from collections.abc import Sequence
 
@@ -19,6 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         summary = (module.__doc__ or "").partition("\n")[0]
         module.add_arguments(commands.add_parser(name, help=summary, description=summary))
     parsed = parser.parse_args(arguments)
+    logging.basicConfig()
     status = _INTERRUPTED
     try:
         status = trio.run(_COMMANDS[parsed.command].run, parsed)

@@ -1,6 +1,5 @@
 """The control chunks that wait to be sent, how they share packets, and each packet's header."""
 
-
 from .packet import COOKIE_ACK, CommonHeader, bundle, chunk
 from .receiver import DataReceiver
 from .replies import Replies
