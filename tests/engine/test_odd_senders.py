@@ -5,8 +5,9 @@ import pytest
 from trio_rtc import RtpPacket
 from trio_rtc._proto import rtcp
 from trio_rtc._proto.rtcp.framing import frame
+from trio_rtc._proto.rtp.header import parse_extensions, parse_header
 
-from .scripted import KEYFRAME, MID, OUR_SSRC, Peer, section
+from .scripted import KEYFRAME, MID, OUR_SSRC, TWCC, Peer, section
 
 REQUEST = rtcp.PictureLoss(7, OUR_SSRC).serialize()
 SHORT_REPORT = frame(201, 1, bytes(4))  # It counts a block that it lacks.
@@ -72,6 +73,30 @@ def test_a_nack_goes_alone_if_reduced_size_was_agreed(agreed):
     firsts = {datagram[:2] for datagram in peer.sent}
     assert (b"\x81\xcd" in firsts) == agreed
     assert any(2 in nack.sequences for nack in peer.heard(rtcp.GenericNack))
+
+
+@pytest.mark.parametrize("pacing", [True, False])
+@pytest.mark.parametrize(("arriving", "repairs"), [(True, 2), (False, 10)])
+def test_a_peer_that_keeps_asking_gets_repairs_until_it_reports_them(pacing, arriving, repairs):
+    def is_repair(datagram):
+        return datagram[1] & 0x7F == 97 and len(datagram) > 900
+
+    peer, arrivals, sequence, count = Peer(section(0), pacing=pacing), rtcp.ArrivalLog(), None, 0
+    peer.transceivers[0].sender.stream.take_filler = lambda large: None  # Probes look like repairs.
+    for number in range(20):
+        peer.send([number])
+        peer.wait(0.05)
+        for datagram in (each for each in peer.sent if not 192 <= each[1] < 224):
+            _, _, first, _, _, size = parse_header(datagram)
+            sequence = sequence or first
+            count += is_repair(datagram)
+            if arriving or not is_repair(datagram):
+                arrivals.pending.append((parse_extensions(datagram, size)[TWCC], peer.now))
+        peer.sent.clear()
+        for report in arrivals.take_reports(7, OUR_SSRC):
+            peer.rtcp(report.serialize())
+        peer.rtcp(rtcp.GenericNack(7, OUR_SSRC, (sequence,)).serialize())
+    assert count == repairs if arriving else count >= repairs
 
 
 def test_the_estimate_follows_the_busy_stream_when_each_has_its_own_report():

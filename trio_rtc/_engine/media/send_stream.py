@@ -101,6 +101,8 @@ class SendStream:
         # Packets and repairs that no feedback has covered yet: the transport-wide numbers of the
         # copies, the sequence number, and how many repairs that packet had had by then.
         self._watched: deque[tuple[Sequence[int], int, int]] = deque(maxlen=HISTORY_SIZE)
+        # Second and later repairs that no feedback has covered yet, by the same two numbers.
+        self._repeated: deque[tuple[int, int]] = deque(maxlen=HISTORY_SIZE)
         # Repairs that have more copies to send: how many in all, and the numbers of those so far.
         self._copying: dict[int, tuple[int, list[int]]] = {}
         self._guarded = False  # Packets are watched, or covered by parity.
@@ -216,6 +218,7 @@ class SendStream:
         self._guarded = plan.lossy or plan.parity > 0
         if had_parity and not plan.parity:
             self._parity.pause()
+        self._retire_repaired()
         lost = []
         while watched and watched[0][0][-1] <= log.settled:
             numbers, sequence, repairs = watched.popleft()
@@ -223,6 +226,17 @@ class SendStream:
                 lost.append(sequence)
         if lost:
             self._repair(lost, None, now)
+
+    def _retire_repaired(self) -> None:
+        """Stop repeating what feedback shows has arrived. Pion goes on asking after an RTX repair.
+
+        The first repair does not count, in case the peer had it but could not yet place it.
+        """
+        repeated, log = self._repeated, self._egress.log
+        while repeated and repeated[0][0] <= log.settled:
+            number, sequence = repeated.popleft()
+            if number not in log.skipped and not log.is_missing(number):
+                self._history.retire(sequence)
 
     def resend(self, sequences: Sequence[int], now: float) -> None:
         """Answer a NACK."""
@@ -262,6 +276,8 @@ class SendStream:
             self._protection.repaired += self._history.note_resend(sequence, now) == 1
         count, first = 1 if self.paced else copies, self._egress.log.next_number
         numbers += range(first, first + count)
+        if isinstance(sent, tuple) and self._history.resends(sequence)[0] > 1:
+            self._repeated.append((first, sequence))
         if len(numbers) < copies:
             self._copying[sequence] = (copies, numbers)
             self._egress.pacer.hold_repair(
@@ -356,6 +372,7 @@ class SendStream:
         self._protection, self._guarded = Protection(), False
         self._parity.pause()
         self._watched.clear()
+        self._repeated.clear()
         self.redundancy.restart()
         self.meter, self._metered, self._by_feedback = LossMeter(), self.packets, False
         if self._unreported is not None:

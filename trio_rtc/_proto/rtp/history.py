@@ -48,6 +48,12 @@ class History(Generic[_T]):
         self._resent[slot] = (self.ring[slot][1], count, now)
         return count
 
+    def retire(self, sequence: int) -> None:
+        """Resend this packet no more."""
+        if self.get(sequence) is not None:
+            slot = sequence % HISTORY_SIZE
+            self._resent[slot] = (self.ring[slot][1], MAX_RESENDS, -math.inf)
+
     def expire(self, now: float) -> None:
         since = now - HISTORY_TIME
         self.ring = {slot: entry for slot, entry in self.ring.items() if entry[1] >= since}
