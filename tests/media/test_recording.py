@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -356,11 +357,29 @@ def test_a_recording_outlives_its_process(tmp_path, suffix):
     check_start_of_call(path, 2.4)
 
 
+@contextmanager
+def files_of_at_most(size):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_a_disk_with_no_room_at_all_leaves_no_file(tmp_path):
+    recording = Recording(path := tmp_path / "call.mp4", "mp4", True, False)
+    recording.add_audio(samples.opus_frames()[0], 0, 0)
+    with files_of_at_most(100), pytest.raises(OSError, match=r"call\.mp4"):
+        recording.close()
+    assert not path.exists()
+
+
 @pytest.mark.parametrize(  # The first two lack room only for the index.
     ("suffix", "missing"), [("webm", 20), ("mp4", 1000), ("webm", 15_000), ("mp4", 15_000)]
 )
 async def test_a_full_disk_raises_and_leaves_what_fitted(open_link, tmp_path, suffix, missing):
-    path, limits = tmp_path / f"call.{suffix}", resource.getrlimit(resource.RLIMIT_FSIZE)
+    path = tmp_path / f"call.{suffix}"
     video, audio = samples.coded_frames("VP9", 0, 75), samples.opus_frames()
 
     async def call():
@@ -374,11 +393,8 @@ async def test_a_full_disk_raises_and_leaves_what_fitted(open_link, tmp_path, su
                 return error
 
     assert await call() is None
-    resource.setrlimit(resource.RLIMIT_FSIZE, (path.stat().st_size - missing, limits[1]))
-    try:
+    with files_of_at_most(path.stat().st_size - missing):
         error = await call()
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert (type(error), error.errno, error.filename) == (OSError, errno.EFBIG, str(path))
     check_start_of_call(path, 3 if missing <= 1000 else 0.9)
 

@@ -50,18 +50,22 @@ class FileWriter:
             self._write(until, overdue)
 
     def close(self) -> None:
-        """Finish the file, or remove it if it never had anything to hold."""
-        if self._file.closed:
-            return
-        with self._file:
-            self._write(math.inf, math.inf)
-            if self._size and self.can_revise:
-                with self._undoing():
-                    index, head = self._muxer.finish(self._size)
-                    self._append(index)
-                    self._revise(head)
-        if not self._size and self._path.is_file():
-            self._path.unlink()
+        """Finish the file, or remove it if nothing was written."""
+        try:
+            if not self._file.closed:
+                self._finish()
+        finally:
+            self._file.close()
+            if not self._size and self._path.is_file():
+                self._path.unlink()
+
+    def _finish(self) -> None:
+        self._write(math.inf, math.inf)
+        if self._size and self.can_revise:
+            index, head = self._muxer.finish(self._size)
+            with self._undoing():
+                self._append(index)
+                self._revise(head)
 
     def _write(self, until: float, overdue: float) -> None:
         sound = sum(each.seconds < until for each in self._audio)
