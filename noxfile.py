@@ -25,7 +25,8 @@ AT_THE_FLOORS = """
     tests/api/test_data_channel.py tests/api/test_media_flow.py
 """
 NOT_AT_THE_FLOORS = (
-    # The peer in these is the OpenSSL inside cryptography, which at the floor has no DTLS 1.3.
+    # The peer in these is the OpenSSL inside cryptography. At the floor it has no DTLS 1.3, and
+    # can't be a DTLS server with an Ed25519 key.
     "tests/proto/dtls/test_openssl.py",
     "tests/proto/dtls/test_peer_keys.py::test_a_key_on_p521_or_ed25519_is_accepted",
     # SVT-AV1 4.1 always starts threads, and overshoots on noise.
