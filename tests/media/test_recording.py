@@ -1,4 +1,5 @@
 import errno
+import io
 import itertools
 import os
 import random
@@ -15,6 +16,7 @@ import attrs
 import av
 import pytest
 import trio
+from av.bitstream import BitStreamFilterContext
 
 from trio_rtc import ClosedError, media
 from trio_rtc.media._containers import mp4, writer
@@ -250,6 +252,26 @@ async def test_each_picture_keeps_its_size(open_link, tmp_path, name, suffix):
     pictures = await record_video(open_link, tmp_path / f"call.{suffix}", frames)
     assert [(p.width, p.height) for p in pictures] == [size for size in sizes for _ in range(5)]
     assert list(map(samples.index_of, pictures)) == list(range(15))
+
+
+@pytest.mark.parametrize(
+    ("label", "size"),
+    [
+        ("sample_aspect_ratio=3/2", (240, 120)),
+        ("display_orientation=insert:rotate=90", (120, 160)),
+        ("matrix_coefficients=8", (160, 120)),  # YCgCo, which FFmpeg's scaler refuses
+    ],
+)
+async def test_transcoding_heeds_how_video_is_labelled(open_link, tmp_path, label, size):
+    with av.open(io.BytesIO(samples.video_file("H264"))) as source:
+        labeller = BitStreamFilterContext(f"h264_metadata={label}", source.streams.video[0])
+        labelled = [bytes(out) for packet in source.demux() for out in labeller.filter(packet)]
+    pairs = zip(samples.video_frames("H264")[:10], labelled, strict=False)
+    frames = [attrs.evolve(frame, data=data) for frame, data in pairs]
+    pictures = await record_video(open_link, tmp_path / "call.webm", frames)
+    assert [(p.width, p.height) for p in pictures] == [size] * 10
+    assert list(map(samples.index_of, pictures)) == list(range(10))
+    assert [p.time for p in pictures] == pytest.approx([n / 25 for n in range(10)])
 
 
 @pytest.mark.parametrize("suffix", ["webm", "mp4"])

@@ -7,6 +7,7 @@ upright, with square pixels, in the limited range and the matrix of BT.601, whic
 
 import math
 import struct
+from collections.abc import Sequence
 
 import av
 import numpy
@@ -87,6 +88,20 @@ def turning_filters(frame: av.VideoFrame) -> list[str]:
     return ["vflip"] * (a * d < b * c) + [f"rotate={math.atan2(b, a)}"]
 
 
+class Turning:
+    """H.264 and H.265 may say how to turn a keyframe, and mean the pictures after it too."""
+
+    def __init__(self) -> None:
+        self._filters: list[str] = []
+
+    def inherited_by(self, frame: av.VideoFrame) -> list[str]:
+        """The filters that a stream's next picture needs, though it doesn't say so itself."""
+        if (own := turning_filters(frame)) or frame.key_frame:
+            self._filters = own
+            return []
+        return self._filters
+
+
 class PictureCopier:
     """The caller's frame may be shared with others, so it is never changed."""
 
@@ -95,15 +110,16 @@ class PictureCopier:
         self._turning = FilterChain()
         self._mapping = FilterChain()
 
-    def upright(self, frame: av.VideoFrame) -> av.VideoFrame:
-        """The picture in the shape that a player would give it."""
+    def upright(self, frame: av.VideoFrame, inherited: Sequence[str] = ()) -> av.VideoFrame:
+        """The picture in the shape that a player would give it. `Turning` gives ``inherited``."""
         if not frame.format.components:  # It is in a graphics card's memory.
             frame = self._reformatter.reformat(frame, format="yuv420p")
         # FFmpeg's scaler refuses colours that it doesn't know, even if it is not to change them.
         colours = f"setparams=colorspace={matrix_of(frame)}"
         if not needs_mapping(frame):
             colours += ":color_primaries=unknown:color_trc=unknown"
-        return self._turning.run(frame, [colours, *turning_filters(frame), _SQUARE_PIXELS])[-1]
+        filters = [colours, *inherited, *turning_filters(frame), _SQUARE_PIXELS]
+        return self._turning.run(frame, filters)[-1]
 
     def copy(self, frame: av.VideoFrame, size: Size) -> av.VideoFrame:
         """Copy an `upright` picture into 4:2:0 and ordinary colours. The copy may be changed."""

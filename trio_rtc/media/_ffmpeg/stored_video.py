@@ -15,7 +15,7 @@ from .._containers.samples import MAX_OPENING_SIZE, MAX_RECORD_SIZE, VIDEO_RATE,
 from .._ivf import IvfMuxer
 from .codecs import find_names, require_names
 from .decoding import MAX_PIXELS, VideoDecoding
-from .pictures import Size
+from .pictures import PictureCopier, Size, Turning
 from .video_encoding import FileEncoding
 from .viewing import first_picture
 
@@ -142,7 +142,7 @@ class StoredVideo:
     """The first usable keyframe decides the codec: its own if it is allowed, or else the first.
 
     Frames are passed through while they are in that codec, and are transcoded otherwise. Either
-    way each picture keeps its size.
+    way each picture keeps the size and shape that a player would give it.
     """
 
     def __init__(self, allowed: list[Codec]) -> None:
@@ -150,6 +150,7 @@ class StoredVideo:
         self._allowed = allowed
         self._packing: _Packing | None = None
         self._decoding = VideoDecoding()
+        self._copier, self._turning = PictureCopier(), Turning()
         self._encoding: FileEncoding | None = None
         self._size = 0, 0
         self._keyframe_due = 0.0
@@ -190,7 +191,8 @@ class StoredVideo:
 
     def _transcode(self, pictures: Iterable[av.VideoFrame]) -> list[Sample]:
         samples = []
-        for picture in pictures:
+        for decoded in pictures:
+            picture = self._copier.upright(decoded, self._turning.inherited_by(decoded))
             codec, size = self.settle(), (picture.width, picture.height)
             assert self._packing is not None and picture.time is not None
             if self._encoding is None or size != self._size:

@@ -133,7 +133,7 @@ class VideoEncoding:
 
 
 class FileEncoding:
-    """For a file, which keeps every picture at one size, and doesn't mind uneven frames."""
+    """Encodes upright pictures at one size for a file, which doesn't mind uneven frames."""
 
     def __init__(self, codec: Codec, size: Size, bitrate: int) -> None:
         self._codec = codec

@@ -13,7 +13,7 @@ from av.codec.context import Flags2
 from .._containers import ebml
 from .colour import FULL_RANGE, UNSPECIFIED, matrix_of, needs_mapping
 from .filters import FilterChain
-from .pictures import turning_filters
+from .pictures import Turning, turning_filters
 
 _CROPPING_FORMATS = {"mov", "matroska"}
 _VIDEO_ELEMENT = 0x18538067, 0x1654AE6B, 0xAE, 0xE0  # Matroska's Segment, Tracks, TrackEntry, Video
@@ -54,7 +54,7 @@ class Viewing:
         self._context = context = stream.codec_context
         self._chain = FilterChain()
         self._is_interlaced = False
-        self._turning: list[str] = []
+        self._turning = Turning()
         # Only where the container overrules the codec, whose own values may change on the way.
         self._aspect = None
         if stream.sample_aspect_ratio != context.sample_aspect_ratio:
@@ -96,11 +96,7 @@ class Viewing:
             filters.append(f"crop=iw-{left + right}:ih-{top + bottom}:{left}:{top}:exact=1")
         if self._aspect:
             filters.append(f"setsar={self._aspect}:max=65535")
-        # H.264 and H.265 may say how to turn a keyframe, and mean the pictures after it too.
-        if (turning := turning_filters(frame)) or frame.key_frame:
-            self._turning = turning
-        else:
-            filters += self._turning
+        filters += self._turning.inherited_by(frame)
         if frame.format.has_palette or any(each.is_alpha for each in frame.format.components):
             filters += ["format=gbrap", "premultiply=inplace=1", "format=gbrp"]  # over black
         return self._chain.run(frame, filters) if filters else [frame]
