@@ -431,6 +431,16 @@ def test_a_very_long_mp4_stays_fragmented(tmp_path, monkeypatch):
     assert len(samples.decode_file(path, "video")) == 75
 
 
+@pytest.mark.parametrize("suffix", ["webm", "mp4"])
+def test_a_pause_of_a_whole_night_keeps_its_length(tmp_path, suffix):
+    recording = Recording(path := tmp_path / f"call.{suffix}", suffix, False, True)
+    times = [start + index / 25 for start in (0, 14 * 3600) for index in range(10)]
+    for frame, time in zip(samples.video_frames("VP9"), times, strict=False):
+        recording.add_video(frame, time, time)
+    recording.close()
+    assert [p.time for p in samples.decode_file(path, "video")] == pytest.approx(times, abs=0.001)
+
+
 def test_webm_can_be_written_to_a_pipe(tmp_path):
     os.mkfifo(path := tmp_path / "pipe.webm")
     with ThreadPoolExecutor() as pool:

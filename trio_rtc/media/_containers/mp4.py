@@ -35,7 +35,7 @@ _FILE_TYPE = box(b"ftyp", b"isom", (0x200).to_bytes(4), b"isomiso2iso6mp41")
 _HEADERS_SIZE = 2048
 # A file with more, which is about nine hours of a call, stays fragmented to spare our memory.
 MAX_INDEXED_SAMPLES = 2_500_000
-_MAX_DURATION = 0x7FFF_FFFF
+_MAX_DURATION = 0x7FFF_FFFF  # of a sample: 6.6 hours of video. Only fragments can span more.
 _MAX_DEPTH = 16  # H.264 and H.265 hold back no more pictures than this
 # If video ends earlier than this, its last picture stays. GStreamer ignores a much shorter track.
 _EARLY_END = 2 * VIDEO_RATE
@@ -69,6 +69,7 @@ class _Track:
         self.number, self.rate = number, rate
         self.description: Description | None = None
         self.end = 0
+        self.has_long_pause = False
         self._varies = False
         self._depth = 0  # the most places by which a picture is shown before it is decoded
         self._shown: list[int] = []  # the latest times, in order
@@ -89,7 +90,8 @@ class _Track:
             if each.description is not None:
                 self._varies |= self.description not in (None, each.description)
                 self.description = larger(self.description, each.description)
-        times = self._find_decoding_times([each.time for each in samples])
+        previous, times = self._decoded, self._find_decoding_times([each.time for each in samples])
+        self.has_long_pause |= times[0] - previous > _MAX_DURATION
         following = times[-1] + samples[-1].duration
         if 0 < self._depth <= len(self._shown):
             following = max(self._shown[-self._depth], times[-1] + 1)
@@ -202,6 +204,7 @@ class Mp4Muxer:
         self._fragments += 1
         fragment, offsets = _fragment(self._fragments, chunks)
         self._is_indexed &= len(self._audio) + len(self._video) < MAX_INDEXED_SAMPLES
+        self._is_indexed &= not self._video.has_long_pause
         for chunk, offset in zip(chunks, offsets, strict=True):
             if self._is_indexed:
                 chunk.track.index(chunk, at + offset)
