@@ -180,7 +180,7 @@ async def open_audio_decoder(
     concealed, and a pause becomes silence.
     """
     check_kind("track", track.kind, "audio")
-    await require_av()
+    await require_av("._sound.playout")
     from ._sound.pcm import check_shape
 
     shape = check_shape(sample_rate, channels)

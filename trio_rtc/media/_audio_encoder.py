@@ -201,7 +201,7 @@ async def open_audio_encoder(
     pauses; by default it is used if the peer asks for it.
     """
     check_kind("sender", sender.transceiver.kind, "audio")
-    await require_av()
+    await require_av("._sound.encoding", "._sound.send_queue")
     from ._sound.encoding import Options
 
     options = Options(channels, bitrate, dtx)

@@ -63,7 +63,7 @@ class Outlet:
 
     async def _begin_transcoding(self) -> None:
         try:
-            await require_av()
+            await require_av("._ffmpeg.decoding")
         except ModuleNotFoundError:
             self._can_transcode = False  # The sender warns of the frames.
             return

@@ -271,7 +271,7 @@ async def play_file(
         raise ValueError("play_file needs an audio sender, a video sender or both")
     for kind, sender in senders.items():
         check_kind("sender", sender.transceiver.kind, kind)
-    await require_av()
+    await require_av("._ffmpeg.source")
     from ._ffmpeg.source import MediaInput
 
     for sender in senders.values():

@@ -128,7 +128,7 @@ async def record_file(
         if track is not None:
             check_kind("track", track.kind, kind)
     layer = None if video is None else choose_rid(video, rid)
-    await require_av()
+    await require_av("._ffmpeg.recording")
     from ._ffmpeg.recording import Recording
 
     worker = Worker()

@@ -44,11 +44,11 @@ class Worker:
                 await self.run(function)
 
 
-async def require_av() -> None:
-    """Load PyAV, which takes too long for the Trio thread. ``._ffmpeg`` can then be imported."""
+async def require_av(*modules: str) -> None:
+    """Load PyAV and modules of this package that use it, which is too slow for Trio's thread."""
     try:
-        for name in ("av", "numpy"):
-            await Worker().run(importlib.import_module, name)
+        for name in ("av", "numpy", *modules):
+            await Worker().run(importlib.import_module, name, __package__)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
             'decoded media needs PyAV and NumPy: pip install "trio-rtc[av]"', name=error.name

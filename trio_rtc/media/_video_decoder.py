@@ -157,7 +157,7 @@ async def open_video_decoder(
     """
     check_kind("track", track.kind, "video")
     layer = choose_rid(track, rid)
-    await require_av()
+    await require_av("._ffmpeg.decoding")
     from ._ffmpeg.decoding import VideoDecoding
 
     def build(scope: trio.CancelScope) -> tuple[_NewestPicture, Background]:

@@ -216,7 +216,7 @@ async def open_video_encoder(
         isinstance(text, str) for pair in (options or {}).items() for text in pair
     ):
         raise TypeError(f"options must map strings to strings, not {options!r}")
-    await require_av()
+    await require_av("._ffmpeg.video_encoding")
     from ._ffmpeg.video_encoding import VideoEncoding
 
     encoding, worker = VideoEncoding(max_bitrate, encoder, options), Worker()
