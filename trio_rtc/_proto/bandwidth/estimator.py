@@ -68,6 +68,8 @@ _HEADROOM = 1.5  # It stops at this much above the rate of arrival.
 # A probe at g times our rate gets g / (1 + (g - 1) f) times that rate through a full link of which
 # we have the share f. Taking this part of the result makes f settle at 0.48.
 _FOREIGN_SHARE = 0.69
+# A probe that meets a burst of the other flow finds too little, so at least this much is kept.
+_FOREIGN_FALL = 1 - _SAME / 2
 _FOREIGN_PROBE_TIME = 0.04  # It has to meet several of the other flow's packets.
 # A queue is foreign if it has hardly shrunk in the first time, while we left the link the second.
 _DRAIN_CHECK_TIME, _LEAST_SPARED = 0.8, 0.06
@@ -291,7 +293,7 @@ class BandwidthEstimator:
         if now < self._foreign.until:
             rate *= _FOREIGN_SHARE
             far = rate > capacity * (1 + _SAME)
-            self.capacity = rate if far else (capacity + rate) / 2
+            self.capacity = rate if far else max((capacity + rate) / 2, capacity * _FOREIGN_FALL)
             self._probe_soon(now if far else now + _FOREIGN_PROBE_INTERVAL)
         elif run.stretch > _SATURATED + run.error or run.delivered < run.sent / 2:
             self._on_limit(rate, now)
