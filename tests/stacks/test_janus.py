@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import time
 
 import pytest
 import trio
@@ -11,6 +12,7 @@ import trio_rtc
 from tests.lab.firewall import packet_loss
 from tests.lab.waiting import eventually
 from tests.media import samples
+from trio_rtc._engine.media.rtcp_sender import RtcpSender
 
 from .janus_server import open_janus
 from .sample_media import assert_heard, assert_plays, assert_shown, codecs_for, sending
@@ -129,9 +131,15 @@ async def test_the_text_room_answers_on_one_channel_and_another_closes(attach):
 
 
 @pytest.mark.shows("Packet loss")
-async def test_no_picture_is_missing_under_loss(attach):
+async def test_no_picture_is_missing_under_loss(attach, monkeypatch):
+    def send_late(*args, send=RtcpSender.send):
+        time.sleep(0.002)
+        send(*args)
+
+    # It keeps packets only once it has timed a round trip of 1 ms or more, and loopback's is less.
+    monkeypatch.setattr(RtcpSender, "send", send_late)
     async with echoing(attach) as (_, pc, _, (_, video)):
-        await assert_shown(video, 100)  # It keeps packets only once it has timed a round trip.
+        await assert_shown(video, 100)
         # It does not soon repeat a retransmission, so only first transmissions are lost.
         payload_type = re.search(r"a=rtpmap:(\d+) VP8", pc.remote_description.sdp)[1]
         with packet_loss(0.05, match=f"meta l4proto udp @th,73,7 {payload_type}") as dropped:

@@ -73,6 +73,22 @@ def test_reordering_teaches_it_to_wait_and_real_loss_to_stop():
     assert missing.reordering_time < 0.001
 
 
+def test_what_an_sfu_passes_on_late_is_not_taken_for_reordering():
+    missing = missing_on(0.01)
+    repair(missing, 1, 0.01)
+    for sequence in range(2, 20):
+        repair(missing, sequence, 0.15, by_rtx=False)
+    assert repair(missing, 20, 0.01) == [0]
+
+
+@pytest.mark.parametrize(("one_in", "wait"), [(20, 0.05), (3, 0.18)])
+def test_a_long_wait_is_only_for_a_path_that_reorders_many_packets(one_in, wait):
+    missing = missing_on(0.2)
+    for sequence in range(one_in, 1000, one_in):
+        repair(missing, sequence, 0.12, by_rtx=False)
+    assert repair(missing, 1000, 0.25) == pytest.approx([wait])
+
+
 def test_a_retransmission_without_rtx_is_not_taken_for_reordering():
     missing = missing_on(0.05)
     assert [repair(missing, n, 0.05, by_rtx=False) for n in range(1, 6)] == [[0]] * 5

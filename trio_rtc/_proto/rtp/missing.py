@@ -31,6 +31,10 @@ _SMOOTHING = 1 / 4
 _MAX_DOUBTS = 4
 _REORDERING_HEADROOM = 1.5
 _REORDERING_DECAY = 0.9
+# Janus keeps a packet for only 0.1 s more than a round trip, and a gap can take a frame to show. A
+# longer wait than this is worth its risk only where gaps are so common that asking would be costly.
+_SAFE_REORDERING_TIME = 0.05
+_MANY_GAPS = 0.15  # for each packet
 _PARITY_WAIT, _MAX_PARITY_WAIT = 1 / 4, 0.1  # in round trips, and in seconds
 _LOSS_PACKETS = 300  # The loss is measured over about this many.
 _REQUEST_RISK = 0.005  # the accepted chance that all copies of a request are lost
@@ -111,7 +115,8 @@ class MissingPackets:
         wait = (
             min((self.round_trip_time or 0.0) * _PARITY_WAIT, _MAX_PARITY_WAIT) if parity else 0.0
         )
-        due_at = now + max(self.reordering_time, wait)
+        limit = MAX_REORDERING_TIME if self._loss > _MANY_GAPS else _SAFE_REORDERING_TIME
+        due_at = now + max(min(self.reordering_time, limit), wait)
         short_try = max(_LONG_RETRY_TIME, 1.5 * self._retry_time)
         expires_at = max(since + MAX_REPAIR_TIME, due_at + short_try)
         gap = _Gap([sequence & 0xFFFF for sequence in sequences], now, expires_at, due_at)
@@ -136,6 +141,10 @@ class MissingPackets:
         # Without RTX, only its timing tells a retransmission from a packet that was overtaken.
         round_trip_time = self.round_trip_time or 0.0
         too_soon = now - gap.asked_at < round_trip_time / _RETRY_FACTOR
+        if not by_rtx and self._uses_rtx and gap.requests > 1:
+            # Our request went unanswered, so the sender lacked it too, as an SFU does until its own
+            # repair comes. To wait for such packets would save no retransmission.
+            return
         if not by_rtx and (self._uses_rtx or too_soon):
             needed = min((now - gap.found_at) * _REORDERING_HEADROOM, MAX_REORDERING_TIME)
             if gap.requests and not self._uses_rtx:
