@@ -139,6 +139,7 @@ async def test_no_picture_is_missing_under_loss(attach, monkeypatch):
     # It keeps packets only once it has timed a round trip of 1 ms or more, and loopback's is less.
     monkeypatch.setattr(RtcpSender, "send", send_late)
     async with echoing(attach) as (_, pc, _, (_, video)):
+        video.set_latency(1)  # It is slow to ask, and by default a keyframe would end our wait.
         await assert_shown(video, 100)
         # It does not soon repeat a retransmission, so only first transmissions are lost.
         payload_type = re.search(r"a=rtpmap:(\d+) VP8", pc.remote_description.sdp)[1]
