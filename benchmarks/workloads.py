@@ -9,12 +9,14 @@ from . import measures
 
 US, AIORTC, TUNED, LDC = "trio_rtc", "aiortc", "aiortc tuned", "libdatachannel"
 NO_OFFLOAD, BROWSERS = "trio_rtc without GSO", "Chromium to Chromium"
+AIO = "trio_rtc.aio"
 ROUND_TRIP = 0.05
 SCALING_TOLERANCE = 1.25
 
 COMMANDS = {
     US: ("trio_rtc",),
     NO_OFFLOAD: ("trio_rtc", "--no-offload"),
+    AIO: ("asyncio",),
     AIORTC: ("aiortc",),
     TUNED: ("aiortc", "--tuned"),
     LDC: ("libdatachannel",),
@@ -94,20 +96,27 @@ PEERS = (AIORTC, LDC)
 
 WORKLOADS = {
     "bulk": Workload(
-        each(measures.flood, US, NO_OFFLOAD, AIORTC, TUNED, LDC),
+        each(measures.flood, US, NO_OFFLOAD, AIO, AIORTC, TUNED, LDC),
         [
             Line("Bulk, 16 KiB messages", "mbit_per_s", "Mbit/s", {AIORTC: 10, LDC: 1.5}),
             Line("Bulk without GSO and GRO", "mbit_per_s", "Mbit/s", {AIORTC: 6}, NO_OFFLOAD),
             Line("Bulk, CPU of both ends", "cpu_s_per_gb", "s/GB"),
+            Line("Bulk from asyncio", "mbit_per_s", "Mbit/s", {US: 0.7}, AIO, (US, AIORTC)),
         ],
     ),
     "small": Workload(
-        each(measures.flood, US, AIORTC, TUNED, LDC, size=measures.SMALL_SIZE),
-        [Line("100-byte messages", "messages_per_s", "messages/s", {LDC: 1})],
+        each(measures.flood, US, AIO, AIORTC, TUNED, LDC, size=measures.SMALL_SIZE),
+        [
+            Line("100-byte messages", "messages_per_s", "messages/s", {LDC: 1}),
+            Line("100 bytes from asyncio", "messages_per_s", "messages/s", {}, AIO, (US, AIORTC)),
+        ],
     ),
     "round-trip": Workload(
-        each(measures.round_trip, US, AIORTC, TUNED, LDC),
-        [Line("Round trip, median", "median_us", "µs", {AIORTC: 0.5})],
+        each(measures.round_trip, US, AIO, AIORTC, TUNED, LDC),
+        [
+            Line("Round trip, median", "median_us", "µs", {AIORTC: 0.5}),
+            Line("Round trip from asyncio", "median_us", "µs", {AIORTC: 1}, AIO, (US, AIORTC)),
+        ],
     ),
     "bursts": Workload(
         each(measures.round_trip, US, burst=5),

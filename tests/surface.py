@@ -24,6 +24,11 @@ SYNTAX = ("__aenter__", "__aexit__", "__aiter__", "__anext__", "__call__", "__it
 UNIONS = (typing.Union, types.UnionType)
 
 
+def aio_name(module):
+    """Its asyncio form, which needs no pin: tests/aio holds it to the Trio one."""
+    return module.replace("trio_rtc", "trio_rtc.aio")
+
+
 def exports():
     for module in map(importlib.import_module, MODULES):
         for name in sorted(module.__all__):

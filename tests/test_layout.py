@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from .surface import MODULES
-
 ROOT = Path(__file__).parent.parent
 SOURCE, TESTS = ROOT / "trio_rtc", ROOT / "tests"
 
@@ -103,7 +101,7 @@ def test_no_class_name_is_defined_twice():
 
 def package_mirrored_by(folder):
     first, *rest = folder.parts
-    return SOURCE.joinpath(first if f"trio_rtc.{first}" in MODULES else f"_{first}", *rest)
+    return SOURCE.joinpath(first if (SOURCE / first).is_dir() else f"_{first}", *rest)
 
 
 def test_each_folder_of_tests_mirrors_a_package():

@@ -19,7 +19,7 @@ import pytest
 
 import trio_rtc
 
-from .surface import MODULES, PINNED, breaks, exports, facts, surface
+from .surface import MODULES, PINNED, aio_name, breaks, exports, facts, surface
 
 ROOT = Path(__file__).parent.parent
 RELEASES = sorted((PINNED.parent / "released").glob("*.txt"))
@@ -36,7 +36,7 @@ def test_all_that_was_released_is_still_there(release):
 
 def test_every_public_module_is_pinned():
     found = {each.name for each in pkgutil.walk_packages(trio_rtc.__path__, "trio_rtc.")}
-    assert {name for name in found if "._" not in name} == set(MODULES[1:])
+    assert {name for name in found if "._" not in name} == {*MODULES[1:], *map(aio_name, MODULES)}
 
 
 def create(self, label: str, *, ordered: bool = True) -> int: ...
@@ -116,7 +116,7 @@ def test_the_package_and_the_demo_need_no_extra():
     program = f"""
 import sys
 sys.modules.update(dict.fromkeys(["av", "numpy", "httpx", "hypercorn", "starlette", "aiortc"]))
-import {", ".join(MODULES)}
+import {", ".join(MODULES)}, trio_rtc.aio
 from trio_rtc._cli.main import main
 sys.exit(main(["demo", "--megabytes", "1"]))
 """

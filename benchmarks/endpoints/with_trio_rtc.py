@@ -24,7 +24,7 @@ class Endpoint:
         self._messages = self._bytes = 0
 
     async def offer(self, media=False, channels=1):
-        pc = await self._nursery.start(self._hold_connection)
+        pc = await self._open()
         if media:
             self._senders.append(pc.add_transceiver("video", direction="sendonly").sender)
         self._channels += (pc.create_data_channel("bench") for _ in range(channels))
@@ -32,7 +32,7 @@ class Endpoint:
 
     async def answer(self, sdp, forward=False):
         """With `forward`, its video goes out on every connection that offered media."""
-        pc = await self._nursery.start(self._hold_connection)
+        pc = await self._open()
         pc.set_remote_description(trio_rtc.SessionDescription("offer", sdp))
         self._nursery.start_soon(self._accept_channels, pc)
         if pc.transceivers:
@@ -90,6 +90,9 @@ class Endpoint:
         rtp = sum(stream.packets for pc in receivers for stream in pc.get_stats().inbound_rtp)
         now = time.monotonic()
         return {"time": now, "messages": self._messages, "bytes": self._bytes, "rtp": rtp}
+
+    async def _open(self):
+        return await self._nursery.start(self._hold_connection)
 
     async def _hold_connection(self, task_status):
         async with trio_rtc.open_peer_connection(**self._options) as pc:

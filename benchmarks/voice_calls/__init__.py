@@ -5,11 +5,11 @@
 Method
 ======
 
-The server is one process on one core, with each stack's default settings. The callers are one
-trio_rtc process on another core, and run no codec during the calls. Each row has new processes,
-inside a private network namespace. Once all have connected, every caller sends a voice that never
-pauses, as 40 kbit/s Opus, starting from its own random place in the sound and in the 20 ms between
-packets. The figures leave out the first 3 s.
+The server is one process on one core, with each stack's default settings. The stack "asyncio" is
+trio_rtc through `trio_rtc.aio`. The callers are one trio_rtc process on another core, and run no
+codec during the calls. Each row has new processes, inside a private network namespace. Once all
+have connected, every caller sends a voice that never pauses, as 40 kbit/s Opus, starting from its
+own random place in the sound and in the 20 ms between packets. The figures leave out the first 3 s.
 
 Times are the kernel's, taken as each packet crosses the loopback interface, so they do not depend
 on when the callers get round to reading. A stream's schedule has a place for a packet every 20 ms,

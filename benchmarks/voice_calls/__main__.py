@@ -14,7 +14,7 @@ from ..rig import REPOSITORY, EndpointError, is_installed, make_baseline
 from . import __doc__ as method
 from .table import Results, table
 
-STACKS = ("trio_rtc", "aiortc")
+STACKS = ("trio_rtc", "asyncio", "aiortc")
 MIN_SECONDS, MAX_CALLS = 0.5, 500
 
 

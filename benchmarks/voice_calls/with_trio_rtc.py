@@ -1,16 +1,18 @@
 """The trio_rtc server, on default settings. It answers each offer, and echoes the caller."""
 
+from types import ModuleType
+
 import trio
 
-import trio_rtc
-from trio_rtc import media
+import trio_rtc.media
 
 from ..commands import read_command, reply
 
 
-async def echo(offer: str) -> None:
-    async with trio_rtc.open_peer_connection() as pc:
-        pc.set_remote_description(trio_rtc.SessionDescription("offer", offer))
+async def echo(offer: str, rtc: ModuleType = trio_rtc) -> None:
+    media = rtc.media
+    async with rtc.open_peer_connection() as pc:
+        pc.set_remote_description(rtc.SessionDescription("offer", offer))
         sender = pc.add_track("audio")
         pc.set_local_description()
         reply(sdp=(await pc.wait_gathering_complete()).sdp)

@@ -14,13 +14,13 @@ from benchmarks.voice_calls.table import ratio
 from benchmarks.voice_calls.timing import lateness, share_on_time, share_returned
 
 
-def test_both_servers_are_measured(tmp_path):
+def test_each_server_is_measured(tmp_path):
     options = ["--calls", "2", "--seconds", "0.6", "--json", tmp_path / "out.json"]
     command = [sys.executable, "-m", "benchmarks.voice_calls", *options]
     done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stderr
     results = json.loads((tmp_path / "out.json").read_text())["results"]["2"]
-    for name in ("trio_rtc", "aiortc"):
+    for name in ("trio_rtc", "asyncio", "aiortc"):
         assert results[name]["returned"] > 0
         assert results[name]["voice"] > 0
         assert f"| 2 | {name} | {results[name]['core_per_call']:.2%} |" in done.stdout

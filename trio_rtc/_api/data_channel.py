@@ -1,5 +1,6 @@
 """The public data channel: waiting, cancellation and errors round the engine's `Channel`."""
 
+from collections.abc import Callable
 from functools import partial
 from types import TracebackType
 from typing import NoReturn, final
@@ -13,6 +14,7 @@ from trio.lowlevel import (
 )
 
 from .._engine.channels import Channel
+from .._home import at_home
 from .._model.limits import Limits
 from .._model.states import CONNECTION_CLOSED, DataChannelState, Ending, Priority
 from .._proto.dcep import PPID_BINARY, PPID_BINARY_EMPTY, PPID_STRING, PPID_STRING_EMPTY
@@ -33,6 +35,7 @@ def _encode(value: object) -> tuple[bytes, int]:
 
 
 @final
+@at_home(but=("send", "receive", "__anext__"))
 class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
     """Messages to and from the peer. Text arrives as ``str`` and the rest as ``bytes``.
 
@@ -44,6 +47,7 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
         "__weakref__",
         "_channel",
         "_driver",
+        "_home",
         "_limits",
         "_readers",
         "_senders",
@@ -51,6 +55,7 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
     )
 
     def __init__(self, channel: Channel, driver: Driver, limits: Limits) -> None:
+        self._home = driver.home
         self._channel = channel
         self._driver = driver
         self._limits = limits
@@ -86,6 +91,7 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
             PeerClosedError: The peer did.
             ConnectionFailedError: The session failed.
         """
+        self._home.check_task()
         data, ppid = (value, PPID_BINARY) if type(value) is bytes and value else _encode(value)
         await checkpoint_if_cancelled()
         if not self._senders.waiting and self._try_send(data, ppid):
@@ -100,6 +106,9 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
         if self._senders.waiting:
             raise trio.WouldBlock
         self._send(data, ppid)
+
+    def _plan_send(self, value: object) -> tuple[WaitQueue, Callable[[], None]]:
+        return self._senders, partial(self._send, *_encode(value))
 
     def _send(self, data: bytes, ppid: int) -> None:
         if not self._try_send(data, ppid):
@@ -155,6 +164,7 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
             ClosedError: We closed the channel or the connection.
             ConnectionFailedError: The session failed, or ended with messages missing.
         """
+        self._home.check_task()
         # No task is waiting while there is something to read, so reading now overtakes nobody.
         channel = self._channel
         if channel.inbox or channel.read_ending:
@@ -165,6 +175,7 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
 
     @enable_ki_protection
     async def __anext__(self) -> str | bytes:
+        self._home.check_task()
         channel = self._channel
         if channel.inbox:  # This saves two calls over `receive`, which small messages feel.
             await checkpoint()
@@ -179,6 +190,9 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
     def receive_nowait(self) -> str | bytes:
         """Like `receive`, but raises `trio.WouldBlock` where that would wait."""
         return self._receive()
+
+    def _plan_receive(self) -> tuple[WaitQueue, Callable[[], str | bytes]]:
+        return self._readers, self._receive
 
     def _receive(self) -> str | bytes:
         channel = self._channel

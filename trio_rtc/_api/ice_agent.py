@@ -8,6 +8,7 @@ from typing import final
 import trio
 from trio.lowlevel import enable_ki_protection
 
+from .._home import at_home
 from .._model.candidate import HeldCandidates, Trickled
 from .._model.errors import MessageTooLargeError
 from .._model.ice_server import IceServer
@@ -67,6 +68,7 @@ def open_ice_agent(
 
 
 @final
+@at_home()
 class IceAgent(trio.abc.Channel[bytes], metaclass=NoPublicConstructor):
     """One side of an ICE connection, from `open_ice_agent`.
 
@@ -97,6 +99,7 @@ class IceAgent(trio.abc.Channel[bytes], metaclass=NoPublicConstructor):
         self._unread: deque[bytes] = deque()
         self._unread_bytes = 0
         self._wakeups = Wakeups()
+        self._home = self._wakeups.home
         self._changes = WaitQueue(self._wakeups, ordered=False)
         self._senders = WaitQueue(self._wakeups)
         self._receivers = WaitQueue(self._wakeups)
@@ -263,6 +266,7 @@ class IceAgent(trio.abc.Channel[bytes], metaclass=NoPublicConstructor):
         self._unread.clear()
         self._held = HeldCandidates()
         self._on_change()
+        self._home.closed = True
 
     async def aclose(self) -> None:
         """See any TURN allocations released, for 5 s at most, and then `close`."""

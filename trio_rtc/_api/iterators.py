@@ -9,6 +9,7 @@ from typing import Generic, Self, TypeVar, final
 
 import trio
 
+from .._home import at_home
 from .._model.media_events import TrackState
 from .._model.signalling import IceCandidate
 from .._model.states import CONNECTION_CLOSED, Ending, IceAgentState, PeerState
@@ -26,10 +27,11 @@ _S = TypeVar("_S", PeerState, IceAgentState, TrackState)
 
 
 @final
+@at_home(but=("receive",))
 class MediaChannel(trio.abc.ReceiveChannel[_T]):
     """``take`` returns None when there is nothing; ``discard`` is called by ``aclose``."""
 
-    __slots__ = ("_closed", "_discard", "_driver", "_ending", "_readers", "_take")
+    __slots__ = ("_closed", "_discard", "_driver", "_ending", "_home", "_readers", "_take")
 
     def __init__(
         self,
@@ -39,6 +41,7 @@ class MediaChannel(trio.abc.ReceiveChannel[_T]):
         ending: Callable[[], Ending | None],
         discard: Callable[[], None],
     ) -> None:
+        self._home = driver.home
         self._driver = driver
         self._readers = readers
         self._take = take
@@ -47,7 +50,11 @@ class MediaChannel(trio.abc.ReceiveChannel[_T]):
         self._closed = False
 
     async def receive(self) -> _T:
+        self._home.check_task()
         return await self._readers.wait(self._attempt)
+
+    def _plan_receive(self) -> tuple[WaitQueue, Callable[[], _T]]:
+        return self._readers, self._attempt
 
     def _attempt(self) -> _T:
         if self._driver.closed:
@@ -72,6 +79,7 @@ class MediaChannel(trio.abc.ReceiveChannel[_T]):
         await trio.lowlevel.checkpoint()
 
 
+@at_home()
 class LocalCandidates:
     """Yields the newest generation's candidates from the first, and then the ``""`` marker.
 
@@ -89,6 +97,7 @@ class LocalCandidates:
         restart_due: Callable[[], bool] = lambda: False,
         section: Callable[[], tuple[str, int] | None] = lambda: None,
     ) -> None:
+        self._home = changes.home
         self._transport = transport
         self._changes = changes
         self._follow = follow
@@ -135,6 +144,7 @@ def _is_last(state: PeerState | IceAgentState | TrackState) -> bool:
     return state.ended if isinstance(state, TrackState) else state.ice_state == "closed"
 
 
+@at_home()
 class StateWatch(Generic[_S]):
     """Yields the current state, then the latest after each change, and ends after the last.
 
@@ -142,6 +152,7 @@ class StateWatch(Generic[_S]):
     """
 
     def __init__(self, read: Callable[[], _S], changes: WaitQueue) -> None:
+        self._home = changes.home
         self._read: Callable[[], _S] = read
         self._changes = changes
         self._last: _S | None = None

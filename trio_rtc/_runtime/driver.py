@@ -71,6 +71,7 @@ class Driver:
         allow_rsa_1024: bool,
     ) -> None:
         self.wakeups = Wakeups()
+        self.home = self.wakeups.home
         self.changes = WaitQueue(self.wakeups, ordered=False)
         self.closing = False
         self.closed = False
@@ -228,3 +229,4 @@ class Driver:
         self._scope.cancel()
         self.connection.close(now)
         self.wakeups.run()
+        self.home.closed = True

@@ -6,6 +6,8 @@ from typing import Generic, Protocol, TypeVar
 
 import trio
 
+from .._home import require_trio
+
 
 class _Closable(Protocol):
     def close(self) -> None: ...
@@ -37,6 +39,7 @@ class Lifetime(Generic[_R]):
 
     @trio.lowlevel.enable_ki_protection
     async def __aenter__(self) -> _R:
+        require_trio()
         if self._entered:
             raise RuntimeError("this context manager can be entered only once")
         self._entered = True

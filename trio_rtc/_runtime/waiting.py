@@ -4,23 +4,35 @@ A blocking call is written as a non-blocking *attempt*, which returns, raises, o
 ``trio.WouldBlock``. When the engine says that something changed, the attempts of the waiting tasks
 are run for them, oldest first, and each result is handed to its task. So tasks are served in order,
 and a cancelled call has done nothing.
+
+A busy method ``x`` of a public class may have a twin ``_plan_x``, which takes the same arguments
+and returns the queue and the attempt. `trio_rtc.aio` then waits in that queue without a Trio task.
 """
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import outcome
 import trio
 
+from .._home import Home
+
 _T = TypeVar("_T")
+
+
+class Waiter(Protocol):
+    """What waits in place of a Trio task, for `trio_rtc.aio`."""
+
+    def take_result(self, result: outcome.Outcome[object]) -> None: ...
 
 
 class Wakeups:
     """The queues that have news. They are served together, once the engine is at rest."""
 
-    __slots__ = ("_running", "pending")
+    __slots__ = ("_running", "home", "pending")
 
     def __init__(self) -> None:
+        self.home = Home()
         self.pending: dict[WaitQueue, None] = {}
         self._running = False
 
@@ -45,12 +57,13 @@ class WaitQueue:
     independent, and all are tried.
     """
 
-    __slots__ = ("_ordered", "_wakeups", "waiting")
+    __slots__ = ("_ordered", "_wakeups", "home", "waiting")
 
     def __init__(self, wakeups: Wakeups, *, ordered: bool = True) -> None:
+        self.home = wakeups.home
         self._wakeups = wakeups
         self._ordered = ordered
-        self.waiting: dict[trio.lowlevel.Task, Callable[[], object]] = {}
+        self.waiting: dict[trio.lowlevel.Task | Waiter, Callable[[], object]] = {}
 
     def notify(self) -> None:
         """Have the attempts tried at the next `Wakeups.run`. Safe from inside the engine."""
@@ -66,13 +79,26 @@ class WaitQueue:
                     return
             else:
                 del self.waiting[task]
-                trio.lowlevel.reschedule(task, result)
+                if isinstance(task, trio.lowlevel.Task):
+                    trio.lowlevel.reschedule(task, result)
+                else:
+                    task.take_result(result)
+
+    @property
+    def is_blocked(self) -> bool:
+        """Whether a new attempt must wait its turn."""
+        return self._ordered and bool(self.waiting)
+
+    def withdraw(self, waiter: Waiter) -> None:
+        del self.waiting[waiter]
+        self.notify()
+        self._wakeups.run()
 
     @trio.lowlevel.enable_ki_protection
     async def wait(self, attempt: Callable[[], _T]) -> _T:
         """Return the attempt's result once it stops blocking. Always a checkpoint."""
         await trio.lowlevel.checkpoint_if_cancelled()
-        blocked = self._ordered and bool(self.waiting)
+        blocked = self.is_blocked
         if not blocked:
             try:
                 return attempt()

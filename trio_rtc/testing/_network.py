@@ -7,6 +7,7 @@ from typing import Literal, final, get_args
 import trio
 
 from .. import PeerConnection
+from .._home import Home, at_home, require_trio
 from .._model.ice_server import IceServer
 from .._runtime.errors import ClosedError
 from .._runtime.lifetime import Background, Lifetime
@@ -20,10 +21,12 @@ from ._nat import NatKind
 
 
 @final
+@at_home()
 class VirtualNetwork(metaclass=NoPublicConstructor):
     """A simulated internet, in which each host has one access link. See `open_virtual_network`."""
 
     def __init__(self, fabric: Fabric) -> None:
+        self._home = Home()
         self._fabric = fabric
 
     def add_host(
@@ -128,6 +131,7 @@ async def connect(offerer: PeerConnection, answerer: PeerConnection, /) -> None:
 
     Each description is passed on with all its candidates. The network may also be the real one.
     """
+    require_trio()
     await trio.lowlevel.checkpoint_if_cancelled()
     offerer.set_local_description(offerer.create_offer())
     answerer.set_remote_description(await offerer.wait_gathering_complete())

@@ -20,6 +20,7 @@ from .. import (
     RtcError,
     SessionDescription,
 )
+from .._home import at_home, require_trio
 from .._util import NoPublicConstructor
 from ._errors import HttpError
 from ._fragments import (
@@ -47,10 +48,12 @@ DELETE_TIMEOUT = 2.0
 
 
 @final
+@at_home()
 class Session(metaclass=NoPublicConstructor):
     """A client's session on a WHIP or WHEP server. Make it with `open_session`."""
 
     def __init__(self, connection: PeerConnection, http: "Http", reply: "Reply") -> None:
+        self._home = connection._home
         self._connection = connection
         self._http = http
         self._url = reply.session_url()
@@ -243,6 +246,7 @@ async def open_session(
         ConnectionFailedError: The server could not be reached, by HTTP or by ICE.
         NegotiationError: Its answer is unusable.
     """
+    require_trio()
     try:
         from ._http import Http, new_client, parse_url
     except ModuleNotFoundError as error:

@@ -10,6 +10,7 @@ import attrs
 import trio
 
 from .. import IceServer, SessionDescription, open_peer_connection
+from .._home import Home, at_home, require_trio
 from .._util import NoPublicConstructor
 from ._asgi import Incoming, Receive, Response, Scope, Send, serve_other
 from ._errors import HttpError
@@ -38,6 +39,7 @@ class _EndpointSettings:
 
 
 @final
+@at_home()
 class Endpoint(metaclass=NoPublicConstructor):
     """An ASGI application that serves WHIP or WHEP. Make it with `open_endpoint`.
 
@@ -45,11 +47,13 @@ class Endpoint(metaclass=NoPublicConstructor):
     """
 
     def __init__(self, nursery: trio.Nursery, settings: _EndpointSettings) -> None:
+        self._home = Home()
         self._nursery = nursery
         self._settings = settings
         self._resources: dict[str, Resource] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Serve one ASGI request."""
         if scope["type"] != "http":
             await serve_other(scope, receive, send)
             return
@@ -196,7 +200,8 @@ async def open_endpoint(
     Args:
         handler: An async function of a `Request`, run in a task for each offer. The session ends
             when it returns, and it is cancelled when the session ends. An `RtcError` from it ends
-            that session; any other exception leaves this block.
+            that session; any other exception leaves this block. Under `trio_rtc.aio` it goes to
+            the loop's exception handler instead, and the other sessions carry on.
         open_connection: Called for each session's connection, such as
             ``functools.partial(open_peer_connection, codecs=...)``.
         token: The bearer token that every request needs. Without it, the handler can judge
@@ -206,6 +211,7 @@ async def open_endpoint(
         max_connections: Sessions at once. A further offer gets status 503.
         max_body_size: Bytes in a request. A larger one gets status 413.
     """
+    require_trio()
     check_token(token)
     if isinstance(origins, str):
         raise TypeError("origins must be a collection of strings, such as ['https://example.org']")

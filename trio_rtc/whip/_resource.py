@@ -19,6 +19,7 @@ from .. import (
     RtcError,
     SessionDescription,
 )
+from .._home import at_home
 from .._util import NoPublicConstructor
 from ._errors import HttpError
 from ._fragments import SdpFragment, live_sections
@@ -38,10 +39,12 @@ _ENDINGS = (ClosedError, PeerClosedError, ConnectionFailedError, trio.EndOfChann
 
 
 @final
+@at_home()
 class Request(metaclass=NoPublicConstructor):
     """A client's offer, which an endpoint's handler accepts, or refuses by raising `HttpError`."""
 
     def __init__(self, resource: "Resource", connection: PeerConnection) -> None:
+        self._home = connection._home
         self._resource = resource
         self._connection = connection
 

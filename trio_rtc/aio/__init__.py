@@ -1,0 +1,13 @@
+"""trio_rtc for asyncio programs: the same names, arguments, values and errors.
+
+Start with `open_peer_connection`. Trio runs behind it, on the thread of the running loop.
+"""
+
+import trio_rtc
+
+from ._faces import derive
+
+derive(globals(), trio_rtc)
+del derive, trio_rtc
+
+from . import media, testing, whip  # noqa: E402, F401
