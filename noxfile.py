@@ -20,7 +20,7 @@ WITH_EXTRAS = ".[av,web]"
 UNHURRIED = ("test_benchmarks.py", "test_dtls_gnutls.py", "test_nat.py", "test_speech_quality.py")
 # What leans on the dependencies most: PyAV and NumPy, the web libraries, cryptography and Trio.
 AT_THE_FLOORS = """
-    tests/media tests/whip tests/cli tests/model tests/runtime/net tests/test_pickles.py
+    tests/aio tests/media tests/whip tests/cli tests/model tests/runtime/net tests/test_pickles.py
     tests/proto/dtls tests/proto/srtp tests/api/test_cancellation.py tests/api/test_closing.py
     tests/api/test_data_channel.py tests/api/test_media_flow.py
 """
@@ -66,18 +66,18 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def types(session: nox.Session) -> None:
     """mypy --strict on the source and the examples."""
-    session.install("-e", WITH_EXTRAS, "mypy")
+    session.install("-e", WITH_EXTRAS, "mypy", "fastapi", "uvicorn")
     session.run("mypy", "--strict", *SOURCES)
 
 
 @nox.session(name="trio-typing")
 def trio_typing(session: nox.Session) -> None:
-    """Type-check a program against the built wheel, with trio-typing's stubs installed."""
+    """Type-check programs against the built wheel, with trio-typing's stubs installed."""
     session.install(".", "mypy", "trio-typing")
     folder = Path(session.create_tmp())
-    shutil.copy("tests/typing/consumer.py", folder)
+    programs = [shutil.copy(path, folder) for path in Path("tests/typing").glob("*.py")]
     session.chdir(folder)  # away from the source, so that mypy sees only what was installed
-    session.run("mypy", "--strict", "--config-file=", "consumer.py")
+    session.run("mypy", "--strict", "--config-file=", *(Path(each).name for each in programs))
 
 
 @nox.session

@@ -1,4 +1,4 @@
-"""What the examples share: serve a page, and take its offers by WHIP. It is not run by itself."""
+"""What the Trio examples share: serve a page, and take its offers by WHIP. It is not run by itself."""
 
 import argparse
 import logging
@@ -7,9 +7,10 @@ import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
-from pathlib import Path
 
 import trio
+from options import PAGES, url_of
+from options import parser as parser
 
 from trio_rtc import DEFAULT_CODECS, Codec, IceOptions, open_peer_connection, open_udp_mux
 from trio_rtc.whip import Request, open_endpoint
@@ -23,17 +24,7 @@ try:
 except ModuleNotFoundError:
     sys.exit("This example needs the extra 'web': pip install 'trio-rtc[web]'")
 
-PAGES = Path(__file__).parent / "pages"
-
 Handler = Callable[[Request], Awaitable[object]]
-
-
-def parser(description: str | None) -> argparse.ArgumentParser:
-    """The options of every example. Add your own, then pass ``parse_args()`` to `run`."""
-    options = argparse.ArgumentParser(description=description)
-    options.add_argument("--host", default="127.0.0.1", help="the address of the web server")
-    options.add_argument("--port", type=int, default=8080, help="its port; 0 picks a free one")
-    return options
 
 
 def run(
@@ -92,4 +83,4 @@ async def _listen(host: str, port: int) -> tuple[hypercorn.Config, str, int]:
     port = first.socket.getsockname()[1]
     config = hypercorn.Config()
     config.bind, config.loglevel = [f"fd://{first.socket.detach()}"], "WARNING"
-    return config, f"http://{f'[{host}]' if ':' in host else host}:{port}/", port
+    return config, url_of(host, port), port

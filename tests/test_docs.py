@@ -37,7 +37,13 @@ BLOCK = re.compile(
 )
 OPENERS = ("open_peer_connection", "open_ice_agent", "open_udp_mux")
 USES_REAL_NETWORK = re.compile(r"aiortc|httpx|hypercorn|whip|socket|subprocess|run_process")
-SLOW_PAGES = ("decoded-media.md", "files.md", "voice.md")  # they run codecs
+SLOW_PAGES = (
+    "aiortc.md",
+    "asyncio.md",
+    "decoded-media.md",
+    "files.md",
+    "voice.md",
+)  # they run codecs
 PAGES = [
     pytest.param(page, marks=[pytest.mark.slow] if page.name in SLOW_PAGES else [])
     for page in (REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/**/*.md")))

@@ -43,12 +43,12 @@ class Server:
 
 
 @asynccontextmanager
-async def open_server(folder, *arguments):
+async def open_server(folder, *arguments, port="0"):
     """Python with ``arguments`` and a free port, in ``folder``, once it has printed its URL."""
     log = folder / "server.log"
     with log.open("wb") as output:
         process = await trio.lowlevel.open_process(
-            [sys.executable, *arguments, "--port", "0"], stdout=output, stderr=output, cwd=folder
+            [sys.executable, *arguments, "--port", port], stdout=output, stderr=output, cwd=folder
         )
     server = Server(process, log)
     try:
