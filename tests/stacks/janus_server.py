@@ -63,9 +63,9 @@ class Handle:
     async def hang_up(self):
         await _post(self._http, self._path, janus="hangup")
 
-    async def offer(self, pc, **body):
-        """Sends our offer with a request, and applies the answer."""
-        reply = await self.ask(body, jsep=await _describe(pc))
+    async def offer(self, pc, jsep=None, **body):
+        """Sends our offer, and what `jsep` adds to it, with a request, and applies the answer."""
+        reply = await self.ask(body, jsep=await _describe(pc) | (jsep or {}))
         pc.set_remote_description(SessionDescription("answer", reply["jsep"]["sdp"]))
 
     async def answer(self, pc, asking, **body):

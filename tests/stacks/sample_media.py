@@ -42,6 +42,34 @@ async def sending(audio, video=None):
         nursery.cancel_scope.cancel()
 
 
+@contextlib.asynccontextmanager
+async def encoding(sender, size=(320, 192)):
+    """Encodes numbered pictures for the sender, in as many layers as it has."""
+
+    async def feed():
+        start = trio.current_time()
+        for number in range(60 * samples.RATE):
+            await trio.sleep_until(start + number / samples.RATE)
+            await encoder.send(samples.picture(number % samples.RATE, size, noise=4))
+
+    async with media.open_video_encoder(sender) as encoder, trio.open_nursery() as nursery:
+        nursery.start_soon(feed)
+        yield
+        nursery.cancel_scope.cancel()
+
+
+async def assert_decodes(track, width, count=15):
+    """Soon there is a run of pictures of this width, which are those of `encoding` in order."""
+    shown = []
+    with trio.fail_after(20):
+        async with media.open_video_decoder(track.clone()) as pictures:
+            while len(shown) < count:
+                picture = await pictures.receive()
+                shown = [*shown, samples.index_of(picture)] if picture.width == width else []
+    steps = [(after - before) % samples.RATE for before, after in itertools.pairwise(shown)]
+    assert all(0 < step < samples.RATE / 2 for step in steps), shown  # A busy machine skips some.
+
+
 async def assert_heard(track):
     with trio.fail_after(30):
         sound = [await track.frames.receive() for _ in range(50)]

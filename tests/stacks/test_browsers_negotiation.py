@@ -7,11 +7,13 @@ import pytest
 import trio
 
 import trio_rtc
-from tests.interop.media_tools import only
+from tests.interop.media_tools import only, wait_for_stats
 from tests.interop.web import EXAMPLES, open_server
-from tests.lab.signalling import connect
+from tests.lab.signalling import connect, negotiate
 from tests.media import samples
 from trio_rtc import SessionDescription, media
+
+from .sample_media import encoding
 
 WATCH = """(pc, ask) => {
   pc.streams = [];
@@ -82,3 +84,23 @@ async def test_chromiums_ssrc_group_gives_three_layers(open_peer):
             with trio.fail_after(60):
                 async with media.open_video_decoder(track.clone(), rid=rid) as camera:
                     assert [(await camera.receive()).width for _ in range(5)] == [width] * 5
+
+
+@pytest.mark.parametrize("kind", ["chromium", "firefox"])
+async def test_a_browser_declines_our_simulcast_and_shows_the_full_size(open_peer, kind):
+    peer = await open_peer(kind)
+    async with trio_rtc.open_peer_connection() as pc:
+        sender = pc.add_transceiver("video", direction="sendonly", rids=["q", "h", "f"]).sender
+        await connect(pc, peer, we_offer=True)
+        async with encoding(sender):
+            decoded = 0
+            for we_offer in (True, False, True):
+                shown = await wait_for_stats(
+                    peer,
+                    "inbound-rtp",
+                    "video",
+                    lambda s, n=decoded: s.get("framesDecoded", 0) > n + 10,
+                )
+                assert (sender.rids, shown["frameWidth"]) == (("q",), 320)
+                await negotiate(pc, peer, we_offer=we_offer)
+                decoded = shown["framesDecoded"]

@@ -174,7 +174,7 @@ async def test_a_call_survives_loss(packet_loss):
         assert dropped() > 0
 
 
-@pytest.mark.shows("Simulcast")
+@pytest.mark.shows("Simulcast from them")
 async def test_simulcast_layers_are_told_apart():
     widths = {"low": 160, "high": 320}
     async with open_gstreamer() as peer, trio_rtc.open_peer_connection() as pc:

@@ -15,7 +15,15 @@ from tests.media import samples
 from trio_rtc._engine.media.rtcp_sender import RtcpSender
 
 from .janus_server import open_janus
-from .sample_media import assert_heard, assert_plays, assert_shown, codecs_for, sending
+from .sample_media import (
+    assert_decodes,
+    assert_heard,
+    assert_plays,
+    assert_shown,
+    codecs_for,
+    encoding,
+    sending,
+)
 
 KINDS = ("audio", "video")
 
@@ -80,6 +88,30 @@ async def test_a_subscriber_plays_what_is_published_in_a_room(attach):
     async with in_a_room(attach) as (_, _, pc, tracks):
         await assert_plays(*tracks)
         assert "a=setup:active" in pc.local_description.sdp
+
+
+@pytest.mark.shows("Simulcast to them")
+@pytest.mark.parametrize("codec", ["VP8", "H264"])
+async def test_a_subscriber_decodes_each_layer_of_our_simulcast(attach, caplog, codec):
+    publisher, subscriber = await attach("videoroom"), await attach("videoroom")
+    await publisher.ask({"request": "create", "room": 1, "videocodec": codec.lower()})
+    await publisher.ask({"request": "join", "room": 1, "ptype": "publisher", "id": 1})
+    async with trio_rtc.open_peer_connection() as up, trio_rtc.open_peer_connection() as down:
+        sender = up.add_transceiver("video", direction="sendonly", rids=["q", "h", "f"]).sender
+        await publisher.offer(up, jsep={"rid_order": "lmh"}, request="publish")
+        await publisher.event("webrtcup")
+        assert sender.rids == ("q", "h", "f")
+        async with encoding(sender):
+            await publisher.event("media")
+            join = {"request": "join", "room": 1, "ptype": "subscriber", "streams": [{"feed": 1}]}
+            await subscriber.answer(down, join, request="start")
+            track = await down.accept_track()
+            for substream in (2, 0, 1, 2):
+                stream = {"mid": track.transceiver.mid, "substream": substream}
+                await subscriber.ask({"request": "configure", "streams": [stream]})
+                await assert_decodes(track, 80 << substream)
+        assert all(layer.pli_count for layer in up.get_stats().outbound_rtp)
+    assert [record for record in caplog.records if record.name.startswith("trio_rtc")] == []
 
 
 @pytest.mark.shows("Audio to them", "Audio from them")

@@ -169,10 +169,15 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         *,
         direction: Direction = "sendrecv",
         stream_ids: Sequence[str] = DEFAULT_STREAM,
+        rids: Sequence[str] = (),
     ) -> RtpTransceiver:
-        """Add an audio or video section to the next offer. ``stream_ids`` is as in `add_track`."""
+        """Add an audio or video section to the next offer. ``stream_ids`` is as in `add_track`.
+
+        With ``rids``, video is sent as simulcast. They name its layers from the smallest to the
+        largest, each in 1 to 16 letters and digits.
+        """
         self._open()
-        return self._media.add_transceiver(kind, direction=direction, stream_ids=stream_ids)
+        return self._media.add_transceiver(kind, direction, stream_ids, rids)
 
     def add_track(self, kind: Kind, *, stream_ids: Sequence[str] = DEFAULT_STREAM) -> RtpSender:
         """A sender, on a free transceiver (also one made by the remote offer) or a new one.

@@ -32,6 +32,10 @@ class RtpSender(metaclass=NoPublicConstructor):
     Sending never blocks, so one slow viewer can't hold up a forwarding loop. What can't go (before
     `wait_ready`, with no path, in a codec that wasn't negotiated) is dropped, and counted in the
     stream's ``packets_dropped``. Once the transceiver is stopped, calls raise `ClosedError`.
+
+    If its transceiver was given ``rids``, it sends a stream for each, and a packet or frame goes to
+    the layer that its ``rid`` names. One without a rid goes to the first of `rids`. An unknown rid
+    raises `ValueError`, unless the media came from a peer, when it is dropped and counted.
     """
 
     def __init__(self, sender: Sender, driver: Driver, transceiver: "RtpTransceiver") -> None:
@@ -141,19 +145,29 @@ class RtpSender(metaclass=NoPublicConstructor):
         if not self._open().ready:
             raise trio.WouldBlock
 
-    async def wait_keyframe_request(self) -> None:
+    async def wait_keyframe_request(self, *, rid: str | None = None) -> None:
         """Wait until the peer needs a keyframe. A request is remembered until this returns.
 
         Besides PLI and FIR, a new peer is a request, and so is being able to send again after video
-        was dropped.
+        was dropped. With a ``rid`` it takes the requests of that simulcast layer, and without one
+        those of all layers.
         """
-        await self._waiters.wait(self._take_request)
+        if rid is not None:
+            self._sender.check_rid(rid)
+        await self._waiters.wait(lambda: self._take_request(rid))
 
-    def _take_request(self) -> None:
-        self._open().makes_keyframes = True
-        if not self._sender.keyframe_wanted:
+    def _take_request(self, rid: str | None) -> None:
+        if not self._open().take_keyframe_request(rid):
             raise trio.WouldBlock
-        self._sender.keyframe_wanted = False
+
+    @property
+    def rids(self) -> tuple[str, ...]:
+        """The simulcast layers that the peer takes and has not paused, in our order.
+
+        It is empty until sending has been negotiated. A peer that declines simulcast takes the
+        first layer.
+        """
+        return self._sender.rids
 
     @property
     def codec(self) -> Codec | None:
@@ -171,7 +185,7 @@ class RtpSender(metaclass=NoPublicConstructor):
 
         It is the sender's share of `PeerConnection.estimated_bitrate`, less headers and repairs,
         and is None until the peer's first report. It is advice for an encoder or a choice of layer,
-        and nothing is dropped to keep to it.
+        and nothing is dropped to keep to it, except simulcast layers that don't fit in it together.
         """
         return self._sender.estimated_bitrate
 

@@ -144,9 +144,10 @@ class TransceiverSet:
         self._wrappers: dict[TransceiverState, RtpTransceiver] = {}
 
     def add_transceiver(
-        self, kind: Kind, *, direction: Direction, stream_ids: Sequence[str]
+        self, kind: Kind, direction: Direction, stream_ids: Sequence[str], rids: Sequence[str]
     ) -> RtpTransceiver:
-        transceiver = self._wrap(self._negotiator.add_transceiver(kind, direction, stream_ids))
+        state = self._negotiator.add_transceiver(kind, direction, stream_ids, rids)
+        transceiver = self._wrap(state)
         self._renegotiate()
         return transceiver
 

@@ -31,6 +31,9 @@ class TransceiverState:
     Only the negotiator writes to it. ``direction`` is ``"stopped"`` from the moment that either
     side stops it, or a rollback removes it; ``current_direction`` follows once that has been
     negotiated. ``left_silent`` says that we did not ask to send in the last exchange.
+
+    ``layers`` has the SSRC of each simulcast layer that we may send, by rid. The first is ``ssrc``.
+    The two numbers after each are for its retransmissions and its parity.
     """
 
     kind: Kind
@@ -40,6 +43,7 @@ class TransceiverState:
     track_id: str
     direction: Direction | Literal["stopped"]
     stream_ids: tuple[str, ...] = ()
+    layers: Mapping[str, int] = attrs.Factory(dict)
     codec_preferences: tuple[Codec, ...] = ()
     mid: str | None = None
     current_direction: Direction | Literal["stopped"] | None = None
@@ -96,6 +100,9 @@ class MediaPlan:
     two_byte_extensions: bool = False  # extmap-allow-mixed: either form may be sent
     remote_sources: tuple[RemoteSource, ...] = ()  # with simulcast, only those that have a rid
     rids: tuple[str, ...] = ()
+    # Our own layers that the peer takes, or none without simulcast, and those that it has paused.
+    send_rids: tuple[str, ...] = ()
+    paused_rids: frozenset[str] = frozenset()
     remote_track_id: str = ""
     remote_stream_ids: tuple[str, ...] = ()
     reduced_size_rtcp: bool = False

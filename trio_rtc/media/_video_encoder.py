@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, final
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
     from .._api.sender import RtpSender
     from .._model.media import Codec
-    from ._ffmpeg.video_encoding import VideoEncoding
+    from ._ffmpeg.layers import LayeredEncoding, LayerOrder
 
 # If the peer is owed a picture and no new one comes this soon, the last one is encoded again.
 _STILL_TIME = 0.2
@@ -37,12 +38,15 @@ class _PictureFeed:
     def __init__(
         self,
         sender: "RtpSender",
-        encoding: "VideoEncoding",
+        encoding: "LayeredEncoding",
+        max_bitrate: int,
         worker: Worker,
         scope: trio.CancelScope,
     ) -> None:
         self._sender = sender
         self._encoding = encoding
+        self._max_bitrate = max_bitrate
+        self._rids = [layer.rid for layer in sender._sender.layers]
         self._scope = scope
         self._worker = worker
         self._clock = PictureClock()
@@ -52,7 +56,7 @@ class _PictureFeed:
         self._pictures = 0
         self._lateness = 0.0
         self._was_dropped = False  # the latest picture
-        self._wants_keyframe = False
+        self._keyframes: set[str | None] = set()  # the layers that are owed one
         self._closed: str | None = None
 
     async def add(self, picture: object) -> None:
@@ -79,8 +83,9 @@ class _PictureFeed:
         try:
             await self._sender.wait_ready()
             # A picture that was sent before the sender was ready never reached the peer.
-            self._wants_keyframe = self._latest is not None
-            await run_together(self._take_requests, self._repeat_when_still)
+            self._keyframes = set() if self._latest is None else set(self._rids)
+            listeners = (partial(self._take_requests, rid) for rid in self._rids)
+            await run_together(*listeners, self._repeat_when_still)
         except (ClosedError, ValueError) as error:  # ValueError: no encoder could be opened
             self.close(str(error))
 
@@ -92,14 +97,14 @@ class _PictureFeed:
         if self._closed is not None:
             raise ClosedError(self._closed)
 
-    async def _take_requests(self) -> None:
+    async def _take_requests(self, rid: str | None) -> None:
         while True:
-            await self._sender.wait_keyframe_request()
-            self._wants_keyframe = True
+            await self._sender.wait_keyframe_request(rid=rid)
+            self._keyframes.add(rid)
             self._owing.unpark_all()
 
     def _owed(self) -> "av.VideoFrame | None":
-        return self._latest if self._wants_keyframe or self._was_dropped else None
+        return self._latest if self._keyframes or self._was_dropped else None
 
     async def _repeat_when_still(self) -> None:
         while True:
@@ -126,19 +131,31 @@ class _PictureFeed:
         moment = self._clock.place(own_time, given_at := trio.current_time())
         if self._is_late() or not await self._has_room():
             return False
-        bitrate = self._sender._sender.target_bitrate
+        orders = self._order_layers(frame.width * frame.height)
+        self._keyframes &= orders.keys()
         began, really_began = trio.current_time(), perf_counter()
-        frames = await self._worker.run(
-            self._encoding.encode, frame, moment, codec, bitrate, self._wants_keyframe
+        frames, whole = await self._worker.run(
+            self._encoding.encode, frame, moment, codec, orders, frozenset(self._keyframes)
         )
         # A virtual clock may jump while a thread works, or stand still.
         self._clock.note_work(min(trio.current_time() - began, perf_counter() - really_began))
-        for encoded in frames or ():
+        for encoded in frames:
             if encoded.keyframe:
-                self._wants_keyframe = False
+                self._keyframes.discard(encoded.rid)
             age = moment.time - encoded.timestamp / codec.clock_rate  # in the encoder's own queue
             self._sender.send_frame(attrs.evolve(encoded, captured_at=given_at - age))
-        return frames is not None
+        return whole
+
+    def _order_layers(self, pixels: int) -> "dict[str | None, LayerOrder]":
+        from ._ffmpeg.layers import Ladder, LayerOrder
+
+        sender = self._sender._sender
+        layers, bitrate = sender.simulcast, sender.target_bitrate
+        if layers is None:
+            return {None: LayerOrder(1.0, bitrate)}
+        rids = layers.rids[:1] if layers.declined else layers.rids  # Then it has the full size.
+        ladder = Ladder(rids, sender.rids, pixels, self._max_bitrate)
+        return ladder.split(bitrate, layers.fit(ladder.needs(), trio.current_time()))
 
     def _is_late(self) -> bool:
         self._lateness += (self._clock.is_behind - self._lateness) * _LATENESS_WEIGHT
@@ -197,9 +214,12 @@ async def open_video_encoder(
 
     The encoder takes the sender's keyframe requests, so nothing else should wait for them.
 
+    For a sender with rids it makes the simulcast layers that fit. The last rid has the picture's
+    own size, and each one before it is half as wide and high as the next.
+
     Args:
         sender: A video sender.
-        max_bitrate: The most bits per second to make, however much the network allows.
+        max_bitrate: The most bits per second to make, in all layers, whatever the network allows.
         encoder: FFmpeg's name for the encoder to use, such as ``"h264_nvenc"``. The pictures are
             then sent in its codec, which must be one of ``sender.codecs``.
         options: FFmpeg's options for the encoder, which win over this library's.
@@ -216,13 +236,15 @@ async def open_video_encoder(
         isinstance(text, str) for pair in (options or {}).items() for text in pair
     ):
         raise TypeError(f"options must map strings to strings, not {options!r}")
-    await require_av("._ffmpeg.video_encoding")
+    await require_av("._ffmpeg.layers")
+    from ._ffmpeg.layers import LayeredEncoding
     from ._ffmpeg.video_encoding import VideoEncoding
 
-    encoding, worker = VideoEncoding(max_bitrate, encoder, options), Worker()
+    encoding = LayeredEncoding(partial(VideoEncoding, max_bitrate, encoder, dict(options or {})))
+    worker = Worker()
 
     def build(scope: trio.CancelScope) -> tuple[_PictureFeed, Background]:
-        feed = _PictureFeed(sender, encoding, worker, scope)
+        feed = _PictureFeed(sender, encoding, max_bitrate, worker, scope)
         return feed, feed.run
 
     async with worker.cleaning_up(encoding.close), Lifetime(build) as feed:

@@ -21,6 +21,8 @@ from ..._proto.bandwidth import (
 from ..._proto.rtcp import TransportFeedback
 from ..egress import Egress
 from ..pacer import HEADERS
+from .layer_switch import Room
+from .send_stream import SendStream
 from .shares import FULL_PAYLOAD, Demand, divide, fit_redundancy
 
 _FIRST_BITRATE = 500_000  # for an encoder, until the first report
@@ -83,7 +85,7 @@ class BitrateAllocator:
         lossy_sound = False
         for demand in self._active:
             if demand.kind == "audio":
-                lossy_sound |= demand.stream.count_losses()
+                lossy_sound |= demand.streams[0].count_losses()
         if self._by_reports:
             self._by_reports = not estimator.heard or estimator.silence(now) > 0
         learning = now - self._sending_since < _LOSS_LEARNING_TIME
@@ -113,11 +115,12 @@ class BitrateAllocator:
         if covered and learning:
             loss = max(loss, min(1 - arrived / covered, _MAX_EARLY_LOSS))
         for each in self._active:
-            each.stream.on_transport_feedback(loss, estimator.round_trip_time, room, now)
+            for stream in each.streams:
+                stream.on_transport_feedback(loss, estimator.round_trip_time, room, now)
         self._repairing = any(each.stream.repair_cost > _NO_LOSS for each in self._active)
 
     def _plan_redundancy(self, now: float) -> None:
-        if sum(each.stream.wants_redundancy() for each in self._active if each.kind == "audio"):
+        if sum(d.streams[0].wants_redundancy() for d in self._active if d.kind == "audio"):
             total = self.estimate(now) or _FIRST_BITRATE
             if self._estimator is not None and not self._by_reports:
                 total = min(total, self._estimator.sure_bitrate)
@@ -131,9 +134,9 @@ class BitrateAllocator:
         self.refresh(now)
 
     def on_remb(self, bitrate: int, ssrcs: Collection[int], now: float) -> None:
-        """A REMB that names none of our streams is taken to be about them all."""
+        """It limits the whole of each sender that it names a stream of, or else all of them."""
         demands = self._demands()
-        named = [demand for demand in demands if demand.stream.ssrc in ssrcs] or demands
+        named = [d for d in demands if any(stream.ssrc in ssrcs for stream in d.streams)] or demands
         remb = (frozenset(demand.stream.ssrc for demand in named), bitrate)
         for demand in named:
             demand.remb = remb
@@ -219,9 +222,11 @@ class BitrateAllocator:
         claims = [demand.claim(hungry=demand.kind == "video") for demand in self._active]
         return total, share(total, [*claims, Claim(0, math.inf, self._data_weight)])[-1]
 
+    def _filler(self) -> SendStream | None:
+        return next((s for each in self._active for s in each.streams if s.can_fill), None)
+
     def _probe(self, estimator: BandwidthEstimator, now: float) -> None:
-        filler = next((each.stream for each in self._active if each.stream.can_fill), None)
-        if filler is None:
+        if (filler := self._filler()) is None:
             return
         wanted = sum(demand.claim(hungry=demand.kind == "video").maximum for demand in self._active)
         if now < self._data_until:
@@ -248,14 +253,31 @@ class BitrateAllocator:
         now = self._clock()
         return self._share_of(self.estimate(now) or _FIRST_BITRATE, demand, now)
 
-    def _share_of(self, total: float, demand: Demand, now: float) -> int:
+    def room_for(self, demand: Demand, now: float) -> Room:
+        """What a simulcast sender chooses its layers by. A passing backlog does not count."""
+        share = self._steady_share(self.estimate(now) or _FIRST_BITRATE, demand, now)
+        limit = min(demand.limit, self.session_limit or math.inf)
+        untested = 0.0
+        if self._by_reports or self._filler() is None:
+            fixed = demand.maximum, demand.source_limit, demand.sdp_limit, self.session_limit
+            untested = min(filter(None, fixed), default=math.inf)
+        share = min(share, limit)
+        return Room(share, share if now < self._metered_until else limit, untested)
+
+    def backlog_time(self, demand: Demand) -> float:
+        return max(map(self._egress.pacer.backlog_time, demand.streams))
+
+    def _steady_share(self, total: float, demand: Demand, now: float) -> float:
         if self._shares[0] != total or demand not in self._shares[1]:
             demands = self._active if demand in self._active else [*self._active, demand]
             data = [Claim(0, math.inf, self._data_weight)] if now < self._data_until else []
             left = max(total - self._background_rate, total * _LEAST_PART)
             self._shares = (total, divide(left, demands, data, self.session_limit))
-        bitrate = self._shares[1][demand]
-        backlog = self._egress.pacer.backlog_time(demand.stream) - _USUAL_BACKLOG
+        return self._shares[1][demand]
+
+    def _share_of(self, total: float, demand: Demand, now: float) -> int:
+        bitrate = self._steady_share(total, demand, now)
+        backlog = self.backlog_time(demand) - _USUAL_BACKLOG if self._egress.pacer.queued else 0.0
         if backlog > 0 and demand.kind == "video":
             bitrate *= max(1 - backlog / _CLEARING_TIME, _LEAST_PART)
         return max(1, round(min(max(bitrate, _LEAST_SHARE), demand.limit)))

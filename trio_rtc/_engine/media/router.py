@@ -38,6 +38,7 @@ from .diagnosis import RoutingWarnings
 from .ingress import RtpIngress
 from .rtcp_handler import RtcpHandler
 from .rtcp_sender import RtcpSender
+from .send_layer import SendLayer
 from .sender import Sender
 from .shares import Demand
 from .timers import Timers
@@ -72,7 +73,7 @@ class MediaRouter:
         self._wall_clock = wall_clock
         self._on_change = on_change
         self._transceivers: dict[TransceiverState, Transceiver] = {}
-        self._by_ssrc: dict[int, Transceiver] = {}
+        self._by_ssrc: dict[int, tuple[Transceiver, SendLayer]] = {}
         self._unaccepted: dict[Track, None] = {}
         self._removed: WeakSet[Track] | None = None  # they may hold media until we close
         self._earlier_inbound: list[RtpStreamStats] = []
@@ -83,7 +84,9 @@ class MediaRouter:
         self.allocator = BitrateAllocator(egress, self._demands, clock)
         self._rtcp = RtcpSender(egress, self.timers, cname, self._send_reports)
         self._demuxer = RtpDemuxer(partial(_remember, self._earlier_inbound))
-        self._handler = RtcpHandler(self._rtcp, self.allocator, self._demuxer, self._by_ssrc)
+        self._handler = RtcpHandler(
+            self._rtcp, self.allocator, self._demuxer, self._transceivers.values(), self._by_ssrc
+        )
         self._warnings = RoutingWarnings(self._demuxer, self.timers, self._transceivers)
         self._keys: SrtpKeys | None = None  # until there is media, which alone needs the ciphers
         self._ingress: RtpIngress | None = None
@@ -101,7 +104,9 @@ class MediaRouter:
             if state.direction == "stopped" or (self._ending and self._ending.kind == "closed"):
                 transceiver.stop()
             else:
-                self._transceivers[state] = self._by_ssrc[state.ssrc] = transceiver
+                self._transceivers[state] = transceiver
+                for layer in transceiver.sender.layers:
+                    self._by_ssrc[layer.stream.ssrc] = transceiver, layer
         return transceiver
 
     def accept(self) -> Track | None:
@@ -163,9 +168,10 @@ class MediaRouter:
         transceiver.stop()
         self._warnings.note_stop(state)
         self._remove_track(transceiver)
-        _remember(self._earlier_outbound, transceiver.sender.stats())
+        for layer in transceiver.sender.layers:
+            _remember(self._earlier_outbound, layer.stats())
+            self._by_ssrc.pop(layer.stream.ssrc, None)
         del self._transceivers[state]
-        self._by_ssrc.pop(state.ssrc, None)
 
     def _remove_track(self, transceiver: Transceiver, ending: Ending = _STOPPED) -> None:
         if transceiver.track is not None:
@@ -221,9 +227,9 @@ class MediaRouter:
     def next_session(self) -> None:
         for transceiver in self._transceivers.values():
             self._remove_track(transceiver, _REPLACED)
-            transceiver.plan = transceiver.track = transceiver.fir_number = (
-                transceiver.sender.stream.last_report
-            ) = None
+            transceiver.plan = transceiver.track = None
+            for layer in transceiver.sender.layers:
+                layer.stream.last_report = None
             transceiver.sender.configure(None)
         self._drop_keys()
         self._demuxer.update(())
@@ -276,5 +282,5 @@ class MediaRouter:
             if transceiver.track
             for stats in transceiver.track.stats()
         ]
-        outbound = [stats for transceiver in transceivers if (stats := transceiver.sender.stats())]
+        outbound = [stats for transceiver in transceivers for stats in transceiver.sender.stats()]
         return (*self._earlier_inbound, *inbound), (*self._earlier_outbound, *outbound)

@@ -1,6 +1,6 @@
 """RTCP for all the streams of a connection: acts on what comes, and sends the regular reports."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from ..._model.media_events import Goodbye, KeyframeRequest, Nack, Remb, SenderReport
 from ..._proto.rtcp import (
@@ -19,6 +19,7 @@ from .allocator import BitrateAllocator
 from .demuxer import RtpDemuxer
 from .peer_clock import PeerClocks
 from .rtcp_sender import RtcpSender, unix_time
+from .send_layer import SendLayer
 from .track import SILENCE_TIME, Track
 from .transceiver import Transceiver
 
@@ -29,19 +30,21 @@ MAX_SHOWN_NACKS = 256  # Bounds a `Nack` event, which the application may never 
 
 
 class RtcpHandler:
-    """``transceivers`` is the router's own table, by the SSRC that each sends."""
+    """``transceivers`` and ``layers``, which is by the SSRC that each sends, are the router's."""
 
     def __init__(
         self,
         rtcp: RtcpSender,
         allocator: BitrateAllocator,
         demuxer: RtpDemuxer,
-        transceivers: dict[int, Transceiver],
+        transceivers: Collection[Transceiver],
+        layers: Mapping[int, tuple[Transceiver, SendLayer]],
     ) -> None:
         self._rtcp = rtcp
         self._allocator = allocator
         self._demuxer = demuxer
         self._transceivers = transceivers
+        self._layers = layers
         self._clocks = PeerClocks()
 
     def receive(self, packets: list[Packet], now: float) -> None:
@@ -98,26 +101,23 @@ class RtcpHandler:
     def _on_blocks(self, blocks: Collection[ReportBlock], now: float) -> None:
         losses = []
         for block in blocks:
-            if (
-                transceiver := self._transceivers.get(block.ssrc)
-            ) is not None and transceiver.sender.stream.used:
-                stream = transceiver.sender.stream
-                report = stream.on_report(block, transceiver.sender.clock_rate, now)
+            transceiver, layer = self._layers.get(block.ssrc, (None, None))
+            if transceiver is not None and layer is not None and layer.stream.used:
+                report = layer.stream.on_report(block, layer.clock_rate, now)
                 transceiver.reports.put(report)
-                losses.append((stream.bitrate, report.fraction_lost))
+                losses.append((layer.stream.bitrate, report.fraction_lost))
         if losses:
             # A busy stream's loss rests on the most packets, so the estimator gets that, and not
             # the report on a thin stream that comes just before it.
             bitrate, loss = max(losses)
-            streams = (each.sender.stream for each in self._transceivers.values())
+            streams = (layer.stream for _, layer in self._layers.values())
             if all(2 * bitrate >= stream.bitrate for stream in streams if stream.last_report):
                 self._allocator.on_receiver_report(loss, self._rtcp.round_trip_time, now)
 
     def _on_nack(self, nack: GenericNack, now: float) -> None:
-        if (
-            transceiver := self._transceivers.get(nack.ssrc)
-        ) is not None and transceiver.sender.stream.used:
-            transceiver.sender.stream.resend(nack.sequences, now)
+        transceiver, layer = self._layers.get(nack.ssrc, (None, None))
+        if transceiver is not None and layer is not None and layer.stream.used:
+            layer.stream.resend(nack.sequences, now)
             transceiver.reports.put(
                 Nack(ssrc=nack.ssrc, sequence_numbers=nack.sequences[:MAX_SHOWN_NACKS])
             )
@@ -128,41 +128,40 @@ class RtcpHandler:
         libdatachannel names the SSRC that it last heard from, which may be that of our reports, and
         zero if it has heard from none.
         """
-        if ssrc in self._transceivers:
+        if ssrc in self._layers:
             return [ssrc]
         if ssrc not in (0, self._rtcp.ssrc):
             return []
-        senders = (each.sender for each in self._transceivers.values())
-        return [each.stream.ssrc for each in senders if each.kind == "video" and each.stream.used]
+        video = (layer for each, layer in self._layers.values() if each.sender.kind == "video")
+        return [layer.stream.ssrc for layer in video if layer.stream.used]
 
     def _on_keyframe_request(self, request: KeyframeRequest, now: float) -> None:
-        transceiver = self._transceivers[request.ssrc]
-        transceiver.sender.on_keyframe_request(now)
+        transceiver, layer = self._layers[request.ssrc]
+        transceiver.sender.on_keyframe_request(layer, now)
         transceiver.reports.put(request)
 
     def _on_fir(self, fir: FullIntraRequest, now: float) -> None:
         for named, number in dict(fir.requests).items():
             for ssrc in self._streams_meant_by(named):
-                transceiver = self._transceivers[ssrc]
-                if transceiver.fir_number != (fir.sender_ssrc, number):
-                    transceiver.fir_number = (fir.sender_ssrc, number)
+                _, layer = self._layers[ssrc]
+                if layer.fir_number != (fir.sender_ssrc, number):
+                    layer.fir_number = (fir.sender_ssrc, number)
                     self._on_keyframe_request(KeyframeRequest(ssrc=ssrc, type="fir"), now)
 
     def _on_remb(self, remb: MaximumBitrate, now: float) -> None:
         self._allocator.on_remb(remb.bitrate, remb.ssrcs, now)
         message = Remb(ssrcs=remb.ssrcs, bitrate=remb.bitrate)
-        for ssrc in dict.fromkeys(remb.ssrcs):
-            if (transceiver := self._transceivers.get(ssrc)) is not None:
-                transceiver.reports.put(message)
+        for transceiver in {self._layers[ssrc][0] for ssrc in remb.ssrcs if ssrc in self._layers}:
+            transceiver.reports.put(message)
 
     # Regular reports
 
     def send_reports(self, now: float) -> None:
         """Send a round of reports. Rounds stop when all streams are idle, to save the timer."""
-        rtcp, transceivers = self._rtcp, self._transceivers.values()
-        senders = [each.sender for each in transceivers if each.sender.stream.measure(now)]
-        for sender in senders:
-            rtcp.send(sender.report(now))
+        rtcp, transceivers = self._rtcp, self._transceivers
+        sending = [layer for _, layer in self._layers.values() if layer.stream.measure(now)]
+        for layer in sending:
+            rtcp.send(layer.report(now))
         tracks = [each.track for each in transceivers if each.track is not None]
         for track in tracks:
             # Each section has its own, as from a browser. Janus reads only a report's first block,
@@ -172,7 +171,7 @@ class RtcpHandler:
                 rtcp.send(Report(rtcp.ssrc, None, tuple(blocks[at : at + MAX_COUNT])))
         receiving = not all(track.muted for track in tracks)
         self._allocator.streams_changed(now, receiving=receiving)
-        if senders or receiving:
+        if sending or receiving:
             rtcp.schedule_reports(now, REPORT_INTERVAL)
 
 

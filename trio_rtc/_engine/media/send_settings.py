@@ -1,7 +1,7 @@
 """The negotiated numbers under which one section sends: payload types and header extensions."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from ..._model.codecs import find_format, find_stand_in, is_opus
 from ..._model.media import Codec
@@ -42,8 +42,31 @@ def _level_writers(
     return tuple(HeaderWriter(each, transport_id) for each in levels)
 
 
+class LayerWriter(HeaderWriter):
+    """Writes the headers of a simulcast layer. ``ids`` are those of its rid and repaired rid."""
+
+    def __init__(
+        self,
+        elements: Mapping[int, bytes],
+        transport_id: int | None,
+        csrcs: Sequence[int],
+        ids: tuple[int, int],
+    ) -> None:
+        super().__init__(elements, transport_id, csrcs)
+        self._parts = elements, transport_id, csrcs, ids
+
+    @cached_property
+    def for_repairs(self) -> HeaderWriter:
+        """The same header for RTX, which names the layer that it repairs (RFC 8852 3.2)."""
+        elements, transport_id, csrcs, (rid_id, repaired_id) = self._parts
+        renamed = {repaired_id if n == rid_id else n: value for n, value in elements.items()}
+        return HeaderWriter(renamed, transport_id, csrcs)
+
+
 class SendSettings:
-    def __init__(self, plan: MediaPlan) -> None:
+    """With a ``rid``, every packet names that simulcast layer."""
+
+    def __init__(self, plan: MediaPlan, rid: str | None = None) -> None:
         self.formats = plan.send_formats
         self.media_formats = tuple(
             form for form in self.formats if form.codec.mime_type.lower() not in _NOT_MEDIA
@@ -60,9 +83,13 @@ class SendSettings:
         mid = plan.mid.encode()
         if MID_URI in plan.extensions and self._can_write(plan.extensions[MID_URI], mid):
             self._elements[plan.extensions[MID_URI]] = mid
-        self.writer = HeaderWriter(self._elements, self._transport_id)
+        self._rid_ids: tuple[int, int] | None = None
+        if rid is not None and (rid_id := plan.extensions.get(RID_URI)) is not None:
+            self._elements[rid_id] = rid.encode()
+            self._rid_ids = rid_id, plan.extensions.get(REPAIRED_RID_URI, rid_id)
+        self.writer = self._new_writer(self._elements, ())
         self.packet_times = plan.packet_times
-        self._level_id = self._ids.get(AUDIO_LEVEL_URI)
+        self._level_id = self._ids.get(AUDIO_LEVEL_URI) if rid is None else None
         self._level_writers: tuple[HeaderWriter, ...] = ()
 
     def writer_for_level(self, level: int) -> HeaderWriter:
@@ -104,7 +131,12 @@ class SendSettings:
                 elements[number] = value
         if not elements and not csrcs:
             return self.writer
-        return HeaderWriter(elements | self._elements, self._transport_id, csrcs)
+        return self._new_writer(elements | self._elements, csrcs)
+
+    def _new_writer(self, elements: Mapping[int, bytes], csrcs: Sequence[int]) -> HeaderWriter:
+        if self._rid_ids is None:
+            return HeaderWriter(elements, self._transport_id, csrcs)
+        return LayerWriter(elements, self._transport_id, csrcs, self._rid_ids)
 
     def _can_write(self, number: int, value: bytes) -> bool:
         # An id that only the two-byte form can hold shows that the peer reads that form.

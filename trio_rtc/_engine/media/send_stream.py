@@ -27,7 +27,7 @@ from ..pacer import HEADERS
 from .parity_stream import ParityStream
 from .redundancy import Redundancy
 from .rtcp_sender import RtcpSender
-from .send_settings import SendSettings
+from .send_settings import LayerWriter, SendSettings
 
 RTX_OVERHEAD = 2  # RFC 4588 4: the original sequence number
 
@@ -119,6 +119,11 @@ class SendStream:
     def used(self) -> bool:
         """Whether this session's peer has been sent anything."""
         return self.packets > self._earlier[0]
+
+    @property
+    def carries_own_media(self) -> bool:
+        """Whether it is sending, and what it last sent was not a peer's."""
+        return self._latest is not None and not self._latest[7]
 
     @property
     def repair_cost(self) -> float:
@@ -308,15 +313,14 @@ class SendStream:
         second = (0 if padding else second & MARKER_FLAG) | (form.rtx_payload_type or 0)
         sequence = self._rtx_sequence = self._rtx_sequence + 1 & 0xFFFF
         payload = b"" if padding else original.to_bytes(RTX_OVERHEAD) + payload
+        if isinstance(writer, LayerWriter):
+            writer = writer.for_repairs
         return writer, second, sequence, timestamp, self.rtx_ssrc, payload, form, False, None
 
-    def abandon(self) -> bool:
-        """Give up what waits and all repairs, unless the media is a peer's. True if it did."""
-        if self._latest is None or self._latest[7]:
-            return False
+    def abandon(self) -> None:
+        """Give up what waits, and all repairs."""
         self._drop_waiting()
         self._history = History()
-        return True
 
     def _drop_waiting(self) -> None:
         self.dropped += len(self._egress.pacer.drain(self))

@@ -7,6 +7,8 @@ looked at:
   rest goes meanwhile to the senders that use theirs.
 - A sender that keeps sending more than its share, such as a camera, can't be stopped. So the others
   share what it leaves. The same goes for audio, which is not paced.
+- Simulcast grows by whole layers, and can't grow into a share little by little. So it is always
+  told what it would get if it used its share.
 
 The total and the claims are bits of IP packets. What senders are told, and the limits that people
 set, are bits of payload.
@@ -34,12 +36,46 @@ _MAX_SMALL_PACKETS = 120
 _USUAL_SOUND = 48_000  # bits per second, until a stream has been measured
 
 
+class StreamGroup:
+    """The streams of a simulcast sender, taken as one. The first stands for them all."""
+
+    def __init__(self, streams: Sequence[SendStream]) -> None:
+        self._streams = streams
+        self.ssrc, self.redundancy = streams[0].ssrc, streams[0].redundancy
+
+    @property
+    def weight(self) -> int:
+        return self._streams[0].weight
+
+    @property
+    def active(self) -> bool:
+        return any(stream.active for stream in self._streams)
+
+    @property
+    def bitrate(self) -> float:
+        return sum(stream.bitrate for stream in self._streams)
+
+    @property
+    def packet_rate(self) -> float:
+        return sum(stream.packet_rate for stream in self._streams if stream.bitrate)
+
+    @property
+    def offered(self) -> tuple[float, ...]:
+        return tuple(map(sum, zip(*(stream.offered for stream in self._streams), strict=True)))
+
+    @property
+    def repair_cost(self) -> float:
+        bitrate = self.bitrate
+        return sum(s.repair_cost * s.bitrate for s in self._streams) / bitrate if bitrate else 0.0
+
+
 @attrs.define(eq=False)
 class Demand:
     """What one sender wants. It is capped by its application, its encoder, SDP and REMB."""
 
     kind: Kind
-    stream: SendStream
+    stream: SendStream | StreamGroup  # the sum of the ``streams``
+    streams: tuple[SendStream, ...]
     on_collapse: Callable[[], None]  # The path has just become far too slow for what it has sent.
     minimum: int = 0
     maximum: int | None = None
@@ -102,6 +138,9 @@ def divide(
     claiming = hungry | {d for d in video if not d.stream.bitrate}  # not measured yet
     if hungry and claiming != video:
         shares |= {d: bitrate for d, bitrate in attempt(claiming).items() if d in hungry}
+    for demand in video - hungry:
+        if len(demand.streams) > 1:
+            shares[demand] = attempt(claiming | {demand})[demand]
     if greedy and greedy != video:
         left = attempt(video, greedy)
         shares |= {demand: min(shares[demand], left[demand]) for demand in video - greedy}

@@ -8,14 +8,13 @@ from .track import Track
 
 
 class Transceiver:
-    __slots__ = ("fir_number", "plan", "reports", "sender", "track")
+    __slots__ = ("plan", "reports", "sender", "track")
 
     def __init__(self, sender: Sender) -> None:
         self.sender = sender
         self.reports: EventQueue[RtcpMessage] = EventQueue()
         self.plan: MediaPlan | None = None
         self.track: Track | None = None
-        self.fir_number: tuple[int, int] | None = None  # the last FIR's sender and number
 
     def stop(self) -> None:
         self.sender.stop()

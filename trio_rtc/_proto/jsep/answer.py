@@ -10,7 +10,7 @@ from ..._model.signalling import IceCredentials
 from ..sdp import Sdp, Section, Transport
 from ..sdp.description import DATA_FORMAT
 from .capabilities import Capabilities, has_media
-from .directions import agreed
+from .directions import agreed, sends
 from .exchange import Exchange, check_rtcp_mux, conclude, media_plan
 from .local import (
     SCTP_PORT,
@@ -23,6 +23,7 @@ from .local import (
 from .numbering import Numbering
 from .red import red_leads
 from .remote import RemoteDescription, section_error
+from .simulcast import wanted_rids
 from .transceivers import Transceivers
 
 
@@ -184,6 +185,9 @@ class RemoteOffer:
         if stopped or not has_media(formats):
             return rejected_section(offered, transport)
         direction = agreed(transceiver.direction, offered.direction)
+        cname, before = self._identity.cname, self._before.get(offered.mid)
+        named = sends(direction) or (before is not None and before.send_rids)
+        rids = wanted_rids(transceiver, offered) if named else ()
         section = Section(
             media=offered.media,
             protocol=offered.protocol,
@@ -195,6 +199,7 @@ class RemoteOffer:
             mixed_extensions=offered.mixed_extensions,
             reduced_size_rtcp=offered.reduced_size_rtcp,
             receive_rids=offered.send_rids if offered.media == "video" else (),
+            send_rids=rids,
+            paused_rids=offered.paused_rids.intersection(rids),
         )
-        cname, before = self._identity.cname, self._before.get(offered.mid)
         return with_media(section, formats, transceiver, cname, before, fec_known=True)

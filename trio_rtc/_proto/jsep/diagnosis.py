@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ..._model.codecs import defining_parameters, is_dtmf, is_fec
 from ..._model.media import Codec
+from ..._model.plan import MediaPlan
 from ..sdp import Section
 from .capabilities import Capabilities
 from .directions import sends
@@ -40,6 +41,7 @@ class SectionWarnings:
         for ours, theirs in _offered_sections(exchange):
             if ours.mid in exchange.media:
                 self._check_direction(exchange, theirs, earlier.get(ours.mid))
+                self._check_layers(exchange.media[ours.mid], theirs)
             elif ours.mid in exchange.accepted:
                 if ours.sctp_port and not theirs.sctp_port and ours.mid not in earlier:
                     self._peer_rejected(ours)
@@ -68,6 +70,16 @@ class SectionWarnings:
                 "several audio tracks share the default stream with video, and Chromium keeps only"
                 " one of them in sync with one picture. Give each person's tracks their own"
                 " `stream_ids`",
+            )
+
+    def _check_layers(self, plan: MediaPlan, theirs: Section) -> None:
+        rids = list(plan.transceiver.layers)
+        if plan.sending and len(rids) > 1 and not plan.send_rids:
+            self._say(
+                ("simulcast", ""),
+                f"only the layer {rids[0]!r} will be sent in {_name(theirs)}: the peer does not"
+                " take our simulcast, which needs our rids in its a=simulcast line and the rid"
+                " header extension. Turn simulcast on in the peer, or leave out `rids`",
             )
 
     def _check_direction(self, exchange: Exchange, theirs: Section, before: Section | None) -> None:

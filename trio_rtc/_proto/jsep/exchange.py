@@ -7,7 +7,7 @@ import attrs
 
 from ..._model.codecs import is_fec, is_interleaved, same_format
 from ..._model.errors import NegotiationError
-from ..._model.plan import RID_URI, Format, MediaPlan, RemoteSource, SctpPlan, TransceiverState
+from ..._model.plan import Format, MediaPlan, SctpPlan, TransceiverState
 from ..._model.signalling import IceCredentials
 from ..._model.states import DtlsRole
 from ..sdp import Section
@@ -17,6 +17,7 @@ from .local import LocalDescription
 from .numbering import payload_types
 from .red import RedUse, carries, find_opus, is_red, red_leads
 from .remote import RemoteDescription, section_error
+from .simulcast import received_layers, wanted_rids, with_sent_layers
 
 _DEFAULT_MAX_MESSAGE_SIZE = 65536  # RFC 8841
 _LARGEST_MESSAGE = 2**30  # what we take "no limit" to be
@@ -172,11 +173,12 @@ def media_plan(
     fec = [pair for pair in pairs if is_fec(pair[0].codec)]
     pairs = [pair for pair in pairs if not is_fec(pair[0].codec)]
     announced = any(source.fec_ssrc is not None for source in ours.sources)
+    announced &= not wanted_rids(transceiver, theirs)  # Only the first layer's SSRCs are.
     usable = (other for _, other in fec if announced or ANY_FEC_SSRC in other.codec.parameters)
     direction = agreed(ours.direction, theirs.direction)
     uris = {extension.uri for extension in ours.extensions}
-    rids, sources = _layers(ours, theirs)
-    return MediaPlan(
+    rids, sources = received_layers(ours, theirs)
+    plan = MediaPlan(
         transceiver=transceiver,
         mid=ours.mid,
         kind=transceiver.kind,
@@ -200,22 +202,7 @@ def media_plan(
         session_max_bitrate=theirs.session_max_bitrate,
         packet_times=theirs.packet_times,
     )
-
-
-def _layers(ours: Section, theirs: Section) -> tuple[tuple[str, ...], tuple[RemoteSource, ...]]:
-    """The simulcast layers that the peer sends, and the sources that need no rid to be routed.
-
-    Layers are declared by ``a=simulcast`` (RFC 8853), or else by the older ``a=ssrc-group:SIM``.
-    """
-    rids = tuple(rid for rid in theirs.send_rids if rid in ours.receive_rids)
-    grouped = [source for source in theirs.sources if source.rid is not None]
-    if theirs.media != "video" or not (rids or grouped):
-        return (), tuple(attrs.evolve(source, rid=None) for source in theirs.sources)
-    if rids and (not grouped or any(each.uri == RID_URI for each in ours.extensions)):
-        return rids, ()
-    rids = rids or tuple(source.rid for source in grouped if source.rid is not None)
-    named = zip(rids, grouped, strict=False)
-    return rids, tuple(attrs.evolve(source, rid=rid) for rid, source in named)
+    return with_sent_layers(plan, ours, theirs)
 
 
 def _pair_formats(ours: Section, theirs: Section) -> list[tuple[Format, Format]]:

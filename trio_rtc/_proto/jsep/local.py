@@ -120,6 +120,9 @@ def with_media(
     The SSRC of FlexFEC is announced only to a peer that is known to have FlexFEC, because aiortc
     drops the retransmissions of a section with three SSRCs. Nor is it added to a track that was
     announced ``before`` without it, as Chromium would not notice.
+
+    Of simulcast, only the first layer's SSRCs are announced. They are for a peer that declines it
+    and so gets that layer alone. Any other finds the layers by their rids.
     """
     names = tuple(map(str, payload_types(formats)))
     section = attrs.evolve(section, format_names=names, formats=tuple(formats), rtcp_mux=True)

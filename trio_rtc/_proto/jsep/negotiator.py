@@ -318,10 +318,10 @@ class Negotiator:
         self._wants_data = True
 
     def add_transceiver(
-        self, kind: Kind, direction: Direction, stream_ids: Sequence[str]
+        self, kind: Kind, direction: Direction, stream_ids: Sequence[str], rids: Sequence[str] = ()
     ) -> TransceiverState:
         self._capabilities.check_kind(kind)
-        return self._transceivers.add(kind, direction, stream_ids)
+        return self._transceivers.add(kind, direction, stream_ids, rids)
 
     def add_track(self, kind: Kind, stream_ids: Sequence[str]) -> TransceiverState:
         self._capabilities.check_kind(kind)

@@ -16,7 +16,7 @@ from ..._model.signalling import IceCredentials
 from ..sdp import Extension, Sdp, Section, Transport
 from ..sdp.description import ICE_OPTIONS
 from .capabilities import FLEXFEC, Capabilities, wants_fec
-from .directions import agreed, reverse
+from .directions import agreed, reverse, sends
 from .exchange import Exchange
 from .local import (
     SCTP_PORT,
@@ -141,6 +141,8 @@ class OfferWriter:
         before = self._before.get(mid)
         plan = self.agreed.media.get(mid) if self.agreed else None
         formats = self._formats(transceiver, before)
+        # RFC 9429 5.2.2: once offered, the layers stay, whatever the direction and the last answer.
+        named = sends(transceiver.direction) or (before is not None and before.send_rids)
         section = Section(
             media=transceiver.kind,
             protocol=before.protocol if before else "UDP/TLS/RTP/SAVPF",
@@ -153,6 +155,7 @@ class OfferWriter:
             rtcp_mux_only=self.agreed is None,
             reduced_size_rtcp=plan is None or plan.reduced_size_rtcp,
             receive_rids=before.receive_rids if before else (),
+            send_rids=tuple(transceiver.layers) if named else (),
         )
         if not formats:
             return rejected_section(section, self.transport)

@@ -315,6 +315,8 @@ class NegotiationState:
                         early,
                         sending=old.sending,
                         send_formats=old.send_formats,
+                        send_rids=old.send_rids,
+                        paused_rids=old.paused_rids,
                         max_bitrate=old.max_bitrate,
                         session_max_bitrate=old.session_max_bitrate,
                     )

@@ -14,6 +14,7 @@ from ..sdp import Section
 from ..sdp.parse_rtp import MAX_STREAM_IDS
 from .directions import direction_of, receives, sends
 from .exchange import Exchange
+from .simulcast import checked_rids, wanted_rids
 
 # RFC 8830 is stricter, but an application must be able to pass one peer's ids on to another.
 _STREAM_ID = re.compile(r"[!-~]{1,256}")
@@ -42,8 +43,11 @@ def _checked_stream_ids(stream_ids: Sequence[str], default: tuple[str, ...]) -> 
     return distinct
 
 
-def _new(kind: Kind, direction: Direction, stream_ids: tuple[str, ...]) -> TransceiverState:
-    ssrc = 4 + 4 * secrets.randbelow(2**30 - 1)  # 0 and 1 are what receivers use for their RTCP
+def _new(
+    kind: Kind, direction: Direction, stream_ids: tuple[str, ...], rids: tuple[str, ...] = ()
+) -> TransceiverState:
+    # 0 and 1 are what receivers use for their RTCP.
+    ssrc = 4 + 4 * secrets.randbelow(2**30 - 1 - len(rids))
     return TransceiverState(
         kind=kind,
         ssrc=ssrc,
@@ -52,6 +56,7 @@ def _new(kind: Kind, direction: Direction, stream_ids: tuple[str, ...]) -> Trans
         track_id=str(uuid.uuid4()),
         direction=direction,
         stream_ids=stream_ids,
+        layers={rid: ssrc + 4 * index for index, rid in enumerate(rids)},
     )
 
 
@@ -82,19 +87,23 @@ class Transceivers:
     def by_mid(self) -> dict[str, TransceiverState]:
         return {each.mid: each for each in self.all if each.mid is not None}
 
-    def add(self, kind: Kind, direction: Direction, stream_ids: Sequence[str]) -> TransceiverState:
+    def add(
+        self, kind: Kind, direction: Direction, stream_ids: Sequence[str], rids: Sequence[str] = ()
+    ) -> TransceiverState:
         check_direction(direction)
+        rids = checked_rids(kind, rids)
         stream_ids = _checked_stream_ids(stream_ids, self._default_streams)
         if self._live() >= self._limit:
             raise InvalidStateError(f"there are already max_transceivers ({self._limit})")
-        transceiver = _new(kind, direction, stream_ids)
+        transceiver = _new(kind, direction, stream_ids, rids)
         self.set_direction(transceiver, direction)
         self.all += (transceiver,)
         return transceiver
 
     def add_track(self, kind: Kind, stream_ids: Sequence[str]) -> TransceiverState:
         for each in self.all:
-            if each.kind == kind and each.direction != "stopped" and each not in self._claimed:
+            free = each.direction != "stopped" and each not in self._claimed and not each.layers
+            if each.kind == kind and free:
                 each.stream_ids = _checked_stream_ids(stream_ids, each.stream_ids)
                 self.set_direction(each, direction_of(send=True, receive=receives(each.direction)))
                 break
@@ -123,9 +132,10 @@ class Transceivers:
         """Choose a transceiver for each accepted section of a remote offer, by mid.
 
         A section keeps the transceiver that has its mid. Otherwise, if the peer will receive on it,
-        it takes a free one that `add_track` made. Failing that it gets a new one. Nothing is
-        changed until the result is passed to `associate`. ``keep_pending`` says that this offer
-        replaces an unanswered remote offer, whose tentative mids still count.
+        it takes a free one whose simulcast layers it asks for, or that `add_track` made. Failing
+        that it gets a new one. Nothing is changed until the result is passed to `associate`.
+        ``keep_pending`` says that this offer replaces an unanswered remote offer, whose tentative
+        mids still count.
         """
         kinds = {section.mid: section.media for section in offered}
         found = {
@@ -139,11 +149,17 @@ class Transceivers:
             kind: deque(t for t in waiting if t.kind == kind and t.origin == "add_track")
             for kind in get_args(Kind)
         }
+        layered = [each for each in waiting if each.layers]
         # Transceivers that this offer will remove don't count toward the limit.
         live = self._live() - sum(each.origin == "remote" for each in waiting)
         live -= sum(t.mid not in kinds and t.direction != "stopped" for t in self._settled)
         for section in offered:
             if section.mid in found:
+                continue
+            asked = (t for t in layered if t.kind == section.media and wanted_rids(t, section))
+            if receives(section.direction) and (each := next(asked, None)):
+                layered.remove(each)
+                found[section.mid] = each
                 continue
             if free[section.media] and receives(section.direction):
                 found[section.mid] = free[section.media].popleft()

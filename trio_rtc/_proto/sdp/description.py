@@ -83,6 +83,7 @@ class Section:
     cname: str = attrs.field(default="-", eq=False)  # written only
     send_rids: tuple[str, ...] = ()
     receive_rids: tuple[str, ...] = ()
+    paused_rids: frozenset[str] = frozenset()  # those of either direction that have a "~"
     # SCTP
     sctp_port: int | None = None
     sctpmap: bool = False  # the syntax of the drafts before RFC 8841

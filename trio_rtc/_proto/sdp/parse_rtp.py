@@ -65,6 +65,7 @@ def read_rtp(section: Section, attributes: Attributes, session: Section, *, alon
     A bad ``rtpmap`` is skipped, unless the section is ``alone`` and that leaves it no codec.
     """
     track_id, stream_ids = _read_msid(attributes)
+    sent, received = _read_rids(attributes, "send"), _read_rids(attributes, "recv")
     return attrs.evolve(
         section,
         direction=read_direction(attributes, session.direction),
@@ -79,8 +80,9 @@ def read_rtp(section: Section, attributes: Attributes, session: Section, *, alon
         max_bitrate=read_max_bitrate(attributes),
         session_max_bitrate=session.session_max_bitrate,
         packet_times=(_read_time(attributes, "ptime"), _read_time(attributes, "maxptime")),
-        send_rids=_read_rids(attributes, "send"),
-        receive_rids=_read_rids(attributes, "recv"),
+        send_rids=tuple(sent),
+        receive_rids=tuple(received),
+        paused_rids=frozenset(rid for rid, paused in (sent | received).items() if paused),
     )
 
 
@@ -221,16 +223,21 @@ def _read_sources(attributes: Attributes) -> tuple[RemoteSource, ...]:
     )
 
 
-def _read_rids(attributes: Attributes, direction: str) -> tuple[str, ...]:
-    """The rids of ``a=simulcast`` that have an ``a=rid``: one of each set of alternatives."""
+def _read_rids(attributes: Attributes, direction: str) -> dict[str, bool]:
+    """The rids of ``a=simulcast`` that have an ``a=rid``, and whether each is paused.
+
+    Of each set of alternatives, the first is taken.
+    """
     declared = {match[1] for match in attributes.hints("rid", _RID) if match[2] == direction}
     for line in attributes.all("simulcast")[:1]:
         words = line.value.split()
         if direction in words[:-1]:
             streams = words[words.index(direction) + 1].removeprefix("rid=").split(";")
-            rids = (stream.partition(",")[0].lstrip("~") for stream in streams)
-            return _first_distinct((rid for rid in rids if rid in declared), MAX_RIDS)
-    return ()
+            names = (stream.partition(",")[0] for stream in streams)
+            paused = {name.lstrip("~"): name.startswith("~") for name in names}
+            rids = islice((rid for rid in paused if rid in declared), MAX_RIDS)
+            return {rid: paused[rid] for rid in rids}
+    return {}
 
 
 def _first_distinct(values: Iterable[str], limit: int) -> tuple[str, ...]:

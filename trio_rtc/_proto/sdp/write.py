@@ -113,7 +113,8 @@ def _streams(section: Section) -> Iterator[str]:
     for direction, rids in (("send", section.send_rids), ("recv", section.receive_rids)):
         yield from (f"a=rid:{rid} {direction}" for rid in rids)
         if rids:
-            simulcast.append(f"{direction} {';'.join(rids)}")
+            streams = (f"~{rid}" if rid in section.paused_rids else rid for rid in rids)
+            simulcast.append(f"{direction} {';'.join(streams)}")
     if simulcast:
         yield f"a=simulcast:{' '.join(simulcast)}"
 

@@ -195,6 +195,8 @@ class BitrateControl(RateControl):
     _CEILING = 14_000_000  # the most that level 3.1 allows; x264 can't exceed its first bitrate
     _KEYFRAME_ROOM = 4  # times the highest bitrate
     _MIN_BITRATE = 2000
+    # Its first frame also lists its options. If that leaves no room, the picture comes out grey.
+    _BANNER_BITS = 5600
     # It stays some way under the buffer's size, so the buffer is made larger by what is missing.
     _FIRST_GAIN, _MAX_GAIN, _LEARNING = 1.15, 1.5, 0.1
 
@@ -207,7 +209,8 @@ class BitrateControl(RateControl):
         return not order.keyframe  # a rise fills the buffer a frame late, but a new one starts full
 
     def encode(self, picture: av.VideoFrame, order: FrameOrder) -> list[CodedPicture]:
-        bitrate = round(order.bits * self._gain * _NOMINAL_FRAME_RATE)
+        bits = order.bits if self._count else max(order.bits, order.bits / 2 + self._BANNER_BITS)
+        bitrate = round(bits * self._gain * _NOMINAL_FRAME_RATE)
         self._context.bit_rate = min(max(bitrate, self._MIN_BITRATE), self._ceiling)
         outputs = self._feed(picture, order)
         share = 8 * sum(len(output.data) for output in outputs) / order.bits

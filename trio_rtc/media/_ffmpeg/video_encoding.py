@@ -52,6 +52,7 @@ class VideoEncoding:
         self._options = dict(options or {})
         self._copier = PictureCopier()
         self._budget = FrameBudget()
+        self._scale, self._adapts = 1.0, True
         self._source_size: Size = (0, 0)
         self._scaler = QualityScaler(0)
         self._is_coarse = False
@@ -72,6 +73,11 @@ class VideoEncoding:
             f" but the peer accepts {accepted}"
         )
 
+    def set_scale(self, scale: float, *, adapts: bool) -> None:
+        """Scale every picture by this, and if it ``adapts``, further while the bits are too few."""
+        if (scale, adapts) != (self._scale, self._adapts):
+            self._scale, self._adapts, self._source_size = scale, adapts, (0, 0)
+
     def encode(
         self, frame: av.VideoFrame, moment: Moment, codec: Codec, bitrate: int, keyframe: bool
     ) -> list[EncodedFrame] | None:
@@ -83,8 +89,9 @@ class VideoEncoding:
         frame = self._copier.upright(frame)
         if self._source_size != (frame.width, frame.height):
             self._source_size = frame.width, frame.height
-            self._scaler = QualityScaler(frame.width * frame.height)
-        if moment.position >= self._sharpness_due and (self._is_coarse or self._scaler.scale < 1):
+            self._scaler = QualityScaler(round(frame.width * frame.height * self._scale**2))
+        may_scale = self._adapts and (self._is_coarse or self._scaler.scale < 1)
+        if moment.position >= self._sharpness_due and may_scale:
             self._sharp = is_sharp(frame)
             self._sharpness_due = moment.position + _SHARPNESS_INTERVAL
         keyframe = keyframe and not self._keyframe_is_coming
@@ -106,7 +113,7 @@ class VideoEncoding:
 
     def _encode(self, frame: av.VideoFrame, codec: Codec, order: FrameOrder) -> list[CodedPicture]:
         name = require_names(codec).encoder if self._encoder is None else self._encoder.name
-        size = fit(self._source_size, self._scaler.scale, _min_side(codec))
+        size = fit(self._source_size, self._scale * self._scaler.scale, _min_side(codec))
         hurried = self.hurried and name in CAN_HURRY
         setup = Setup(name, size, self._options, hurried, small_slices=lacks_fragments(codec))
         if self._control is None or self._control.setup != setup or not self._control.suits(order):
@@ -118,7 +125,7 @@ class VideoEncoding:
 
     def _shrinks_for(self, keyframe: CodedPicture, bitrate: int) -> bool:
         strain = 8 * len(keyframe.data) / (bitrate * _MAX_KEYFRAME_TIME)
-        return strain > 1 and self._scaler.shrink(strain)
+        return strain > 1 and self._adapts and self._scaler.shrink(strain)
 
     def _account(self, output: CodedPicture, moment: Moment, bitrate: int) -> None:
         bits = 8 * len(output.data)
@@ -127,7 +134,7 @@ class VideoEncoding:
         self._is_coarse = coarseness > _COARSE
         if output.keyframe:
             self._keyframe_is_coming = False
-        else:
+        elif self._adapts:
             need = bits / self._budget.interval * coarseness
             self._scaler.observe(moment.position, need, bitrate, self._budget.is_deep_in_debt)
 
