@@ -1,10 +1,11 @@
-"""One of a browser's three layers at a time goes to a viewer."""
+"""One of a browser's three layers at a time goes to a viewer, and aiortc declines ours."""
 
 import pytest
 import trio
 
 import trio_rtc
 from tests.lab.signalling import connect
+from tests.stacks.sample_media import encoding
 from trio_rtc._proto.payload import starts_keyframe
 
 from .media_tools import only, wait_for_stats
@@ -64,3 +65,15 @@ async def test_the_viewer_keeps_decoding_as_layers_are_switched(open_peer, kind,
         assert last["packetsLost"] == 0
         assert {stream.rid for stream in up.get_stats().inbound_rtp} == set(WIDTHS)
         nursery.cancel_scope.cancel()
+
+
+async def test_aiortc_declines_our_simulcast_and_shows_the_full_size(open_peer):
+    peer = await open_peer("aiortc")
+    async with trio_rtc.open_peer_connection() as pc:
+        # With two sections, aiortc can find the stream only by the SSRC that we announce.
+        senders = [pc.add_transceiver("video", rids=list(WIDTHS)).sender for _ in range(2)]
+        await connect(pc, peer, we_offer=True)
+        async with encoding(senders[1]):
+            with trio.fail_after(20):
+                picture = await peer.call(lambda _: peer.tracks[1].recv())
+        assert (senders[1].rids, picture.width) == (("q",), 320)

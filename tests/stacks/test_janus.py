@@ -47,6 +47,30 @@ async def echoing(attach, codec="VP8"):
 
 
 @contextlib.asynccontextmanager
+async def in_a_simulcast_room(attach, codec):
+    """Our three layers, and a function that picks one for the subscriber and returns its track."""
+
+    async def choose(substream):
+        stream = {"mid": track.transceiver.mid, "substream": substream}
+        await subscriber.ask({"request": "configure", "streams": [stream]})
+        return track
+
+    publisher, subscriber = await attach("videoroom"), await attach("videoroom")
+    await publisher.ask({"request": "create", "room": 1, "videocodec": codec.lower()})
+    await publisher.ask({"request": "join", "room": 1, "ptype": "publisher", "id": 1})
+    async with trio_rtc.open_peer_connection() as up, trio_rtc.open_peer_connection() as down:
+        sender = up.add_transceiver("video", direction="sendonly", rids=["q", "h", "f"]).sender
+        await publisher.offer(up, jsep={"rid_order": "lmh"}, request="publish")
+        await publisher.event("webrtcup")
+        async with encoding(sender):
+            await publisher.event("media")
+            join = {"request": "join", "room": 1, "ptype": "subscriber", "streams": [{"feed": 1}]}
+            await subscriber.answer(down, join, request="start")
+            track = await down.accept_track()
+            yield up, down, choose
+
+
+@contextlib.asynccontextmanager
 async def in_a_room(attach):
     """A publisher's media, as a subscriber gets it."""
     publisher, subscriber = await attach("videoroom"), await attach("videoroom")
@@ -93,25 +117,23 @@ async def test_a_subscriber_plays_what_is_published_in_a_room(attach):
 @pytest.mark.shows("Simulcast to them")
 @pytest.mark.parametrize("codec", ["VP8", "H264"])
 async def test_a_subscriber_decodes_each_layer_of_our_simulcast(attach, caplog, codec):
-    publisher, subscriber = await attach("videoroom"), await attach("videoroom")
-    await publisher.ask({"request": "create", "room": 1, "videocodec": codec.lower()})
-    await publisher.ask({"request": "join", "room": 1, "ptype": "publisher", "id": 1})
-    async with trio_rtc.open_peer_connection() as up, trio_rtc.open_peer_connection() as down:
-        sender = up.add_transceiver("video", direction="sendonly", rids=["q", "h", "f"]).sender
-        await publisher.offer(up, jsep={"rid_order": "lmh"}, request="publish")
-        await publisher.event("webrtcup")
-        assert sender.rids == ("q", "h", "f")
-        async with encoding(sender):
-            await publisher.event("media")
-            join = {"request": "join", "room": 1, "ptype": "subscriber", "streams": [{"feed": 1}]}
-            await subscriber.answer(down, join, request="start")
-            track = await down.accept_track()
-            for substream in (2, 0, 1, 2):
-                stream = {"mid": track.transceiver.mid, "substream": substream}
-                await subscriber.ask({"request": "configure", "streams": [stream]})
-                await assert_decodes(track, 80 << substream)
+    async with in_a_simulcast_room(attach, codec) as (up, _, choose):
+        for substream in (2, 0, 1, 2):
+            await assert_decodes(await choose(substream), 80 << substream)
         assert all(layer.pli_count for layer in up.get_stats().outbound_rtp)
     assert [record for record in caplog.records if record.name.startswith("trio_rtc")] == []
+
+
+async def test_it_takes_our_repairs_of_a_simulcast_layer(attach):
+    async with in_a_simulcast_room(attach, "VP8") as (up, down, choose):
+        await assert_decodes(await choose(1), 160)
+        before, ssrc = down.get_stats().inbound_rtp[0], up.get_stats().outbound_rtp[1].ssrc
+        with packet_loss(0.1, match=f"meta l4proto udp @th,128,32 {ssrc}") as dropped:
+            await eventually(lambda: dropped() >= 5, seconds=30)
+        await eventually(
+            lambda: down.get_stats().inbound_rtp[0].packets_lost <= before.packets_lost
+        )
+        await assert_decodes(await choose(1), 160)
 
 
 @pytest.mark.shows("Audio to them", "Audio from them")

@@ -15,7 +15,7 @@ from tests.lab.waiting import eventually
 from tests.media import samples
 from trio_rtc import whip
 
-from .sample_media import assert_plays, assert_shown, codecs_for, sending
+from .sample_media import assert_decodes, assert_plays, assert_shown, codecs_for, encoding, sending
 
 HTTP_PORT, MEDIA_PORT = 8889, 8189
 SETTINGS = {
@@ -66,6 +66,20 @@ async def test_what_we_publish_by_whip_plays_by_whep(tmp_path, caplog, codec):
             await assert_plays(*tracks)
         await eventually(lambda: server.output().count("closed: terminated") == 2)
     assert [record for record in caplog.records if record.name.startswith("trio_rtc")] == []
+
+
+@pytest.mark.shows("Simulcast to them")
+async def test_it_makes_a_track_of_each_layer_of_our_simulcast(tmp_path):
+    async with (
+        open_server(tmp_path) as server,
+        trio_rtc.open_peer_connection(codecs=codecs_for("VP8")) as pc,
+    ):
+        sender = pc.add_transceiver("video", direction="sendonly", rids=["q", "h", "f"]).sender
+        async with whip.open_session(pc, f"{URL}/whip"), encoding(sender):
+            await eventually(lambda: "is publishing" in server.output())
+            assert "3 tracks (VP8, VP8, VP8)" in server.output()
+            async with playing() as (_, video):
+                await assert_decodes(video, 80)
 
 
 @pytest.mark.shows("Packet loss")

@@ -13,8 +13,9 @@ feedback. `RtpDemuxer` finds the track and the `Source` (one per SSRC) that it b
 source looks for gaps and asks for repairs, and the track queues the packet or builds frames for its
 reader. RTCP goes to `RtcpHandler`, which passes each message to the stream that it is about.
 
-On the way out, senders queue plaintext RTP in the connection's `Egress`, and `RtcpSender` queues
-reports and feedback there. Nothing in this package sends or encrypts.
+On the way out, a sender has a `SendLayer` for each SSRC. These queue plaintext RTP in the
+connection's `Egress`, and `RtcpSender` queues reports and feedback there. Nothing in this package
+sends or encrypts.
 
 All streams share one `Timers`, whose earliest deadline is the router's, and one `BitrateAllocator`,
 which divides the bandwidth estimate among the senders and the data channels.

@@ -73,7 +73,7 @@ class Sender:
 
     @property
     def codec(self) -> Codec | None:
-        return self.layers[0].codec
+        return self._default.codec if self._default else None
 
     @property
     def codecs(self) -> tuple[Codec, ...]:
