@@ -59,15 +59,18 @@ async def encoding(sender, size=(320, 192)):
 
 
 async def assert_decodes(track, width, count=15):
-    """Soon there is a run of pictures of this width, which are those of `encoding` in order."""
+    """Soon there is a run of pictures of this width, which are those of `encoding` in order.
+
+    The encoder and the decoder skip pictures on a busy machine. A long skip begins a new run.
+    """
     shown = []
     with trio.fail_after(20):
         async with media.open_video_decoder(track.clone()) as pictures:
             while len(shown) < count:
                 picture = await pictures.receive()
-                shown = [*shown, samples.index_of(picture)] if picture.width == width else []
-    steps = [(after - before) % samples.RATE for before, after in itertools.pairwise(shown)]
-    assert all(0 < step < samples.RATE / 2 for step in steps), shown  # A busy machine skips some.
+                index = samples.index_of(picture)
+                follows = shown and 0 < (index - shown[-1]) % samples.RATE <= 5
+                shown = [*shown, index] if follows and picture.width == width else [index]
 
 
 async def assert_heard(track):

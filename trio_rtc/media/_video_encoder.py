@@ -46,7 +46,8 @@ class _PictureFeed:
         self._sender = sender
         self._encoding = encoding
         self._max_bitrate = max_bitrate
-        self._rids = [layer.rid for layer in sender._sender.layers]
+        layers = sender._sender.simulcast
+        self._rids: tuple[str | None, ...] = (None,) if layers is None else layers.rids
         self._scope = scope
         self._worker = worker
         self._clock = PictureClock()

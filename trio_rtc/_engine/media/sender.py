@@ -85,6 +85,11 @@ class Sender:
         return self._settings.packet_times if self._settings else (None, None)
 
     @property
+    def clock_rate(self) -> int:
+        """That of what was last sent."""
+        return self.layers[0].clock_rate
+
+    @property
     def rids(self) -> tuple[str, ...]:
         return tuple(layer.rid for layer in self.layers if layer.sending and layer.rid)
 
