@@ -1,4 +1,4 @@
-"""What the Trio examples share: serve a page, and take its offers by WHIP. It is not run by itself."""
+"""What the Trio examples share: serve a page, and take its offers by WHIP."""
 
 import argparse
 import logging

@@ -12,6 +12,7 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
+from pathlib import Path
 
 import pytest
 import sniffio
@@ -22,7 +23,6 @@ import trio_rtc
 from trio_rtc import aio
 from trio_rtc.aio import _hosting
 
-from ..test_docs import REPOSITORY
 from .loops import in_real_time, run
 from .pairs import LOCAL, echo_once, join, open_channels, open_local
 
@@ -210,7 +210,7 @@ except KeyboardInterrupt:
 async def test_ctrl_c_ends_the_program_and_the_peer_is_told(start):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     command = [sys.executable, "-c", PROGRAM.format(start=start)]
-    child = await asyncio.create_subprocess_exec(*command, cwd=REPOSITORY, **pipes)
+    child = await asyncio.create_subprocess_exec(*command, cwd=Path(__file__).parents[2], **pipes)
     async with asyncio.timeout(60), open_local() as pc:
         pc.set_remote_description(
             aio.SessionDescription("offer", eval(await child.stdout.readline()))

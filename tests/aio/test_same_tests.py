@@ -1,6 +1,7 @@
 """The Trio API's own tests, and the README's example, run from asyncio."""
 
-from ..test_docs import REPOSITORY, read_blocks
+from pathlib import Path
+
 from .porting import BUILTINS, port
 
 TestClosingTable = port("tests.api.test_closing_table")
@@ -16,8 +17,8 @@ TestClones = port("tests.api.test_track_clones")
 
 
 def test_the_readmes_first_example(capsys):
-    tree, _ = next(read_blocks(REPOSITORY / "README.md"))
+    readme = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
     names = {"__builtins__": BUILTINS}
-    exec(compile(tree, "README.md", "exec"), names)
+    exec(readme.split("```python\n")[1].split("```")[0], names)
     assert names["open_peer_connection"].__module__ == "trio_rtc.aio"
     assert capsys.readouterr().out == "Hello, Bob\npeer-closed\n"

@@ -1,7 +1,5 @@
 """The media examples, each run as a program and driven through its page in Chromium."""
 
-import os
-from contextlib import asynccontextmanager
 from functools import partial
 
 import pytest
@@ -9,9 +7,10 @@ import pytest
 from tests.lab.waiting import eventually
 from tests.media import samples
 
+from .examples import STAT, hear
 from .media_tools import poll
 from .sound import HEARD_PITCH, SCRIPTED_MICROPHONE
-from .web import CLOSED, CONNECTED, EXAMPLES, keep_screenshot, open_server
+from .web import EXAMPLES, keep_screenshot
 
 # The mean grey level of the picture that has come from Python, and its largest colour difference.
 REMOTE_PICTURE = """() => {
@@ -26,17 +25,6 @@ REMOTE_PICTURE = """() => {
   }
   return {mean: sum / (320 * 180), brightest, colour};
 }"""
-STAT = (
-    """async name => Math.max(0, ...[...(await pc.getStats()).values()].map(s => s[name] ?? 0))"""
-)
-
-# Without a graphics card, a browser spends most of its time on large pictures and large windows.
-SMALL_CAMERA = """() => {
-  const capture = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
-  navigator.mediaDevices.getUserMedia = wanted =>
-    capture({...wanted, video: wanted.video && {width: 320, height: 180}});
-}"""
-WINDOW = {} if os.environ.get("TRIO_RTC_SCREENSHOTS") else {"width": 400, "height": 500}
 
 ENDLESS_MODEL = """
 import numpy
@@ -46,29 +34,6 @@ async def drone(speech):
     for _ in range(120):
         yield second.astype(numpy.int16)
 """
-
-
-@pytest.fixture
-def open_example(open_browser, tmp_path):
-    @asynccontextmanager
-    async def open_example(name, *arguments, before=SMALL_CAMERA):
-        browser = await open_browser("chromium")
-        async with open_server(tmp_path, EXAMPLES / f"{name}.py", *arguments) as server:
-            page = await browser.open_page(server.url, **WINDOW)
-            await page.wait_for("() => !!document.querySelector('#start')?.onclick")
-            await page.call(before)
-            await page.click("#start")
-            await page.wait_for(CONNECTED)
-            yield server, page
-            await server.interrupt()
-            await page.wait_for(CLOSED)
-            assert page.errors == []
-
-    return open_example
-
-
-async def hear(page, frequency):
-    await eventually(partial(page.call, HEARD_PITCH), lambda pitch: abs(pitch - frequency) < 15)
 
 
 async def test_the_voice_agent_repeats_each_turn(open_example):

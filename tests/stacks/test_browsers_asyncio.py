@@ -5,9 +5,9 @@ from functools import partial
 import pytest
 import trio
 
+from tests.interop.examples import STAT, WINDOW, hear
 from tests.interop.media_tools import poll
 from tests.interop.sound import HEARD_PITCH, SCRIPTED_MICROPHONE
-from tests.interop.test_examples_media import STAT, WINDOW, hear, open_example  # noqa: F401
 from tests.interop.web import CLOSED, CONNECTED, EXAMPLES, keep_screenshot, open_server
 from tests.lab.firewall import dropping
 from tests.lab.waiting import eventually
