@@ -5,6 +5,7 @@ import logging
 from ._api.data_channel import DataChannel
 from ._api.ice_agent import IceAgent, open_ice_agent
 from ._api.mux import open_udp_mux
+from ._api.negotiation import negotiate
 from ._api.opening import open_peer_connection
 from ._api.peer_connection import PeerConnection
 from ._api.remote_track import RemoteTrack
@@ -114,6 +115,7 @@ __all__ = [
     "SignalingState",
     "TrackState",
     "UdpMux",
+    "negotiate",
     "open_ice_agent",
     "open_peer_connection",
     "open_udp_mux",
