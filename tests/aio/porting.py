@@ -16,7 +16,9 @@ from types import ModuleType, SimpleNamespace
 import trio
 
 from trio_rtc import aio
+from trio_rtc.aio._faces import inward
 
+from ..lab import hooks
 from ..surface import MODULES, aio_name
 from .loops import run, settle
 
@@ -82,10 +84,24 @@ async def _open_nursery():
                 start_soon=lambda function, *args: group.create_task(function(*args)),
                 cancel_scope=scope,
             )
+            await asyncio.sleep(0)
+
+
+def _open_memory_channel(_):
+    queue = asyncio.Queue()
+    return SimpleNamespace(send_nowait=queue.put_nowait), SimpleNamespace(receive=queue.get)
+
+
+class _Hooks:
+    """They reach into the virtual network, so they are given the objects behind the faces."""
+
+    def __getattr__(self, name):
+        return lambda *args: getattr(hooks, name)(*map(inward, args))
 
 
 TRIO = SimpleNamespace(
     BrokenResourceError=trio.BrokenResourceError,
+    BusyResourceError=trio.BusyResourceError,
     CancelScope=_cancel_scope,
     ClosedResourceError=trio.ClosedResourceError,
     EndOfChannel=trio.EndOfChannel,
@@ -97,11 +113,12 @@ TRIO = SimpleNamespace(
         checkpoint=lambda: asyncio.sleep(0), current_root_task=trio.lowlevel.current_root_task
     ),
     move_on_after=_move_on_after,
+    open_memory_channel=_open_memory_channel,
     open_nursery=_open_nursery,
     run=lambda function: asyncio.run(function()),
     sleep=asyncio.sleep,
     sleep_forever=lambda: asyncio.Event().wait(),
-    sleep_until=lambda deadline: asyncio.sleep(deadline - _now()),
+    sleep_until=lambda deadline: asyncio.sleep(max(deadline - _now(), 0)),
     testing=SimpleNamespace(assert_checkpoints=_assert_checkpoints, wait_all_tasks_blocked=settle),
 )
 
@@ -113,6 +130,8 @@ def _import(name, globals=None, locals=None, fromlist=(), level=0):
         return TRIO
     if name in MODULES:
         return importlib.import_module(aio_name(name)) if fromlist else aio
+    if name == "tests.lab":
+        return SimpleNamespace(hooks=_Hooks())
     if name.startswith(("tests.api.", "tests.lab.")):
         return load(name)
     return builtins.__import__(name, globals, locals, fromlist)
@@ -139,7 +158,6 @@ def _ported(test):
             fixtures = {"net": net, "nursery": nursery}
             await test(**arguments, **{name: fixtures[name] for name in own})
             nursery.cancel_scope.cancel()
-            await asyncio.sleep(0)
 
     def run_test(**arguments):
         run(main(arguments))

@@ -215,3 +215,26 @@ async def test_a_cancellation_does_not_replace_the_blocks_own_error():
     async with aio.testing.open_virtual_network() as net:
         with pytest.raises(KeyError, match="mine"):
             await asyncio.create_task(life(net.add_host()))
+
+
+@in_virtual_time
+async def test_a_callbacks_error_leaves_as_itself_once_the_other_callback_has_cleaned_up():
+    error, events = OSError("gone"), []
+
+    async def send(message):
+        raise error
+
+    async def receive():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(1)
+            events.append("cleaned up")
+
+    async with open_pair() as pair:
+        pair.a.add_track("audio")
+        with pytest.raises(OSError) as caught:
+            await aio.negotiate(pair.a, send, receive, polite=True)
+        assert (caught.value, events) == (error, ["cleaned up"])
+        assert len(asyncio.all_tasks()) == 1
+        await peers.assert_echoes(pair.a, pair.b)

@@ -9,11 +9,12 @@ TestMediaClosing = port("tests.api.test_media_closing")
 TestClosing = port("tests.api.test_closing")
 TestChangeOfPeer = port("tests.api.test_change_of_peer")
 TestDataChannel = port("tests.api.test_data_channel")
-TestIceAgent = port(
-    "tests.api.test_ice_agent",  # This one looks inside the virtual network.
-    but=["test_closed_in_any_state_an_agent_keeps_its_stats_and_refuses_reuse"],
-)
+TestIceAgent = port("tests.api.test_ice_agent")
 TestClones = port("tests.api.test_track_clones")
+TestNegotiate = port(
+    "tests.api.test_negotiate",  # In this one a KeyboardInterrupt would stop asyncio's loop.
+    but=["test_an_error_of_the_channel_leaves_as_itself_and_the_call_goes_on"],
+)
 
 
 def test_the_readmes_first_example(capsys):

@@ -79,6 +79,7 @@ async def negotiate(
     for name, function in (("send", send), ("receive", receive)):
         if not callable(function):
             raise TypeError(f"{name} must be an async function, not {type(function).__name__}")
+    pc._home.check_task()
     await trio.lowlevel.checkpoint()
     if pc in _busy:
         raise trio.BusyResourceError("negotiate() is running on this connection: cancel it first")

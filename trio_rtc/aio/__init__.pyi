@@ -4,9 +4,9 @@
 Start with `open_peer_connection`. Trio runs behind it, on the thread of the running loop.
 """
 
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Literal, Self, final
+from typing import Any, Literal, Self, final
 
 from trio_rtc import (
     DEFAULT_CODECS,
@@ -122,6 +122,7 @@ __all__ = [
     "SignalingState",
     "TrackState",
     "UdpMux",
+    "negotiate",
     "open_ice_agent",
     "open_peer_connection",
     "open_udp_mux",
@@ -368,9 +369,18 @@ class PeerConnection:
         """
 
     def add_transceiver(
-        self, kind: Kind, *, direction: Direction = "sendrecv", stream_ids: Sequence[str] = ()
+        self,
+        kind: Kind,
+        *,
+        direction: Direction = "sendrecv",
+        stream_ids: Sequence[str] = (),
+        rids: Sequence[str] = (),
     ) -> RtpTransceiver:
-        """Add an audio or video section to the next offer. ``stream_ids`` is as in `add_track`."""
+        """Add an audio or video section to the next offer. ``stream_ids`` is as in `add_track`.
+
+        With ``rids``, video is sent as simulcast. They name its layers from the smallest to the
+        largest, each in 1 to 16 letters and digits.
+        """
 
     def close(self) -> None:
         """End the connection now and for good, and tell the peer. Queued messages are lost."""
@@ -618,6 +628,10 @@ class RtpSender:
     Sending never blocks, so one slow viewer can't hold up a forwarding loop. What can't go (before
     `wait_ready`, with no path, in a codec that wasn't negotiated) is dropped, and counted in the
     stream's ``packets_dropped``. Once the transceiver is stopped, calls raise `ClosedError`.
+
+    If its transceiver was given ``rids``, it sends a stream for each, and a packet or frame goes to
+    the layer that its ``rid`` names. One without a rid goes to the first of `rids`. An unknown rid
+    raises `ValueError`, unless the media came from a peer, when it is dropped and counted.
     """
 
     @property
@@ -634,7 +648,15 @@ class RtpSender:
 
         It is the sender's share of `PeerConnection.estimated_bitrate`, less headers and repairs,
         and is None until the peer's first report. It is advice for an encoder or a choice of layer,
-        and nothing is dropped to keep to it.
+        and nothing is dropped to keep to it, except simulcast layers that don't fit in it together.
+        """
+
+    @property
+    def rids(self) -> tuple[str, ...]:
+        """The simulcast layers that the peer takes and has not paused, in our order.
+
+        It is empty until sending has been negotiated. A peer that declines simulcast takes the
+        first layer.
         """
 
     def send_dtmf(self, tones: str, /, *, duration: float = 0.1, gap: float = 0.07) -> None:
@@ -676,11 +698,12 @@ class RtpSender:
     def transceiver(self) -> RtpTransceiver:
         """The transceiver that it belongs to."""
 
-    async def wait_keyframe_request(self) -> None:
+    async def wait_keyframe_request(self, *, rid: str | None = None) -> None:
         """Wait until the peer needs a keyframe. A request is remembered until this returns.
 
         Besides PLI and FIR, a new peer is a request, and so is being able to send again after video
-        was dropped.
+        was dropped. With a ``rid`` it takes the requests of that simulcast layer, and without one
+        those of all layers.
         """
 
     async def wait_ready(self) -> None:
@@ -730,6 +753,31 @@ class RtpTransceiver:
 
     def stop(self) -> None:
         """End the sender and the track for good. The next offer frees the section for reuse."""
+
+async def negotiate(
+    pc: PeerConnection,
+    send: Callable[[dict[str, Any]], Awaitable[object]],
+    receive: Callable[[], Awaitable[Any]],
+    /,
+    *,
+    polite: bool,
+) -> None:
+    """Do all of a connection's signalling: offers, answers, candidates and ICE restarts.
+
+    The messages are ``{"description": ...}`` and ``{"candidate": ...}``, as in the W3C's example of
+    perfect negotiation. It returns when either side closes, and raises `ConnectionFailedError` if
+    the session fails.
+
+    An exception from ``send`` or ``receive`` leaves as itself, and an unusable description raises
+    `NegotiationError`. Neither these nor a cancellation end the session. Call it again with a new
+    channel, and it makes up for whatever the old one lost.
+
+    Args:
+        pc: The connection. While one call runs on it, another raises ``trio.BusyResourceError``.
+        send: Sends one message, in order. It is never called while an earlier call is running.
+        receive: Returns the peer's next message. It is cancelled only when this call ends.
+        polite: Whether our offer gives way when both sides offer at once. Exactly one side is.
+    """
 
 def open_ice_agent(
     *,

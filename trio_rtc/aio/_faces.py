@@ -101,7 +101,7 @@ def _awaited_from_trio(function: _Function) -> _Function:
     async def call(*args: Any) -> Any:
         return await call_in_asyncio(functools.partial(function, *map(outward, args)))
 
-    return call
+    return call if callable(function) else function  # The library refuses it in its own words.
 
 
 def _opened_from_trio(function: _Function) -> _Function:

@@ -237,9 +237,12 @@ def open_video_encoder(
 
     The encoder takes the sender's keyframe requests, so nothing else should wait for them.
 
+    For a sender with rids it makes the simulcast layers that fit. The last rid has the picture's
+    own size, and each one before it is half as wide and high as the next.
+
     Args:
         sender: A video sender.
-        max_bitrate: The most bits per second to make, however much the network allows.
+        max_bitrate: The most bits per second to make, in all layers, whatever the network allows.
         encoder: FFmpeg's name for the encoder to use, such as ``"h264_nvenc"``. The pictures are
             then sent in its codec, which must be one of ``sender.codecs``.
         options: FFmpeg's options for the encoder, which win over this library's.
