@@ -16,7 +16,7 @@ from pathlib import Path
 
 import attrs
 
-MODULES = ("trio_rtc", "trio_rtc.media", "trio_rtc.testing", "trio_rtc.whip")
+MODULES = ("trio_rtc", "trio_rtc.media", "trio_rtc.sfu", "trio_rtc.testing", "trio_rtc.whip")
 PINNED = Path(__file__).parent / "data" / "surface.txt"
 
 # The special methods that a program calls through syntax.

@@ -123,7 +123,7 @@ class RemoteTrack(metaclass=NoPublicConstructor):
         queue.chosen_latency = own.chosen_latency
         clone = RemoteTrack._create(track, self._driver, self._transceiver, queue)
         weakref.finalize(clone, _abandon, weakref.ref(queue)).atexit = False
-        if (is_stale or own.mode is not None) and not self.muted:
+        if (is_stale or own.paused or own.mode is not None) and not self.muted:
             self.request_keyframe()
         return clone
 

@@ -6,7 +6,7 @@ delimiter, then OBUs that each carry their size. On the wire the delimiter and s
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from .base import BitReader, PayloadError, PayloadFormat
+from .base import BitReader, PayloadError, PayloadFormat, SwitchPoint
 
 # The aggregation header: Z Y W W N - - -
 _CONTINUES, _TO_BE_CONTINUED, _NEW_SEQUENCE = 0x80, 0x40, 0x08
@@ -179,6 +179,19 @@ class Av1(PayloadFormat):
             return _is_key((kind, body) for kind, _, body in _obus(data))
         except PayloadError:
             return False
+
+    @staticmethod
+    def temporal_layer(payload: bytes) -> tuple[int | None, SwitchPoint]:
+        try:
+            begun = _elements(payload)[bool(payload[0] & _CONTINUES) :]
+        except PayloadError:
+            return None, None
+        for obu in begun:
+            if len(obu) > 1 and obu[0] & _HAS_EXTENSION:
+                # No header marks a switching point. In the scalability modes of WebRTC, no frame
+                # refers past one of the base layer.
+                return obu[1] >> 5, None if obu[1] >> 5 else "above"
+        return None if payload[0] & _CONTINUES else 0, None
 
 
 def _start_of_body(obu: bytes) -> bytes:

@@ -2,10 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from typing import ClassVar, Literal, TypeAlias
 
 # Room for the longest header that we write (VP9's 8 bytes) and as much data.
 MIN_PAYLOAD_SIZE = 16
+
+# Where a decoder that has had only the lower temporal layers can take up more: with "this" frame's
+# own layer, or with all the layers "above" it from here on.
+SwitchPoint: TypeAlias = Literal["this", "above"] | None
 
 
 class PayloadError(ValueError):
@@ -19,6 +23,9 @@ class PayloadFormat(ABC):
 
     is_video: ClassVar[bool] = True
     may_hide: ClassVar[bool] = False  # See `is_hidden`.
+    # Whether picture ids must be closed up when frames are left out. VP9's must not be, because its
+    # frames name those that they refer to by the difference of their ids.
+    counts_pictures: ClassVar[bool] = False
 
     @abstractmethod
     def packetize(self, data: bytes, max_size: int, picture_id: int) -> list[bytes]:
@@ -86,6 +93,19 @@ class PayloadFormat(ABC):
     def picture_fields(payload: bytes) -> tuple[int, int]:
         """The offsets of the picture id and of TL0PICIDX, each 0 if absent. Never raises."""
         return 0, 0
+
+    @classmethod
+    def temporal_layer(cls, payload: bytes) -> tuple[int | None, SwitchPoint]:
+        """The layer is None if only the frame's first payload tells it. Never raises."""
+        return 0, None
+
+
+def shift_picture_id(payload: bytes, at: int, offset: int) -> bytes:
+    """Add to the picture id of 7 or 15 bits that `PayloadFormat.picture_fields` has found."""
+    if payload[at] < 0x80:
+        return payload[:at] + (payload[at] + offset & 0x7F).to_bytes(1) + payload[at + 1 :]
+    field = (payload[at] << 8 | payload[at + 1]) + offset & 0x7FFF | 0x8000
+    return payload[:at] + field.to_bytes(2) + payload[at + 2 :]
 
 
 def split_evenly(data: bytes, max_size: int, start: int = 0) -> list[bytes]:

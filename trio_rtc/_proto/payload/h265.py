@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from types import MappingProxyType
 
-from .base import BitReader, PayloadError
+from .base import BitReader, PayloadError, SwitchPoint
 from .nal import NalFormat, read_bits, split_units
 
 _VPS, _SPS, _PPS = 32, 33, 34  # H.265 table 7-1
 _PACI = 50
+_SUB_LAYER_ACCESS = range(2, 6)  # TSA and STSA pictures
 _FORBIDDEN, _LAYER, _TEMPORAL_ID = 0x8000, 0x01F8, 0x0007  # RFC 7798 1.1.4
 _PROFILE_BITS, _LEVEL_BITS = 88, 8  # H.265 7.3.3
 
@@ -53,6 +54,13 @@ class H265(NalFormat):
     @classmethod
     def _is_intra(cls, unit: bytes) -> bool:
         return False  # Its encoders make a CRA picture where H.264's make a plain intra one.
+
+    @classmethod
+    def temporal_layer(cls, payload: bytes) -> tuple[int, SwitchPoint]:
+        if len(payload) < 3 or payload[1] & _TEMPORAL_ID <= 1:
+            return 0, None
+        accessible = any(kind in _SUB_LAYER_ACCESS for kind in cls.kinds_in(payload))
+        return (payload[1] & _TEMPORAL_ID) - 1, "this" if accessible else None
 
 
 def _skip_to_id(bits: BitReader) -> None:

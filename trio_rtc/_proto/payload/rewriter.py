@@ -13,7 +13,7 @@ import attrs
 
 from ..._model.media import Codec, EncodedFrame, RtpPacket
 from ..serial import UINT16, serial_difference
-from .base import MIN_PAYLOAD_SIZE, PayloadError, PayloadFormat
+from .base import MIN_PAYLOAD_SIZE, PayloadError, PayloadFormat, shift_picture_id
 from .formats import format_class, format_for
 from .jitter_buffer import MAX_DROPOUT
 
@@ -194,6 +194,10 @@ class RtpRewriter:
         if self._run is not None:
             self._previous, self._run, self._switched_at = self._run, None, now
 
+    def end_run(self) -> None:
+        """Have the next packet begin a run, even if it is of the same source or was sent before."""
+        self._run = self._previous = None
+
     def insert(self) -> int:
         """Reserve the next sequence number for a packet that the caller makes, such as DTMF."""
         number = self._next or 0
@@ -269,10 +273,7 @@ class RtpRewriter:
         picture_id = (picture_id + run.picture_offset) & (0x7FFF if is_long else 0x7F)
         if is_newest:
             self._picture_id = picture_id
-        if not run.picture_offset:
-            return payload
-        field = (0x8000 | picture_id).to_bytes(2) if is_long else picture_id.to_bytes(1)
-        return payload[:at] + field + payload[at + len(field) :]
+        return shift_picture_id(payload, at, run.picture_offset) if run.picture_offset else payload
 
     def _renumber_tl0(self, run: _SourceMapping, payload: bytes, at: int, is_newest: bool) -> bytes:
         if run.tl0_offset is None:

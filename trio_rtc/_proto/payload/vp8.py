@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from .base import PayloadError, PayloadFormat, split_evenly
+from .base import PayloadError, PayloadFormat, SwitchPoint, split_evenly
 
 # RFC 7741 4.2: the descriptor's first byte, then its extension byte.
 _EXTENDED, _START, _PARTITION = 0x80, 0x10, 0x07
 _HAS_PICTURE_ID, _HAS_TL0, _HAS_TID_OR_KEY = 0x80, 0x40, 0x30
+_HAS_TID, _LAYER_SYNC = 0x20, 0x20  # in the extension byte, and in the last
 _LONG_PICTURE_ID = 0x80
 _OUR_DESCRIPTOR_SIZE = 4
 
@@ -40,7 +41,7 @@ def _parse_descriptor(payload: bytes) -> tuple[int, int, int]:
 class Vp8(PayloadFormat):
     __slots__ = ()
 
-    may_hide = True
+    may_hide = counts_pictures = True
 
     def packetize(self, data: bytes, max_size: int, picture_id: int) -> list[bytes]:
         rest = bytes((_HAS_PICTURE_ID, _LONG_PICTURE_ID | picture_id >> 8, picture_id & 0xFF))
@@ -87,6 +88,16 @@ class Vp8(PayloadFormat):
             return _parse_descriptor(payload)[:2]
         except PayloadError:
             return 0, 0
+
+    @staticmethod
+    def temporal_layer(payload: bytes) -> tuple[int, SwitchPoint]:
+        if len(payload) < 3 or not (payload[0] & _EXTENDED and payload[1] & _HAS_TID):
+            return 0, None
+        try:
+            last = payload[_parse_descriptor(payload)[2] - 1]
+        except PayloadError:
+            return 0, None
+        return last >> 6, "this" if last & _LAYER_SYNC else None
 
 
 def is_shown(head: bytes) -> bool:

@@ -8,12 +8,13 @@ import struct
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-from .base import BitReader, PayloadError, PayloadFormat, split_evenly
+from .base import BitReader, PayloadError, PayloadFormat, SwitchPoint, split_evenly
 
 # RFC 9628 4.2: the descriptor's first byte, I P L F B E V Z.
 _HAS_PICTURE_ID, _PREDICTED, _HAS_LAYERS, _FLEXIBLE = 0x80, 0x40, 0x20, 0x10
 _BEGINS, _ENDS, _HAS_STRUCTURE = 0x08, 0x04, 0x02
 _LONG_PICTURE_ID = 0x80
+_SWITCHING_UP = 0x10  # in the layer indices
 _MAX_REFERENCES = 3
 # RFC 9628 4.2.1: the scalability structure's first byte.
 _HAS_SIZES, _HAS_GROUP = 0x10, 0x08
@@ -170,6 +171,13 @@ class Vp9(PayloadFormat):
             return _parse_descriptor(payload)[:2]
         except PayloadError:
             return 0, 0
+
+    @staticmethod
+    def temporal_layer(payload: bytes) -> tuple[int, SwitchPoint]:
+        if len(payload) < 4 or not payload[0] & _HAS_LAYERS:
+            return 0, None
+        at = 1 if not payload[0] & _HAS_PICTURE_ID else 3 if payload[1] & _LONG_PICTURE_ID else 2
+        return payload[at] >> 5, "above" if payload[at] & _SWITCHING_UP else None
 
 
 def picture_size(keyframe: bytes) -> tuple[int, int]:

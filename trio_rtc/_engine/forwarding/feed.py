@@ -1,0 +1,106 @@
+"""One published track, and the path of its packets to every viewer.
+
+This is the hot path. `Feed.deliver` runs as soon as a batch of datagrams has been read, in the
+reader's own task. Each packet is parsed once, by its `Layer`. Each viewer then takes the whole
+batch in `Forwarder.forward`, and is flushed once.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple
+
+from ..._model.media import RtpPacket
+from ..._model.states import Kind
+from .layer import Layer
+from .selector import ALL_LAYERS
+from .speaker import Voice
+
+# A layer has died once the others have gone on for this long without it.
+_DEATH_TIME = 1.1
+_source_of = attrgetter("ssrc", "rid")
+
+
+class Step(NamedTuple):
+    """One way to forward a feed: a layer up to a temporal layer, and its payload's bitrate."""
+
+    layer: Layer
+    temporal: int
+    bitrate: float
+
+
+class Feed:
+    """``origin`` is equal for the feeds that are to be played in sync."""
+
+    def __init__(
+        self,
+        kind: Kind,
+        rids: Sequence[str],
+        origin: object,
+        request_keyframe: Callable[[str | None], None],
+    ) -> None:
+        self.kind = kind
+        self.origin = origin
+        self.ended = False
+        self.voice = Voice() if kind == "audio" else None
+        self.layers = {rid: Layer(rid, request_keyframe) for rid in rids or [None]}
+        self._request_keyframe = request_keyframe
+        self._steps: tuple[float, list[Step]] | None = None
+
+    def deliver(self, packets: Iterable[RtpPacket], now: float) -> None:
+        for (_, rid), run in groupby(packets, _source_of):
+            layer = self.layers.get(rid)
+            if layer is None:  # A later description has named it.
+                layer = self.layers[rid] = Layer(rid, self._request_keyframe)
+            if self.voice is not None:
+                sounds = list(run)
+                self.voice.hear(sounds)
+                for viewer in layer.viewers:
+                    viewer.send(sounds, now)
+                continue
+            cache, keyframe = layer.cache, layer.cache.began_at
+            items = [layer.add(packet, now) for packet in run]
+            if layer.cache is not cache:
+                for viewer in layer.viewers:
+                    viewer.interrupt(now)
+            for viewer in layer.viewers:
+                viewer.forward(items, now)
+            if layer.waiting and (layer.cache.began_at != keyframe or layer.cache is not cache):
+                for viewer in list(layer.waiting):
+                    viewer.advance(now)
+
+    def steps(self, now: float) -> list[Step]:
+        """The choices for video, from the least to the best. All viewers share the list.
+
+        Only the smallest layer is offered at a lower frame rate. Above it, a smaller picture that
+        moves smoothly is taken to be better than a larger one that doesn't.
+        """
+        if self._steps is None or self._steps[0] != now:
+            self._steps = now, self._find_steps()
+        return self._steps[1]
+
+    def _find_steps(self) -> list[Step]:
+        layers = []
+        newest = max(layer.heard_at for layer in self.layers.values())
+        for layer in self.layers.values():
+            if self.ended or layer.heard_at < newest - _DEATH_TIME:
+                layer.forget()
+            elif layer.codec is not None or len(self.layers) == 1:
+                layers.append(layer)
+        if not layers:
+            return []
+        layers.sort(key=lambda layer: layer.meter.rates[-1])
+        if all(layer.cache.size for layer in layers):
+            layers.sort(key=lambda layer: layer.cache.size or (0, 0))
+        smallest, *larger = layers
+        steps = [Step(smallest, n, rate) for n, rate in enumerate(smallest.meter.rates[:-1])]
+        for layer in (smallest, *[each for each in larger if each.meter.measured]):
+            steps.append(Step(layer, ALL_LAYERS, layer.meter.rates[-1]))
+        return steps
+
+    def end(self) -> None:
+        self.ended, self._steps = True, None
+        for layer in self.layers.values():
+            layer.forget()
+            for viewer in (*layer.viewers, *layer.waiting):
+                viewer.stop()
