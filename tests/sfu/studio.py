@@ -14,6 +14,9 @@ from ..lab.peers import add_host
 
 M = 1_000_000
 LAYERS = {"f": (1.5 * M, 1280), "q": (0.15 * M, 320), "h": (0.5 * M, 640)}  # in no order
+# The same sizes at a fifth of the bitrates, which cost less to simulate.
+THIN = {rid: (bitrate / 5, width) for rid, (bitrate, width) in LAYERS.items()}
+PLAIN = {None: THIN["h"]}
 LEVEL = "urn:ietf:params:rtp-hdrext:ssrc-audio-level"
 
 
@@ -138,7 +141,8 @@ class Guest:
 
 
 class Studio:
-    def __init__(self, net, router, nursery):
+    def __init__(self, net, router, nursery, options):
+        self._options = options
         self.net, self.router, self.nursery = net, router, nursery
         self.server = add_host(net, delay=0.001)
 
@@ -152,7 +156,7 @@ class Studio:
 
     async def add_guest(self, bitrate=None, **options):
         host = add_host(self.net)
-        near = await self.open_connection(self.server)
+        near = await self.open_connection(self.server, **self._options)
         guest = Guest(near, await self.open_connection(host, **options), host)
         self.set_link(guest, bitrate)
         return guest
@@ -177,7 +181,8 @@ class Studio:
         guest = await self.add_guest()
         senders = [guest.far.add_transceiver(kind, **options).sender for kind in kinds]
         await connect(guest.far, guest.near)
-        return guest, senders, [self.router.publish(await guest.near.accept_track()) for _ in kinds]
+        self.tracks = [await guest.near.accept_track() for _ in kinds]
+        return guest, senders, list(map(self.router.publish, self.tracks))
 
     async def add_viewer(self, *publications, bitrate=None, **options):
         guest = await self.add_guest(bitrate, **options)
@@ -191,9 +196,9 @@ class Studio:
 
 
 @asynccontextmanager
-async def open_studio(net):
+async def open_studio(net, **options):
     async with sfu.open_router() as router, trio.open_nursery() as nursery:
-        yield Studio(net, router, nursery)
+        yield Studio(net, router, nursery, options)
         nursery.cancel_scope.cancel()
 
 
