@@ -42,6 +42,37 @@ async def sending(audio, video=None):
         nursery.cancel_scope.cancel()
 
 
+@contextlib.asynccontextmanager
+async def encoding(sender, size=(320, 192)):
+    """Encodes numbered pictures for the sender, in as many layers as it has."""
+
+    async def feed():
+        start = trio.current_time()
+        for number in range(60 * samples.RATE):
+            await trio.sleep_until(start + number / samples.RATE)
+            await encoder.send(samples.picture(number % samples.RATE, size, noise=4))
+
+    async with media.open_video_encoder(sender) as encoder, trio.open_nursery() as nursery:
+        nursery.start_soon(feed)
+        yield
+        nursery.cancel_scope.cancel()
+
+
+async def assert_decodes(track, width, count=15):
+    """Soon there is a run of pictures of this width, which are those of `encoding` in order.
+
+    The encoder and the decoder skip pictures on a busy machine. A long skip begins a new run.
+    """
+    shown = []
+    with trio.fail_after(20):
+        async with media.open_video_decoder(track.clone()) as pictures:
+            while len(shown) < count:
+                picture = await pictures.receive()
+                index = samples.index_of(picture)
+                follows = shown and 0 < (index - shown[-1]) % samples.RATE <= 5
+                shown = [*shown, index] if follows and picture.width == width else [index]
+
+
 async def assert_heard(track):
     with trio.fail_after(30):
         sound = [await track.frames.receive() for _ in range(50)]
