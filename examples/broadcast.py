@@ -1,15 +1,16 @@
 """A relay: one publisher by WHIP at /whip, many viewers by WHEP at /whep, on one port.
 
-Packets are forwarded as they come, with no decoding. A new publisher replaces the old one, and the
-viewers stay connected.
+Nothing is decoded. If the publisher sends simulcast, each viewer gets the layer that fits. A new
+publisher replaces the old one, and the viewers stay connected.
 """
 
+import argparse
 import hmac
 
 import serving
 import trio
 
-from trio_rtc import RemoteTrack, RtpSender
+from trio_rtc import sfu
 from trio_rtc.whip import HttpError, Request
 
 
@@ -20,10 +21,12 @@ def check_one_of_each_kind(request: Request) -> None:
 
 
 class Relay:
-    def __init__(self, token: str | None) -> None:
+    def __init__(self, router: sfu.Router, token: str | None) -> None:
+        self.router = router
         self.token = token
-        self.viewers: dict[str, set[RtpSender]] = {"audio": set(), "video": set()}
-        self.video: RemoteTrack | None = None
+        # Until there is a publisher, viewers watch sources that send nothing.
+        self.on_air = {kind: router.add_source(kind)[1] for kind in ("audio", "video")}
+        self.subscriptions: set[sfu.Subscription] = set()
         self.publisher = trio.CancelScope()
 
     async def publish(self, request: Request) -> None:
@@ -34,47 +37,37 @@ class Relay:
         await request.accept()
         await request.connection.wait_connected()
         self.publisher.cancel()
-        async with trio.open_nursery() as nursery:
-            self.publisher = nursery.cancel_scope
+        with trio.CancelScope() as self.publisher:
             while True:
-                nursery.start_soon(self.forward, await request.connection.accept_track())
-
-    async def forward(self, track: RemoteTrack) -> None:
-        if track.kind == "video":
-            self.video = track
-        layer = track.rids[0] if track.rids else None  # of simulcast
-        async for packet in track.packets:
-            if packet.rid == layer:
-                for sender in self.viewers[track.kind]:
-                    sender.send_rtp(packet)
+                publication = self.router.publish(await request.connection.accept_track())
+                self.on_air[publication.kind].close()
+                self.on_air[publication.kind] = publication
+                for subscription in self.subscriptions:
+                    if subscription.publication.kind == publication.kind:
+                        subscription.set_source(publication)
 
     async def view(self, request: Request) -> None:
         check_one_of_each_kind(request)  # or one viewer could ask for hundreds of copies
-        for transceiver in request.connection.transceivers:
+        transceivers = request.connection.transceivers
+        for transceiver in transceivers:
             transceiver.set_direction("sendonly")
         await request.accept()
-        async with trio.open_nursery() as nursery:
-            for transceiver in request.connection.transceivers:
-                nursery.start_soon(self.feed, transceiver.sender)
-
-    async def feed(self, sender: RtpSender) -> None:
-        await sender.wait_ready()
-        kind = sender.transceiver.kind
-        self.viewers[kind].add(sender)
+        own = {self.router.subscribe(self.on_air[each.kind], each.sender) for each in transceivers}
+        self.subscriptions |= own
         try:
-            while True:
-                # A picture starts with a keyframe, so ask for one on joining and on request.
-                if kind == "video" and self.video is not None:
-                    self.video.request_keyframe()
-                await sender.wait_keyframe_request()
+            await request.connection.wait_ended()
         finally:
-            self.viewers[kind].remove(sender)
+            self.subscriptions -= own
+
+
+async def main(args: argparse.Namespace) -> None:
+    async with sfu.open_router() as router:
+        relay = Relay(router, args.token)
+        handlers = {"/whip": relay.publish, "/whep": relay.view}
+        await serving.serve(args, "broadcast.html", handlers, one_port=True)
 
 
 if __name__ == "__main__":
     parser = serving.parser(__doc__)
     parser.add_argument("--token", help="the bearer token that a publisher needs")
-    args = parser.parse_args()
-    relay = Relay(args.token)
-    handlers = {"/whip": relay.publish, "/whep": relay.view}
-    serving.run(args, "broadcast.html", handlers, one_port=True)
+    trio.run(main, parser.parse_args())

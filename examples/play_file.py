@@ -1,31 +1,58 @@
-"""Play a file, or anything else that FFmpeg opens, to each browser that asks.
+"""Play a file, or anything else that FFmpeg opens, once for all the browsers that ask.
 
-It is sent without transcoding when the browser accepts its codecs.
+It starts with the first viewer, and later ones join where it has got to. It is sent without
+transcoding if it is in a codec that all browsers accept.
 """
 
 import argparse
 import sys
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 import serving
 import trio
 
-from trio_rtc import media
+from trio_rtc import media, sfu
 from trio_rtc.whip import Request
 
 
-async def watch(args: argparse.Namespace, request: Request) -> None:
-    # Tracks of one stream are played in sync.
-    audio = request.connection.add_track("audio")
-    video = request.connection.add_track("video")
-    await request.accept()
-    try:
-        await media.play_file(args.source, audio=audio, video=video, live=args.live)
-    except (OSError, media.MediaFileError) as error:
-        print(error, file=sys.stderr)
-    await trio.sleep(0.5)  # Let the browser show what it has buffered.
+class Cinema:
+    def __init__(self, router: sfu.Router, args: argparse.Namespace) -> None:
+        self.router, self.args = router, args
+        self.prepare()
+
+    def prepare(self) -> None:
+        self.audio, sound = self.router.add_source("audio")
+        self.video, picture = self.router.add_source("video")
+        self.showing, self.wanted = [sound, picture], trio.Event()
+
+    async def project(self) -> None:
+        source, live = self.args.source, self.args.live
+        while True:
+            await self.wanted.wait()
+            try:
+                await media.play_file(source, audio=self.audio, video=self.video, live=live)
+            except (OSError, media.MediaFileError) as error:
+                print(error, file=sys.stderr)
+            for publication in self.showing:
+                publication.close()
+            self.prepare()
+
+    async def watch(self, request: Request) -> None:
+        senders = [request.connection.add_track(each.kind) for each in self.showing]
+        await request.accept()
+        await request.connection.wait_connected()
+        for publication, sender in zip(self.showing, senders, strict=True):
+            self.router.subscribe(publication, sender)
+        self.wanted.set()
+        await publication.wait_ended()
+        await trio.sleep(0.5)  # Let the browser show what it has buffered.
+
+
+async def main(args: argparse.Namespace) -> None:
+    async with sfu.open_router() as router:
+        cinema = Cinema(router, args)
+        await serving.serve(args, "play_file.html", {"/watch": cinema.watch}, beside=cinema.project)
 
 
 if __name__ == "__main__":
@@ -37,4 +64,4 @@ if __name__ == "__main__":
         raise SystemExit("This example needs the extra 'av': pip install 'trio-rtc[av]'")
     if ":" not in args.source and not Path(args.source).exists():
         parser.error(f"there is no file {args.source}")
-    serving.run(args, "play_file.html", {"/watch": partial(watch, args)})
+    trio.run(main, args)

@@ -48,17 +48,20 @@ def run(
 
     With ``one_port``, all media uses the UDP port that has the web server's number.
     """
-    logging.basicConfig()  # Warnings say why a call carries nothing.
-    trio.run(_serve, args, page, handlers, codecs, one_port)
+    trio.run(partial(serve, args, page, handlers, codecs=codecs, one_port=one_port))
 
 
-async def _serve(
+async def serve(
     args: argparse.Namespace,
     page: str,
     handlers: Mapping[str, Handler],
-    codecs: Sequence[Codec],
-    one_port: bool,
+    *,
+    codecs: Sequence[Codec] = DEFAULT_CODECS,
+    one_port: bool = False,
+    beside: Callable[[], Awaitable[object]] = trio.sleep_forever,
 ) -> None:
+    """Like `run`, for a program that is already running Trio. ``beside`` runs while it serves."""
+    logging.basicConfig()  # Warnings say why a call carries nothing.
     app = Starlette(routes=[Route("/", FileResponse(PAGES / page))])
     app.routes.append(Mount("/pages", StaticFiles(directory=PAGES)))
     config, url, port = await _listen(args.host, args.port)
@@ -76,6 +79,7 @@ async def _serve(
             )
         async with trio.open_nursery() as nursery:
             await nursery.start(hypercorn.trio.serve, app, config)
+            nursery.start_soon(beside)
             print(f"Open {url} and press Ctrl-C to stop", flush=True)
             await anext(signals)
             nursery.cancel_scope.cancel()

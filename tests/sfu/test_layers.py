@@ -10,7 +10,7 @@ WIDTHS = {5 * M: 1280, 0.9 * M: 640, 0.3 * M: 320}
 
 async def wait_for_width(screen, width, seconds=5):
     with trio.fail_after(seconds):
-        while not screen.frames or screen.frames[-1].width != width:
+        while not screen.frames or screen.frames[-1].width != width:  # noqa: ASYNC110
             await trio.sleep(0.1)
 
 

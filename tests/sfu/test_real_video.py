@@ -12,6 +12,7 @@ import trio
 from trio_rtc import DEFAULT_CODECS, EncodedFrame, RtpPacket, media
 
 from ..media import samples
+from ..media.conftest import no_threads  # noqa: F401
 from ..media.samples import RATE, VIDEO
 from .studio import open_studio
 
@@ -34,7 +35,8 @@ def encode(name, count, layered=False):
     """With one keyframe."""
     context = av.CodecContext.create(samples.ENCODERS[name][0], "w")
     context.width, context.height, context.pix_fmt = 160, 120, "yuv420p"
-    context.time_base, context.framerate, context.bit_rate = Fraction(1, RATE), RATE, 400_000
+    context.time_base, context.framerate = Fraction(1, RATE), RATE
+    context.bit_rate = 0 if name == "AV1" else 400_000
     context.options = samples.ENCODERS[name][1] | {"g": "999"} | (LAYERED[name] if layered else {})
     packets = []
     for index in range(count):
@@ -58,7 +60,9 @@ def layered_packets(name, frames):
             first, last, base = at == 0, at == len(pieces) - 1, index // 4 % 256
             if name == "VP8":
                 sync = 0x20 * (index % 4 in (1, 2))
-                head = bytes([0x80 | 0x10 * first, 0xE0]) + picture + bytes([base, layer << 6 | sync])
+                head = (
+                    bytes([0x80 | 0x10 * first, 0xE0]) + picture + bytes([base, layer << 6 | sync])
+                )
             else:
                 flags = 0xA0 | 0x40 * (index > 0) | 8 * first | 4 * last
                 head = bytes([flags]) + picture + bytes([layer << 5 | 0x10 * (not layer), base])
@@ -108,10 +112,12 @@ async def test_a_cameras_parameter_sets_that_came_only_once_reach_a_late_viewer(
     frames = samples.video_frames("H264")
     async with open_studio(net) as studio:
         source, video = studio.router.add_source("video")
-        packetizer = media.Packetizer(VIDEO["H264"])
+        packetizer = media.Packetizer.create()
         packets = [packet for frame in frames for packet in packetizer.packetize(frame)]
         aggregate = 24
-        kept = [each for n, each in enumerate(packets) if not n or each.payload[0] & 31 != aggregate]
+        kept = [
+            each for n, each in enumerate(packets) if not n or each.payload[0] & 31 != aggregate
+        ]
         assert len(kept) < len(packets)
         for number, packet in enumerate(kept):
             source.send_rtp(attrs.evolve(packet, sequence_number=number, codec=VIDEO["H264"]))
@@ -145,13 +151,13 @@ async def test_temporal_layers_are_dropped_and_regained_without_harm(net, name, 
     assert len(seen) == len(screen.frames) and set(seen) < set(pictures(name, frames))
 
 
+@pytest.mark.usefixtures("no_threads")
 async def test_a_file_is_played_once_for_all(net, tmp_path):
     samples.write_file(str(path := tmp_path / "film.mp4"), video="H264", audio="aac")
     async with open_studio(net) as studio:
         (video, picture), (audio, sound) = map(studio.router.add_source, ("video", "audio"))
         viewers = [await studio.add_viewer(picture, sound) for _ in range(2)]
-        with studio.real_threads():
-            await media.play_file(path, audio=audio, video=video)
+        await media.play_file(path, audio=audio, video=video)
         await trio.sleep(0.5)
     for viewer in viewers:
         seen, heard = ([each.frame for each in screen.frames] for screen in viewer.screens)
@@ -160,16 +166,16 @@ async def test_a_file_is_played_once_for_all(net, tmp_path):
 
 
 @pytest.mark.parametrize("rids", [(), ("small", "large")])
+@pytest.mark.usefixtures("no_threads")
 async def test_an_encoder_makes_its_layers_once_for_all(net, rids):
     async with open_studio(net) as studio:
         source, video = studio.router.add_source("video", rids=rids, codecs=DEFAULT_CODECS)
         large, small = [(await studio.add_viewer(video)).screen for _ in range(2)]
         small.subscription.set_max_size(height=200)
-        with studio.real_threads():
-            async with media.open_video_encoder(source, max_bitrate=800_000) as encoder:
-                for index in range(40):
-                    await encoder.send(samples.scene(index, (480, 360)))
-                    await trio.sleep(0.1)
+        async with media.open_video_encoder(source, max_bitrate=800_000) as encoder:
+            for index in range(40):
+                await encoder.send(samples.scene(index, (480, 360)))
+                await trio.sleep(0.1)
     for screen, width in ((large, 480), (small, 240 if rids else 480)):
         decoded = samples.decode_video("VP8", [each.frame for each in screen.frames])
         assert len(decoded) > 30 and decoded[-1].width == width

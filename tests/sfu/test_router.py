@@ -197,7 +197,10 @@ async def test_closing_leaves_nothing_behind(net):
 async def test_mistakes_are_named(net, caplog):
     async with open_studio(net) as studio, sfu.open_router() as other:
         router, connection = studio.router, (await studio.add_guest()).near
-        (source, video), (_, audio) = router.add_source("video", rids=["a"]), other.add_source("audio")
+        (source, video), (_, audio) = (
+            router.add_source("video", rids=["a"]),
+            other.add_source("audio"),
+        )
         sender = connection.add_track("video")
         subscription = router.subscribe(video, sender)
         frame = EncodedFrame(data=b"\1", timestamp=0, rid="a")

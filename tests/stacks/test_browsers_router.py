@@ -80,7 +80,7 @@ async def test_temporal_layers_are_dropped_and_regained(open_peer, codec):
     publisher, viewer = await open_peer("chromium"), await open_peer("chromium")
     async with (
         open_publication(publisher, PUBLISH_LAYERED, codec) as (router, video, up),
-        open_viewer(viewer, router, video) as (subscription, sender, _),
+        open_viewer(viewer, router, video) as (_, sender, _),
     ):
         await decodes(viewer, 25)
         size = up.get_stats().inbound_rtp[0].payload_bytes
@@ -101,17 +101,11 @@ async def test_temporal_layers_are_dropped_and_regained(open_peer, codec):
 
 @pytest.mark.parametrize("codec", ["VP8", "H264"])
 async def test_a_late_viewer_starts_from_the_cached_keyframe(open_peer, codec):
-    frames, late = encode(codec, 12 * RATE), 8 * RATE
-
-    viewer = await open_peer("chromium")
+    frames, viewer = encode(codec, 6 * RATE), await open_peer("chromium")
     async with sfu.open_router() as router, trio.open_nursery() as nursery:
         source, video = router.add_source("video")
-        for frame in frames[:late]:
-            source.send_frame(frame)
-        nursery.start_soon(play, source, frames[late:])
-        await trio.sleep(0.6)
+        nursery.start_soon(play, source, frames)
+        await trio.sleep(4)
         async with open_viewer(viewer, router, video):
-            last = await sees(viewer, lambda s: s.get("framesReceived", 0) >= len(frames))
-            last = await sees(viewer, lambda s: s["framesDecoded"] >= len(frames))
-            print(last)
-        assert last["keyFramesDecoded"] == 1 and last["packetsLost"] == 0
+            last = await sees(viewer, lambda stats: stats.get("framesDecoded", 0) >= len(frames))
+        assert (last["keyFramesDecoded"], last["pliCount"], last["packetsLost"]) == (1, 0, 0)

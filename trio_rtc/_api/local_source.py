@@ -1,4 +1,4 @@
-"""Media that this process publishes. `trio_rtc.sfu` makes it, and `trio_rtc.media` sends into it."""
+"""Media that this process publishes: `trio_rtc.sfu` makes it, and `trio_rtc.media` feeds it."""
 
 import logging
 from typing import final
@@ -57,7 +57,7 @@ class LocalSource(metaclass=NoPublicConstructor):
     def send_frame(self, frame: EncodedFrame, /) -> None:
         """Cut a frame into packets, once, and forward them. The caller sets the pace of the frames.
 
-        Its ``rid`` names its layer. A frame that is malformed for its codec is dropped.
+        Its ``rid`` names its layer, by default the first. A malformed frame is dropped.
         """
         sender = self._open()
         check_type("frame", frame, EncodedFrame)
@@ -90,8 +90,8 @@ class LocalSource(metaclass=NoPublicConstructor):
 
         A request is remembered until this returns. A source that can't make keyframes need not ask.
         """
-        if rid is not None and rid not in self.rids:
-            raise ValueError(f"this source has no layer {rid!r}; its rids are {self.rids}")
+        if rid is not None:
+            self._sender.check_rid(rid)
 
         def take() -> None:
             self._open()

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import av
     from numpy.typing import NDArray
 
+    from .._api.local_source import LocalSource
     from .._api.sender import RtpSender
     from ._sound.encoding import Options
     from ._sound.send_queue import Input
@@ -31,7 +32,9 @@ class _Player:
     `add` that was under way during one can tell that its samples are no longer wanted.
     """
 
-    def __init__(self, sender: "RtpSender", options: "Options", scope: trio.CancelScope) -> None:
+    def __init__(
+        self, sender: "RtpSender | LocalSource", options: "Options", scope: trio.CancelScope
+    ) -> None:
         from ._sound.encoding import Encodings
         from ._sound.send_queue import SendQueue
 
@@ -187,7 +190,7 @@ class AudioEncoder(trio.abc.SendChannel["av.AudioFrame"], metaclass=NoPublicCons
 
 @asynccontextmanager
 async def open_audio_encoder(
-    sender: "RtpSender",
+    sender: "RtpSender | LocalSource",
     /,
     *,
     channels: Literal[1, 2] = 1,
@@ -200,7 +203,7 @@ async def open_audio_encoder(
     ``bitrate`` is 40,000 bit/s for each channel. With ``dtx``, almost nothing is sent during
     pauses; by default it is used if the peer asks for it.
     """
-    check_kind("sender", sender.transceiver.kind, "audio")
+    check_kind("sender", sender._sender.kind, "audio")
     await require_av("._sound.encoding", "._sound.send_queue")
     from ._sound.encoding import Options
 

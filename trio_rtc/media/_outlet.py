@@ -18,6 +18,7 @@ from ._support import Worker, require_av
 from ._video_encoder import VideoEncoder, open_video_encoder
 
 if TYPE_CHECKING:
+    from .._api.local_source import LocalSource
     from .._api.sender import RtpSender
     from ._ffmpeg.decoding import VideoDecoding
 
@@ -27,7 +28,7 @@ _MAX_KEPT_FRAMES, _MAX_KEPT_SIZE = 600, 1 << 24
 
 
 class Outlet:
-    def __init__(self, sender: "RtpSender", stack: AsyncExitStack) -> None:
+    def __init__(self, sender: "RtpSender | LocalSource", stack: AsyncExitStack) -> None:
         self._sender = sender
         self._stack = stack
         self._worker = Worker()
@@ -76,6 +77,6 @@ class Outlet:
 
 
 @asynccontextmanager
-async def open_outlet(sender: "RtpSender") -> AsyncIterator[Outlet]:
+async def open_outlet(sender: "RtpSender | LocalSource") -> AsyncIterator[Outlet]:
     async with AsyncExitStack() as stack:
         yield Outlet(sender, stack)

@@ -18,6 +18,7 @@ from ._video_encoder import open_video_encoder
 if TYPE_CHECKING:
     import av
 
+    from .._api.local_source import LocalSource
     from .._api.sender import RtpSender
     from ._ffmpeg.source import MediaInput, SourceStream
 
@@ -83,7 +84,9 @@ class _Backlog:
             self._began = self._least = math.inf
 
 
-async def play_frames(frames: AsyncIterable[EncodedFrame], sender: "RtpSender", /) -> None:
+async def play_frames(
+    frames: AsyncIterable[EncodedFrame], sender: "RtpSender | LocalSource", /
+) -> None:
     """Wait until the sender is ready, then send each frame when its timestamp is due.
 
     This returns when the last frame has had its time, so files can follow each other. Raises
@@ -112,7 +115,9 @@ async def play_frames(frames: AsyncIterable[EncodedFrame], sender: "RtpSender", 
 class _StreamPlayer:
     """Sends one stream of a source, as it is or through an encoder."""
 
-    def __init__(self, stream: "SourceStream", sender: "RtpSender", pace: _Pace | None) -> None:
+    def __init__(
+        self, stream: "SourceStream", sender: "RtpSender | LocalSource", pace: _Pace | None
+    ) -> None:
         self._stream = stream
         self._sender = sender
         self._pace = pace
@@ -239,8 +244,8 @@ async def play_file(
     source: str | os.PathLike[str],
     /,
     *,
-    audio: "RtpSender | None" = None,
-    video: "RtpSender | None" = None,
+    audio: "RtpSender | LocalSource | None" = None,
+    video: "RtpSender | LocalSource | None" = None,
     live: bool = False,
     transcode: bool = False,
     format: str | None = None,
@@ -270,7 +275,7 @@ async def play_file(
     if not senders:
         raise ValueError("play_file needs an audio sender, a video sender or both")
     for kind, sender in senders.items():
-        check_kind("sender", sender.transceiver.kind, kind)
+        check_kind("sender", sender._sender.kind, kind)
     await require_av("._ffmpeg.source")
     from ._ffmpeg.source import MediaInput
 
@@ -288,7 +293,7 @@ async def play_file(
 
 
 async def _play(
-    source: "MediaInput", senders: Mapping[str, "RtpSender"], pace: _Pace | None
+    source: "MediaInput", senders: Mapping[str, "RtpSender | LocalSource"], pace: _Pace | None
 ) -> None:
     players = {s.kind: _StreamPlayer(s, senders[s.kind], pace) for s in source.streams}
     error: MediaFileError | None = None

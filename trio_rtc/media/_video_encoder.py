@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import numpy
     from numpy.typing import NDArray
 
+    from .._api.local_source import LocalSource
     from .._api.sender import RtpSender
     from .._model.media import Codec
     from ._ffmpeg.layers import LayeredEncoding, LayerOrder
@@ -37,7 +38,7 @@ class _PictureFeed:
 
     def __init__(
         self,
-        sender: "RtpSender",
+        sender: "RtpSender | LocalSource",
         encoding: "LayeredEncoding",
         max_bitrate: int,
         worker: Worker,
@@ -204,7 +205,7 @@ class VideoEncoder(trio.abc.SendChannel["av.VideoFrame"], metaclass=NoPublicCons
 
 @asynccontextmanager
 async def open_video_encoder(
-    sender: "RtpSender",
+    sender: "RtpSender | LocalSource",
     /,
     *,
     max_bitrate: int = 2_500_000,
@@ -228,7 +229,7 @@ async def open_video_encoder(
     Raises:
         ValueError: There is no such encoder, or the peer doesn't accept its codec.
     """
-    check_kind("sender", sender.transceiver.kind, "video")
+    check_kind("sender", sender._sender.kind, "video")
     if max_bitrate < 1:
         raise ValueError(f"max_bitrate must be positive, not {max_bitrate}")
     if not isinstance(encoder, str | None):

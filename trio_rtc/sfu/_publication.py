@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @final
 class Publication(metaclass=NoPublicConstructor):
-    """Audio or video that viewers can subscribe to. It ends with its track, or when it is closed."""
+    """Audio or video that viewers subscribe to. It ends with its track, or when it is closed."""
 
     def __init__(self, feed: Feed, board: "Switchboard") -> None:
         self._feed = feed

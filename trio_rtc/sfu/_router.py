@@ -23,7 +23,7 @@ from .._runtime.lifetime import Background, Lifetime
 from .._util import NoPublicConstructor
 from ._publication import Publication
 from ._subscription import Subscription, check_publication
-from ._switchboard import SUBSCRIBED, Switchboard
+from ._switchboard import Switchboard
 
 # What every browser must decode (RFC 7874 3, RFC 7742 5).
 _COMMON_CODECS = {"audio": ("audio/opus",), "video": ("video/VP8", "video/H264")}
@@ -69,7 +69,7 @@ class Router(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         """
         board = self._open()
         check_type("track", track, RemoteTrack)
-        origin = id(track._driver), track.stream_ids[:1]
+        origin = track.transceiver._negotiator.cname, track.stream_ids[:1]
 
         def request_keyframe(rid: str | None) -> None:
             if rid is None or rid in track.rids:  # A later description may have dropped it.
@@ -89,7 +89,7 @@ class Router(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
     def add_source(
         self, kind: Kind, *, codecs: Sequence[Codec] = (), rids: Sequence[str] = ()
     ) -> tuple[LocalSource, Publication]:
-        """Publish media that you make or play. Send into the source, and subscribe to the other.
+        """Publish media that you make or play. Returns what to send into, and its publication.
 
         Args:
             kind: ``"audio"`` or ``"video"``.
@@ -125,13 +125,15 @@ class Router(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         It is no error if the publication has ended or the sender is stopped, as peers decide that.
 
         Raises:
-            ValueError: Their kinds differ.
+            ValueError: Their kinds differ, or the sender is one of simulcast.
             InvalidStateError: The sender already has a subscription. See `Subscription.set_source`.
         """
         board = self._open()
         check_type("sender", sender, RtpSender)
         check_publication(publication, board, sender)
-        if sender in SUBSCRIBED:
+        if sender._sender.simulcast is not None:
+            raise ValueError("a subscription sends one layer, so its sender must have no rids")
+        if sender._sender.tell_router is not None:
             raise InvalidStateError("this sender has a subscription: close it, or set its source")
         subscription = Subscription._create(publication, sender, board)
         if not sender._sender.stopped:

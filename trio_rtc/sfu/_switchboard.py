@@ -5,7 +5,6 @@ and listens for the speaker.
 """
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
     from ._subscription import Subscription
 
 _TICK = 0.1
-SUBSCRIBED: set[object] = set()
 
 
 class Switchboard:
@@ -36,7 +34,7 @@ class Switchboard:
         self._alarm = Alarm()
         self._ticked_at = -math.inf
         self._publications: dict[Publication, None] = {}
-        self._subscriptions: dict[Subscription, Callable[[], None]] = {}  # and the sender's hook
+        self._subscriptions: dict[Subscription, None] = {}
         self._viewers: dict[Driver, Viewer] = {}
         self._streams: dict[Driver, dict[Subscription, tuple[object, str]]] = {}
         self._touched: dict[Viewer, None] = {}  # since the last turn
@@ -84,10 +82,8 @@ class Switchboard:
         if driver not in self._viewers:
             self._viewers[driver] = Viewer(driver.media.allocator, driver.now())
         viewer = self._viewers[driver]
-        self._subscriptions[subscription] = notify = sender.on_change
-        sender.on_change = partial(self._sender_changed, subscription, viewer, notify)
-        sender.keyframe_wanted = False
-        SUBSCRIBED.add(subscription._sender)
+        self._subscriptions[subscription] = None
+        sender.tell_router = partial(self._sender_changed, subscription, viewer)
         viewer.add(subscription._forwarder)
         self._choose_stream(subscription)
         self._touch(viewer)
@@ -112,11 +108,10 @@ class Switchboard:
         state.stream_ids, placed[subscription] = (stream,), (origin, stream)
 
     def remove_subscription(self, subscription: "Subscription") -> None:
-        if (notify := self._subscriptions.pop(subscription, None)) is None:
+        if subscription not in self._subscriptions:
             return
-        sender, driver = subscription._sender, subscription._sender._driver
-        sender._sender.on_change = notify
-        SUBSCRIBED.discard(sender)
+        del self._subscriptions[subscription]
+        subscription._sender._sender.tell_router, driver = None, subscription._sender._driver
         viewer = self._viewers[driver]
         viewer.remove(subscription._forwarder)
         self._streams.get(driver, {}).pop(subscription, None)
@@ -131,11 +126,8 @@ class Switchboard:
             viewer.changed()
             viewer.update(trio.current_time())
 
-    def _sender_changed(
-        self, subscription: "Subscription", viewer: Viewer, notify: Callable[[], None]
-    ) -> None:
+    def _sender_changed(self, subscription: "Subscription", viewer: Viewer) -> None:
         """This runs inside the viewer's engine, so it sends nothing."""
-        notify()
         if subscription._sender._sender.stopped:
             self.remove_subscription(subscription)
         else:

@@ -16,8 +16,6 @@ from .layer import Layer
 from .selector import ALL_LAYERS
 from .speaker import Voice
 
-# A layer has died once the others have gone on for this long without it.
-_DEATH_TIME = 1.1
 _source_of = attrgetter("ssrc", "rid")
 
 
@@ -43,7 +41,8 @@ class Feed:
         self.origin = origin
         self.ended = False
         self.voice = Voice() if kind == "audio" else None
-        self.layers = {rid: Layer(rid, request_keyframe) for rid in rids or [None]}
+        names: Sequence[str | None] = rids or [None]
+        self.layers = {rid: Layer(rid, request_keyframe) for rid in names}
         self._request_keyframe = request_keyframe
         self._steps: tuple[float, list[Step]] | None = None
 
@@ -83,7 +82,7 @@ class Feed:
         layers = []
         newest = max(layer.heard_at for layer in self.layers.values())
         for layer in self.layers.values():
-            if self.ended or layer.heard_at < newest - _DEATH_TIME:
+            if layer.has_died(newest):
                 layer.forget()
             elif layer.codec is not None or len(self.layers) == 1:
                 layers.append(layer)
@@ -99,8 +98,9 @@ class Feed:
         return steps
 
     def end(self) -> None:
+        """It lets go of its packets and its track, as subscriptions may hold on to it."""
+        layers, self.layers, self._request_keyframe = self.layers, {}, lambda rid: None
         self.ended, self._steps = True, None
-        for layer in self.layers.values():
-            layer.forget()
+        for layer in layers.values():
             for viewer in (*layer.viewers, *layer.waiting):
                 viewer.stop()

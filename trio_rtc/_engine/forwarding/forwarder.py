@@ -10,19 +10,20 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ..._model.media import Codec, RtpPacket
 from ..media.sender import Sender
-from . import temporary
 from .cache import Parsed
 from .feed import Feed
 from .layer import ANSWER_TIME, Layer
 from .selector import ALL_LAYERS, Selector
 
 _JUST_NOW = 0.15  # A keyframe this young is sent with all that has followed it, as it is.
+_FRAME_SPREAD = 0.05  # within which the packets and layers of one picture arrive
 _YOUNG = 0.5  # A new viewer starts at one this young, and the source is not asked for another.
 _PATIENCE = 0.4  # of a new viewer, with a source that is known to answer
 _CLIMB_TIME = 3.0  # A stream with no switching points needs a keyframe to regain its frame rate.
 # A viewer's requests are passed on this far apart at first. That doubles while it keeps asking, as
 # each keyframe costs every other viewer too.
-_REQUEST_GAPS = 1.0, 8.0
+_REQUEST_GAPS = 0.5, 8.0
+_REQUEST_MEMORY = 4.0
 _MAX_BACKLOG = 0.15  # seconds of a replay in the pacer
 _MAX_CREDIT_TIME = 0.2
 _KEEP_ALIVE_INTERVAL = 0.25
@@ -65,8 +66,9 @@ class Forwarder:
             first = selector.first
             self.send([item.packet for item in items if item.number >= first], now)
         elif not self._is_still:
-            until = math.inf if self._next is None else self._next
-            self._send_selected([item for item in items if item.number < until], None, now)
+            if (until := self._next) is not None:  # Only repairs of what has been replayed can go.
+                items = [item for item in items if item.number < until]
+            self._send_selected(items, now, hurry=until is not None)
         if self._deferred and not self._mid_frame:
             self.advance(now)
 
@@ -78,11 +80,10 @@ class Forwarder:
             self._mid_frame = not packet.marker and bool(packet.payload)
             self._flush(now)
 
-    def _send_selected(
-        self, items: Iterable[Parsed], live: tuple[int, int] | None, now: float
-    ) -> None:
-        assert self.layer is not None
-        select, keyframe = self._selector.select, self.layer.cache.timestamp
+    def _send_selected(self, items: Iterable[Parsed], now: float, *, hurry: bool) -> None:
+        layer, select = self.layer, self._selector.select
+        assert layer is not None
+        keyframe, live = layer.cache.timestamp, (layer.highest, layer.timestamp) if hurry else None
         self.send([packet for item in items if (packet := select(item, keyframe, live))], now)
 
     # What to send
@@ -132,7 +133,7 @@ class Forwarder:
         """Send a little padding. A path is probed only through a stream that is sending."""
         if now - self._padded_at >= _KEEP_ALIVE_INTERVAL:
             if self._padded_at <= self._started_at:
-                temporary.begin_source(self.sender, now)
+                self.sender.layers[0].begin_source(now)
             self._padded_at, self._paddings = now, self._paddings + 1 & 0xFFFF
             ticks = round(now * self.sender.clock_rate) & 0xFFFF_FFFF
             padding = RtpPacket(
@@ -153,8 +154,8 @@ class Forwarder:
         if self.layer is not None and self._requested_at is None:
             self._requested_at = now
             shortest, longest = _REQUEST_GAPS
-            again = now - self._passed_at < self._request_gap + shortest
-            self._request_gap = min(2 * self._request_gap, longest) if again else shortest / 2
+            again = now - self._passed_at < self._request_gap + _REQUEST_MEMORY
+            self._request_gap = min(2 * self._request_gap, longest) if again else shortest
 
     def advance(self, now: float) -> None:
         """Do whatever is due to get to the wanted layer, and to its live end."""
@@ -186,9 +187,9 @@ class Forwarder:
             self._leave(now)
             until = now
         layer.waiting[self] = None
-        if cache.whole and cache.began_at >= self._wanted_at - _JUST_NOW / 3:
+        if cache.whole and cache.began_at >= self._wanted_at - _FRAME_SPREAD:
             # The frame that is under way is finished first, if its end comes in time.
-            self._deferred = self._mid_frame and now - cache.began_at < _JUST_NOW / 3
+            self._deferred = self._mid_frame and now - cache.began_at < _FRAME_SPREAD
             if not self._deferred:
                 self._start(layer, now)
             return
@@ -220,7 +221,7 @@ class Forwarder:
 
     def _join(self, layer: Layer, now: float) -> None:
         self._leave(now)
-        temporary.begin_source(self.sender, now)
+        self.sender.layers[0].begin_source(now)
         layer.viewers += (self,)
         self.layer, self._shown = layer, (self.feed, now)
         self._started_at, self._leave_at = now, math.inf
@@ -241,7 +242,7 @@ class Forwarder:
             return self.forward([cache.packets[number] for number in sorted(cache.packets)], now)
         layer.waiting[self] = None
         keyframe = cache.keyframe()
-        self._send_selected(keyframe, (layer.highest, layer.timestamp), now)
+        self._send_selected(keyframe, now, hurry=True)
         self._next, self._credit = keyframe[-1].number + 1, (0.0, now)
 
     def _replay(self, now: float) -> None:
@@ -266,4 +267,4 @@ class Forwarder:
         if number > layer.highest:
             self._next = None
             layer.waiting.pop(self, None)
-        self._send_selected(items, (layer.highest, layer.timestamp), now)
+        self._send_selected(items, now, hurry=True)

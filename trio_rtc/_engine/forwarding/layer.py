@@ -19,6 +19,7 @@ ANSWER_TIME = 1.0  # A keyframe that comes this soon after a request is taken fo
 # For how long packets are kept after a keyframe: of a source that answers, and of any other.
 _SHORT_MEMORY, _LONG_MEMORY = 3.0, 30.0
 _SURE_ANSWERS = 3  # Fewer may have been a camera's regular keyframes.
+_MISSING_TIME = 0.5
 _NO_CODEC = Codec("video/unknown", 90000)
 
 
@@ -43,7 +44,7 @@ class Layer:
         self._request_keyframe = request_keyframe
         self._ssrc: int | None = None
         self._temporal: int | None = 0  # of the newest frame
-        self._asked_at = -math.inf
+        self._asked_at = self._missed_at = -math.inf
         self._unanswered = False
 
     def add(self, packet: RtpPacket, now: float) -> Parsed:
@@ -83,6 +84,15 @@ class Layer:
         self.codec = codec = packet.codec or _NO_CODEC
         self.format = format_class(codec)
         self.cache, self.meter, self.answers = KeyframeCache(codec), RateMeter(now), 0
+
+    def has_died(self, newest: float) -> bool:
+        """``newest`` is when any layer was last heard.
+
+        It must be missed twice running, as one layer is always the first after a common pause.
+        """
+        if self._missed_at < self.heard_at < newest - _MISSING_TIME:
+            self._missed_at = newest
+        return self.heard_at <= self._missed_at < newest - _MISSING_TIME
 
     def forget(self) -> None:
         """It has stopped. If it comes back, it begins with a keyframe and is measured again."""

@@ -1,7 +1,7 @@
 """Makes the packets of a source in this process, once for all its viewers."""
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 
@@ -14,6 +14,17 @@ from ..media.send_settings import MAX_PACKET_SIZE
 _DEFAULT_BITRATE = 2_500_000
 _PAYLOAD_SIZE = 1100  # It fits a datagram with any viewer's headers and repairs.
 _MAX_HEADERS = 60  # RTP's with our extensions, and SRTP's tag
+
+
+@attrs.frozen
+class _EveryLayer:
+    """Stands for a `LayerSet`, in which all layers fit."""
+
+    rids: tuple[str, ...]
+    declined: bool = False
+
+    def fit(self, needs: Mapping[str, object], now: float) -> list[str]:
+        return list(needs)
 
 
 class LocalSender:
@@ -36,6 +47,7 @@ class LocalSender:
         self.codecs = codecs
         self.codec = codecs[0]
         self.rids = rids
+        self.simulcast = _EveryLayer(rids) if rids else None
         self.ready = True
         self.target_bitrate = _DEFAULT_BITRATE
         self._deliver = deliver
@@ -45,9 +57,15 @@ class LocalSender:
         self.target_bitrate = bitrate or _DEFAULT_BITRATE
 
     def _layer_of(self, rid: str | None) -> str | None:
-        if self.rids and rid not in self.rids:
+        if not self.rids:
+            return None
+        if rid is not None:
+            self.check_rid(rid)
+        return rid or self.rids[0]
+
+    def check_rid(self, rid: str) -> None:
+        if rid not in self.rids:
             raise ValueError(f"this source has no layer {rid!r}; its rids are {self.rids}")
-        return rid if self.rids else None
 
     def send_packet(self, packet: RtpPacket, now: float) -> None:
         rid, codec = self._layer_of(packet.rid), packet.codec or self.codec

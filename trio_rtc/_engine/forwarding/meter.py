@@ -20,7 +20,7 @@ class RateMeter:
 
     def __init__(self, now: float) -> None:
         self.measured = False
-        self._rates = (0.0,)
+        self._rates: tuple[float, ...] = (0.0,)
         self._began = now
         self._sizes = [0] * TEMPORAL_LAYERS
         self._key_size = 0

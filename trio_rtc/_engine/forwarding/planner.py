@@ -16,6 +16,8 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..media.shares import Headroom
+
 PAUSED = -1
 MARGIN = 1.15
 
@@ -27,14 +29,9 @@ _PROVEN_TIME = 10.0  # A step up that lasts this long was right.
 # A trial is made after this many waits. An estimate that follows what is sent, as a REMB does, is
 # given some time to catch up with it, and to within this share.
 _TRIAL_WAITS, _TRIAL_TIME, _CAUGHT_UP = 2, 12.0, 0.7
-
-
-class Headroom(NamedTuple):
-    """The bits per second of IP packets that are left for the videos."""
-
-    bitrate: float
-    limited: bool  # The path has met that limit.
-    probed: bool  # It can be probed for more.
+# For this long after a step down, such a path's reports tell of the time before it, so they are no
+# reason to pause a video.
+_REPORT_LAG = 6.0
 
 
 class VideoSteps(NamedTuple):
@@ -109,8 +106,12 @@ class Planner:
             self._calm_since = now
         floors = [PAUSED] * len(videos)
         if limited and (used > recent or used > _OVERLOAD * room.bitrate):
-            self._fall(now)
-            return climb(room.bitrate, videos, floors, rise=False)
+            if not room.probed and now < self._fell_at + _REPORT_LAG:
+                floors = [min(video.step or 0, 0) for video in videos]
+            steps = climb(room.bitrate, videos, floors, rise=False)
+            if steps != held:
+                self._fall(now)
+            return steps
         if not limited:
             floors = [self._floor(video) for video in videos]
         rise = now >= self._fell_at + self._wait
@@ -124,7 +125,7 @@ class Planner:
         return steps
 
     def _note(self, room: float, now: float) -> tuple[float, float]:
-        """The room that there has been for long enough to rise, and the most that there just was."""
+        """The least room that there has lately been, and the most that there has just been."""
         rooms = self._rooms
         if rooms and now - rooms[-1][0] > _RISE_TIME:
             rooms.clear()
@@ -140,13 +141,10 @@ class Planner:
 
     def _fall(self, now: float) -> None:
         if self._rose_at > self._fell_at:
-            failed = now - self._rose_at < (_PROVEN_TIME + _TRIAL_TIME * self._is_trial)
+            was_trial = self._rose_at == self._tried_at
+            failed = now - self._rose_at < _PROVEN_TIME + _TRIAL_TIME * was_trial
             self._wait = min(2 * self._wait, _WAITS[1]) if failed else _WAITS[0]
         self._fell_at = now
-
-    @property
-    def _is_trial(self) -> bool:
-        return self._rose_at == self._tried_at
 
     def _try_more(self, videos: Sequence[VideoSteps], steps: list[int], now: float) -> None:
         below = [n for n, video in enumerate(videos) if steps[n] + 1 < len(video.costs)]

@@ -1,7 +1,7 @@
 """Finds the dominant speaker from the audio levels in RTP headers (RFC 6464), with no decoding.
 
 A voice is heard by how far it is above its own background noise. It takes over when it has talked
-for long enough not to be a cough, and is clearly stronger than the speaker. Silence changes nothing.
+for long enough not to be a cough, and is clearly stronger than the last. Silence changes nothing.
 """
 
 import math

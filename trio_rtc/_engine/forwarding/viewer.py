@@ -6,11 +6,10 @@ import math
 from ..._model.codecs import find_format, find_stand_in
 from ..._model.media import Codec
 from ..media.allocator import BitrateAllocator
-from . import temporary
 from .feed import Step
 from .forwarder import Forwarder
 from .layer import ANSWER_TIME
-from .planner import MARGIN, PAUSED, Headroom, Planner, VideoSteps, cost_of
+from .planner import MARGIN, PAUSED, Planner, VideoSteps, cost_of
 from .selector import ALL_LAYERS
 
 logger = logging.getLogger("trio_rtc.media")
@@ -31,11 +30,12 @@ class Viewer:
         self._allocator = allocator
         self._planner = Planner(now)
         self._plan_at = now
-        self._settled = False
+        self._settled = self._probed = False
         self._carried: dict[Forwarder, tuple[Codec, bool]] = {}
 
     def add(self, forwarder: Forwarder) -> None:
         self.forwarders[forwarder] = None
+        forwarder.sender.makes_keyframes = False
         self.changed()
 
     def remove(self, forwarder: Forwarder) -> None:
@@ -56,7 +56,8 @@ class Viewer:
             if not any(each.sender.stream.used for each in self.forwarders):
                 self._planner = Planner(now)  # The next peer has another path.
         if sender.keyframe_wanted:
-            sender.keyframe_wanted = self._settled = False
+            sender.take_keyframe_request()
+            sender.makes_keyframes = self._settled = False  # We can't be sure of getting one.
             forwarder.note_request(now)
         else:
             self._carried.pop(forwarder, None)
@@ -84,11 +85,12 @@ class Viewer:
                 videos[forwarder] = steps
             else:
                 forwarder.stop()
-        if not videos:
-            return
-        room = Headroom(
-            *temporary.room_for(self._allocator, [f.sender.demand for f in videos], now)
-        )
+        if videos:
+            self._share(videos, now)
+
+    def _share(self, videos: dict[Forwarder, list[Step]], now: float) -> None:
+        room = self._allocator.headroom_for([each.sender.demand for each in videos], now)
+        self._probed = room.probed
         priced = [_priced(forwarder, steps) for forwarder, steps in videos.items()]
         chosen = self._planner.plan(room, priced, now)
         spare = room.bitrate - cost_of(priced, chosen)
@@ -114,13 +116,15 @@ class Viewer:
         steps = [s for s in forwarder.feed.steps(now) if self._carries(forwarder, s.layer.codec)]
         demand, (width, height) = forwarder.sender.demand, forwarder.max_size
         limit = min(demand.maximum or math.inf, demand.sdp_limit or math.inf)
+        asked = demand.remb[1] if demand.remb and self._probed else math.inf
 
         def is_allowed(step: Step) -> bool:
             size = step.layer.cache.size
             if step.layer is not steps[0].layer and size and (size[0] > width or size[1] > height):
                 return False
             is_held = step.layer is forwarder.wanted and step.temporal <= forwarder.ceiling
-            return step.bitrate <= limit * _LIMIT_SLACK[is_held]
+            most = limit if step is steps[0] else min(limit, asked)
+            return step.bitrate <= most * _LIMIT_SLACK[is_held]
 
         return list(filter(is_allowed, steps))
 

@@ -23,7 +23,7 @@ from ..egress import Egress
 from ..pacer import HEADERS
 from .layer_switch import Room
 from .send_stream import SendStream
-from .shares import FULL_PAYLOAD, Demand, divide, fit_redundancy
+from .shares import FULL_PAYLOAD, Demand, Headroom, divide, fit_redundancy
 
 _FIRST_BITRATE = 500_000  # for an encoder, until the first report
 _LEAST_SHARE = 10_000
@@ -263,6 +263,29 @@ class BitrateAllocator:
             untested = min(filter(None, fixed), default=math.inf)
         share = min(share, limit)
         return Room(share, share if now < self._metered_until else limit, untested)
+
+    def headroom_for(self, demands: Collection[Demand], now: float) -> Headroom:
+        """What these video senders have between them, for a router to share out in whole layers."""
+        estimator, total = self._estimator, self.estimate(now) or _FIRST_BITRATE
+        limited, probed = self._reports.is_recovering(now), False
+        if estimator is not None and not self._by_reports:
+            probed = self._filler() is not None or not any(each.stream.active for each in demands)
+            limited = estimator.silence(now) > 0
+            if not limited:
+                # Without probes nothing would lift an old limit, so only a fresh one counts.
+                limited = estimator.bounded and (probed or estimator.was_congested(now))
+                total = estimator.steady_bitrate
+        total = max(total - self._background_rate, total * _LEAST_PART)
+        others = [each.claim(hungry=False) for each in self._active if each not in demands]
+        if now < self._data_until:
+            others.append(Claim(0, math.inf, self._data_weight))
+        # Where there are no probes, a REMB is the estimate itself.
+        joint = [d.remb[1] for d in demands if probed and d.remb and len(d.remb[0]) > 1]
+        limit = min([*joint, self.session_limit or math.inf]) * (1 + HEADERS / FULL_PAYLOAD)
+        ours = Claim(0, math.inf, sum(each.stream.weight for each in demands))
+        return Headroom(
+            share(min(total, limit), [ours, *others])[0], limited or limit < total, probed
+        )
 
     def backlog_time(self, demand: Demand) -> float:
         return max(map(self._egress.pacer.backlog_time, demand.streams))

@@ -135,6 +135,12 @@ class SendLayer:
 
     # Sending
 
+    def begin_source(self, now: float) -> None:
+        """Have the next packet follow on from the last, whatever its own numbers are."""
+        self._mending.end(now)
+        self.rewriter.end_run()
+        self._at_frame_start = True
+
     def send_packet(self, packet: RtpPacket, now: float) -> None:
         if packet.codec is not self._codec:
             self._select(packet.codec, packet.received_at is not None)

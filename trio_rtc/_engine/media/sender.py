@@ -53,6 +53,7 @@ class Sender:
         self.send_packet, self.send_frame = inlet.send_packet, inlet.send_frame
         self.send_sound = first.send_sound
         self.on_change: Callable[[], None] = ignore
+        self.tell_router: Callable[[], None] | None = None  # the same, while it is subscribed
         self.kind = state.kind
         self.stopped = False
         self.keyframe_wanted = False  # by any layer
@@ -135,7 +136,12 @@ class Sender:
             if layer.interrupted and layer.ready:
                 layer.interrupted = False
                 self.want_keyframe(layer)
+        self._announce()
+
+    def _announce(self) -> None:
         self.on_change()
+        if self.tell_router is not None:
+            self.tell_router()
 
     # Keyframes
 
@@ -149,7 +155,7 @@ class Sender:
         if self.kind == "video":
             self._wanting.update(each.rid for each in ((layer,) if layer else self.layers))
             self.keyframe_wanted = True
-            self.on_change()
+            self._announce()
 
     def take_keyframe_request(self, rid: str | None = None) -> bool:
         """Whether that layer has had one since the last call. Without a rid, whether any has."""
@@ -233,7 +239,7 @@ class Sender:
             layer.configure(None)
             layer.set_default(None)
         self.end_session(interrupted=False)
-        self.on_change()
+        self._announce()
 
     def stats(self) -> list[RtpStreamStats]:
         return [stats for layer in self.layers if (stats := layer.stats())]

@@ -16,6 +16,7 @@ set, are bits of payload.
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
 
 import attrs
 
@@ -34,6 +35,14 @@ _ROOM_TO_GROW = 1.25
 _SMALL_PACKETS: dict[Kind, int] = {"audio": 50, "video": 15}
 _MAX_SMALL_PACKETS = 120
 _USUAL_SOUND = 48_000  # bits per second, until a stream has been measured
+
+
+class Headroom(NamedTuple):
+    """The bits per second of IP packets that are left for a group of video senders."""
+
+    bitrate: float
+    limited: bool  # The path has met that limit.
+    probed: bool  # It can be probed for more.
 
 
 class StreamGroup:

@@ -171,6 +171,15 @@ class BandwidthEstimator:
         return max(MIN_BITRATE, self.capacity * use)
 
     @property
+    def steady_bitrate(self) -> float:
+        """`bitrate` without its passing cuts, for a source that can't follow those."""
+        return self.capacity * _USE
+
+    def was_congested(self, now: float) -> bool:
+        """Whether there has just been a queue, or loss that was not random."""
+        return now - self._congested_at < _PROBE_INTERVAL
+
+    @property
     def sure_bitrate(self) -> float:
         """A further limit for bytes that can be done without, where the estimate may be too high.
 
