@@ -16,6 +16,7 @@ from .layer import Layer
 from .selector import ALL_LAYERS
 from .speaker import Voice
 
+_OPENING_TIME = 0.4
 _source_of = attrgetter("ssrc", "rid")
 
 
@@ -75,10 +76,10 @@ class Feed:
         moves smoothly is taken to be better than a larger one that doesn't.
         """
         if self._steps is None or self._steps[0] != now:
-            self._steps = now, self._find_steps()
+            self._steps = now, self._find_steps(now)
         return self._steps[1]
 
-    def _find_steps(self) -> list[Step]:
+    def _find_steps(self, now: float) -> list[Step]:
         layers = []
         newest = max(layer.heard_at for layer in self.layers.values())
         for layer in self.layers.values():
@@ -86,7 +87,7 @@ class Feed:
                 layer.forget()
             elif layer.codec is not None or len(self.layers) == 1:
                 layers.append(layer)
-        if not layers:
+        if not layers or self._is_opening(now):
             return []
         layers.sort(key=lambda layer: layer.meter.rates[-1])
         if all(layer.cache.size for layer in layers):
@@ -96,6 +97,12 @@ class Feed:
         for layer in (smallest, *[each for each in larger if each.meter.measured]):
             steps.append(Step(layer, ALL_LAYERS, layer.meter.rates[-1]))
         return steps
+
+    def _is_opening(self, now: float) -> bool:
+        """Whether simulcast has only just begun, so that its smallest layer may be yet to come."""
+        opened_at = min(each.began_at for each in self.layers.values())
+        known = len(self.layers) == 1 or all(each.cache.size for each in self.layers.values())
+        return not known and now < opened_at + _OPENING_TIME
 
     def end(self) -> None:
         """It lets go of its packets and its track, as subscriptions may hold on to it."""

@@ -110,6 +110,12 @@ class Forwarder:
         """Stop the present layer then, even if the wanted one has had no keyframe."""
         self._leave_at = min(self._leave_at, deadline)
 
+    def abandon(self, now: float) -> None:
+        """Stop at once. What waits in the pacer, and its repairs, would only hold up the rest."""
+        if self.layer is not None:
+            self._leave(now)
+            self.sender.stream.abandon()
+
     def interrupt(self, now: float) -> None:
         """What follows can't be decoded with what the viewer has."""
         self._leave(now)

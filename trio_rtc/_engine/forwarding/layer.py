@@ -37,7 +37,7 @@ class Layer:
         self.format: type[PayloadFormat] | None = None
         self.cache = KeyframeCache(_NO_CODEC)
         self.meter = RateMeter(0.0)
-        self.heard_at = -math.inf
+        self.began_at, self.heard_at = math.inf, -math.inf
         self.highest = 0  # the newest packet's number
         self.timestamp = 0  # the newest frame's
         self.answers = 0  # requests in a row that brought a keyframe
@@ -82,7 +82,7 @@ class Layer:
     def _restart(self, packet: RtpPacket, now: float) -> None:
         self._ssrc, self.highest = packet.ssrc, packet.sequence_number - 1
         self.codec = codec = packet.codec or _NO_CODEC
-        self.format = format_class(codec)
+        self.format, self.began_at = format_class(codec), min(self.began_at, now)
         self.cache, self.meter, self.answers = KeyframeCache(codec), RateMeter(now), 0
 
     def has_died(self, newest: float) -> bool:

@@ -29,8 +29,8 @@ _PROVEN_TIME = 10.0  # A step up that lasts this long was right.
 # A trial is made after this many waits. An estimate that follows what is sent, as a REMB does, is
 # given some time to catch up with it, and to within this share.
 _TRIAL_WAITS, _TRIAL_TIME, _CAUGHT_UP = 2, 12.0, 0.7
-# For this long after a step down, such a path's reports tell of the time before it, so they are no
-# reason to pause a video.
+# Such a path's reports are rough, and lag. They pause a video only this long after a step down,
+# and if they show an overload, or a limit that has lasted as long.
 _REPORT_LAG = 6.0
 
 
@@ -93,7 +93,7 @@ class Planner:
         self._has_met_limit = False
         self._wait = _WAITS[0]
         self._rose_at = self._fell_at = -math.inf
-        self._tried_at = self._calm_since = now
+        self._tried_at = self._calm_since = self._free_at = now
 
     def plan(self, room: Headroom, videos: Sequence[VideoSteps], now: float) -> list[int]:
         held = [video.step for video in videos]
@@ -104,16 +104,11 @@ class Planner:
         self._has_met_limit |= limited
         if limited:
             self._calm_since = now
-        floors = [PAUSED] * len(videos)
+        else:
+            self._free_at = now
         if limited and (used > recent or used > _OVERLOAD * room.bitrate):
-            if not room.probed and now < self._fell_at + _REPORT_LAG:
-                floors = [min(video.step or 0, 0) for video in videos]
-            steps = climb(room.bitrate, videos, floors, rise=False)
-            if steps != held:
-                self._fall(now)
-            return steps
-        if not limited:
-            floors = [self._floor(video) for video in videos]
+            return self._step_down(room, videos, used, now)
+        floors = [PAUSED if limited else self._floor(video) for video in videos]
         rise = now >= self._fell_at + self._wait
         available = max(room.bitrate if None in held else lasting, used)
         steps = climb(available, videos, floors, rise=rise)
@@ -139,12 +134,20 @@ class Planner:
         step = PAUSED if video.step is None else video.step
         return step if self._has_met_limit else max(step, video.opening)
 
-    def _fall(self, now: float) -> None:
-        if self._rose_at > self._fell_at:
-            was_trial = self._rose_at == self._tried_at
-            failed = now - self._rose_at < _PROVEN_TIME + _TRIAL_TIME * was_trial
-            self._wait = min(2 * self._wait, _WAITS[1]) if failed else _WAITS[0]
-        self._fell_at = now
+    def _step_down(
+        self, room: Headroom, videos: Sequence[VideoSteps], used: float, now: float
+    ) -> list[int]:
+        is_clear = used > _OVERLOAD * room.bitrate or now > self._free_at + _REPORT_LAG
+        may_pause = room.probed or (is_clear and now > self._fell_at + _REPORT_LAG)
+        floors = [PAUSED if may_pause else min(video.step or 0, 0) for video in videos]
+        steps = climb(room.bitrate, videos, floors, rise=False)
+        if steps != [video.step for video in videos]:
+            if self._rose_at > self._fell_at:
+                was_trial = self._rose_at == self._tried_at
+                failed = now - self._rose_at < _PROVEN_TIME + _TRIAL_TIME * was_trial
+                self._wait = min(2 * self._wait, _WAITS[1]) if failed else _WAITS[0]
+            self._fell_at = now
+        return steps
 
     def _try_more(self, videos: Sequence[VideoSteps], steps: list[int], now: float) -> None:
         below = [n for n, video in enumerate(videos) if steps[n] + 1 < len(video.costs)]

@@ -100,6 +100,7 @@ class Viewer:
             )
             forwarder.starved = index == PAUSED
             if forwarder.starved:
+                forwarder.abandon(now)
                 forwarder.aim(None, ALL_LAYERS, now)
                 if room.probed:
                     forwarder.keep_alive(steps[0].layer.codec, now)
@@ -161,4 +162,7 @@ def _make_way(forwarder: Forwarder, lower: list[Step], allowed: float, now: floa
     rates = old.meter.rates
     if rates[-1] > allowed:
         forwarder.thin(max(sum(rate <= allowed for rate in rates) - 1, 0), now)
-    forwarder.leave_by(now if rates[0] > _OVERLOAD * allowed else now + ANSWER_TIME)
+    if rates[0] > _OVERLOAD * allowed:
+        forwarder.abandon(now)
+    else:
+        forwarder.leave_by(now + ANSWER_TIME)
