@@ -244,8 +244,8 @@ async def play_file(
     source: str | os.PathLike[str],
     /,
     *,
-    audio: "RtpSender | None | LocalSource" = None,
-    video: "RtpSender | None | LocalSource" = None,
+    audio: "RtpSender | None | LocalSource" = None,  # noqa: RUF036
+    video: "RtpSender | None | LocalSource" = None,  # noqa: RUF036
     live: bool = False,
     transcode: bool = False,
     format: str | None = None,

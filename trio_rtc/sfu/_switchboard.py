@@ -94,10 +94,8 @@ class Switchboard:
         The first has the connection's default stream. Only a sender that has been left in that
         stream, and has yet to be negotiated, is moved.
         """
-        transceiver, origin = (
-            subscription._sender.transceiver,
-            subscription.publication._feed.origin,
-        )
+        transceiver = subscription._sender.transceiver
+        origin = subscription.publication._feed.origin
         state, default = transceiver._state, transceiver._negotiator.cname
         if state.stream_ids != (default,):
             return

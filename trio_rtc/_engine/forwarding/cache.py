@@ -58,7 +58,7 @@ class KeyframeCache:
     def add(self, item: Parsed, max_age: float, now: float) -> bool:
         """Returns whether it has found a new keyframe."""
         packet, number = item.packet, item.number
-        if self.whole and number < self.start:
+        if number in self.packets or (self.whole and number < self.start):
             return False
         self.packets[number] = item
         if number < self._lowest:

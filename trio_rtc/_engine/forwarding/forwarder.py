@@ -94,6 +94,7 @@ class Forwarder:
             if self.wanted is not None:
                 self.wanted.waiting.pop(self, None)
             self.wanted, self._wanted_at, self._leave_at = layer, now, math.inf
+            self._deferred = False
         self.ceiling = ceiling
         if layer is None:
             self._leave(now)

@@ -6,6 +6,7 @@ import math
 from ..._model.codecs import find_format, find_stand_in
 from ..._model.media import Codec
 from ..media.allocator import BitrateAllocator
+from ..media.sender import Sender
 from .feed import Step
 from .forwarder import Forwarder
 from .layer import ANSWER_TIME
@@ -35,7 +36,7 @@ class Viewer:
 
     def add(self, forwarder: Forwarder) -> None:
         self.forwarders[forwarder] = None
-        forwarder.sender.makes_keyframes = False
+        _take_request(forwarder.sender)
         self.changed()
 
     def remove(self, forwarder: Forwarder) -> None:
@@ -55,9 +56,8 @@ class Viewer:
             forwarder.stop()
             if not any(each.sender.stream.used for each in self.forwarders):
                 self._planner = Planner(now)  # The next peer has another path.
-        if sender.keyframe_wanted:
-            sender.take_keyframe_request()
-            sender.makes_keyframes = self._settled = False  # We can't be sure of getting one.
+        if _take_request(sender):
+            self._settled = False
             forwarder.note_request(now)
         else:
             self._carried.pop(forwarder, None)
@@ -140,6 +140,12 @@ class Viewer:
                 logger.info("a viewer gets no video, because it doesn't accept %r", codec)
             known = self._carried[forwarder] = codec, carried
         return known[1]
+
+
+def _take_request(sender: Sender) -> bool:
+    wanted = sender.take_keyframe_request()
+    sender.makes_keyframes = False  # The source may not answer, so the sender must not count on it.
+    return wanted
 
 
 def _priced(forwarder: Forwarder, steps: list[Step]) -> VideoSteps:

@@ -130,7 +130,7 @@ class SendLayer:
 
     def note_keyframe_request(self, now: float) -> None:
         self.stream.pli_count += 1
-        if self._is_video and self.stream.active:
+        if self._is_video and self.stream.carries_media:
             self._requests.add(self._warnings.mid, now)
 
     # Sending

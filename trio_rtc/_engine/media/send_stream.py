@@ -126,6 +126,11 @@ class SendStream:
         return self._latest is not None and not self._latest[7]
 
     @property
+    def carries_media(self) -> bool:
+        """False while it is idle, or sends only padding."""
+        return self._latest is not None and bool(self._latest[5])
+
+    @property
     def repair_cost(self) -> float:
         """The bytes that repairs add for each byte of media."""
         return self._protection.cost
