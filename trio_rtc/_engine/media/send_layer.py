@@ -130,10 +130,16 @@ class SendLayer:
 
     def note_keyframe_request(self, now: float) -> None:
         self.stream.pli_count += 1
-        if self._is_video and self.stream.active:
+        if self._is_video and self.stream.carries_media:
             self._requests.add(self._warnings.mid, now)
 
     # Sending
+
+    def begin_source(self, now: float) -> None:
+        """Have the next packet follow on from the last, whatever its own numbers are."""
+        self._mending.end(now)
+        self.rewriter.end_run()
+        self._at_frame_start = True
 
     def send_packet(self, packet: RtpPacket, now: float) -> None:
         if packet.codec is not self._codec:
