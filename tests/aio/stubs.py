@@ -74,7 +74,8 @@ def parameter_of(parameter):
         default is parameter.empty or default == () or type(default) in (int, float, str, bool)
     ):
         default = default and Text("...")
-    return parameter.replace(annotation=Text(type_text(parameter.annotation)), default=default)
+    annotation = re.sub(r"None \| (.*)", r"\1 | None", type_text(parameter.annotation))
+    return parameter.replace(annotation=Text(annotation), default=default)
 
 
 def function_text(name, function):

@@ -86,3 +86,27 @@ async def test_a_cancelled_recording_is_finished(tmp_path):
     async with open_flow("audio") as (sender, track):
         await media.play_file(tmp_path / "call.webm", audio=sender)
         assert (await track.frames.receive()).codec.mime_type == "audio/opus"
+
+
+@in_real_time
+async def test_a_router_forwards_a_local_source():
+    async with (
+        asyncio.timeout(60),
+        aio.sfu.open_router() as router,
+        open_local() as server,
+        open_local() as viewer,
+    ):
+        source, publication = router.add_source("audio")
+        subscription = router.subscribe(publication, server.add_track("audio"))
+        assert subscription.publication is publication
+        await aio.testing.connect(server, viewer)
+        async with (
+            media.open_audio_encoder(source) as voice,
+            media.open_audio_decoder(await viewer.accept_track()) as ear,
+        ):
+            await voice.send_pcm(0.5 * np.sin(np.arange(480_000) / 10), sample_rate=48_000)
+            assert await anext(router.watch_speaker()) is publication
+            assert max([(await ear.receive()).to_ndarray().std() for _ in range(20)]) > 5000
+            voice.clear()
+        router.close()
+        await publication.wait_ended()

@@ -7,6 +7,7 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from .._engine.forwarding.local import LocalSender
+from .._home import at_home
 from .._model.media import Codec, EncodedFrame, RtpPacket
 from .._model.states import Kind
 from .._proto.payload import PayloadError
@@ -19,6 +20,7 @@ logger = logging.getLogger("trio_rtc.media")
 
 
 @final
+@at_home()
 class LocalSource(metaclass=NoPublicConstructor):
     """Takes media like an `RtpSender`, for all the viewers of its publication.
 
@@ -29,6 +31,7 @@ class LocalSource(metaclass=NoPublicConstructor):
     def __init__(self, sender: LocalSender) -> None:
         self._sender = sender
         self._wakeups = Wakeups()
+        self._home = self._wakeups.home
         self._waiters = WaitQueue(self._wakeups, ordered=False)
         self._requests: set[str | None] = set()
         self._warned = False
@@ -52,6 +55,7 @@ class LocalSource(metaclass=NoPublicConstructor):
     def _close(self) -> None:
         self._sender.ready = False
         self._wake()
+        self._home.closed = True
 
     @enable_ki_protection
     def send_frame(self, frame: EncodedFrame, /) -> None:

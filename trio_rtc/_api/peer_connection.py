@@ -7,6 +7,7 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from .._engine.connection import Connection
+from .._home import at_home
 from .._model.ice_server import IceServer
 from .._model.limits import Limits
 from .._model.plan import DEFAULT_STREAM
@@ -38,6 +39,7 @@ _T = TypeVar("_T")
 
 
 @final
+@at_home()
 class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
     """A connection to one peer at a time. Make it with `open_peer_connection`.
 
@@ -46,6 +48,7 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
     """
 
     def __init__(self, driver: Driver, limits: Limits) -> None:
+        self._home = driver.home
         self._driver = driver
         self._limits = limits
         self._connection = driver.connection

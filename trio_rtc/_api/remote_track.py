@@ -10,6 +10,7 @@ from trio.lowlevel import enable_ki_protection
 
 from .._engine.media.track import Track
 from .._engine.media.track_queue import Mode, TrackQueue
+from .._home import at_home
 from .._model.media import EncodedFrame, RtpPacket
 from .._model.media_events import DtmfEvent, TrackState
 from .._model.states import CONNECTION_CLOSED, Ending, Kind
@@ -33,6 +34,7 @@ def _abandon(reference: "weakref.ref[TrackQueue]") -> None:
 
 
 @final
+@at_home()
 class RemoteTrack(metaclass=NoPublicConstructor):
     """Audio or video from the peer, for one session.
 
@@ -50,6 +52,7 @@ class RemoteTrack(metaclass=NoPublicConstructor):
         transceiver: "RtpTransceiver",
         queue: TrackQueue | None = None,
     ) -> None:
+        self._home = driver.home
         self._track = track
         self._queue = queue = queue or track.queue
         self._driver = driver

@@ -7,6 +7,7 @@ from trio.lowlevel import enable_ki_protection
 
 from .._engine.media.dtmf import check_tones
 from .._engine.media.sender import Sender
+from .._home import at_home
 from .._model.media import Codec, EncodedFrame, RtpPacket
 from .._model.states import CONNECTION_CLOSED, PRIORITY_WEIGHTS, Priority
 from .._runtime.driver import Driver
@@ -26,6 +27,7 @@ def _wrong_type(name: str, expected: str, value: object) -> TypeError:
 
 
 @final
+@at_home(but=("send_rtp",))
 class RtpSender(metaclass=NoPublicConstructor):
     """Sends one stream of audio or video, and carries on when another peer takes over.
 
@@ -39,6 +41,7 @@ class RtpSender(metaclass=NoPublicConstructor):
     """
 
     def __init__(self, sender: Sender, driver: Driver, transceiver: "RtpTransceiver") -> None:
+        self._home = driver.home
         self._sender = sender
         self._driver = driver
         self._transceiver = transceiver
@@ -61,6 +64,7 @@ class RtpSender(metaclass=NoPublicConstructor):
         packet's ``ssrc`` or ``rid`` changes. A sequence number that its source has already used is
         dropped.
         """
+        self._home.check()
         sender, driver = self._open(), self._driver
         if not isinstance(packet, RtpPacket):
             raise _wrong_type("packet", "an RtpPacket", packet)

@@ -9,6 +9,7 @@ from trio.lowlevel import enable_ki_protection
 from .._engine.media import MediaRouter
 from .._engine.media.track import Track
 from .._engine.media.transceiver import Transceiver
+from .._home import at_home
 from .._model.media import Codec
 from .._model.media_events import RtcpMessage
 from .._model.plan import TransceiverState
@@ -26,6 +27,7 @@ _STOPPED = Ending("closed", STOPPED)
 
 
 @final
+@at_home()
 class RtpTransceiver(metaclass=NoPublicConstructor):
     """A sender and, once the peer sends, a remote track, which share one section of the SDP."""
 
@@ -37,6 +39,7 @@ class RtpTransceiver(metaclass=NoPublicConstructor):
         driver: Driver,
         renegotiate: Callable[[], None],
     ) -> None:
+        self._home = driver.home
         self._state = state
         self._transceiver = transceiver
         self._negotiator = negotiator

@@ -10,4 +10,4 @@ from ._faces import derive
 derive(globals(), trio_rtc)
 del derive, trio_rtc
 
-from . import media, testing, whip  # noqa: E402, F401
+from . import media, sfu, testing, whip  # noqa: E402, F401

@@ -61,6 +61,7 @@ from trio_rtc import (
     UdpMux,
 )
 from trio_rtc.aio import media as media
+from trio_rtc.aio import sfu as sfu
 from trio_rtc.aio import testing as testing
 from trio_rtc.aio import whip as whip
 from trio_rtc.aio._types import Opened, ReceiveChannel

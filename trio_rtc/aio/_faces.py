@@ -48,7 +48,7 @@ def outward(value: Any) -> Any:
     try:
         cls = _classes[type(value)]
     except KeyError:
-        is_iterator = hasattr(value, "__anext__") and value.__module__.startswith("trio_rtc.")
+        is_iterator = hasattr(value, "__anext__")
         cls = _classes[type(value)] = _face_class(type(value), __package__) if is_iterator else None
     if cls is None:
         return tuple(map(outward, value)) if type(value) is tuple else value

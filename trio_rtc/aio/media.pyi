@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from trio_rtc.aio import Codec, EncodedFrame, RemoteTrack, RtpSender
 from trio_rtc.aio._types import Opened
+from trio_rtc.aio.sfu import LocalSource
 from trio_rtc.media import (
     JitterBuffer,
     MediaFileError,
@@ -190,7 +191,7 @@ def open_audio_decoder(
     """
 
 def open_audio_encoder(
-    sender: RtpSender,
+    sender: RtpSender | LocalSource,
     /,
     *,
     channels: Literal[1, 2] = 1,
@@ -226,7 +227,7 @@ def open_video_decoder(track: RemoteTrack, /, *, rid: str | None = None) -> Open
     """
 
 def open_video_encoder(
-    sender: RtpSender,
+    sender: RtpSender | LocalSource,
     /,
     *,
     max_bitrate: int = 2500000,
@@ -255,8 +256,8 @@ async def play_file(
     source: str | PathLike[str],
     /,
     *,
-    audio: RtpSender | None = None,
-    video: RtpSender | None = None,
+    audio: RtpSender | LocalSource | None = None,
+    video: RtpSender | LocalSource | None = None,
     live: bool = False,
     transcode: bool = False,
     format: str | None = None,
@@ -283,7 +284,9 @@ async def play_file(
         MediaFileError: It has nothing to play, or is damaged. What was good is played first.
     """
 
-async def play_frames(frames: AsyncIterable[EncodedFrame], sender: RtpSender, /) -> None:
+async def play_frames(
+    frames: AsyncIterable[EncodedFrame], sender: RtpSender | LocalSource, /
+) -> None:
     """Wait until the sender is ready, then send each frame when its timestamp is due.
 
     This returns when the last frame has had its time, so files can follow each other. Raises

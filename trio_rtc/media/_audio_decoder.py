@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Literal, final
 
 import trio
 
+from .._home import Home, at_home
 from .._runtime.errors import ClosedError
 from .._util import NoPublicConstructor
 from . import _metronome
-from ._support import check_kind, require_av
+from ._support import check_track, require_av
 
 if TYPE_CHECKING:
     import av
@@ -145,6 +146,7 @@ class _Clockwork:
 
 
 @final
+@at_home()
 class AudioDecoder(trio.abc.ReceiveChannel["av.AudioFrame"], metaclass=NoPublicConstructor):
     """A track's sound as frames of 16-bit samples: 20 ms of it every 20 ms, from its first packet.
 
@@ -153,6 +155,7 @@ class AudioDecoder(trio.abc.ReceiveChannel["av.AudioFrame"], metaclass=NoPublicC
     """
 
     def __init__(self, clockwork: _Clockwork) -> None:
+        self._home = Home()
         self._clockwork = clockwork
 
     async def receive(self) -> "av.AudioFrame":
@@ -179,7 +182,7 @@ async def open_audio_decoder(
     Sound is held back for as long as the network's jitter needs. Lost sound is recovered or
     concealed, and a pause becomes silence.
     """
-    check_kind("track", track.kind, "audio")
+    check_track(track, "audio")
     await require_av("._sound.playout")
     from ._sound.pcm import check_shape
 

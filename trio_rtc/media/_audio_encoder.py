@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any, Literal, final
 
 import trio
 
+from .._home import Home, at_home
 from .._runtime.errors import ClosedError
 from .._runtime.lifetime import Background, Lifetime
 from .._util import NoPublicConstructor
 from . import _metronome
-from ._support import Worker, check_kind, require_av
+from ._support import Worker, check_sender, require_av
 
 if TYPE_CHECKING:
     import av
@@ -143,12 +144,14 @@ class _Player:
 
 
 @final
+@at_home()
 class AudioEncoder(trio.abc.SendChannel["av.AudioFrame"], metaclass=NoPublicConstructor):
     """Plays sound to the peer in real time, however fast and in whatever pieces it is made."""
 
     def __init__(self, player: _Player) -> None:
         from ._sound.send_queue import Input
 
+        self._home = Home()
         self._player = player
         self._input = Input
 
@@ -203,7 +206,7 @@ async def open_audio_encoder(
     ``bitrate`` is 40,000 bit/s for each channel. With ``dtx``, almost nothing is sent during
     pauses; by default it is used if the peer asks for it.
     """
-    check_kind("sender", sender._sender.kind, "audio")
+    check_sender(sender, "audio")
     await require_av("._sound.encoding", "._sound.send_queue")
     from ._sound.encoding import Options
 

@@ -8,6 +8,7 @@ from typing import BinaryIO, TypeAlias, final
 
 import trio
 
+from .._home import Home, at_home
 from .._model.media import Codec, EncodedFrame
 from .._runtime.errors import ClosedError
 from .._util import NoPublicConstructor
@@ -25,10 +26,12 @@ _BATCH_SIZE = 262_144
 
 
 @final
+@at_home()
 class FrameReader(trio.abc.ReceiveChannel[EncodedFrame], metaclass=NoPublicConstructor):
     """A file's frames, as fast as they are asked for. `play_frames` gives them their pace."""
 
-    def __init__(self, path: _Path, parse: _Parser) -> None:
+    def __init__(self, path: _Path, parse: _Parser, home: Home) -> None:
+        self._home = home
         self._name = os.fspath(path)
         with ExitStack() as on_error:
             self._file = on_error.enter_context(open(path, "rb"))
@@ -83,10 +86,12 @@ class FrameReader(trio.abc.ReceiveChannel[EncodedFrame], metaclass=NoPublicConst
 
 
 @final
+@at_home()
 class FrameWriter(trio.abc.SendChannel[EncodedFrame], metaclass=NoPublicConstructor):
     """Writes frames to a file, which is valid however the block is left."""
 
-    def __init__(self, path: _Path, muxer: type[IvfMuxer | OggMuxer]) -> None:
+    def __init__(self, path: _Path, muxer: type[IvfMuxer | OggMuxer], home: Home) -> None:
+        self._home = home
         with ExitStack() as on_error:
             self._file = on_error.enter_context(open(path, "wb"))
             self._muxer = muxer(self._file)
@@ -123,13 +128,13 @@ class FrameWriter(trio.abc.SendChannel[EncodedFrame], metaclass=NoPublicConstruc
 
 @asynccontextmanager
 async def _open_reader(path: _Path, parse: _Parser) -> AsyncIterator[FrameReader]:
-    async with await Worker().run(FrameReader._create, path, parse) as reader:
+    async with await Worker().run(FrameReader._create, path, parse, Home()) as reader:
         yield reader
 
 
 @asynccontextmanager
 async def _open_writer(path: _Path, muxer: type[IvfMuxer | OggMuxer]) -> AsyncIterator[FrameWriter]:
-    async with await Worker().run(FrameWriter._create, path, muxer) as writer:
+    async with await Worker().run(FrameWriter._create, path, muxer, Home()) as writer:
         yield writer
 
 

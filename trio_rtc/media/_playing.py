@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
+from .._home import require_trio
 from .._model.codecs import find_format
 from .._model.media import EncodedFrame
 from ._audio_encoder import open_audio_encoder
 from ._errors import MediaFileError
 from ._outlet import Outlet, open_outlet
-from ._support import Worker, check_kind, require_av, run_together
+from ._support import Worker, check_sender, require_av, run_together
 from ._video_encoder import open_video_encoder
 
 if TYPE_CHECKING:
@@ -93,6 +94,7 @@ async def play_frames(
     `ValueError` if the frames' codec was not negotiated. Video with hidden frames, as in two-pass
     VP8, is transcoded if the extra ``av`` is installed, because Chromium can't show it.
     """
+    require_trio()
     await sender.wait_ready()
     pace = _Pace()
     due = step = 0.0
@@ -275,7 +277,7 @@ async def play_file(
     if not senders:
         raise ValueError("play_file needs an audio sender, a video sender or both")
     for kind, sender in senders.items():
-        check_kind("sender", sender._sender.kind, kind)
+        check_sender(sender, kind)
     await require_av("._ffmpeg.source")
     from ._ffmpeg.source import MediaInput
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from .._model.media import EncodedFrame
-from ._support import Worker, check_kind, choose_rid, require_av, run_together
+from ._support import Worker, check_track, choose_rid, require_av, run_together
 from ._timeline import Timeline
 
 if TYPE_CHECKING:
@@ -126,7 +126,7 @@ async def record_file(
         raise ValueError("record_file needs an audio track, a video track or both")
     for track, kind in ((audio, "audio"), (video, "video")):
         if track is not None:
-            check_kind("track", track.kind, kind)
+            check_track(track, kind)
     layer = None if video is None else choose_rid(video, rid)
     await require_av("._ffmpeg.recording")
     from ._ffmpeg.recording import Recording

@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, TypeVar, TypeVarTuple
 
 import trio
 
+from .._home import require_trio
 from .._model.errors import RtcError
 
 if TYPE_CHECKING:
+    from .._api.local_source import LocalSource
     from .._api.remote_track import RemoteTrack
+    from .._api.sender import RtpSender
 
 _T = TypeVar("_T")
 _Ts = TypeVarTuple("_Ts")
@@ -27,6 +30,7 @@ class Worker:
         self._limiter = trio.CapacityLimiter(1)
 
     async def run(self, function: Callable[[*_Ts], _T], *args: *_Ts) -> _T:
+        require_trio()
         return await trio.to_thread.run_sync(function, *args, limiter=self._limiter)
 
     async def clean_up(self, function: Callable[[], object]) -> None:
@@ -77,7 +81,19 @@ async def run_together(*functions: Callable[[], Awaitable[None]]) -> None:
         raise errors[0]
 
 
-def check_kind(what: str, actual: str, expected: str) -> None:
+def check_sender(sender: "RtpSender | LocalSource", kind: str) -> None:
+    require_trio()
+    sender._home.check()
+    _check_kind("sender", sender._sender.kind, kind)
+
+
+def check_track(track: "RemoteTrack", kind: str) -> None:
+    require_trio()
+    track._home.check()
+    _check_kind("track", track.kind, kind)
+
+
+def _check_kind(what: str, actual: str, expected: str) -> None:
     if actual != expected:
         raise ValueError(f"this needs a {what} of kind {expected!r}, not {actual!r}")
 

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, final
 import attrs
 import trio
 
+from .._home import Home, at_home
 from .._model.errors import RtcError
 from .._model.media import EncodedFrame
 from .._proto.payload.formats import format_class
 from .._runtime.errors import ClosedError
 from .._runtime.lifetime import Background, Lifetime
 from .._util import NoPublicConstructor
-from ._support import Worker, check_kind, choose_rid, require_av
+from ._support import Worker, check_track, choose_rid, require_av
 
 if TYPE_CHECKING:
     import av
@@ -132,10 +133,12 @@ class _NewestPicture:
 
 
 @final
+@at_home()
 class VideoDecoder(trio.abc.ReceiveChannel["av.VideoFrame"], metaclass=NoPublicConstructor):
     """A track's pictures. A reader that is slower than the camera skips to the newest."""
 
     def __init__(self, newest: _NewestPicture) -> None:
+        self._home = Home()
         self._newest = newest
 
     async def receive(self) -> "av.VideoFrame":
@@ -155,7 +158,7 @@ async def open_video_decoder(
 
     Of a simulcast track it decodes the layer ``rid``, by default the first.
     """
-    check_kind("track", track.kind, "video")
+    check_track(track, "video")
     layer = choose_rid(track, rid)
     await require_av("._ffmpeg.decoding")
     from ._ffmpeg.decoding import VideoDecoding

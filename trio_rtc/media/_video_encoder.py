@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, final
 import attrs
 import trio
 
+from .._home import Home, at_home
 from .._runtime.errors import ClosedError
 from .._runtime.lifetime import Background, Lifetime
 from .._util import NoPublicConstructor
 from ._picture_clock import PictureClock
-from ._support import Worker, check_kind, require_av, run_together
+from ._support import Worker, check_sender, require_av, run_together
 
 if TYPE_CHECKING:
     import av
@@ -177,10 +178,12 @@ class _PictureFeed:
 
 
 @final
+@at_home()
 class VideoEncoder(trio.abc.SendChannel["av.VideoFrame"], metaclass=NoPublicConstructor):
     """Sends pictures at the bitrate that the network allows, with keyframes when they are asked."""
 
     def __init__(self, feed: _PictureFeed) -> None:
+        self._home = Home()
         self._feed = feed
 
     async def send(self, value: "av.VideoFrame | NDArray[numpy.uint8]") -> None:
@@ -229,7 +232,7 @@ async def open_video_encoder(
     Raises:
         ValueError: There is no such encoder, or the peer doesn't accept its codec.
     """
-    check_kind("sender", sender._sender.kind, "video")
+    check_sender(sender, "video")
     if max_bitrate < 1:
         raise ValueError(f"max_bitrate must be positive, not {max_bitrate}")
     if not isinstance(encoder, str | None):

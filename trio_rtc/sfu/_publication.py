@@ -7,6 +7,7 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from .._engine.forwarding.feed import Feed
+from .._home import at_home
 from .._model.states import Kind
 from .._util import NoPublicConstructor
 
@@ -15,10 +16,12 @@ if TYPE_CHECKING:
 
 
 @final
+@at_home()
 class Publication(metaclass=NoPublicConstructor):
     """Audio or video that viewers subscribe to. It ends with its track, or when it is closed."""
 
     def __init__(self, feed: Feed, board: "Switchboard") -> None:
+        self._home = board.home
         self._feed = feed
         self._board = board
         self._ended = trio.Event()

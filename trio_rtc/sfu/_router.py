@@ -14,6 +14,7 @@ from .._api.remote_track import RemoteTrack
 from .._api.sender import RtpSender
 from .._engine.forwarding.feed import Feed
 from .._engine.forwarding.local import LocalSender
+from .._home import at_home
 from .._model.codecs import DEFAULT_CODECS
 from .._model.errors import InvalidStateError
 from .._model.media import Codec
@@ -29,8 +30,10 @@ from ._switchboard import Switchboard
 _COMMON_CODECS = {"audio": ("audio/opus",), "video": ("video/VP8", "video/H264")}
 
 
+@at_home()
 class _SpeakerWatch:
     def __init__(self, board: Switchboard) -> None:
+        self._home = board.home
         self._board = board
         self._last: Publication | None = None
 
@@ -50,10 +53,12 @@ class _SpeakerWatch:
 
 
 @final
+@at_home()
 class Router(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
     """Joins publications to viewers' senders. It owns no connection, and does no signalling."""
 
     def __init__(self, board: Switchboard) -> None:
+        self._home = board.home
         self._board = board
 
     def _open(self) -> Switchboard:
@@ -69,6 +74,7 @@ class Router(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         """
         board = self._open()
         check_type("track", track, RemoteTrack)
+        track._home.check()
         origin = track.transceiver._negotiator.cname, track.stream_ids[:1]
 
         def request_keyframe(rid: str | None) -> None:
@@ -130,6 +136,7 @@ class Router(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         """
         board = self._open()
         check_type("sender", sender, RtpSender)
+        sender._home.check()
         check_publication(publication, board, sender)
         if sender._sender.simulcast is not None:
             raise ValueError("a subscription sends one layer, so its sender must have no rids")

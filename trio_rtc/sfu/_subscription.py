@@ -8,6 +8,7 @@ from trio.lowlevel import enable_ki_protection
 from .._api.arguments import check_type
 from .._api.sender import RtpSender
 from .._engine.forwarding.forwarder import Forwarder
+from .._home import at_home
 from .._util import NoPublicConstructor
 from ._publication import Publication
 from ._switchboard import Switchboard
@@ -22,6 +23,7 @@ def check_publication(publication: Publication, board: Switchboard, sender: RtpS
 
 
 @final
+@at_home()
 class Subscription(metaclass=NoPublicConstructor):
     """Its priority and its limits on bitrate are the sender's: see `RtpSender.set_bitrate_range`.
 
@@ -30,6 +32,7 @@ class Subscription(metaclass=NoPublicConstructor):
     """
 
     def __init__(self, publication: Publication, sender: RtpSender, board: Switchboard) -> None:
+        self._home = board.home
         self._publication = publication
         self._sender = sender
         self._board = board

@@ -29,6 +29,7 @@ class Switchboard:
         self.closed = False
         self.speaker: Publication | None = None
         self._wakeups = Wakeups()
+        self.home = self._wakeups.home
         self.speaker_changes = WaitQueue(self._wakeups, ordered=False)
         self._scope = scope
         self._alarm = Alarm()
@@ -144,3 +145,4 @@ class Switchboard:
             publication.close()
         self._set_speaker(None)
         self._scope.cancel()
+        self.home.closed = True
