@@ -34,6 +34,11 @@ def is_installed(name):
     return bool(which(name) if name == "chromium" else importlib.util.find_spec(name))
 
 
+def cpu_time(pid):
+    """User and system time of all a process's threads."""
+    return time.clock_gettime(~pid << 3 | 2)  # as clock_getcpuclockid(3) does
+
+
 def candidate_port(sdp):
     """The port of a description's first UDP candidate in the namespace."""
     if not (candidate := _CANDIDATE.search(sdp)):
@@ -87,8 +92,7 @@ class Process:
         return self._read()
 
     def cpu(self):
-        """User and system time of all its threads."""
-        return time.clock_gettime(~self._process.pid << 3 | 2)  # as clock_getcpuclockid(3) does
+        return cpu_time(self._process.pid)
 
     def resident_kib(self):
         status = Path(f"/proc/{self._process.pid}/status").read_text()

@@ -27,6 +27,10 @@ class Program:
             )
 
     @property
+    def pid(self):
+        return self._process.pid
+
+    @property
     def running(self):
         # WNOWAIT: while it is unreaped, its id cannot go to another process.
         flags = os.WEXITED | os.WNOHANG | os.WNOWAIT

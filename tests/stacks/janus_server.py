@@ -21,9 +21,10 @@ MODULES = {
 
 
 def _configure(folder, ice_lite):
-    folders = "".join(f'{kind}_folder = "{folder / kind}"; ' for kind in MODULES)
+    general = "".join(f'{kind}_folder = "{folder / kind}"; ' for kind in MODULES)
+    general += "session_timeout = 0;"
     files = {f"janus.plugin.{name}": "general: { }" for name in MODULES["plugins"]}
-    files["janus"] = f"general: {{ {folders} }} nat: {{ ice_lite = {str(ice_lite).lower()}; }}"
+    files["janus"] = f"general: {{ {general} }} nat: {{ ice_lite = {str(ice_lite).lower()}; }}"
     files["janus.transport.http"] = f'general: {{ http = true; port = {PORT}; ip = "127.0.0.1"; }}'
     for name, text in files.items():
         (folder / f"{name}.jcfg").write_text(text)
@@ -84,7 +85,7 @@ async def _describe(pc):
 
 @contextlib.asynccontextmanager
 async def open_janus(folder, *, ice_lite=False):
-    """Yields a function that attaches to a plugin by its name."""
+    """Yields a function that attaches to a plugin by its name. It has Janus's `pid`."""
 
     async def attach(plugin):
         session = f"/{(await _post(http, '', janus='create'))['data']['id']}"
@@ -97,7 +98,8 @@ async def open_janus(folder, *, ice_lite=False):
 
     command = [require_program("janus"), "-F", folder]
     _configure(folder, ice_lite)
-    with contextlib.closing(Program(command, folder / "log", cwd=folder)):
+    with contextlib.closing(Program(command, folder / "log", cwd=folder)) as program:
+        attach.pid = program.pid
         url = f"http://127.0.0.1:{PORT}"
         async with httpx.AsyncClient(base_url=url, timeout=40, trust_env=False) as http:
             await eventually(is_serving)
