@@ -68,6 +68,12 @@ def test_an_estimate_that_wavers_about_a_layers_cost_changes_nothing():
     assert follow(lambda now, _: 600 if now % 1 < 0.7 else 480, 60) == [0]
 
 
+def test_a_slight_shortage_pauses_a_video_only_if_it_lasts():
+    assert follow(lambda now, _: 140 if 2 <= now < 5 else 200, 10) == [0]
+    assert follow(lambda now, _: 140 if now >= 2 else 200, 10) == pytest.approx([0, 6.4], abs=0.3)
+    assert follow(lambda now, _: 90 if now >= 2 else 200, 10) == [0, 2]
+
+
 def test_a_step_up_that_keeps_failing_is_tried_ever_less_often():
     rises = follow(lambda _, step: 600 if step == 2 else 2000, 100)[2::2]
     waits = [later - earlier for earlier, later in itertools.pairwise(rises)]

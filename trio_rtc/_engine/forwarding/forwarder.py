@@ -26,7 +26,7 @@ _REQUEST_GAPS = 0.5, 8.0
 _REQUEST_MEMORY = 4.0
 _MAX_BACKLOG = 0.15  # seconds of a replay in the pacer
 _MAX_CREDIT_TIME = 0.2
-_KEEP_ALIVE_INTERVAL = 0.25
+_PADDINGS, _PADDING_INTERVAL = 3, 0.15  # enough for the estimator to judge loss by
 
 
 class Forwarder:
@@ -138,15 +138,16 @@ class Forwarder:
 
     def keep_alive(self, codec: Codec | None, now: float) -> None:
         """Send a little padding. A path is probed only through a stream that is sending."""
-        if now - self._padded_at >= _KEEP_ALIVE_INTERVAL:
+        if now - self._padded_at >= _PADDING_INTERVAL:
             if self._padded_at <= self._started_at:
                 self.sender.layers[0].begin_source(now)
-            self._padded_at, self._paddings = now, self._paddings + 1 & 0xFFFF
+            self._padded_at, self._paddings = now, self._paddings + _PADDINGS
             ticks = round(now * self.sender.clock_rate) & 0xFFFF_FFFF
-            padding = RtpPacket(
-                payload=b"", sequence_number=self._paddings, timestamp=ticks, codec=codec
-            )
-            self.send([padding], now)
+            padding = [
+                RtpPacket(payload=b"", sequence_number=n & 0xFFFF, timestamp=ticks, codec=codec)
+                for n in range(self._paddings - _PADDINGS, self._paddings)
+            ]
+            self.send(padding, now)
 
     # Keyframes
 

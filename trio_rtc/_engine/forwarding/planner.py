@@ -20,9 +20,11 @@ from ..media.shares import Headroom
 
 PAUSED = -1
 MARGIN = 1.15
+_RESUMING_MARGIN = 1.05  # Any picture is worth more risk than a better one.
 
 _RISE_TIME, _FALL_TIME = 1.0, 0.5  # for which the room must have been enough, or too little
 _OVERLOAD = 1.5  # So much more than the room is cut at once.
+_GRACE = 4.0  # A shortage within the margin pauses no video until it has lasted this long.
 _INCUMBENCY = 1.5  # It takes this much better a claim to take a step from another video.
 _WAITS = 2.0, 32.0
 _PROVEN_TIME = 10.0  # A step up that lasts this long was right.
@@ -64,7 +66,8 @@ def climb(
         if step == PAUSED:
             return 0.0
         is_raised = step > floors[index] and not is_held(index, step)
-        return videos[index].costs[step] * (MARGIN if is_raised else 1.0)
+        margin = MARGIN if step else _RESUMING_MARGIN
+        return videos[index].costs[step] * (margin if is_raised else 1.0)
 
     def rank(index: int) -> tuple[int, float, float]:
         video, step = videos[index], steps[index] + 1
@@ -93,7 +96,7 @@ class Planner:
         self._has_met_limit = False
         self._wait = _WAITS[0]
         self._rose_at = self._fell_at = -math.inf
-        self._tried_at = self._calm_since = self._free_at = now
+        self._tried_at = self._calm_since = self._free_at = self._fitted_at = now
 
     def plan(self, room: Headroom, videos: Sequence[VideoSteps], now: float) -> list[int]:
         held = [video.step for video in videos]
@@ -108,6 +111,7 @@ class Planner:
             self._free_at = now
         if limited and (used > recent or used > _OVERLOAD * room.bitrate):
             return self._step_down(room, videos, used, now)
+        self._fitted_at = now
         floors = [PAUSED if limited else self._floor(video) for video in videos]
         rise = now >= self._fell_at + self._wait
         available = max(room.bitrate if None in held else lasting, used)
@@ -138,7 +142,10 @@ class Planner:
         self, room: Headroom, videos: Sequence[VideoSteps], used: float, now: float
     ) -> list[int]:
         is_clear = used > _OVERLOAD * room.bitrate or now > self._free_at + _REPORT_LAG
-        may_pause = room.probed or (is_clear and now > self._fell_at + _REPORT_LAG)
+        may_pause = is_clear and now > self._fell_at + _REPORT_LAG
+        if room.probed:
+            least = cost_of(videos, [min(video.step or 0, 0) for video in videos])
+            may_pause = least > MARGIN * room.bitrate or now > self._fitted_at + _GRACE
         floors = [PAUSED if may_pause else min(video.step or 0, 0) for video in videos]
         steps = climb(room.bitrate, videos, floors, rise=False)
         if steps != [video.step for video in videos]:
