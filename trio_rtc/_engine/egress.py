@@ -36,7 +36,7 @@ from .._proto.srtp import SrtpSender
 from .batching import Batching
 from .channels import Stalls
 from .outgoing import OutgoingRtp, RtpOrigin
-from .pacer import DataBudget, Pacer
+from .pacer import HEADERS, DataBudget, Pacer
 
 
 class Egress:
@@ -108,6 +108,32 @@ class Egress:
         """Have these go with the next flush, past the pacer."""
         self._seal(packets, self._sealed, now)
 
+    def seal_burst(
+        self, last: OutgoingRtp, payloads: list[bytes], size: int, now: float
+    ) -> list[bytes] | None:
+        """Have consecutive packets go with the next flush, and return them as they will leave.
+
+        They have ``size`` bytes of payload, and ``last`` describes the last. If any of them would
+        have to wait, this does nothing and returns None.
+        """
+        writer, second, sequence, timestamp, ssrc, _, _, _, origin = last
+        count, log, srtp = len(payloads), self.log, self._srtp
+        assert srtp is not None and origin is not None
+        # As for single packets, the pacer's limit counts up to where the last one begins.
+        before_last = size - len(payloads[-1]) + (count - 1) * HEADERS
+        if self._rtp or (origin.paced and not self.pacer.has_room(before_last, now)):
+            return None
+        first = sequence - count + 1
+        headers = writer.write_many(second, first, timestamp, ssrc, log.next_number, count)
+        datagrams = srtp.protect_next(headers, payloads, ssrc, first)
+        if datagrams is not None:
+            if writer.numbered:
+                log.sent_many(datagrams, now)
+            else:
+                log.total += sum(map(len, datagrams)) + count * PACKET_OVERHEAD
+            self._sealed += datagrams
+        return datagrams
+
     def drain(self, origin: RtpOrigin, now: float) -> None:
         """Have all that a stream has waiting go with the next flush, ahead of its goodbye."""
         packets = [*self.pacer.drain(origin), *self._rtp]
@@ -123,7 +149,9 @@ class Egress:
         datagrams: list[bytes] = []
         pacer, only_rtp, self.only_rtp = self.pacer, self.only_rtp, False
         paced_at = pacer.deadline
-        if not only_rtp and (self._rtcp or self._sealed):
+        if self._sealed:
+            datagrams, self._sealed = self._sealed, datagrams
+        if not only_rtp and self._rtcp:
             self._seal_rtcp(datagrams)
         if self._rtp:
             self._seal(self._rtp, datagrams, now, pacer)
@@ -176,8 +204,6 @@ class Egress:
         return records
 
     def _seal_rtcp(self, datagrams: list[bytes]) -> None:
-        datagrams += self._sealed
-        self._sealed.clear()
         for compound in self._rtcp:
             if self._srtp is not None and (datagram := self._srtp.protect_rtcp(compound)):
                 datagrams.append(datagram)

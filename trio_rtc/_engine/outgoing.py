@@ -1,9 +1,10 @@
 """An RTP packet that has not left yet, and what the egress and the pacer ask of its stream."""
 
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
+from .._model.media import RtpPacket
 from .._model.plan import Format
-from .._proto.rtp.header import HeaderWriter
+from .._proto.rtp.header import MARKER_FLAG, HeaderWriter
 
 # An RTP packet that waits in plaintext: the header's writer, its second byte (marker and payload
 # type), the sequence number, timestamp, SSRC and payload. Then, for its stream's use, the format
@@ -12,6 +13,19 @@ from .._proto.rtp.header import HeaderWriter
 OutgoingRtp: TypeAlias = tuple[
     HeaderWriter, int, int, int, int, bytes, Format, bool, "RtpOrigin | None"
 ]
+
+
+class Burst(NamedTuple):
+    """Consecutive packets of one frame, which differ only in their payloads and the last's marker.
+
+    None is empty, and each is `PayloadFormat.is_ordinary`. A router finds this once for all its
+    viewers, and each of their senders then does for the whole what it would for one packet.
+    """
+
+    packets: list[RtpPacket]
+    payloads: list[bytes]
+    size: int  # of all the payloads
+    longest: int
 
 
 class RtpOrigin(Protocol):
@@ -26,3 +40,14 @@ class RtpOrigin(Protocol):
 
     def take_filler(self, large: bool) -> OutgoingRtp | None:
         """A packet that only fills a probe, or None if the stream can't make one."""
+
+
+def unfold(last: OutgoingRtp, payloads: list[bytes]) -> list[OutgoingRtp]:
+    """The packets of a burst, from its last."""
+    writer, second, end, timestamp, ssrc, _, form, relayed, origin = last
+    second &= ~MARKER_FLAG
+    earlier: list[OutgoingRtp] = [
+        (writer, second, number & 0xFFFF, timestamp, ssrc, payload, form, relayed, origin)
+        for number, payload in enumerate(payloads[:-1], end - len(payloads) + 1)
+    ]
+    return [*earlier, last]

@@ -95,6 +95,19 @@ class Pacer:
         if self._probe is not None:
             self._probe[0].exempt(size)
 
+    def has_room(self, size: int, now: float) -> bool:
+        """Whether a packet would leave at once, after so many bytes more."""
+        total = self._log.total + size
+        if total >= self.free_until:
+            if self.deadline != math.inf:
+                return False
+            self._advance(now)
+            self._set_free()
+        return total <= self._limit
+
+    def _set_free(self) -> None:
+        self.free_until = self._limit if self._limit - self._log.total > _LEAST_FREE else 0.0
+
     def hold(self, packet: OutgoingRtp, origin: RtpOrigin, now: float) -> None:
         lane, size = self._lanes.get(origin), len(packet[5]) + HEADERS
         if lane is None:
@@ -145,7 +158,7 @@ class Pacer:
             self.deadline = now + min(max((log.total - self._limit) / rate, _STEP), _MAX_DEBT)
         elif self._probe is None:
             self.deadline = math.inf
-            self.free_until = self._limit if self._limit - log.total > _LEAST_FREE else 0.0
+            self._set_free()
 
     def drain(self, origin: RtpOrigin) -> list[OutgoingRtp]:
         """Take out all that one stream has waiting, and forget its repairs and its probe."""

@@ -1,8 +1,8 @@
 """One published track, and the path of its packets to every viewer.
 
 This is the hot path. `Feed.deliver` runs as soon as a batch of datagrams has been read, in the
-reader's own task. Each packet is parsed once, by its `Layer`. Each viewer then takes the whole
-batch in `Forwarder.forward`, and is flushed once.
+reader's own task. Each packet is parsed once, by its `Layer`, and the batch is cut into bursts. Each
+viewer then takes the whole batch in `Forwarder.forward`, and is flushed once.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -12,11 +12,13 @@ from typing import NamedTuple
 
 from ..._model.media import RtpPacket
 from ..._model.states import Kind
+from .bursts import find_bursts
 from .layer import Layer
 from .selector import ALL_LAYERS
 from .speaker import Voice
 
 _OPENING_TIME = 0.4
+_number_of = attrgetter("number")
 _source_of = attrgetter("ssrc", "rid")
 
 
@@ -46,6 +48,7 @@ class Feed:
         self.layers = {rid: Layer(rid, request_keyframe) for rid in names}
         self._request_keyframe = request_keyframe
         self._steps: tuple[float, list[Step]] | None = None
+        self._outline: object = None
 
     def deliver(self, packets: Iterable[RtpPacket], now: float) -> None:
         for (_, rid), run in groupby(packets, _source_of):
@@ -55,16 +58,20 @@ class Feed:
             if self.voice is not None:
                 sounds = list(run)
                 self.voice.hear(sounds)
+                bursts = find_bursts(sounds, None)
                 for viewer in layer.viewers:
-                    viewer.send(sounds, now)
+                    viewer.send(bursts, now)
                 continue
             cache, keyframe = layer.cache, layer.cache.began_at
-            items = [layer.add(packet, now) for packet in run]
+            batch = list(run)
+            items = [layer.add(packet, now) for packet in batch]
             if layer.cache is not cache:
                 for viewer in layer.viewers:
                     viewer.interrupt(now)
-            for viewer in layer.viewers:
-                viewer.forward(items, now)
+            if layer.viewers:
+                bursts, lowest = find_bursts(batch, layer.format), min(map(_number_of, items))
+                for viewer in layer.viewers:
+                    viewer.forward(items, now, bursts, lowest)
             if layer.waiting and (layer.cache.began_at != keyframe or layer.cache is not cache):
                 for viewer in list(layer.waiting):
                     viewer.advance(now)
@@ -77,7 +84,13 @@ class Feed:
         """
         if self._steps is None or self._steps[0] != now:
             self._steps = now, self._find_steps(now)
+            self._outline = [(step.layer, step.layer.cache.size) for step in self._steps[1]]
         return self._steps[1]
+
+    def outline(self, now: float) -> object:
+        """It stays equal for as long as the `steps` change only in their bitrates."""
+        self.steps(now)
+        return self._outline
 
     def _find_steps(self, now: float) -> list[Step]:
         layers = []
@@ -107,7 +120,7 @@ class Feed:
     def end(self) -> None:
         """It lets go of its packets and its track, as subscriptions may hold on to it."""
         layers, self.layers, self._request_keyframe = self.layers, {}, lambda rid: None
-        self.ended, self._steps = True, None
+        self.ended, self._steps, self._outline = True, None, None
         for layer in layers.values():
             for viewer in (*layer.viewers, *layer.waiting):
                 viewer.stop()

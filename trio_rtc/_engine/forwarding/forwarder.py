@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ..._model.media import Codec, RtpPacket
 from ..media.sender import Sender
+from ..outgoing import Burst
 from .cache import Parsed
 from .feed import Feed
 from .layer import ANSWER_TIME, Layer
@@ -60,9 +61,18 @@ class Forwarder:
 
     # Each batch of packets
 
-    def forward(self, items: Sequence[Parsed], now: float) -> None:
+    def forward(
+        self,
+        items: Sequence[Parsed],
+        now: float,
+        bursts: Sequence[Burst | RtpPacket] = (),
+        lowest: float = -math.inf,
+    ) -> None:
+        """``bursts`` may have the same packets over again, and ``lowest`` their least number."""
         selector = self._selector
-        if selector.plain:
+        if selector.plain and lowest >= selector.first:
+            self.send(bursts, now)
+        elif selector.plain:
             first = selector.first
             self.send([item.packet for item in items if item.number >= first], now)
         elif not self._is_still:
@@ -72,11 +82,14 @@ class Forwarder:
         if self._deferred and not self._mid_frame:
             self.advance(now)
 
-    def send(self, packets: Sequence[RtpPacket], now: float) -> None:
+    def send(self, packets: Sequence[Burst | RtpPacket], now: float) -> None:
         if packets:
-            send = self.sender.send_packet
             for packet in packets:
-                send(packet, now)
+                if isinstance(packet, Burst):
+                    self.sender.send_burst(packet, now)
+                    packet = packet.packets[-1]
+                else:
+                    self.sender.send_packet(packet, now)
             self._mid_frame = not packet.marker and bool(packet.payload)
             self._flush(now)
 

@@ -16,6 +16,7 @@ from .selector import ALL_LAYERS
 logger = logging.getLogger("trio_rtc.media")
 
 _PLAN_INTERVAL = 0.19
+_CONTENT_INTERVAL = 0.89  # while every video has its best step, and nothing changes
 # The path is probed up to this much over a video's best step, and this many bits per second more.
 _PROBED_FACTOR, _PROBED_EXTRA = 1.15 * MARGIN, 30_000
 # A step may be this much over a sender's own limit to be taken, and to be kept.
@@ -30,7 +31,8 @@ class Viewer:
         self.forwarders: dict[Forwarder, None] = {}
         self._allocator = allocator
         self._planner = Planner(now)
-        self._plan_at = now
+        self._plan_at = self._content_until = now
+        self._news: object = None  # as of the last plan
         self._settled = self._probed = False
         self._carried: dict[Forwarder, tuple[Codec, bool]] = {}
 
@@ -47,7 +49,7 @@ class Viewer:
 
     def changed(self) -> None:
         """Have the next `update` plan again."""
-        self._plan_at = -math.inf
+        self._plan_at = self._content_until = -math.inf
 
     def sender_changed(self, forwarder: Forwarder, now: float) -> None:
         """It is called from inside the sender, so it only takes note."""
@@ -66,7 +68,11 @@ class Viewer:
     def update(self, now: float) -> None:
         if now >= self._plan_at:
             self._plan_at = now + _PLAN_INTERVAL
-            self._plan(now)
+            videos = [each.feed for each in self.forwarders if each.feed.kind == "video"]
+            news = self._allocator.outlook(now), [feed.outline(now) for feed in videos]
+            if now >= self._content_until or news != self._news:
+                self._news, self._content_until = news, -math.inf
+                self._plan(now)
         elif self._settled:
             return
         for forwarder in list(self.forwarders):
@@ -94,6 +100,8 @@ class Viewer:
         priced = [_priced(forwarder, steps) for forwarder, steps in videos.items()]
         chosen = self._planner.plan(room, priced, now)
         spare = room.bitrate - cost_of(priced, chosen)
+        if spare > 0 and chosen == [len(steps) - 1 for steps in videos.values()]:
+            self._content_until = now + _CONTENT_INTERVAL
         for (forwarder, steps), video, index in zip(videos.items(), priced, chosen, strict=True):
             forwarder.sender.set_source_limit(
                 round(steps[-1].bitrate * _PROBED_FACTOR) + _PROBED_EXTRA

@@ -74,6 +74,7 @@ class BitrateAllocator:
         self._background_rate = 0.0
         self._background = (-math.inf, 0, 0)
         self._shares: tuple[float, dict[Demand, float]] = (0.0, {})  # for that total
+        self._wanted: float | None = None  # by all the senders together
 
     # Feedback
 
@@ -226,22 +227,22 @@ class BitrateAllocator:
         return next((s for each in self._active for s in each.streams if s.can_fill), None)
 
     def _probe(self, estimator: BandwidthEstimator, now: float) -> None:
-        if (filler := self._filler()) is None:
-            return
-        wanted = sum(demand.claim(hungry=demand.kind == "video").maximum for demand in self._active)
+        if self._wanted is None:
+            self._wanted = sum(d.claim(hungry=d.kind == "video").maximum for d in self._active)
+        wanted = self._wanted
         if now < self._data_until:
             wanted = math.inf
         elif self.session_limit is not None:
             wanted = min(wanted, sum(each.to_wire(self.session_limit) for each in self._active))
         elif wanted == math.inf:
             wanted = max(_PROBE_CEILING, _PROBE_HEADROOM * estimator.send_rate)
-        if (probe := estimator.start_probe(wanted, now)) is not None:
-            self._egress.pacer.start_probe(probe, filler)
+        if estimator.is_short_of(wanted) and (filler := self._filler()) is not None:
+            self._egress.pacer.start_probe(estimator.start_probe(wanted, now), filler)
 
     # Shares
 
     def forget_shares(self) -> None:
-        self._shares = (0.0, {})
+        self._shares, self._wanted = (0.0, {}), None
 
     def share_for(self, demand: Demand) -> int | None:
         """The bits per second of payload that a sender may make. None until there is a report."""
@@ -286,6 +287,13 @@ class BitrateAllocator:
         return Headroom(
             share(min(total, limit), [ours, *others])[0], limited or limit < total, probed
         )
+
+    def outlook(self, now: float) -> object:
+        """It stays equal for as long as the path gives a router no news."""
+        estimator = self._estimator
+        if estimator is None or self._by_reports or self._heard_remb or now < self._data_until:
+            return now
+        return estimator.pace, estimator.bounded, estimator.silence(now) > 0
 
     def backlog_time(self, demand: Demand) -> float:
         return max(map(self._egress.pacer.backlog_time, demand.streams))

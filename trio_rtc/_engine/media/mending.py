@@ -42,6 +42,11 @@ class Mending:
             self._timers.schedule(self._release, mender.deadline)
             self._egress.only_rtp = False
 
+    def passes(self, first: RtpPacket, last: RtpPacket, form: Format) -> bool:
+        """See `NalMender.passes`."""
+        known = form is self._format and (first.ssrc, first.rid) == self._source
+        return known and self._mender is not None and self._mender.passes(first, last)
+
     def end(self, now: float) -> None:
         """Send the packets that wait to learn whether they end a picture."""
         if self._mender is not None:

@@ -23,6 +23,7 @@ from ..._proto.payload.vp8 import Vp8
 from ..._proto.rtcp import Bye, Report
 from ..._proto.rtp.header import HeaderWriter
 from ..egress import Egress
+from ..outgoing import Burst
 from .blank_video import HiddenFrames, KeyframeRequests
 from .mending import Mending
 from .rtcp_sender import RtcpSender
@@ -150,6 +151,35 @@ class SendLayer:
         if not self._mends or form is None or not self._egress.media_ready:
             return self._forward(packet, form, now)
         self._mending.send(packet, form, now)
+
+    def send_burst(self, burst: Burst, now: float) -> None:
+        """Does what `send_packet` would for each packet, in one go if nothing else is going on."""
+        packets, payloads, size, longest = burst
+        first, last, stream, egress = packets[0], packets[-1], self.stream, self._egress
+        form, settings = self._format, self._settings
+        if form is not None and settings is not None and first.codec is self._codec:
+            writer = settings.writer
+            if first.extensions or first.csrcs:
+                writer = settings.writer_for(first.extensions, first.csrcs)
+            if (
+                egress.media_ready
+                and not (self._requests.unanswered or stream.redundancy.wanted)
+                and writer.size + longest + egress.tag_size <= MAX_PACKET_SIZE
+                and self.rewriter.follows_on(first)
+                and (not self._mends or self._mending.passes(first, last, form))
+            ):
+                sequence, timestamp, payloads = self.rewriter.rewrite_all(
+                    last, payloads, form.codec, now
+                )
+                self.clock_rate, self._at_frame_start = form.codec.clock_rate, last.marker
+                relayed = first.received_at is not None
+                stream.queue_burst(
+                    form, writer, last.marker, sequence, timestamp, payloads, relayed, size, now
+                )
+                egress.only_rtp = stream.active
+                return
+        for packet in packets:
+            self.send_packet(packet, now)
 
     def _forward(
         self, packet: RtpPacket, form: Format | None, now: float, mender: NalMender | None = None

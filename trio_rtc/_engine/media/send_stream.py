@@ -22,7 +22,7 @@ from ..._proto.rtp.loss_meter import LossMeter
 from ..._proto.rtp.protection import Protection
 from ..._proto.serial import UINT32, serial_difference
 from ..egress import Egress
-from ..outgoing import OutgoingRtp
+from ..outgoing import OutgoingRtp, unfold
 from ..pacer import HEADERS
 from .parity_stream import ParityStream
 from .redundancy import Redundancy
@@ -171,6 +171,43 @@ class SendStream:
             (writer, second, sequence, timestamp, self.ssrc, payload, form, relayed, self)
         )
 
+    def queue_burst(
+        self,
+        form: Format,
+        writer: HeaderWriter,
+        marker: bool,
+        sequence: int,
+        timestamp: int,
+        payloads: list[bytes],
+        relayed: bool,
+        size: int,
+        now: float,
+    ) -> None:
+        """`queue` for consecutive packets, whose payloads have ``size`` bytes in all.
+
+        If the egress takes them at once, this does what `on_leave` would, for all together.
+        """
+        count, egress = len(payloads), self._egress
+        second = form.payload_type | MARKER_FLAG if marker else form.payload_type
+        end = sequence + count - 1 & 0xFFFF
+        last = writer, second, end, timestamp, self.ssrc, payloads[-1], form, relayed, self
+        is_quiet = self.active and not self._guarded
+        datagrams = egress.seal_burst(last, payloads, size, now) if is_quiet else None
+        if datagrams is None:
+            for packet in unfold(last, payloads):
+                egress.queue_rtp(packet)
+            return
+        if "nack" in form.feedback:
+            if form.rtx_payload_type is None:
+                self._history.add_many(sequence, now, list, datagrams)
+            else:
+                self._history.add_many(sequence, now, unfold, last, payloads)
+        if self._unreported is not None and "twcc" in form.feedback and writer.numbered:
+            self._unreported += range(egress.log.next_number - count, egress.log.next_number)
+        self.packets += count
+        self.payload_bytes += size
+        self._latest, self._sent_at = last, now
+
     def on_leave(self, packet: OutgoingRtp, datagram: bytes | None, now: float) -> None:
         _, _, sequence, _, _, payload, form, relayed, _ = packet
         if datagram is None:
@@ -298,16 +335,16 @@ class SendStream:
         return [self._as_rtx(sent) if isinstance(sent, tuple) else sent for _ in range(count)]
 
     def _copies(self, sequence: int, now: float) -> int:
-        return self._protection.copies(now - self._history.ring[sequence % HISTORY_SIZE][1])
+        return self._protection.copies(now - self._history.sent_at(sequence))
 
     def take_filler(self, large: bool) -> OutgoingRtp | None:
         """Padding, or for ``large`` a copy of a recent packet, as padding is at most 255 bytes."""
         if self._latest is None or not self.can_fill:
             return None
         if large:
-            ring, sequence = self._history.ring, self._latest[2]
-            recent = [ring.get((sequence - n) % HISTORY_SIZE) for n in range(_FILLER_CHOICES)]
-            packets = [entry[2] for entry in recent if entry and isinstance(entry[2], tuple)]
+            sequence = self._latest[2]
+            recent = [self._history.get(sequence - n & 0xFFFF) for n in range(_FILLER_CHOICES)]
+            packets = [each for each in recent if isinstance(each, tuple)]
             largest = max(packets, key=lambda packet: len(packet[5]), default=None)
             if largest is not None and len(largest[5]) > MAX_PADDING:
                 return self._as_rtx(largest)

@@ -51,7 +51,7 @@ class Sender:
             )
         inlet = self.simulcast or first
         self.send_packet, self.send_frame = inlet.send_packet, inlet.send_frame
-        self.send_sound = first.send_sound
+        self.send_sound, self.send_burst = first.send_sound, first.send_burst
         self.on_change: Callable[[], None] = ignore
         self.tell_router: Callable[[], None] | None = None  # the same, while it is subscribed
         self.kind = state.kind

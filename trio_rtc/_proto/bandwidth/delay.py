@@ -122,7 +122,8 @@ class QueueMeter:
             older, newer, self._base_expiry = newer, math.inf, now + _BASE_PERIOD
         self._bases = (older, min(newer, least))
         window = self._latest(max(_WINDOW, _JITTERS_PER_WINDOW * self.jitter))
-        self.queue = max(0.0, min(map(self._excess, window)))
+        least = min([arrived - sent - size * byte_time for _, sent, arrived, size, _, _ in window])
+        self.queue = max(0.0, least - min(self._bases))
         self.threshold = _LEAST_QUEUE + self.jitter * min(1.0, _SPREAD / len(window))
 
     def rebase(self) -> None:

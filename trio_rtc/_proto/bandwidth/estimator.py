@@ -276,10 +276,11 @@ class BandwidthEstimator:
         due = self.heard and now >= due_at and now >= self._policed.until
         return due and self.probe is None and not (self._queued or self._judge.on_trial)
 
-    def start_probe(self, wanted: float, now: float) -> Probe | None:
-        """A probe for the pacer to send, unless the senders have the bitrate that they want."""
-        if min(wanted / _USE, MAX_BITRATE) <= self.capacity:
-            return None
+    def is_short_of(self, wanted: float) -> bool:
+        return self.capacity < min(wanted / _USE, MAX_BITRATE)
+
+    def start_probe(self, wanted: float, now: float) -> Probe:
+        """A probe for the pacer to send, towards a bitrate that it `is_short_of`."""
         gain, duration = _CHECK_GAIN if self.bounded else _SEARCH_GAIN, _PROBE_TIME
         if now < self._foreign.until:
             gain, duration = _FOREIGN_GAIN, _FOREIGN_PROBE_TIME

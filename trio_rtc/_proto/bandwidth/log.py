@@ -8,12 +8,15 @@ travels behind them.
 import math
 from array import array
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import TypeAlias
 
 from ..serial import UINT16, unwrap
 
 LOG_SIZE = 8192  # packets: most of a second at the highest estimate
 PACKET_OVERHEAD = 28  # IPv4 and UDP
+
+_time_of = itemgetter(1)
 
 _MAX_BURST = 8
 _MAX_REORDERING, _REORDERING_HEADROOM, _REORDERING_DECAY = 200, 1.5, 0.99  # for each report
@@ -72,6 +75,22 @@ class SentLog:
             self._sizes.append(size)
         self.next_number += 1
 
+    def sent_many(self, datagrams: list[bytes], now: float) -> None:
+        """`sent` for each of these, with its IP and UDP headers."""
+        number, total = self.next_number, self.total
+        sent_at, totals, sizes = self._sent_at, self._totals, self._sizes
+        for datagram in datagrams:
+            total += (size := len(datagram) + PACKET_OVERHEAD)
+            if number >= LOG_SIZE:
+                slot = number % LOG_SIZE
+                sent_at[slot], totals[slot], sizes[slot] = now, total, size
+            else:
+                sent_at.append(now)
+                totals.append(total)
+                sizes.append(size)
+            number += 1
+        self.next_number, self.total = number, total
+
     def unreported_since(self, count: int) -> float:
         """Since when ``count`` packets have been waiting for feedback. It may be infinity."""
         number = max(self.reported + count, self.next_number - LOG_SIZE)
@@ -79,6 +98,8 @@ class SentLog:
 
     def count(self) -> tuple[int, int]:
         """The settled packets that feedback has covered, and those of them that arrived."""
+        if self.settled == self.reported:
+            return self._covered, self._arrived
         unsettled = range(self.settled + 1, self.reported + 1)
         came = sum([number not in self._missing for number in unsettled])
         return self._covered - len(unsettled), self._arrived - came
@@ -108,6 +129,14 @@ class SentLog:
             delivered += skipped * (1 - loss)
             self.skipped = range(reported + 1, first)
         found: list[Arrival] = []
+        start = first % LOG_SIZE
+        if first > reported and len(arrivals) == count and 0 < start <= LOG_SIZE - count:
+            # All are new and none is lost, as in most reports, so whole slices will do.
+            part, shift = slice(start, start + count), delivered - totals[start - 1]
+            numbers, times, own = range(first, last + 1), map(_time_of, arrivals), totals[part]
+            columns = numbers, sent_at[part], times, sizes[part], own, map(shift.__add__, own)
+            found += zip(*columns, strict=True)
+            delivered, arrivals = shift + totals[start + count - 1], ()
         for offset, arrived_at in arrivals:
             number = first + offset
             slot = number % LOG_SIZE

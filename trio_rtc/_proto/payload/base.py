@@ -95,6 +95,11 @@ class PayloadFormat(ABC):
         return 0, 0
 
     @classmethod
+    def is_ordinary(cls, payload: bytes) -> bool:
+        """False if a sender that forwards this payload may have to mend it, or warn of it."""
+        return True
+
+    @classmethod
     def temporal_layer(cls, payload: bytes) -> tuple[int | None, SwitchPoint]:
         """The layer is None if only the frame's first payload tells it. Never raises."""
         return 0, None

@@ -70,6 +70,20 @@ class NalMender:
             packet = self._mended(packet, *self._passed[(number + 1) & 0xFFFF])
         return [*self._release_before(packet, final=True), packet]
 
+    def passes(self, first: RtpPacket, last: RtpPacket) -> bool:
+        """Whether these ordinary packets of one picture, and those between, can go as they are.
+
+        If so they have been dealt with. If not, they must be given to `push`.
+        """
+        if self._wrong or self._waiting or not (self._proven and self.knows_sets):
+            return False
+        self._judge(first)
+        if self._wrong:
+            return False
+        self._previous, self._expected = last, (last.sequence_number + 1) & 0xFFFF
+        self._has_marked |= last.marker
+        return True
+
     def handle_timeout(self, now: float) -> list[RtpPacket]:
         """Give up on successors that are overdue."""
         ready = []

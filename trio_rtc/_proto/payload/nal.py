@@ -331,6 +331,10 @@ class NalFormat(PayloadFormat):
         return kind if kind in cls.SLICES else -1
 
     @classmethod
+    def is_ordinary(cls, payload: bytes) -> bool:
+        return (kind := cls.slice_kind(payload)) >= 0 and kind not in cls.KEY_SLICES
+
+    @classmethod
     def units_begun(cls, payload: bytes) -> list[bytes]:
         """The units that begin in this payload. The last may be cut short. Never raises."""
         at = cls.HEADER_SIZE

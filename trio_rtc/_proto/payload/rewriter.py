@@ -134,12 +134,28 @@ class RtpRewriter:
             self._codec, self._format = codec, found if found and found.is_video else None
         payload = packet.payload
         if self._format is not None:
-            picture_at, tl0_at = self._format.picture_fields(payload)
-            if picture_at:
-                payload = self._renumber_picture(run, payload, picture_at, step > 0)
-            if tl0_at:
-                payload = self._renumber_tl0(run, payload, tl0_at, step > 0)
+            payload = self._renumber(run, self._format, payload, step > 0)
         return (number + offset) & 0xFFFF, timestamp, payload
+
+    def follows_on(self, packet: RtpPacket) -> bool:
+        """Whether it is the very next packet of the present run."""
+        run = self._run
+        return (
+            run is not None
+            and packet.sequence_number - run.highest & 0xFFFF == 1
+            and packet.ssrc == run.ssrc
+            and packet.rid == run.rid
+        )
+
+    def rewrite_all(
+        self, last: RtpPacket, payloads: list[bytes], codec: Codec, now: float
+    ) -> tuple[int, int, list[bytes]]:
+        """Like `packetize`, for consecutive packets of a frame. The first one `follows_on`."""
+        rewritten, run, form = self.rewrite(last, codec, now), self._run, self._format
+        assert rewritten is not None and run is not None
+        if form is not None and (run.picture_offset or run.tl0_offset):
+            payloads = [self._renumber(run, form, each, False) for each in payloads]
+        return rewritten[0] - len(payloads) + 1 & 0xFFFF, rewritten[1], payloads
 
     def packetize(
         self, frame: EncodedFrame, codec: Codec, max_size: int, now: float
@@ -261,6 +277,14 @@ class RtpRewriter:
             timestamp_offset=self._offset_after_last(packet.timestamp, codec, now),
         )
         return self._run
+
+    def _renumber(
+        self, run: _SourceMapping, form: type[PayloadFormat], payload: bytes, is_newest: bool
+    ) -> bytes:
+        picture_at, tl0_at = form.picture_fields(payload)
+        if picture_at:
+            payload = self._renumber_picture(run, payload, picture_at, is_newest)
+        return self._renumber_tl0(run, payload, tl0_at, is_newest) if tl0_at else payload
 
     def _renumber_picture(
         self, run: _SourceMapping, payload: bytes, at: int, is_newest: bool

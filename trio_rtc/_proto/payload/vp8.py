@@ -89,6 +89,11 @@ class Vp8(PayloadFormat):
         except PayloadError:
             return 0, 0
 
+    @classmethod
+    def is_ordinary(cls, payload: bytes) -> bool:
+        head = cls.frame_head(payload)
+        return is_shown(head) and not cls.is_keyframe(head)
+
     @staticmethod
     def temporal_layer(payload: bytes) -> tuple[int, SwitchPoint]:
         if len(payload) < 3 or not (payload[0] & _EXTENDED and payload[1] & _HAS_TID):

@@ -147,6 +147,20 @@ class HeaderWriter:
             return self._pack(self._flags, second, sequence, timestamp, ssrc, self._shared, number)
         return self._pack(self._flags, second, sequence, timestamp, ssrc, self._shared)
 
+    def write_many(
+        self, second: int, sequence: int, timestamp: int, ssrc: int, number: int, count: int
+    ) -> list[bytes]:
+        """Consecutive headers, of which only the last has any marker. The numbers may overflow."""
+        pack, flags, shared, plain = self._pack, self._flags, self._shared, second & ~MARKER_FLAG
+        headers, numbered = [], self.numbered
+        for n in range(count):
+            byte, own = second if n == count - 1 else plain, sequence + n & 0xFFFF
+            if numbered:
+                headers.append(pack(flags, byte, own, timestamp, ssrc, shared, number + n & 0xFFFF))
+            else:
+                headers.append(pack(flags, byte, own, timestamp, ssrc, shared))
+        return headers
+
 
 def pad_empty(header: bytes, size: int = 4) -> tuple[bytes, bytes]:
     """The header and payload of a packet that has only ``size`` bytes of padding."""

@@ -1,7 +1,9 @@
 """A sender's recent packets, kept so that it can answer a NACK (RFC 4585 6.2.1, RFC 4588)."""
 
 import math
-from typing import Generic, TypeVar
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
 
 # A packet is kept for this long, unless its stream sends this many more: over a second at
 # 70 Mbit/s, or four 4K keyframes.
@@ -17,13 +19,38 @@ _T = TypeVar("_T")
 class History(Generic[_T]):
     """The sending code writes to ``ring`` directly, which saves a call for each packet."""
 
-    __slots__ = ("_resent", "ring")
+    __slots__ = ("_folded", "_resent", "ring")
 
     def __init__(self) -> None:
         # Slot ``sequence % HISTORY_SIZE`` holds the sequence number, the time and the packet.
         self.ring: dict[int, tuple[int, float, _T]] = {}
         # By slot: when the packet was first sent, how often it has been resent, and when last.
         self._resent: dict[int, tuple[float, int, float]] = {}
+        # Runs of packets that nobody has asked about, as most never are. See `add_many`.
+        self._folded: deque[tuple[int, float, Callable[..., Sequence[_T]], Any]] | None = None
+
+    def add_many(
+        self, first: int, now: float, unfold: Callable[..., Sequence[_T]], *arguments: object
+    ) -> None:
+        """Keep packets from number ``first`` on, which ``unfold(*arguments)`` makes if need be."""
+        if self._folded is None:
+            self._folded = deque(maxlen=HISTORY_SIZE)
+        self._folded.append((first, now, unfold, arguments))
+
+    def _entry(self, sequence: int) -> tuple[int, float, _T] | None:
+        ring = self.ring
+        while self._folded:
+            first, time, unfold, arguments = self._folded.popleft()
+            for number, packet in enumerate(unfold(*arguments), first):
+                held = ring.get(slot := number % HISTORY_SIZE)
+                if held is None or held[1] <= time:
+                    ring[slot] = (number & 0xFFFF, time, packet)
+        entry = ring.get(sequence % HISTORY_SIZE)
+        return entry if entry is not None and entry[0] == sequence else None
+
+    def sent_at(self, sequence: int) -> float:
+        """Of a packet that was found."""
+        return self.ring[sequence % HISTORY_SIZE][1]
 
     def find(self, sequence: int, now: float, round_trip_time: float | None) -> _T | None:
         """The packet to retransmit for a NACK, or None.
@@ -31,16 +58,16 @@ class History(Generic[_T]):
         It is None if the packet is too old, has been resent too often, or was resent so recently
         that the copy may still be on its way.
         """
-        entry = self.ring.get(sequence % HISTORY_SIZE)
-        if entry is None or entry[0] != sequence or now - entry[1] > HISTORY_TIME:
+        entry = self._entry(sequence)
+        if entry is None or now - entry[1] > HISTORY_TIME:
             return None
         count, resent_at = self.resends(sequence)
         too_soon = now - resent_at < max((round_trip_time or 0) / 2, _MIN_RESEND_GAP)
         return None if count >= MAX_RESENDS or too_soon else entry[2]
 
     def get(self, sequence: int) -> _T | None:
-        entry = self.ring.get(sequence % HISTORY_SIZE)
-        return entry[2] if entry is not None and entry[0] == sequence else None
+        entry = self._entry(sequence)
+        return None if entry is None else entry[2]
 
     def note_resend(self, sequence: int, now: float) -> int:
         """Count a retransmission of a packet that was found. Returns how many it has now had."""
@@ -56,6 +83,8 @@ class History(Generic[_T]):
 
     def expire(self, now: float) -> None:
         since = now - HISTORY_TIME
+        while self._folded and self._folded[0][1] < since:
+            self._folded.popleft()
         self.ring = {slot: entry for slot, entry in self.ring.items() if entry[1] >= since}
         self._resent = {slot: entry for slot, entry in self._resent.items() if entry[0] >= since}
 

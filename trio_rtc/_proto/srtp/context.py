@@ -4,6 +4,8 @@ The sender keeps a replay list too. It refuses an index that it has used, or tha
 list to tell, so no mistake above this layer can reuse a keystream.
 """
 
+from itertools import repeat
+
 from ..._model.keys import SrtpKeys
 from ..serial import RTP_WINDOW_SIZE, UINT16, ReplayWindow, unwrap
 from .ciphers import RTCP_HEADER_SIZE, RTCP_INDEX_MASK, make_transform
@@ -43,6 +45,18 @@ class SrtpSender:
         if 0 <= index <= _MAX_RTP_INDEX and window.admit(index):
             return self._seal(header, payload, ssrc, index)
         return None
+
+    def protect_next(
+        self, headers: list[bytes], payloads: list[bytes], ssrc: int, sequence: int
+    ) -> list[bytes] | None:
+        """Encrypt consecutive packets. Return None unless the first follows the newest so far."""
+        window = self._windows.get(ssrc)
+        if window is None or (first := window.highest + 1) - sequence & 0xFFFF:
+            return None
+        if (end := first + len(payloads)) > _MAX_RTP_INDEX:
+            return None
+        window.advance(end - 1)
+        return list(map(self._seal, headers, payloads, repeat(ssrc), range(first, end)))
 
     def protect_rtcp(self, packet: bytes) -> bytes | None:
         """The datagram, or None once the key has been used up (RFC 3711 9.2)."""
