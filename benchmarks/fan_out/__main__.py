@@ -36,6 +36,7 @@ def parse_arguments():
     add("--relays", default=",".join(RELAYS), help="default: %(default)s")
     add("--runs", type=int, default=3, help="of each relay at each load (default: %(default)s)")
     add("--seconds", type=float, default=5, help="the window of a run (default: %(default)s)")
+    add("--whole", type=int, default=1, help="viewers that are whole stacks (default: 1)")
     add("--json", type=Path, metavar="FILE", help="write the figures, and the machine's")
     options = parser.parse_args()
     options.relays = options.relays.split(",")
@@ -73,7 +74,8 @@ def main():
     for turn in range(options.runs):
         for load in options.loads:
             for name in options.relays[:: -1 if turn % 2 else 1]:
-                figures = trio.run(measure, name, *map(int, load.split("x")), options.seconds)
+                size = map(int, load.split("x"))
+                figures = trio.run(measure, name, *size, options.seconds, options.whole)
                 print(f"{load}: {name}: {figures}", file=sys.stderr, flush=True)
                 results[load][name].append(figures)
     print(", ".join(f"{key} {value}" for key, value in machine.items()), end="\n\n")

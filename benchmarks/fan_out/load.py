@@ -13,10 +13,11 @@ from tests.stacks.janus_server import open_janus
 
 from ..endpoints import PAYLOAD_SIZE, vp8_keyframe
 from ..rig import Process, cpu_time
+from .audience import LightViewer
 
 FRAME_RATE = 30
 _VP8 = [trio_rtc.Codec("video/VP8", 90_000)]
-_WARM_UP = 3  # seconds, or the window's length if that is less
+_WARM_UP = 6  # seconds, or twice the window's length if that is less
 _CORES = sorted(os.sched_getaffinity(0))
 
 
@@ -68,34 +69,46 @@ async def _film(sender, packets):
         sender.send_frame(trio_rtc.EncodedFrame(data=data, timestamp=timestamp))
 
 
-async def measure(relay, viewers, packets, seconds):
-    received = 0
+class WholeViewer:
+    """One that decrypts and reads its packets."""
 
-    async def watch(pc):
-        nonlocal received
-        async for packet in (await pc.accept_track()).packets:
-            received += bool(packet.payload)
+    network, received = None, 0
+
+    async def watch(self):
+        async for packet in (await self.pc.accept_track()).packets:
+            self.received += bool(packet.payload)
+
+
+async def measure(relay, count, packets, seconds, whole):
+    viewers = [WholeViewer() if index < whole else LightViewer() for index in range(count)]
+
+    def sample():
+        return trio.current_time(), cpu(), sum(viewer.received for viewer in viewers)
+
+    async def open_connection(network=None):
+        opening = trio_rtc.open_peer_connection(codecs=_VP8, network=network)
+        return await stack.enter_async_context(opening)
 
     os.sched_setaffinity(0, {_CORES[-1]})  # which the relay inherits
     async with RELAYS[relay]() as (join, cpu), trio.open_nursery() as nursery:
         os.sched_setaffinity(0, {_CORES[0]})
         async with AsyncExitStack() as stack:
-            for index in range(viewers + 1):
-                pc = await stack.enter_async_context(trio_rtc.open_peer_connection(codecs=_VP8))
-                if index:
-                    nursery.start_soon(watch, pc)
-                else:
-                    nursery.start_soon(_film, pc.add_track("video"), packets)
-                await join(pc)
-                await pc.wait_connected()
-            await trio.sleep(min(_WARM_UP, seconds))
-            before = trio.current_time(), cpu(), received
+            publisher = await open_connection()
+            nursery.start_soon(_film, publisher.add_track("video"), packets)
+            await join(publisher)
+            for viewer in viewers:
+                viewer.pc = await open_connection(viewer.network)
+                await join(viewer.pc)
+                await viewer.pc.wait_connected()
+                if isinstance(viewer, WholeViewer):
+                    nursery.start_soon(viewer.watch)
+            await trio.sleep(min(_WARM_UP, 2 * seconds))
+            before = sample()
             await trio.sleep(seconds)
-            after = trio.current_time(), cpu(), received
+            elapsed, used, received = (new - old for old, new in zip(before, sample(), strict=True))
             nursery.cancel_scope.cancel()
-    elapsed, used, count = (new - old for old, new in zip(before, after, strict=True))
     return {
-        "us_per_packet": 1e6 * used / max(count, 1),
+        "us_per_packet": 1e6 * used / max(received, 1),
         "core": used / elapsed,
-        "delivered": count / (elapsed * FRAME_RATE * packets * viewers),
+        "delivered": received / (elapsed * FRAME_RATE * packets * count),
     }

@@ -114,17 +114,19 @@ class Egress:
         """Have consecutive packets go with the next flush, and return them as they will leave.
 
         They have ``size`` bytes of payload, and ``last`` describes the last. If any of them would
-        have to wait, this does nothing and returns None.
+        have to wait, or a number rolls over among them, this does nothing and returns None.
         """
         writer, second, sequence, timestamp, ssrc, _, _, _, origin = last
         count, log, srtp = len(payloads), self.log, self._srtp
         assert srtp is not None and origin is not None
+        first, number = sequence - count + 1, log.next_number & 0xFFFF
+        if self._rtp or first < 0 or number + count > 0x10000:
+            return None
         # As for single packets, the pacer's limit counts up to where the last one begins.
         before_last = size - len(payloads[-1]) + (count - 1) * HEADERS
-        if self._rtp or (origin.paced and not self.pacer.has_room(before_last, now)):
+        if origin.paced and not self.pacer.has_room(before_last, now):
             return None
-        first = sequence - count + 1
-        headers = writer.write_many(second, first, timestamp, ssrc, log.next_number, count)
+        headers = writer.write_many(second, first, timestamp, ssrc, number, count)
         datagrams = srtp.protect_next(headers, payloads, ssrc, first)
         if datagrams is not None:
             if writer.numbered:

@@ -1,8 +1,7 @@
 """An RTP packet that has not left yet, and what the egress and the pacer ask of its stream."""
 
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
-from .._model.media import RtpPacket
 from .._model.plan import Format
 from .._proto.rtp.header import MARKER_FLAG, HeaderWriter
 
@@ -13,19 +12,6 @@ from .._proto.rtp.header import MARKER_FLAG, HeaderWriter
 OutgoingRtp: TypeAlias = tuple[
     HeaderWriter, int, int, int, int, bytes, Format, bool, "RtpOrigin | None"
 ]
-
-
-class Burst(NamedTuple):
-    """Consecutive packets of one frame, which differ only in their payloads and the last's marker.
-
-    None is empty, and each is `PayloadFormat.is_ordinary`. A router finds this once for all its
-    viewers, and each of their senders then does for the whole what it would for one packet.
-    """
-
-    packets: list[RtpPacket]
-    payloads: list[bytes]
-    size: int  # of all the payloads
-    longest: int
 
 
 class RtpOrigin(Protocol):

@@ -39,20 +39,31 @@ class Switchboard:
         self._viewers: dict[Driver, Viewer] = {}
         self._streams: dict[Driver, dict[Subscription, tuple[object, str]]] = {}
         self._touched: dict[Viewer, None] = {}  # since the last turn
+        self._patient: set[Driver] = set()
 
     async def run(self) -> None:
-        await self._alarm.run(self._turn)
+        try:
+            await self._alarm.run(self._turn)
+        finally:
+            self._sort_by_patience(math.inf)
 
     def _turn(self) -> None:
         now = trio.current_time()
         viewers, self._touched = list(self._touched), {}
         if now >= self._ticked_at + _TICK:
+            self._sort_by_patience(now)
             self._find_speaker(min(now - self._ticked_at, 2 * _TICK))
             viewers, self._ticked_at = list(self._viewers.values()), now
         for viewer in viewers:
             viewer.update(now)
-        if self._viewers or any(each.kind == "audio" for each in self._publications):
+        if self._viewers or self._patient or any(each.kind == "audio" for each in self._publications):
             self._alarm.arm(self._ticked_at + _TICK)
+
+    def _sort_by_patience(self, now: float) -> None:
+        patient = {driver for driver, viewer in self._viewers.items() if viewer.is_patient(now)}
+        for driver in patient ^ self._patient:
+            driver.ice.set_patient(driver in patient)
+        self._patient = patient
 
     def _find_speaker(self, elapsed: float) -> None:
         voices = {voice: each for each in self._publications if (voice := each._feed.voice)}

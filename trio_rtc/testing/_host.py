@@ -228,6 +228,9 @@ class VirtualSocket:
             if not self._closed:
                 deliver(datagrams, source)
 
+    def set_patient(self, patient: bool) -> None:
+        """A wake-up costs nothing here."""
+
     def close(self) -> None:
         if not self._closed:
             self._closed = True

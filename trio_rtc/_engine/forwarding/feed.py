@@ -1,8 +1,8 @@
 """One published track, and the path of its packets to every viewer.
 
 This is the hot path. `Feed.deliver` runs as soon as a batch of datagrams has been read, in the
-reader's own task. Each packet is parsed once, by its `Layer`, and the batch is cut into bursts. Each
-viewer then takes the whole batch in `Forwarder.forward`, and is flushed once.
+reader's own task. Each packet is parsed once, by its `Layer`, and the batch is cut into bursts.
+Each viewer then takes the whole batch in `Forwarder.forward`, and is flushed once.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ..._model.media import RtpPacket
 from ..._model.states import Kind
-from .bursts import find_bursts
+from ..._proto.payload.bursts import find_bursts
 from .layer import Layer
 from .selector import ALL_LAYERS
 from .speaker import Voice

@@ -9,8 +9,8 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 
 from ..._model.media import Codec, RtpPacket
+from ..._proto.payload.bursts import Burst
 from ..media.sender import Sender
-from ..outgoing import Burst
 from .cache import Parsed
 from .feed import Feed
 from .layer import ANSWER_TIME, Layer

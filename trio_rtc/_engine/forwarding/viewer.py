@@ -65,6 +65,10 @@ class Viewer:
             self._carried.pop(forwarder, None)
             self.changed()
 
+    def is_patient(self, now: float) -> bool:
+        """Whether nothing would be lost by hearing from this viewer a moment late."""
+        return now < self._content_until + _PLAN_INTERVAL and self._allocator.expects_only_reports
+
     def update(self, now: float) -> None:
         if now >= self._plan_at:
             self._plan_at = now + _PLAN_INTERVAL

@@ -288,6 +288,11 @@ class BitrateAllocator:
             share(min(total, limit), [ours, *others])[0], limited or limit < total, probed
         )
 
+    @property
+    def expects_only_reports(self) -> bool:
+        """Whether the peer sends no media or data, and has had nothing to ask for again."""
+        return not (self._receiving or self._repairing or self._egress.sctp is not None)
+
     def outlook(self, now: float) -> object:
         """It stays equal for as long as the path gives a router no news."""
         estimator = self._estimator

@@ -42,10 +42,14 @@ class Mending:
             self._timers.schedule(self._release, mender.deadline)
             self._egress.only_rtp = False
 
-    def passes(self, first: RtpPacket, last: RtpPacket, form: Format) -> bool:
-        """See `NalMender.passes`."""
-        known = form is self._format and (first.ssrc, first.rid) == self._source
-        return known and self._mender is not None and self._mender.passes(first, last)
+    def is_content(self, packet: RtpPacket, form: Format) -> bool:
+        """See `NalMender.is_content`."""
+        known = form is self._format and (packet.ssrc, packet.rid) == self._source
+        return known and self._mender is not None and self._mender.is_content(packet)
+
+    def skip_to(self, last: RtpPacket) -> None:
+        assert self._mender is not None
+        self._mender.skip_to(last)
 
     def end(self, now: float) -> None:
         """Send the packets that wait to learn whether they end a picture."""

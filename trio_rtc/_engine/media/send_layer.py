@@ -16,6 +16,7 @@ from ..._model.stats import RtpStreamStats
 from ..._proto.payload import PayloadError, RtpRewriter
 from ..._proto.payload.audio import duration_reader
 from ..._proto.payload.base import MIN_PAYLOAD_SIZE
+from ..._proto.payload.bursts import Burst
 from ..._proto.payload.formats import format_class
 from ..._proto.payload.mender import NalMender
 from ..._proto.payload.nal import NalFormat
@@ -23,7 +24,6 @@ from ..._proto.payload.vp8 import Vp8
 from ..._proto.rtcp import Bye, Report
 from ..._proto.rtp.header import HeaderWriter
 from ..egress import Egress
-from ..outgoing import Burst
 from .blank_video import HiddenFrames, KeyframeRequests
 from .mending import Mending
 from .rtcp_sender import RtcpSender
@@ -154,8 +154,7 @@ class SendLayer:
 
     def send_burst(self, burst: Burst, now: float) -> None:
         """Does what `send_packet` would for each packet, in one go if nothing else is going on."""
-        packets, payloads, size, longest = burst
-        first, last, stream, egress = packets[0], packets[-1], self.stream, self._egress
+        first, last, stream, egress = burst.packets[0], burst.packets[-1], self.stream, self._egress
         form, settings = self._format, self._settings
         if form is not None and settings is not None and first.codec is self._codec:
             writer = settings.writer
@@ -164,21 +163,17 @@ class SendLayer:
             if (
                 egress.media_ready
                 and not (self._requests.unanswered or stream.redundancy.wanted)
-                and writer.size + longest + egress.tag_size <= MAX_PACKET_SIZE
-                and self.rewriter.follows_on(first)
-                and (not self._mends or self._mending.passes(first, last, form))
+                and writer.size + burst.longest + egress.tag_size <= MAX_PACKET_SIZE
+                and (not self._mends or self._mending.is_content(first, form))
+                and (rewritten := self.rewriter.rewrite_burst(burst, form.codec, now))
             ):
-                sequence, timestamp, payloads = self.rewriter.rewrite_all(
-                    last, payloads, form.codec, now
-                )
-                self.clock_rate, self._at_frame_start = form.codec.clock_rate, last.marker
-                relayed = first.received_at is not None
-                stream.queue_burst(
-                    form, writer, last.marker, sequence, timestamp, payloads, relayed, size, now
-                )
+                if self._mends:
+                    self._mending.skip_to(last)
+                self._at_frame_start, relayed = last.marker, first.received_at is not None
+                stream.queue_burst(form, writer, last.marker, *rewritten, relayed, burst.size, now)
                 egress.only_rtp = stream.active
                 return
-        for packet in packets:
+        for packet in burst.packets:
             self.send_packet(packet, now)
 
     def _forward(

@@ -105,6 +105,11 @@ class PayloadFormat(ABC):
         return 0, None
 
 
+def read_picture_id(payload: bytes, at: int) -> int:
+    """The picture id of 7 or 15 bits that `PayloadFormat.picture_fields` has found."""
+    return payload[at] if payload[at] < 0x80 else (payload[at] & 0x7F) << 8 | payload[at + 1]
+
+
 def shift_picture_id(payload: bytes, at: int, offset: int) -> bytes:
     """Add to the picture id of 7 or 15 bits that `PayloadFormat.picture_fields` has found."""
     if payload[at] < 0x80:

@@ -70,19 +70,17 @@ class NalMender:
             packet = self._mended(packet, *self._passed[(number + 1) & 0xFFFF])
         return [*self._release_before(packet, final=True), packet]
 
-    def passes(self, first: RtpPacket, last: RtpPacket) -> bool:
-        """Whether these ordinary packets of one picture, and those between, can go as they are.
-
-        If so they have been dealt with. If not, they must be given to `push`.
-        """
+    def is_content(self, first: RtpPacket) -> bool:
+        """Whether a burst that begins with this packet can go as it is, without `push`."""
         if self._wrong or self._waiting or not (self._proven and self.knows_sets):
             return False
-        self._judge(first)
-        if self._wrong:
-            return False
+        self._judge(first)  # It does no harm if `push` does this again.
+        return not self._wrong
+
+    def skip_to(self, last: RtpPacket) -> None:
+        """That burst has gone, up to this packet."""
         self._previous, self._expected = last, (last.sequence_number + 1) & 0xFFFF
         self._has_marked |= last.marker
-        return True
 
     def handle_timeout(self, now: float) -> list[RtpPacket]:
         """Give up on successors that are overdue."""

@@ -13,7 +13,8 @@ import attrs
 
 from ..._model.media import Codec, EncodedFrame, RtpPacket
 from ..serial import UINT16, serial_difference
-from .base import MIN_PAYLOAD_SIZE, PayloadError, PayloadFormat, shift_picture_id
+from .base import MIN_PAYLOAD_SIZE, PayloadError, PayloadFormat, read_picture_id, shift_picture_id
+from .bursts import Burst
 from .formats import format_class, format_for
 from .jitter_buffer import MAX_DROPOUT
 
@@ -137,25 +138,34 @@ class RtpRewriter:
             payload = self._renumber(run, self._format, payload, step > 0)
         return (number + offset) & 0xFFFF, timestamp, payload
 
-    def follows_on(self, packet: RtpPacket) -> bool:
-        """Whether it is the very next packet of the present run."""
-        run = self._run
-        return (
-            run is not None
-            and packet.sequence_number - run.highest & 0xFFFF == 1
-            and packet.ssrc == run.ssrc
-            and packet.rid == run.rid
-        )
-
-    def rewrite_all(
-        self, last: RtpPacket, payloads: list[bytes], codec: Codec, now: float
-    ) -> tuple[int, int, list[bytes]]:
-        """Like `packetize`, for consecutive packets of a frame. The first one `follows_on`."""
-        rewritten, run, form = self.rewrite(last, codec, now), self._run, self._format
-        assert rewritten is not None and run is not None
-        if form is not None and (run.picture_offset or run.tl0_offset):
-            payloads = [self._renumber(run, form, each, False) for each in payloads]
-        return rewritten[0] - len(payloads) + 1 & 0xFFFF, rewritten[1], payloads
+    def rewrite_burst(
+        self, burst: Burst, codec: Codec, now: float
+    ) -> tuple[int, int, list[bytes]] | None:
+        """What `packetize` would give. None, and nothing done, unless it continues the run."""
+        run, first, payloads = self._run, burst.packets[0], burst.payloads
+        if (
+            run is None
+            or first.sequence_number - run.highest & 0xFFFF != 1
+            or first.ssrc != run.ssrc
+            or first.rid != run.rid
+            or codec is not self._codec
+        ):
+            return None
+        number = run.highest + 1 + run.sequence_offset
+        run.highest += len(payloads)
+        self._next = number + len(payloads)
+        timestamp = (first.timestamp + run.timestamp_offset) & 0xFFFF_FFFF
+        if timestamp != self._timestamp:
+            self._timestamp, self._time, self._lateness = timestamp, now, _lateness_of(first, now)
+        picture_id, tl0 = burst.picture_id, burst.tl0
+        if (picture_id is None or run.picture_offset == 0) and (tl0 is None or run.tl0_offset == 0):
+            if picture_id is not None:
+                self._picture_id = picture_id
+            if tl0 is not None:
+                self._tl0 = tl0
+        elif (form := self._format) is not None:
+            payloads = [self._renumber(run, form, each, True) for each in payloads]
+        return number & 0xFFFF, timestamp, payloads
 
     def packetize(
         self, frame: EncodedFrame, codec: Codec, max_size: int, now: float
@@ -289,8 +299,7 @@ class RtpRewriter:
     def _renumber_picture(
         self, run: _SourceMapping, payload: bytes, at: int, is_newest: bool
     ) -> bytes:
-        is_long = payload[at] >= 0x80
-        picture_id = (payload[at] & 0x7F) << 8 | payload[at + 1] if is_long else payload[at]
+        is_long, picture_id = payload[at] >= 0x80, read_picture_id(payload, at)
         if run.picture_offset is None:
             last = self._picture_id
             run.picture_offset = 0 if last is None else last + 1 - picture_id

@@ -10,6 +10,7 @@ and does no work for each lost one in a run.
 
 import struct
 from collections import deque
+from itertools import accumulate
 from typing import ClassVar, Self
 
 import attrs
@@ -36,7 +37,7 @@ _MAX_RUN = 0x1FFF
 _VECTOR_SIZE = 7
 
 
-@attrs.frozen
+@attrs.define  # A frozen class takes three times as long to make.
 class TransportFeedback:
     FORMAT: ClassVar[int] = 15
 
@@ -52,19 +53,21 @@ class TransportFeedback:
         sender_ssrc, ssrc, base, count, word = _FIXED.unpack_from(body)
         received, at = _parse_chunks(body, count)
         ticks = (word >> 8) * _TICKS_PER_REFERENCE
-        arrivals = []
-        try:
-            for offsets, symbol in received:
-                for offset in offsets:
-                    if symbol == _SMALL:
-                        ticks += body[at]
-                    else:
-                        ticks += _LARGE_DELTA.unpack_from(body, at)[0]
-                    # The symbol's value is also the size of its delta in bytes.
-                    at += symbol
-                    arrivals.append((offset, ticks * _TICK))
-        except IndexError:
-            raise RtcpError("the arrival times are cut short") from None
+        # Each symbol's value is also the size of its delta in bytes.
+        offsets: list[int] = []
+        deltas: list[int] = []
+        for run, symbol in received:
+            offsets += run
+            end = at + symbol * len(run)
+            if end > len(body):
+                raise RtcpError("the arrival times are cut short")
+            deltas += (
+                body[at:end] if symbol == _SMALL else struct.unpack_from(f"!{len(run)}h", body, at)
+            )
+            at = end
+        if deltas:
+            deltas[0] += ticks
+        arrivals = list(zip(offsets, map(_TICK.__mul__, accumulate(deltas)), strict=True))
         return cls(sender_ssrc, ssrc, base, count, word & 0xFF, arrivals)
 
     def serialize(self) -> bytes:

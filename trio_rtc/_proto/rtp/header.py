@@ -5,7 +5,8 @@ the constant part of a stream's header once and then writes each header with one
 """
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import TypeAlias
 
 FIXED_SIZE = 12
@@ -149,17 +150,21 @@ class HeaderWriter:
 
     def write_many(
         self, second: int, sequence: int, timestamp: int, ssrc: int, number: int, count: int
-    ) -> list[bytes]:
-        """Consecutive headers, of which only the last has any marker. The numbers may overflow."""
-        pack, flags, shared, plain = self._pack, self._flags, self._shared, second & ~MARKER_FLAG
-        headers, numbered = [], self.numbered
-        for n in range(count):
-            byte, own = second if n == count - 1 else plain, sequence + n & 0xFFFF
-            if numbered:
-                headers.append(pack(flags, byte, own, timestamp, ssrc, shared, number + n & 0xFFFF))
-            else:
-                headers.append(pack(flags, byte, own, timestamp, ssrc, shared))
-        return headers
+    ) -> Iterator[bytes]:
+        """Consecutive headers, of which only the last has any marker. No number may roll over."""
+        seconds = [second & ~MARKER_FLAG] * count
+        seconds[-1] = second
+        columns: list[Iterable[object]] = [
+            repeat(self._flags),
+            seconds,
+            range(sequence, sequence + count),
+            repeat(timestamp),
+            repeat(ssrc),
+            repeat(self._shared),
+        ]
+        if self.numbered:
+            columns.append(range(number, number + count))
+        return map(self._pack, *columns)
 
 
 def pad_empty(header: bytes, size: int = 4) -> tuple[bytes, bytes]:

@@ -4,6 +4,7 @@ The sender keeps a replay list too. It refuses an index that it has used, or tha
 list to tell, so no mistake above this layer can reuse a keystream.
 """
 
+from collections.abc import Iterable
 from itertools import repeat
 
 from ..._model.keys import SrtpKeys
@@ -47,7 +48,7 @@ class SrtpSender:
         return None
 
     def protect_next(
-        self, headers: list[bytes], payloads: list[bytes], ssrc: int, sequence: int
+        self, headers: Iterable[bytes], payloads: list[bytes], ssrc: int, sequence: int
     ) -> list[bytes] | None:
         """Encrypt consecutive packets. Return None unless the first follows the newest so far."""
         window = self._windows.get(ssrc)

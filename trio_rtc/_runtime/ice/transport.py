@@ -231,6 +231,11 @@ class IceTransport:
         if pair is not None and pair.last_response is not None:
             self._ports.send_stun([(pair.base, pair.address, pair.last_response)] * count)
 
+    def set_patient(self, patient: bool) -> None:
+        """See `Port.set_patient`."""
+        for port in self._ports.bases:
+            port.set_patient(patient)
+
     def count_drop(self, n: int = 1) -> None:
         self._counters.packets_dropped += n
 

@@ -27,6 +27,9 @@ class DatagramSocket(Protocol):
     async def run(self, deliver: Deliver) -> None:
         """Call ``deliver`` with each batch of datagrams from one source, until closed."""
 
+    def set_patient(self, patient: bool) -> None:
+        """Whether reading may wait some hundredths of a second. Don't call it from ``deliver``."""
+
     def close(self) -> None: ...
 
 

@@ -3,6 +3,9 @@
 Trio wakes a task for each readable socket, and then registers that socket with the kernel anew. The
 task must also read until it fails, to learn that there is no more. Here the sockets stay in one
 epoll set, and a second look at the set shows which of them have more.
+
+Waking up costs several times what a viewer's report does. So sockets that are *patient*, as they
+expect nothing else, have a poller of their own, which pauses after each round.
 """
 
 import select
@@ -19,9 +22,11 @@ from ..crew import Crew
 # The way through a second epoll set adds about a tenth to a round trip. So this many sockets are
 # left to Trio, which is all of them in a program with a few connections.
 MAX_ALONE = 8
+PATIENCE = 0.03  # seconds: a third of the time between a browser's reports
 
 _alone: RunVar[int] = RunVar("sockets outside the poller", 0)
 _current: RunVar["Poller | None"] = RunVar("poller", None)
+_patient: RunVar["Poller | None"] = RunVar("patient poller", None)
 
 
 class Reader(Protocol):
@@ -35,12 +40,13 @@ class Reader(Protocol):
 class Poller:
     """It lasts for as long as any task is in `serve`."""
 
-    def __init__(self) -> None:
+    def __init__(self, pause: float = 0.0) -> None:
         if sys.platform != "linux":
             raise OSError("there is no epoll")
         self._epoll = select.epoll()
         self._crew: Crew[Reader] = Crew(self._lead)
         self._served: dict[int, tuple[Task, trio.CancelScope]] = {}
+        self._pause = pause
         self.users = 0
 
     async def serve(self, fd: int, reader: Reader) -> None:
@@ -68,6 +74,8 @@ class Poller:
         while True:
             await trio.lowlevel.wait_readable(self._epoll.fileno())
             self._read()
+            if self._pause:
+                await trio.sleep(self._pause)
 
     def _read(self) -> None:
         crew, served, poll = self._crew, self._served, self._epoll.poll
@@ -91,9 +99,10 @@ class Poller:
 
 
 @contextmanager
-def choose_poller() -> Iterator[Poller | None]:
-    """For a socket's whole life: the poller that is to read it, or None if it is to read alone."""
-    if (alone := _alone.get()) >= MAX_ALONE and (poller := _find_poller()) is not None:
+def choose_poller(patient: bool = False) -> Iterator[Poller | None]:
+    """The poller that is to read a socket for now, or None if it is to read alone."""
+    alone = _alone.get()
+    if (patient or alone >= MAX_ALONE) and (poller := _find_poller(patient)) is not None:
         yield poller
         return
     _alone.set(alone + 1)
@@ -103,11 +112,12 @@ def choose_poller() -> Iterator[Poller | None]:
         _alone.set(_alone.get() - 1)
 
 
-def _find_poller() -> Poller | None:
-    poller = _current.get()
+def _find_poller(patient: bool) -> Poller | None:
+    variable = _patient if patient else _current
+    poller = variable.get()
     if poller is None or not poller.users:
         try:
-            _current.set(poller := Poller())
+            variable.set(poller := Poller(PATIENCE if patient else 0.0))
         except OSError:  # This is not Linux, or file descriptors have run out.
             return None
     return poller

@@ -108,7 +108,7 @@ class Port(ABC):
         """Wait until a relay's server has confirmed the end of the allocation."""
         await trio.lowlevel.checkpoint()
 
-    # Hints from ICE. Each is cheap and idempotent, and means nothing to a plain UDP port.
+    # Hints from ICE. Each is cheap and idempotent, and means something to only some kinds of port.
 
     def add_ufrag(self, ufrag: str) -> None:  # noqa: B027
         """Checks that name this local ufrag are ours. A mux routes by it."""
@@ -128,6 +128,9 @@ class Port(ABC):
 
     def forget(self, remote: Address) -> None:  # noqa: B027
         """No pair uses ``remote`` any more."""
+
+    def set_patient(self, patient: bool) -> None:  # noqa: B027
+        """Only reports are expected, which can wait a little. A plain UDP port makes use of it."""
 
 
 def bind_in_range(bind: Callable[[str, int], _T], ip: str, port_range: range | None) -> _T:
@@ -165,6 +168,9 @@ class UdpPort(Port):
 
     def send(self, datagrams: list[bytes], to: Address) -> int:
         return self._socket.send(datagrams, to)
+
+    def set_patient(self, patient: bool) -> None:
+        self._socket.set_patient(patient)
 
     @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:

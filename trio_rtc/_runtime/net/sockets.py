@@ -126,6 +126,8 @@ class UdpSocket:
         "_deliver",
         "_gro",
         "_gso",
+        "_is_moving",
+        "_patient",
         "_poller",
         "_shared",
         "_sock",
@@ -144,7 +146,7 @@ class UdpSocket:
             self.address: Address = (ip, sock.getsockname()[1])
         self._sock = sock
         self._shared = shared
-        self._closed = False
+        self._closed = self._patient = self._is_moving = False
         self._poller: Poller | None = None
         self._batches: dict[Any, list[bytes]] = {}  # read, and not yet delivered
         self.last_error: str | None = None
@@ -218,13 +220,22 @@ class UdpSocket:
         self._deliver = deliver
         if self._shared or self._closed:
             return await self._run_alone()
-        with choose_poller() as self._poller:
-            if self._poller is None:
-                return await self._run_alone()
-            await self._poller.serve(self._sock.fileno(), self)
+        while not self._closed:
+            self._is_moving = False
+            with choose_poller(self._patient) as self._poller:
+                if self._poller is None:
+                    await self._run_alone()
+                else:
+                    await self._poller.serve(self._sock.fileno(), self)
+
+    def set_patient(self, patient: bool) -> None:
+        if patient != self._patient and not self._shared:
+            self._patient, self._is_moving = patient, True
+            if self._poller is not None:
+                self._poller.forget(self._sock.fileno())
 
     async def _run_alone(self) -> None:
-        while not self._closed:
+        while not (self._closed or self._is_moving):
             try:
                 await trio.lowlevel.wait_readable(self._sock)
             except trio.ClosedResourceError:
