@@ -56,7 +56,11 @@ class Switchboard:
             viewers, self._ticked_at = list(self._viewers.values()), now
         for viewer in viewers:
             viewer.update(now)
-        if self._viewers or self._patient or any(each.kind == "audio" for each in self._publications):
+        if (
+            self._viewers
+            or self._patient
+            or any(each.kind == "audio" for each in self._publications)
+        ):
             self._alarm.arm(self._ticked_at + _TICK)
 
     def _sort_by_patience(self, now: float) -> None:

@@ -3,7 +3,7 @@
 import contextvars
 import os
 import sys
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 import trio
@@ -118,3 +118,27 @@ async def test_sockets_read_alone_when_there_can_be_no_poller(monkeypatch):
     monkeypatch.setattr(poller.select, "epoll", refuse)
     async with open_readers() as (_, readers):
         await check_all_hear(readers)
+
+
+async def test_patient_sockets_are_read_in_rounds_and_lose_nothing_as_they_change(monkeypatch):
+    monkeypatch.setattr(poller, "PATIENCE", 1000)
+    alone = Reader()
+    async with trio.open_nursery() as outer, AsyncExitStack() as stack:
+        outer.start_soon(alone.run)
+        stack.callback(outer.cancel_scope.cancel)
+        await trio.testing.wait_all_tasks_blocked()
+        _, (pooled, other, *_) = await stack.enter_async_context(open_readers())
+        for reader in (alone, pooled):  # One that reads alone moves after its next batch.
+            reader.socket.set_patient(True)
+            reader.send(b"first")
+            await reader.wait_for(1)
+        await trio.testing.wait_all_tasks_blocked()
+        for reader in (alone, pooled, other):
+            reader.send(b"second")
+        await other.wait_for(1)
+        await trio.testing.wait_all_tasks_blocked()
+        assert alone.batches == pooled.batches == [[b"first"]]
+        for reader in (alone, pooled):
+            reader.socket.set_patient(False)
+            await reader.wait_for(2)
+            assert reader.batches == [[b"first"], [b"second"]]

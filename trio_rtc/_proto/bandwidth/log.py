@@ -8,6 +8,7 @@ travels behind them.
 import math
 from array import array
 from collections.abc import Sequence
+from itertools import accumulate
 from operator import itemgetter
 from typing import TypeAlias
 
@@ -77,19 +78,16 @@ class SentLog:
 
     def sent_many(self, datagrams: list[bytes], now: float) -> None:
         """`sent` for each of these, with its IP and UDP headers."""
-        number, total = self.next_number, self.total
-        sent_at, totals, sizes = self._sent_at, self._totals, self._sizes
-        for datagram in datagrams:
-            total += (size := len(datagram) + PACKET_OVERHEAD)
-            if number >= LOG_SIZE:
-                slot = number % LOG_SIZE
-                sent_at[slot], totals[slot], sizes[slot] = now, total, size
-            else:
-                sent_at.append(now)
-                totals.append(total)
-                sizes.append(size)
-            number += 1
-        self.next_number, self.total = number, total
+        sizes = array("H", map(PACKET_OVERHEAD.__add__, map(len, datagrams)))
+        start, count = self.next_number % LOG_SIZE, len(sizes)
+        if start + count > LOG_SIZE:
+            for size in sizes:
+                self.sent(size, now)
+            return
+        totals, part = list(accumulate(sizes, initial=self.total)), slice(start, start + count)
+        self._sizes[part], self._totals[part] = sizes, array("d", totals[1:])
+        self._sent_at[part] = array("d", (now,)) * count
+        self.next_number, self.total = self.next_number + count, totals[-1]
 
     def unreported_since(self, count: int) -> float:
         """Since when ``count`` packets have been waiting for feedback. It may be infinity."""

@@ -5,7 +5,7 @@ the constant part of a stream's header once and then writes each header with one
 """
 
 import struct
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
 from typing import TypeAlias
 
@@ -150,7 +150,7 @@ class HeaderWriter:
 
     def write_many(
         self, second: int, sequence: int, timestamp: int, ssrc: int, number: int, count: int
-    ) -> Iterator[bytes]:
+    ) -> list[bytes]:
         """Consecutive headers, of which only the last has any marker. No number may roll over."""
         seconds = [second & ~MARKER_FLAG] * count
         seconds[-1] = second
@@ -164,7 +164,7 @@ class HeaderWriter:
         ]
         if self.numbered:
             columns.append(range(number, number + count))
-        return map(self._pack, *columns)
+        return list(map(self._pack, *columns))
 
 
 def pad_empty(header: bytes, size: int = 4) -> tuple[bytes, bytes]:

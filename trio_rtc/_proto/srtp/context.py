@@ -4,9 +4,6 @@ The sender keeps a replay list too. It refuses an index that it has used, or tha
 list to tell, so no mistake above this layer can reuse a keystream.
 """
 
-from collections.abc import Iterable
-from itertools import repeat
-
 from ..._model.keys import SrtpKeys
 from ..serial import RTP_WINDOW_SIZE, UINT16, ReplayWindow, unwrap
 from .ciphers import RTCP_HEADER_SIZE, RTCP_INDEX_MASK, make_transform
@@ -27,12 +24,12 @@ def _open_window(windows: dict[int, ReplayWindow], ssrc: int, index: int) -> boo
 
 
 class SrtpSender:
-    __slots__ = ("_rtcp", "_rtcp_index", "_seal", "_windows", "tag_size")
+    __slots__ = ("_rtcp", "_rtcp_index", "_seal", "_seal_many", "_windows", "tag_size")
 
     def __init__(self, keys: SrtpKeys) -> None:
         rtp = make_transform(keys.profile, keys.send_key, keys.send_salt, "rtp")
         self._rtcp = make_transform(keys.profile, keys.send_key, keys.send_salt, "rtcp")
-        self._seal = rtp.seal_rtp
+        self._seal, self._seal_many = rtp.seal_rtp, rtp.seal_many
         self.tag_size = rtp.tag_size
         self._windows: dict[int, ReplayWindow] = {}
         self._rtcp_index = 0  # shared by all our sources; their indexes may have gaps
@@ -48,7 +45,7 @@ class SrtpSender:
         return None
 
     def protect_next(
-        self, headers: Iterable[bytes], payloads: list[bytes], ssrc: int, sequence: int
+        self, headers: list[bytes], payloads: list[bytes], ssrc: int, sequence: int
     ) -> list[bytes] | None:
         """Encrypt consecutive packets. Return None unless the first follows the newest so far."""
         window = self._windows.get(ssrc)
@@ -57,7 +54,7 @@ class SrtpSender:
         if (end := first + len(payloads)) > _MAX_RTP_INDEX:
             return None
         window.advance(end - 1)
-        return list(map(self._seal, headers, payloads, repeat(ssrc), range(first, end)))
+        return self._seal_many(headers, payloads, ssrc, range(first, end))
 
     def protect_rtcp(self, packet: bytes) -> bytes | None:
         """The datagram, or None once the key has been used up (RFC 3711 9.2)."""
