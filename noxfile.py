@@ -105,6 +105,18 @@ def speech(session: nox.Session) -> None:
 
 
 @nox.session
+def pipecat(session: nox.Session) -> None:
+    """The Pipecat example's types, and its tests with Pipecat's client. Arguments go to pytest."""
+    # As in `speech`, only what is used is compiled. The group `test` would bring aiortc.
+    session.env["PYTHONDONTWRITEBYTECODE"] = None
+    tools = ["hypothesis", "mypy", "pytest", "pytest-trio"]
+    install(session, "pipecat", options=["--no-compile", *tools])
+    package = sorted(Path("examples/pipecat_webrtc").glob("*.py"))
+    session.run("mypy", "--strict", "examples/pipecat_bot.py", *package)
+    session.run("pytest", "-ra", "tests/pipecat", *session.posargs)
+
+
+@nox.session
 def stacks(session: nox.Session) -> None:
     """The tests against other stacks, encoders and players. Arguments go to pytest."""
     install(session, "test")

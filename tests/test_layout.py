@@ -17,6 +17,7 @@ MIRROR_NOTHING = {
     "fuzz",
     "interop",
     "lab",
+    "pipecat",
     "simulation",
     "speech",
     "stacks",
