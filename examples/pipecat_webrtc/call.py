@@ -24,7 +24,8 @@ MICROPHONE, CAMERA, SCREEN = SOURCES = ("microphone", "camera", "screenVideo")
 
 GATHERING_TIME = 3.0  # The answer is the only way to send candidates, but it can't wait for ever.
 PARTING_TIME = 3.0  # for the last messages, in either direction
-RESUMING_TIME = 0.5  # for a client that has reconnected to apply the answer that has our tracks
+RESUMING_TIME = 0.5  # for a client that is reconnecting to apply an answer
+RESUMING_TRIES = 20
 
 
 class Call:
@@ -105,9 +106,7 @@ class Call:
             for sender in self.senders.values():
                 if sender.transceiver.direction != "stopped":
                     sender.transceiver.set_direction("recvonly" if reconnects else "sendrecv")
-            if reconnects:
-                self.ask_to_renegotiate()
-            elif resumes:
+            if resumes and not reconnects:
                 self.start_task(self._apply_later(answer := connection.create_answer()))
                 return answer
             answer = connection.set_local_description()
@@ -204,7 +203,20 @@ class Call:
         return self.connection.dtls_state in ("closed", "failed")
 
     async def _talk(self) -> None:
-        await self.messages.exchange(await self.connection.accept_data_channel())
+        channel = await self.connection.accept_data_channel()
+        asking = self.start_task(self._ask_to_resume())
+        try:
+            await self.messages.exchange(channel)
+        finally:
+            asking.cancel()
+
+    async def _ask_to_resume(self) -> None:
+        """The client ignores the request while it is still busy with the last answer."""
+        for _ in range(RESUMING_TRIES):
+            await asyncio.sleep(RESUMING_TIME)
+            if not self._is_withholding:
+                return
+            self.ask_to_renegotiate()
 
     async def _watch(self, connect_time: float, reconnect_time: float) -> None:
         """End the call when the client closes, or has been out of reach for too long.

@@ -201,8 +201,9 @@ async def test_a_client_that_reconnects_from_elsewhere_keeps_its_bot(absence):
             bot.calls[0].send_app_message({"sent": "meanwhile"})
             await asyncio.sleep(absence)
             await client.accept(response)
-            assert await client.receive() == RENEGOTIATE
             assert await client.receive() == {"sent": "meanwhile"}
+            assert await client.receive() == RENEGOTIATE
+            assert await client.receive() == RENEGOTIATE  # as the first was ignored
             await client.connect()
             async with asyncio.timeout(1):
                 await bot.calls[0].senders["audio"].wait_ready()
