@@ -23,7 +23,7 @@ const film = { video: paint("#f00", 160, 120), screenVideo: paint("#00f", 320, 1
 
 const rig = (window.rig = {
   messages: [],
-  heard: [], // [time, pitch] for each 10 ms, with 0 for silence
+  heard: [], // [time, pitch] for each 10 ms, with 0 for no tone
   video: Object.assign(document.createElement("video"), { autoplay: true, muted: true }),
   say(pitch) {
     if (pitch) oscillator.frequency.value = pitch;
@@ -36,6 +36,17 @@ const rig = (window.rig = {
   },
 });
 
+// The share of the energy that is at one frequency. Concealment crosses zero at any rate.
+function purity(samples, cyclesPerSample) {
+  let [real, imaginary, energy] = [0, 0, 0];
+  samples.forEach((value, i) => {
+    real += value * Math.cos(2 * Math.PI * cyclesPerSample * i);
+    imaginary += value * Math.sin(2 * Math.PI * cyclesPerSample * i);
+    energy += value ** 2;
+  });
+  return (2 * (real ** 2 + imaginary ** 2)) / (samples.length * energy);
+}
+
 async function listen(track) {
   for await (const piece of new MediaStreamTrackProcessor({ track, maxBufferSize: 500 }).readable) {
     const samples = new Float32Array(piece.numberOfFrames);
@@ -43,7 +54,8 @@ async function listen(track) {
     const rises = [];
     samples.forEach((value, i) => samples[i - 1] < 0 && value >= 0 && rises.push(i));
     const pitch = (piece.sampleRate * (rises.length - 1)) / (rises.at(-1) - rises[0]);
-    rig.heard.push([Date.now() / 1000, (Math.max(...samples) > 0.05 && pitch) || 0]);
+    const isTone = Math.max(...samples) > 0.05 && purity(samples, pitch / piece.sampleRate) > 0.7;
+    rig.heard.push([Date.now() / 1000, isTone ? pitch : 0]);
     piece.close();
   }
 }

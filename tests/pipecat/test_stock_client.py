@@ -95,8 +95,9 @@ async def test_speaking_frames_follow_the_sound_and_an_interruption_stops_it(bro
         (stopped,) = bot.times(frames.BotStoppedSpeakingFrame)
         print(f"heard {heard[0] - started:.2f} s after the start, {heard[-1] - stopped:.2f} stop")
         assert len(heard) > 170
-        assert 0 < heard[0] - started < 0.6
-        assert 0 < heard[-1] - stopped < 0.6
+        # The frames are timed as they travel up the pipeline, so the sound may beat them.
+        assert abs(heard[0] - started) < 0.6
+        assert abs(heard[-1] - stopped) < 0.6
 
         server.do(bot.worker.queue_frames(speech(900, 20)))
         await client.wait_to_hear(900, 1)
