@@ -111,9 +111,16 @@ def pipecat(session: nox.Session) -> None:
     session.env["PYTHONDONTWRITEBYTECODE"] = None
     tools = ["hypothesis", "mypy", "pytest", "pytest-trio"]
     install(session, "pipecat", options=["--no-compile", *tools])
+    if session.posargs:
+        session.run("pytest", "-ra", "tests/pipecat", *session.posargs)
+        return
     package = sorted(Path("examples/pipecat_webrtc").glob("*.py"))
-    session.run("mypy", "--strict", "examples/pipecat_bot.py", *package)
-    session.run("pytest", "-ra", "tests/pipecat", *session.posargs)
+    in_browser = "tests/pipecat/test_stock_client.py"
+    with ThreadPoolExecutor() as pool:  # The browser's tests mostly wait.
+        browser = pool.submit(session.run, "pytest", "-ra", in_browser, silent=True)
+        session.run("mypy", "--strict", "examples/pipecat_bot.py", *package)
+        session.run("pytest", "-ra", "tests/pipecat", f"--ignore={in_browser}")
+        session.log(browser.result())
 
 
 @nox.session
