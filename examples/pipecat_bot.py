@@ -4,14 +4,11 @@ It chimes when you connect, answers when you pause, and stops when you talk over
 Pipecat's own. To make it a real bot, put your services in the pipeline in place of `Parrot`.
 """
 
-import argparse
-import socket
 import sys
-from contextlib import suppress
 
 try:
     import numpy as np
-    import uvicorn
+    import serving_asyncio
     from fastapi import FastAPI
     from fastapi.responses import RedirectResponse
     from loguru import logger
@@ -110,26 +107,7 @@ app.mount("/client", PipecatPrebuiltUI)
 app.add_api_route("/", lambda: RedirectResponse("/client/"))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--host", default="127.0.0.1", help="the address of the web server")
-    parser.add_argument("--port", type=int, default=8080, help="its port; 0 picks a free one")
-    args = parser.parse_args()
+if __name__ == "__main__":
     logger.remove()
     logger.add(sys.stderr, level="INFO")
-    family, host = socket.AF_INET, args.host
-    if ":" in host:
-        family, host = socket.AF_INET6, f"[{host}]"
-    try:
-        listener = socket.create_server((args.host, args.port), family=family)
-    except (OSError, OverflowError) as error:
-        sys.exit(f"Can't listen on {args.host} port {args.port}: {error}")
-    with listener, suppress(KeyboardInterrupt):  # uvicorn raises it again once it has shut down.
-        port = listener.getsockname()[1]
-        print(f"Open http://{host}:{port}/ and press Ctrl-C to stop", flush=True)
-        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5)
-        uvicorn.Server(config).run([listener])
-
-
-if __name__ == "__main__":
-    main()
+    serving_asyncio.run(serving_asyncio.parser(__doc__).parse_args(), app)

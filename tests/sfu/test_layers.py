@@ -3,6 +3,8 @@
 import pytest
 import trio
 
+from trio_rtc.testing import connect
+
 from .studio import LAYERS, THIN, Camera, M, open_studio, sleep
 
 WIDTHS = {5 * M: 1280, 0.9 * M: 640, 0.3 * M: 320}
@@ -118,3 +120,31 @@ async def test_a_viewers_own_limit_is_kept(net):
         screen.track.set_max_bitrate(150_000)
         await wait_for_width(screen, 640, 2)
         assert screen.widths(await sleep(5)) == [640]
+
+
+async def test_only_a_content_viewer_that_sends_nothing_but_reports_is_heard_late(net, monkeypatch):
+    def are_patient():
+        ports = (viewer.near.get_stats().ice.selected_pair.local.port for viewer in viewers)
+        return [patient.get(port, False) for port in ports]
+
+    patient = {}
+    monkeypatch.setattr(
+        "trio_rtc.testing._host.VirtualSocket.set_patient",
+        lambda socket, value: patient.update({socket.address[1]: value}),
+    )
+    async with open_studio(net) as studio:
+        _, video = studio.add_camera(THIN)
+        viewers = [await studio.add_viewer(video) for _ in range(5)]
+        await sleep(6)
+        assert are_patient() == [True] * 5
+        _, narrowed, lossy, chatting, leaving = viewers
+        studio.set_link(narrowed, 0.15 * M)
+        studio.set_link(lossy, None, loss=0.05)
+        chatting.far.create_data_channel("chat")
+        await connect(chatting.far, chatting.near)
+        leaving.screen.subscription.close()
+        await sleep(4)
+        assert are_patient() == [True, False, False, False, False]
+        studio.router.close()
+        await sleep(0.1)
+        assert are_patient() == [False] * 5
