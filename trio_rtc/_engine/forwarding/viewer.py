@@ -31,7 +31,7 @@ class Viewer:
         self.forwarders: dict[Forwarder, None] = {}
         self._allocator = allocator
         self._planner = Planner(now)
-        self._plan_at = self._content_until = now
+        self._plan_at = now
         self._news: object = None  # as of the last plan
         self._settled = self._probed = False
         self._carried: dict[Forwarder, tuple[Codec, bool]] = {}
@@ -49,7 +49,7 @@ class Viewer:
 
     def changed(self) -> None:
         """Have the next `update` plan again."""
-        self._plan_at = self._content_until = -math.inf
+        self._plan_at = self._allocator.content_until = -math.inf
 
     def sender_changed(self, forwarder: Forwarder, now: float) -> None:
         """It is called from inside the sender, so it only takes note."""
@@ -67,15 +67,18 @@ class Viewer:
 
     def is_patient(self, now: float) -> bool:
         """Whether nothing would be lost by hearing from this viewer a moment late."""
-        return now < self._content_until + _PLAN_INTERVAL and self._allocator.expects_only_reports
+        return (
+            now < self._allocator.content_until + _PLAN_INTERVAL
+            and self._allocator.expects_only_reports
+        )
 
     def update(self, now: float) -> None:
         if now >= self._plan_at:
             self._plan_at = now + _PLAN_INTERVAL
             videos = [each.feed for each in self.forwarders if each.feed.kind == "video"]
             news = self._allocator.outlook(now), [feed.outline(now) for feed in videos]
-            if now >= self._content_until or news != self._news:
-                self._news, self._content_until = news, -math.inf
+            if now >= self._allocator.content_until or news != self._news:
+                self._news, self._allocator.content_until = news, -math.inf
                 self._plan(now)
         elif self._settled:
             return
@@ -105,7 +108,7 @@ class Viewer:
         chosen = self._planner.plan(room, priced, now)
         spare = room.bitrate - cost_of(priced, chosen)
         if spare > 0 and chosen == [len(steps) - 1 for steps in videos.values()]:
-            self._content_until = now + _CONTENT_INTERVAL
+            self._allocator.content_until = now + _CONTENT_INTERVAL
         for (forwarder, steps), video, index in zip(videos.items(), priced, chosen, strict=True):
             forwarder.sender.set_source_limit(
                 round(steps[-1].bitrate * _PROBED_FACTOR) + _PROBED_EXTRA

@@ -65,6 +65,7 @@ class BitrateAllocator:
         self._estimator: BandwidthEstimator | None = None
         self._reports = ReportEstimator()
         self._by_reports = True
+        self.content_until = -math.inf  # A router sets it while it has no use for more bitrate.
         self._heard_remb = self._receiving = self._repairing = False
         self._active: list[Demand] = []
         self._sending_since = math.inf
@@ -80,6 +81,9 @@ class BitrateAllocator:
 
     def on_transport_feedback(self, feedback: TransportFeedback, now: float) -> None:
         if (estimator := self._estimator) is None:
+            return
+        is_content = now < self.content_until and not (self._repairing or self._by_reports)
+        if is_content and estimator.skim(feedback.base, feedback.count, feedback.arrivals, now):
             return
         before = self._by_reports, estimator.pace, estimator.bounded
         estimator.on_feedback(feedback.base, feedback.count, feedback.arrivals, now)

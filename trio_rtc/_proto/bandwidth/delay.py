@@ -126,6 +126,11 @@ class QueueMeter:
         self.queue = max(0.0, least - min(self._bases))
         self.threshold = _LEAST_QUEUE + self.jitter * min(1.0, _SPREAD / len(window))
 
+    @property
+    def calm_delay(self) -> float:
+        """A packet with no more than this one-way delay has met no queue."""
+        return min(self._bases) + self.threshold
+
     def rebase(self) -> None:
         """Take the present delay for that of the path itself, which has become longer."""
         self._bases = (math.inf, min(self._bases) + self.queue)

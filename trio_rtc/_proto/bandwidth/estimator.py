@@ -138,7 +138,7 @@ class BandwidthEstimator:
         self._judge = LossJudge()
         self._marks: deque[_Mark] = deque(maxlen=64)
         self._delivery_rate = 0.0
-        self._heard_at = -math.inf
+        self._heard_at = self._skim_until = -math.inf
         self._feedback_interval = 0.1
         self._probe_at = -math.inf
         self._doubted = False  # The last probe found no limit where we had one.
@@ -220,6 +220,20 @@ class BandwidthEstimator:
             self._collapsed_at = now
         return self._collapsed_at == now
 
+    def skim(
+        self, base: int, count: int, arrivals: Sequence[tuple[int, float]], now: float
+    ) -> bool:
+        """Take a report that shows neither loss nor a queue, for a fraction of the work.
+
+        It is for senders that need no more than they have. If the report may hold any news, or it
+        is time to measure the rates again, this returns False and `on_feedback` must have it.
+        """
+        if now >= self._skim_until or not len(arrivals) == count > 0 or self.probe is not None:
+            return False
+        if taken := self._log.skim(base, count, self._meter.calm_delay, arrivals[-1][1]):
+            self._heard_at = now
+        return taken
+
     def on_feedback(
         self, base: int, count: int, arrivals: Sequence[tuple[int, float]], now: float
     ) -> None:
@@ -245,6 +259,8 @@ class BandwidthEstimator:
             self._without_queue(elapsed, now)
         self._judge_loss(mark, now)
         self.capacity = min(max(self.capacity, MIN_BITRATE), MAX_BITRATE)
+        calm = not (self._queued or self._judge.on_trial) and now >= self._foreign.until
+        self._skim_until = now + _RATE_TIME if calm else -math.inf
 
     def _note_rates(self, newest: Arrival, elapsed: float, now: float) -> _Mark:
         _, sent_at, arrived_at, _, total, delivered = newest

@@ -106,6 +106,23 @@ class SentLog:
         """Whether recent feedback has said that this packet did not arrive."""
         return number in self._missing
 
+    def skim(self, base: int, count: int, most_delay: float, arrived_at: float) -> bool:
+        """Take a report that follows the last, and in which every packet arrived, in brief.
+
+        ``arrived_at`` is its last packet's. If that packet's one-way delay is over ``most_delay``,
+        this does nothing and returns False.
+        """
+        before, last = self.reported, self.reported + count
+        if before + 1 - base & 0xFFFF or not last < self.next_number < before + LOG_SIZE:
+            return False
+        if self.settled != before or arrived_at - self._sent_at[last % LOG_SIZE] > most_delay:
+            return False
+        self._delivered += self._totals[last % LOG_SIZE] - self._totals[before % LOG_SIZE]
+        self._covered += count
+        self._arrived += count
+        self.reported = self.settled = last
+        return True
+
     def read(
         self, base: int, count: int, arrivals: Sequence[tuple[int, float]], loss: float
     ) -> list[Arrival]:
