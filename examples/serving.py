@@ -1,4 +1,4 @@
-"""What the Trio examples share: serve a page, and take its offers by WHIP."""
+"""What the Trio examples share: serve a page, and take its offers by WHIP or on a WebSocket."""
 
 import argparse
 import logging
@@ -19,8 +19,9 @@ try:
     import hypercorn.trio
     from starlette.applications import Starlette
     from starlette.responses import FileResponse
-    from starlette.routing import Mount, Route
+    from starlette.routing import Mount, Route, WebSocketRoute
     from starlette.staticfiles import StaticFiles
+    from starlette.websockets import WebSocket
 except ModuleNotFoundError:
     sys.exit("This example needs the extra 'web': pip install 'trio-rtc[web]'")
 
@@ -49,12 +50,17 @@ async def serve(
     *,
     codecs: Sequence[Codec] = DEFAULT_CODECS,
     one_port: bool = False,
+    sockets: Mapping[str, Callable[[WebSocket], Awaitable[None]]] = {},
     beside: Callable[[], Awaitable[object]] = trio.sleep_forever,
 ) -> None:
-    """Like `run`, for a program that is already running Trio. ``beside`` runs while it serves."""
+    """Like `run`, for a program that is already running Trio.
+
+    ``sockets`` are handlers of WebSockets, by path. ``beside`` runs while it serves.
+    """
     logging.basicConfig()  # Warnings say why a call carries nothing.
     app = Starlette(routes=[Route("/", FileResponse(PAGES / page))])
     app.routes.append(Mount("/pages", StaticFiles(directory=PAGES)))
+    app.routes.extend(WebSocketRoute(path, handler) for path, handler in sockets.items())
     config, url, port = await _listen(args.host, args.port)
     async with AsyncExitStack() as stack:
         signals = stack.enter_context(trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM))
@@ -87,4 +93,5 @@ async def _listen(host: str, port: int) -> tuple[hypercorn.Config, str, int]:
     port = first.socket.getsockname()[1]
     config = hypercorn.Config()
     config.bind, config.loglevel = [f"fd://{first.socket.detach()}"], "WARNING"
+    config.websocket_max_message_size = 1 << 20
     return config, url_of(host, port), port

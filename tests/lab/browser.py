@@ -10,6 +10,7 @@ from pathlib import Path
 import trio
 
 from .devtools import DevTools, Page
+from .marionette import FirefoxPage
 from .namespace import which
 from .page_server import PageServer
 from .program import Program
@@ -46,6 +47,7 @@ _FIREFOX_PREFS = {
     "media.navigator.permission.disabled": True,
     "media.autoplay.default": 0,
     "media.autoplay.block-webaudio": False,
+    "marionette.port": 0,
     # Less to do at start-up, and less phoning home.
     "app.normandy.enabled": False,
     "browser.aboutwelcome.enabled": False,
@@ -108,9 +110,13 @@ class Browser:
         return reply.get("value")
 
     async def open_page(self, url, *, width=1100, height=800):
-        """Load `url` in a new window (Chromium only)."""
+        """Load `url` in a new window (in Firefox, only with the flag `--marionette`)."""
         await self.call("() => null")
-        self._pages.append(page := await Page.open(self._devtools, url, width, height))
+        if self.kind == "chromium":
+            page = await Page.open(self._devtools, url, width, height)
+        else:
+            page = await FirefoxPage.open(self._home / "profile", url, width, height)
+        self._pages.append(page)
         return page
 
     async def reset(self):

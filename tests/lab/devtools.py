@@ -47,7 +47,22 @@ class DevTools:
                     self._replies.deliver(message)
 
 
-class Page:
+class ScriptedPage:
+    """What can be done in any browser's page, given its `call` and `errors`."""
+
+    async def wait_for(self, source, *args, seconds=30):
+        """Call `source` until it returns something true, and return that."""
+        try:
+            return await eventually(lambda: self.call(source, *args), seconds=seconds)
+        except AssertionError as error:
+            error.add_note(f"waiting for {source}; errors in the page: {self.errors}")
+            raise
+
+    async def click(self, selector):
+        await self.call("selector => document.querySelector(selector).click()", selector)
+
+
+class Page(ScriptedPage):
     """One window. `errors` lists the exceptions that the page's own scripts did not catch."""
 
     def __init__(self, devtools, target, session):
@@ -94,17 +109,6 @@ class Page:
         if "exceptionDetails" in reply:
             raise BrowserError(_describe(reply["exceptionDetails"]))
         return reply["result"].get("value")
-
-    async def wait_for(self, source, *args, seconds=30):
-        """Call `source` until it returns something true, and return that."""
-        try:
-            return await eventually(lambda: self.call(source, *args), seconds=seconds)
-        except AssertionError as error:
-            error.add_note(f"waiting for {source}; errors in the page: {self.errors}")
-            raise
-
-    async def click(self, selector):
-        await self.call("selector => document.querySelector(selector).click()", selector)
 
     async def type(self, selector, text):
         await self.call("selector => document.querySelector(selector).focus()", selector)

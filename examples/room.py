@@ -1,0 +1,91 @@
+"""A video room. Browsers publish simulcast, and each gets the others at what its path allows."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from urllib.parse import urlsplit
+from uuid import uuid4
+
+import serving
+import trio
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from trio_rtc import DEFAULT_CODECS, PeerConnection, RtcError, negotiate, open_peer_connection, sfu
+
+MAX_PEOPLE, MAX_NAME, CONNECT_TIME = 9, 30, 30
+CODECS = [codec for codec in DEFAULT_CODECS if codec.mime_type in ("audio/opus", "video/VP8")]
+BAD_MESSAGE = (ValueError, TypeError, LookupError, OverflowError, RecursionError)
+
+
+@dataclass
+class Person:
+    card: dict[str, str | bool]  # what pages are told: id, name, audio, video and speaking
+    tracks: list[sfu.Publication] = field(default_factory=list)
+    tile_size: int | None = None  # the most pixels each way that their screen has a use for
+
+
+people: dict[str, Person] = {}
+
+
+async def show_room(router: sfu.Router, me: Person, pc: PeerConnection, socket: WebSocket) -> None:
+    """Each person has this task, so one who is slow or broken holds up nobody else."""
+    with trio.fail_after(CONNECT_TIME):
+        me.tracks = [router.publish(await pc.accept_track()) for _ in ("audio", "video")]
+        await pc.wait_connected()
+    shown, told = {}, None
+    while True:
+        wanted = {track: id for id, who in people.items() if who is not me for track in who.tracks}
+        for track in [track for track in shown if track not in wanted]:
+            shown.pop(track)[0].stop()  # A later transceiver takes over its section.
+        for track, id in wanted.items():
+            if track not in shown:
+                transceiver = pc.add_transceiver(track.kind, direction="sendonly", stream_ids=[id])
+                shown[track] = transceiver, router.subscribe(track, transceiver.sender)
+        if told != (now := ([dict(who.card) for who in people.values()], me.tile_size, wanted)):
+            for track, (_, subscription) in shown.items():
+                subscription.set_paused(not people[wanted[track]].card.get(track.kind))
+                subscription.set_max_size(width=me.tile_size, height=me.tile_size)
+            await socket.send_json({"you": me.card["id"], "people": (told := now)[0]})
+        await trio.sleep(0.1)
+
+
+async def visit(router: sfu.Router, socket: WebSocket) -> None:
+    async def receive() -> object:
+        while "tile" in (message := await socket.receive_json()):  # The rest is for `negotiate`.
+            me.card.update(audio=bool(message["audio"]), video=bool(message["video"]))
+            me.tile_size = int(message["tile"])
+        return message
+
+    origin = socket.headers.get("origin")
+    if origin is not None and urlsplit(origin).netloc != socket.headers.get("host"):
+        return await socket.close()  # Another site's page must not listen in.
+    await socket.accept()
+    if len(people) >= MAX_PEOPLE:
+        return await socket.close(4000, "The room is full. Try again when somebody has left.")
+    id, name = uuid4().hex, socket.query_params.get("name", "").strip()[:MAX_NAME] or "Guest"
+    me = people[id] = Person({"id": id, "name": name})
+    try:
+        async with open_peer_connection(codecs=CODECS) as pc, trio.open_nursery() as nursery:
+            nursery.start_soon(show_room, router, me, pc, socket)
+            await negotiate(pc, socket.send_json, receive, polite=True)
+            nursery.cancel_scope.cancel()
+    except* (WebSocketDisconnect, RtcError, trio.TooSlowError, *BAD_MESSAGE):
+        pass  # It ends this visit, and no other.
+    finally:
+        del people[id]
+
+
+async def mark_speaker(router: sfu.Router) -> None:
+    async for voice in router.watch_speaker():
+        for person in people.values():
+            person.card["speaking"] = voice in person.tracks
+
+
+async def main() -> None:
+    args = serving.parser(__doc__).parse_args()
+    async with sfu.open_router() as router:
+        sockets, beside = {"/room": partial(visit, router)}, partial(mark_speaker, router)
+        await serving.serve(args, "room.html", {}, sockets=sockets, beside=beside)
+
+
+if __name__ == "__main__":
+    trio.run(main)
