@@ -9,21 +9,24 @@ import serving
 import trio
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from trio_rtc import DEFAULT_CODECS, PeerConnection, RtcError, negotiate, open_peer_connection, sfu
+import trio_rtc
+from trio_rtc import PeerConnection, RtpTransceiver, open_peer_connection, sfu
 
 MAX_PEOPLE, MAX_NAME, CONNECT_TIME = 9, 30, 30
-CODECS = [codec for codec in DEFAULT_CODECS if codec.mime_type in ("audio/opus", "video/VP8")]
+CODECS = [c for c in trio_rtc.DEFAULT_CODECS if c.mime_type in ("audio/opus", "video/VP8")]
 BAD_MESSAGE = (ValueError, TypeError, LookupError, OverflowError, RecursionError)
 
 
 @dataclass
 class Person:
-    card: dict[str, str | bool]  # what pages are told: id, name, audio, video and speaking
+    name: str
+    id: str = field(default_factory=lambda: uuid4().hex)
+    state: dict[str, bool] = field(default_factory=dict)  # "audio", "video" and "speaking"
     tracks: list[sfu.Publication] = field(default_factory=list)
     tile_size: int | None = None  # the most pixels each way that their screen has a use for
 
 
-people: dict[str, Person] = {}
+people: list[Person] = []
 
 
 async def show_room(router: sfu.Router, me: Person, pc: PeerConnection, socket: WebSocket) -> None:
@@ -31,27 +34,30 @@ async def show_room(router: sfu.Router, me: Person, pc: PeerConnection, socket: 
     with trio.fail_after(CONNECT_TIME):
         me.tracks = [router.publish(await pc.accept_track()) for _ in ("audio", "video")]
         await pc.wait_connected()
-    shown, told = {}, None
+    shown: dict[sfu.Publication, tuple[RtpTransceiver, sfu.Subscription]] = {}
+    told = None
     while True:
-        wanted = {track: id for id, who in people.items() if who is not me for track in who.tracks}
-        for track in [track for track in shown if track not in wanted]:
+        others = {track: who for who in people if who is not me for track in who.tracks}
+        for track in shown.keys() - others.keys():
             shown.pop(track)[0].stop()  # A later transceiver takes over its section.
-        for track, id in wanted.items():
+        for track, who in others.items():
             if track not in shown:
-                transceiver = pc.add_transceiver(track.kind, direction="sendonly", stream_ids=[id])
-                shown[track] = transceiver, router.subscribe(track, transceiver.sender)
-        if told != (now := ([dict(who.card) for who in people.values()], me.tile_size, wanted)):
-            for track, (_, subscription) in shown.items():
-                subscription.set_paused(not people[wanted[track]].card.get(track.kind))
-                subscription.set_max_size(width=me.tile_size, height=me.tile_size)
-            await socket.send_json({"you": me.card["id"], "people": (told := now)[0]})
+                new = pc.add_transceiver(track.kind, direction="sendonly", stream_ids=[who.id])
+                shown[track] = new, router.subscribe(track, new.sender)
+            _, subscription = shown[track]
+            subscription.set_paused(not who.state.get(track.kind))
+            subscription.set_max_size(width=me.tile_size, height=me.tile_size)
+        cards = [{"id": who.id, "name": who.name, **who.state} for who in people]
+        if cards != told:
+            await socket.send_json({"you": me.id, "people": cards})
+            told = cards
         await trio.sleep(0.1)
 
 
 async def visit(router: sfu.Router, socket: WebSocket) -> None:
     async def receive() -> object:
         while "tile" in (message := await socket.receive_json()):  # The rest is for `negotiate`.
-            me.card.update(audio=bool(message["audio"]), video=bool(message["video"]))
+            me.state.update(audio=bool(message["audio"]), video=bool(message["video"]))
             me.tile_size = int(message["tile"])
         return message
 
@@ -61,23 +67,23 @@ async def visit(router: sfu.Router, socket: WebSocket) -> None:
     await socket.accept()
     if len(people) >= MAX_PEOPLE:
         return await socket.close(4000, "The room is full. Try again when somebody has left.")
-    id, name = uuid4().hex, socket.query_params.get("name", "").strip()[:MAX_NAME] or "Guest"
-    me = people[id] = Person({"id": id, "name": name})
+    me = Person(socket.query_params.get("name", "").strip()[:MAX_NAME] or "Guest")
+    people.append(me)
     try:
         async with open_peer_connection(codecs=CODECS) as pc, trio.open_nursery() as nursery:
             nursery.start_soon(show_room, router, me, pc, socket)
-            await negotiate(pc, socket.send_json, receive, polite=True)
+            await trio_rtc.negotiate(pc, socket.send_json, receive, polite=True)
             nursery.cancel_scope.cancel()
-    except* (WebSocketDisconnect, RtcError, trio.TooSlowError, *BAD_MESSAGE):
+    except* (WebSocketDisconnect, trio_rtc.RtcError, trio.TooSlowError, *BAD_MESSAGE):
         pass  # It ends this visit, and no other.
     finally:
-        del people[id]
+        people.remove(me)
 
 
 async def mark_speaker(router: sfu.Router) -> None:
     async for voice in router.watch_speaker():
-        for person in people.values():
-            person.card["speaking"] = voice in person.tracks
+        for person in people:
+            person.state["speaking"] = voice in person.tracks
 
 
 async def main() -> None:

@@ -1,4 +1,4 @@
-"""Open and script any page in Firefox, through Marionette. A message is its length, ":" and JSON."""
+"""Open and script a page in Firefox, through Marionette. A message is its length, ":" and JSON."""
 
 import itertools
 import json

@@ -99,7 +99,7 @@ class Visitor:
         await _slowly(seen, widths.__eq__)
 
     async def gets_media(self, *names):
-        """Wait until there are just these others, each shown and played with new frames and sound."""
+        """Wait until just these others are shown and played, each with new frames and sound."""
 
         async def progress():
             return {

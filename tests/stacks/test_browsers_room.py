@@ -1,5 +1,7 @@
 """examples/room.py, run as a program and used through its page."""
 
+import itertools
+
 import pytest
 import trio
 
@@ -15,11 +17,11 @@ SMALL, LARGE = 240, 480  # the widths of the layers
 NARROW = 650_000
 
 SECTIONS = "() => pc.remoteDescription.sdp.match(/^m=/gm).length"
-# Opens a socket of its own. It gives the code that the socket is closed with, after `messages`.
-INTRUDE = """messages => new Promise(resolve => {
+# Sends text, or else bytes, on a socket of its own, and waits for the server to close that.
+SEND_BADLY = """message => new Promise(resolve => {
   const socket = new WebSocket("/room");
-  socket.onopen = () => messages.forEach(each => socket.send(each.bytes ? new Uint8Array(9) : each));
-  socket.onclose = ({code}) => resolve(code);
+  socket.onopen = () => socket.send(message ?? new Uint8Array(9));
+  socket.onclose = () => resolve();
 })"""
 TAKE_SEATS = """async count => window.seats = await Promise.all(Array.from({length: count}, () =>
   new Promise(resolve => new WebSocket("/room").onopen = ({target}) => resolve(target))))"""
@@ -88,7 +90,7 @@ async def test_four_share_the_room_and_each_gets_what_their_link_allows(open_bro
 
 @pytest.fixture
 async def room(open_browser, tmp_path):
-    """The server, and Ada and Ben who have yet to join. Ben's name is too long, and looks like HTML."""
+    """The server, and two who have yet to join. One's name is too long, and looks like HTML."""
     browser = await open_browser("chromium")
     async with open_server(tmp_path, ROOM) as server:
         ada = await Visitor.open("Ada", browser, server.url, width=400, height=400)
@@ -98,6 +100,15 @@ async def room(open_browser, tmp_path):
         ben.name = ben.name[:30]
         yield server, ada, ben
         assert ada.page.errors == ben.page.errors == []
+
+
+async def double_click(page, selector):
+    box = await page.call(
+        "s => document.querySelector(s).getBoundingClientRect().toJSON()", selector
+    )
+    place = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2, "button": "left"}
+    for count, event in itertools.product((1, 2), ("mousePressed", "mouseReleased")):
+        await page.command("Input.dispatchMouseEvent", type=event, clickCount=count, **place)
 
 
 async def test_devices_that_are_denied_or_stopped_come_back(room):
@@ -114,7 +125,7 @@ async def test_devices_that_are_denied_or_stopped_come_back(room):
         for button in buttons:
             await one.page.click(button)
     await all_get_each_other(ada, ben)
-    await ben.page.click("#video")
+    await double_click(ben.page, "#video")
     await ada.sees_marked("faceless", ben.name)
     await ben.page.click("#video")
     await ada.gets_media(ben.name)
@@ -135,11 +146,24 @@ async def test_bad_messages_and_a_full_room_disturb_nobody(room):
     await ada.sees_marked("tile", "Ada")
     await ben.join()
     for message in (
-        *("{", "7", '"tile"', "[" * 50_000, "x" * 2**21, {"bytes": True}, '{"tile": 1}'),
+        *("{", "7", '"tile"', "[" * 50_000, "x" * 2**21, None, '{"tile": 1}'),
         '{"tile": 1e999, "audio": 1, "video": 1}',
         '{"description": {"type": "offer", "sdp": "\\ud800"}}',
     ):
-        await ben.page.call(INTRUDE, [message])
+        await ben.page.call(SEND_BADLY, message)
     await all_get_each_other(ada, ben)
     await ada.sees_marked("tile", "Ada", ben.name)
+    await server.interrupt()
+
+
+async def test_comings_and_goings_do_not_make_the_description_grow(room):
+    server, ada, ben = room
+    await ada.join()
+    for _ in range(8):
+        await ben.join()
+        await ada.page.wait_for("() => pc.getTransceivers().length >= 4")
+        await ben.page.click("#stop")
+    await ben.join()
+    await all_get_each_other(ada, ben)
+    assert await ada.page.call(SECTIONS) <= 6  # One who comes may overlap with one who goes.
     await server.interrupt()
