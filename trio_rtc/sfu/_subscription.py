@@ -52,8 +52,9 @@ class Subscription(metaclass=NoPublicConstructor):
     def set_paused(self, paused: bool, /) -> None:
         """Send nothing, and leave the bitrate to others. Video resumes at a keyframe."""
         check_type("paused", paused, bool)
-        self._forwarder.paused = paused
-        self._board.replan(self)
+        if paused != self._forwarder.paused:
+            self._forwarder.paused = paused
+            self._board.replan(self)
 
     @enable_ki_protection
     def set_max_size(self, *, width: int | None = None, height: int | None = None) -> None:
@@ -63,8 +64,9 @@ class Subscription(metaclass=NoPublicConstructor):
                 check_type(name, value, int)
                 if value < 1:
                     raise ValueError(f"{name} must be positive, or None for no limit: {value}")
-        self._forwarder.max_size = (width or math.inf, height or math.inf)
-        self._board.replan(self)
+        if (size := (width or math.inf, height or math.inf)) != self._forwarder.max_size:
+            self._forwarder.max_size = size
+            self._board.replan(self)
 
     @enable_ki_protection
     def close(self) -> None:
