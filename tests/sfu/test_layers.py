@@ -3,6 +3,8 @@
 import pytest
 import trio
 
+from trio_rtc._engine.forwarding.viewer import Viewer
+
 from .studio import LAYERS, THIN, Camera, M, open_studio, sleep
 
 WIDTHS = {5 * M: 1280, 0.9 * M: 640, 0.3 * M: 320}
@@ -52,6 +54,38 @@ async def test_a_cap_on_size_switches_at_a_keyframe_with_no_gap(net):
         stamps = [each.frame.timestamp for each in screen.frames]
         assert stamps == sorted(set(stamps))
         assert viewer.far.get_stats().inbound_rtp[0].packets_lost == 0
+
+
+async def test_a_publisher_that_is_still_speeding_up_does_not_lure_a_narrow_viewer(net):
+    def speed_up(tenths):
+        """As a browser's encoder does, while its own estimate grows."""
+        camera.layers = {rid: (LAYERS[rid][0] * tenths / 10, LAYERS[rid][1]) for rid in "qh"}
+
+    async with open_studio(net) as studio:
+        camera, video = studio.add_camera({rid: LAYERS[rid] for rid in "qh"})
+        speed_up(2)
+        narrow, wide = [
+            (await studio.add_viewer(video, bitrate=link)).screen for link in (0.4 * M, 2 * M)
+        ]
+        for tenths in range(3, 11):
+            await trio.sleep(0.5)
+            speed_up(tenths)
+        assert wide.widths() == [320, 640]
+        await trio.sleep(6)
+        assert narrow.widths() == [320] and wide.widths() == [320, 640]
+        assert narrow.longest_freeze(narrow.frames[0].time) < 0.3
+
+
+async def test_settings_that_change_nothing_cost_no_planning(net, monkeypatch):
+    async with open_studio(net) as studio:
+        _, video = studio.add_camera(THIN)
+        subscription = (await studio.add_viewer(video)).screen.subscription
+        plans = []
+        monkeypatch.setattr(Viewer, "changed", lambda viewer: plans.append(viewer))
+        for _ in range(3):
+            subscription.set_paused(False)
+            subscription.set_max_size(width=640)
+        assert len(plans) == 1
 
 
 async def test_a_layer_that_dies_is_left_and_taken_up_again(net):

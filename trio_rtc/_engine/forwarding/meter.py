@@ -10,6 +10,8 @@ _LONGEST_PERIOD = 1.5  # A source that pauses is expected to come back at the ra
 _PERIODS, _FEWEST_PERIODS = 6, 2
 # Keyframes are spread over a longer time, so that one doesn't make its layer look dearer.
 _KEY_PERIODS, _LEAST_KEY_TIME = 20, 5.0
+# The measured rate of a browser's new layer rises about in step with its age, for so many seconds.
+_GROWING_TIME = 6.0
 
 
 class RateMeter:
@@ -21,7 +23,7 @@ class RateMeter:
     def __init__(self, now: float) -> None:
         self.measured = False
         self._rates: tuple[float, ...] = (0.0,)
-        self._began = now
+        self._began = self._opened_at = now
         self._sizes = [0] * TEMPORAL_LAYERS
         self._key_size = 0
         self._periods: deque[tuple[float, list[int]]] = deque(maxlen=_PERIODS)
@@ -32,6 +34,10 @@ class RateMeter:
         if self._periods:
             return self._rates
         return (8 * (sum(self._sizes) / _PERIOD + self._key_size / _LEAST_KEY_TIME),)
+
+    def growth(self, now: float) -> float:
+        """How many times dearer than ``rates`` it may be about to become, because it is new."""
+        return max(_GROWING_TIME / max(now - self._opened_at, _FEWEST_PERIODS * _PERIOD), 1.0)
 
     def add(self, size: int, temporal: int, in_keyframe: bool, now: float) -> None:
         if now - self._began >= _PERIOD:

@@ -82,7 +82,7 @@ class Viewer:
             elif feed.kind == "audio":
                 forwarder.aim(next(iter(feed.layers.values())), ALL_LAYERS, now)
             elif steps := self._steps_for(forwarder, now):
-                videos[forwarder] = steps
+                videos[forwarder] = _allow_for_growth(steps, now)
             else:
                 forwarder.stop()
         if videos:
@@ -146,6 +146,16 @@ def _take_request(sender: Sender) -> bool:
     wanted = sender.take_keyframe_request()
     sender.makes_keyframes = False  # The source may not answer, so the sender must not count on it.
     return wanted
+
+
+def _allow_for_growth(steps: list[Step], now: float) -> list[Step]:
+    """A larger layer that fits only while it is new would overload the path, and be taken back."""
+    return [
+        step._replace(bitrate=step.bitrate * growth)
+        if step.layer is not steps[0].layer and (growth := step.layer.meter.growth(now)) > 1
+        else step
+        for step in steps
+    ]
 
 
 def _priced(forwarder: Forwarder, steps: list[Step]) -> VideoSteps:
