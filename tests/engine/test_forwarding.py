@@ -68,6 +68,12 @@ def test_an_estimate_that_wavers_about_a_layers_cost_changes_nothing():
     assert follow(lambda now, _: 600 if now % 1 < 0.7 else 480, 60) == [0]
 
 
+def test_a_new_video_does_not_let_the_others_rise_on_room_that_has_not_lasted():
+    planner, old = Planner(0.0), VideoSteps(COSTS, 0)
+    assert planner.plan(Headroom(400, True, True), [old], 0.0) == [0]
+    assert planner.plan(Headroom(900, True, True), [old, VideoSteps((150,), None)], 0.2) == [0, 0]
+
+
 def test_a_slight_shortage_pauses_a_video_only_if_it_lasts():
     assert follow(lambda now, _: 140 if 2 <= now < 5 else 200, 10) == [0]
     assert follow(lambda now, _: 140 if now >= 2 else 200, 10) == pytest.approx([0, 6.4], abs=0.3)

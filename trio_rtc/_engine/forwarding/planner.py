@@ -113,7 +113,8 @@ class Planner:
             return self._step_down(room, videos, used, now)
         self._fitted_at = now
         floors = [PAUSED if limited else self._floor(video) for video in videos]
-        rise = now >= self._fell_at + self._wait
+        # A new video starts on the room of the moment, which is no ground for the others to rise.
+        rise = now >= self._fell_at + self._wait and None not in held
         available = max(room.bitrate if None in held else lasting, used)
         steps = climb(available, videos, floors, rise=rise)
         calm = now - max(self._calm_since, self._rose_at)
