@@ -167,3 +167,13 @@ async def test_comings_and_goings_do_not_make_the_description_grow(room):
     await all_get_each_other(ada, ben)
     assert await ada.page.call(SECTIONS) <= 6  # One who comes may overlap with one who goes.
     await server.interrupt()
+
+
+async def test_another_site_is_not_let_in(open_browser, tmp_path):
+    opens = """url => new Promise(resolve => Object.assign(new WebSocket(url), {
+      onopen: () => resolve(true), onclose: () => resolve(false)}))"""
+    browser = await open_browser("chromium")
+    async with open_server(tmp_path, ROOM) as server:
+        assert await (await browser.open_page(server.url)).call(opens, server.url + "room")
+        assert not await browser.call(opens, server.url + "room")
+        await server.interrupt()
