@@ -17,7 +17,7 @@ PYPROJECT = nox.project.load_toml("pyproject.toml")
 SOURCES = ("trio_rtc", "examples")
 WITH_EXTRAS = ".[av,web]"
 # The tests against other programs that can share the processors.
-UNHURRIED = ("test_benchmarks.py", "test_dtls_gnutls.py", "test_nat.py", "test_speech_quality.py")
+UNHURRIED = ("test_dtls_gnutls.py", "test_nat.py")
 # What leans on the dependencies most: PyAV and NumPy, the web libraries, cryptography and Trio.
 AT_THE_FLOORS = """
     tests/aio tests/media tests/whip tests/cli tests/model tests/runtime/net tests/test_pickles.py

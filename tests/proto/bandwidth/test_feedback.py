@@ -110,3 +110,19 @@ def test_receiver_reports_cut_the_estimate_for_loss_or_a_queue_and_when_they_sto
     assert report(clean, [9], loss=0.5) == 1e6
     report(queued := ReportEstimator(), range(1, 9))
     assert 1.2e6 < report(queued, [9], round_trip=0.25) < 1.7e6
+
+
+def test_only_a_report_with_no_news_is_skimmed_and_it_counts_like_any_other():
+    def report(base, delay=0.05, lost=()):
+        offsets = (n for n in range(10) if n not in lost)
+        return base, 10, [(n, (base - 1 + n) / 100 + delay) for n in offsets]
+
+    estimator = BandwidthEstimator(log := log_of(200))
+    assert not estimator.skim(*report(1), 0.2)
+    estimator.on_feedback(*report(1), 0.2)
+    for news in (report(11, delay=0.07), report(11, lost=[3]), report(12), report(1)):
+        assert not estimator.skim(*news, 0.3)
+    assert estimator.skim(*report(11), 0.3)
+    assert (log.count(), estimator.silence(0.3) < 0) == ((20, 20), True)
+    assert not estimator.skim(*report(21), 0.71)  # It is time to measure the rates.
+    assert log.read(*report(21), 0.0)[-1][-1] == 30 * 1000
