@@ -4,6 +4,7 @@ import asyncio
 import itertools
 from contextlib import asynccontextmanager, suppress
 
+import anyio
 import pytest
 
 from trio_rtc import aio
@@ -238,3 +239,43 @@ async def test_a_callbacks_error_leaves_as_itself_once_the_other_callback_has_cl
         assert (caught.value, events) == (error, ["cleaned up"])
         assert len(asyncio.all_tasks()) == 1
         await peers.assert_echoes(pair.a, pair.b)
+
+
+@pytest.mark.parametrize("library", ["asyncio", "anyio"])
+@in_virtual_time
+async def test_a_cancellation_lands_though_every_call_is_ready_and_trio_is_busy(library):
+    async def spin(pc):
+        for _ in range(200):
+            await pc.wait_connected()
+        return "never cancelled"
+
+    async def cancelled_spin(pc, turns):
+        with anyio.CancelScope() as scope:
+            cancel = scope.cancel if library == "anyio" else asyncio.current_task().cancel
+            asyncio.create_task(take_turns(turns)).add_done_callback(lambda _: cancel())
+            with suppress(asyncio.CancelledError):
+                return await spin(pc)
+
+    async with open_pair() as pair:
+        spins = [cancelled_spin(pair.a, turns) for turns in TURNS]
+        assert await asyncio.gather(spin(pair.a), *spins) == ["never cancelled"] + [None] * 12
+
+
+@in_virtual_time
+async def test_a_cancellation_that_is_put_off_does_not_pass_anyios_shield():
+    async with open_pair() as pair:
+        cleaned = []
+        for turns in TURNS:
+            with anyio.CancelScope() as scope:
+                asyncio.create_task(take_turns(turns)).add_done_callback(
+                    lambda _, s=scope: s.cancel()
+                )
+                try:
+                    await take_turns(4)
+                    await pair.a.wait_connected()
+                finally:
+                    with anyio.CancelScope(shield=True):
+                        await pair.a.wait_connected()
+                        await asyncio.sleep(1)
+                        cleaned.append(turns)
+        assert cleaned == list(TURNS)

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+import aiortc
 import pytest
 import sniffio
 import trio
@@ -345,3 +346,66 @@ async def test_the_trio_api_names_the_remedy_under_asyncio(tmp_path):
 async def test_the_asyncio_api_names_the_remedy_under_trio():
     with pytest.raises(RuntimeError, match="use trio_rtc itself"):
         await open_local()
+
+
+def test_async_generators_that_hold_blocks_at_the_end_of_a_run_end_quietly(new_loop):
+    generators, opened = [], []
+
+    async def hold():
+        async with open_local() as pc, pc.create_data_channel("test"):
+            yield pc
+
+    async def main():
+        generators.extend(hold() for _ in range(10))  # They are finalized in no order.
+        opened.extend([await anext(each) for each in generators])
+
+    run(main(), new_loop)
+    assert {pc.connection_state for pc in opened} == {"closed"}
+
+
+FORKING = """
+import asyncio, os, sys
+from tests.aio.pairs import echo_once, open_channels
+
+def fork(own):
+    if (child := os.fork()) == 0:
+        asyncio._set_running_loop(None)
+        if own:
+            print(asyncio.run(echo_once()), flush=True)
+        sys.exit()
+    assert os.waitpid(child, 0)[1] == 0
+
+loop = asyncio.new_event_loop()
+blocks = [open_channels() for _ in range(6)]
+pairs = [loop.run_until_complete(each.__aenter__()) for each in blocks]
+for own in (False, True):
+    fork(own)
+for near, far in pairs:
+    near.send_nowait("alive")
+    print(loop.run_until_complete(far.receive()))
+"""
+
+
+@pytest.mark.slow
+def test_a_forked_child_leaves_its_parents_connections_alone_and_can_open_its_own():
+    command, root = [sys.executable, "-c", FORKING], Path(__file__).parents[2]
+    done = subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=60)
+    assert done.stdout.split() == ["ping"] + ["alive"] * 6, done.stderr
+
+
+@in_real_time
+async def test_aiortc_runs_in_the_same_loop_and_its_close_is_noticed(namespace):
+    other = aiortc.RTCPeerConnection(aiortc.RTCConfiguration(iceServers=[]))
+    far = other.createDataChannel("test")
+    far.on("message", far.send)
+    await other.setLocalDescription()
+    async with asyncio.timeout(60), aio.open_peer_connection() as pc:
+        pc.set_remote_description(aio.SessionDescription("offer", other.localDescription.sdp))
+        pc.set_local_description()
+        answer = await pc.wait_gathering_complete()
+        await other.setRemoteDescription(aiortc.RTCSessionDescription(answer.sdp, "answer"))
+        near = await pc.accept_data_channel()
+        await near.send("ping")
+        assert await near.receive() == "ping"
+        await other.close()
+        assert await pc.wait_ended() == "peer-closed"

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 from contextlib import asynccontextmanager
 
+import anyio
 import httpx
 import pytest
 import uvloop
@@ -134,3 +135,25 @@ async def test_answer_serves_signalling_of_ones_own():
         assert await channel.receive() == "None: hello"
         with pytest.raises(whip.HttpError):
             await endpoint.answer(aio.SessionDescription("offer", "nonsense"))
+
+
+@in_real_time
+async def test_an_opener_may_hold_a_task_group_and_its_errors_end_only_their_own_session():
+    faults = [TimeoutError(), whip.HttpError(429, "later"), None, None]
+
+    @asynccontextmanager
+    async def open_connection():
+        if fault := faults.pop(0):
+            raise fault
+        async with open_local() as pc, anyio.create_task_group():
+            yield pc
+
+    reported = []
+    asyncio.get_running_loop().set_exception_handler(lambda _, got: reported.append(got))
+    async with serve(make_app(echo, open_connection)) as url:
+        for status in (500, 429):
+            with pytest.raises(whip.HttpError) as caught:
+                await call(f"{url}/whip/")
+            assert caught.value.status == status
+        assert [await call(f"{url}/whip/") for _ in range(2)] == ["None: again"] * 2
+    assert [type(each["exception"]) for each in reported] == [TimeoutError]

@@ -224,3 +224,16 @@ async def test_mistakes_are_named(net, caplog):
         assert "Annex B" in caplog.text
         sender.transceiver.stop()
         assert not router.subscribe(video, sender).sending
+
+
+@pytest.mark.parametrize("how", ["leaves", "is closed"])
+async def test_the_router_goes_on_after_a_watched_video_ends(net, how):
+    async with open_studio(net) as studio:
+        guest, (sender,), (video,) = await studio.add_publisher("video")
+        studio.start(Camera(sender, PLAIN))
+        viewer = await studio.add_viewer(video, studio.add_camera(PLAIN)[1])
+        await sleep(2)
+        guest.far.close() if how == "leaves" else video.close()
+        await video.wait_ended()
+        await studio.add_viewer(video)
+        assert viewer.screens[1].longest_freeze(await sleep(2)) < 0.2

@@ -63,7 +63,7 @@ class Block(Generic[_T]):
         return value
 
     @enable_ki_protection
-    async def _hold(self, guest: Guest, task_status: trio.TaskStatus[_T]) -> None:
+    async def _hold(self, guest: Guest, task_status: trio.TaskStatus[_T]) -> None:  # noqa: ASYNC114
         assert self._home is not None
         is_entered = False
         guest.add_block()

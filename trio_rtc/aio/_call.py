@@ -22,6 +22,8 @@ _T = TypeVar("_T")
 
 # A call that raises one of these has changed nothing, so a cancellation may take its place.
 _HARMLESS = (asyncio.CancelledError, RtcError, trio.EndOfChannel, StopAsyncIteration)
+# anyio repeats its cancellations by itself, and only it knows where its shields are.
+_ANYIO_MESSAGES = ("Cancelled via cancel scope", "Cancelled by cancel scope")
 
 
 def is_cancellation(error: BaseException | None) -> bool:
@@ -72,6 +74,8 @@ class _Awaited(asyncio.Future[None], Generic[_T]):
     def _put_off_cancellation(self) -> None:
         task = asyncio.current_task()
         assert task is not None
+        if str(self._message).startswith(_ANYIO_MESSAGES):
+            return
         before = task.cancelling() - self._requests
 
         def cancel_again() -> None:
@@ -103,9 +107,9 @@ class Call(_Awaited[_T]):
             except StopIteration as stop:
                 self.value = stop.value
                 return
-            except BaseException as error:  # noqa: BLE001 (it is raised in the caller's task)
+            except BaseException as error:  # noqa: ASYNC103, BLE001 (the caller raises it)
                 self.error = error
-                return
+                return  # noqa: ASYNC104
             sent = yield trap
 
     def abandon(self) -> None:

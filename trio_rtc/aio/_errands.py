@@ -3,7 +3,8 @@
 import asyncio
 import contextvars
 from collections.abc import AsyncIterable, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
+from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 import trio
@@ -58,7 +59,7 @@ async def call_in_asyncio(
         )
         try:
             await errand.ended.wait()
-        except trio.Cancelled:
+        except trio.Cancelled:  # noqa: ASYNC103 (it is raised below, unless there is a result)
             errand.cancel()
             with trio.CancelScope(shield=True):
                 await errand.ended.wait()
@@ -83,21 +84,40 @@ class IteratedInAsyncio(Generic[_T]):
 
 
 class EnteredInAsyncio(Generic[_T]):
+    """One task enters and leaves the block, as a task group in it requires."""
+
     def __init__(self, manager: AbstractAsyncContextManager[Any], convert: Callable[[Any], _T]):
         self._manager = manager
         self._convert = convert
-        self._context = contextvars.copy_context()
+        self._released = asyncio.Event()
 
     async def __aenter__(self) -> _T:
-        return self._convert(await call_in_asyncio(self._manager.__aenter__, self._context))
+        return self._convert(await call_in_asyncio(self._enter))
 
-    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if isinstance(error, trio.Cancelled):
-            error = asyncio.CancelledError()
-        details = (type(error), error, error.__traceback__) if error else (None, None, None)
-        with trio.CancelScope(shield=True):
-            try:
-                await call_in_asyncio(lambda: self._manager.__aexit__(*details), self._context)
-            except asyncio.CancelledError:
-                if error is None:
-                    raise
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        # asyncio's own cancellation comes only when its loop is ending.
+        with trio.CancelScope(shield=True), suppress(asyncio.CancelledError):
+            await call_in_asyncio(partial(self._leave, at_once=error_type is not None))
+
+    async def _enter(self) -> Any:
+        entered: asyncio.Future[Any] = asyncio.Future()
+        self._task = asyncio.create_task(self._hold(entered))
+        try:
+            await asyncio.wait([entered, self._task], return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            await self._leave(at_once=True)  # noqa: ASYNC102 (asyncio cancels only once)
+            raise
+        return entered.result() if entered.done() else self._task.result()
+
+    async def _hold(self, entered: asyncio.Future[Any]) -> None:
+        async with self._manager as value:
+            entered.set_result(value)
+            await self._released.wait()
+
+    async def _leave(self, *, at_once: bool) -> None:
+        if at_once:
+            self._task.cancel()
+        self._released.set()
+        await asyncio.wait([self._task])
+        if not self._task.cancelled():
+            self._task.result()

@@ -8,13 +8,15 @@ theirs on the way out. Values, errors and pure functions are passed as they are.
 The types of all this are in the ``.pyi`` files, which ``python -m tests.aio.stubs`` writes.
 """
 
+# The awaits in `finally` and `__aexit__` here are asyncio's, where they need no shield.
+
 import asyncio
 import functools
 import inspect
 import typing
 import weakref
 from collections.abc import AsyncIterable, Awaitable, Callable, Generator, Mapping
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from types import ModuleType
 from typing import Any, Self
 
@@ -78,7 +80,7 @@ class Opening:
         return opened
 
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        await self._block.leave(at_once=error_type is not None)
+        await self._block.leave(at_once=error_type is not None)  # noqa: ASYNC102
 
     def __await__(self) -> Generator[Any, None, Any]:
         return self._open_to_close().__await__()
@@ -205,7 +207,7 @@ def _ending_block(name: str, close: _Function) -> _Function:
             await close(self)
         finally:
             if self._block is not None:
-                await self._block.leave(at_once=True)
+                await self._block.leave(at_once=True)  # noqa: ASYNC102
 
     return aclose if name == "aclose" else close_now
 
@@ -220,13 +222,13 @@ class _Resource:
     async def __aexit__(self, error_type: type[BaseException] | None, *details: object) -> None:
         # In Trio the block of a task that is cancelled is left in a cancelled scope.
         abandoned = error_type is not None and issubclass(error_type, asyncio.CancelledError)
+        leaving = self._inner.__aexit__(error_type, *details)
         try:
-            await call_in_trio(self._inner.__aexit__(error_type, *details), abandoned=abandoned)
-        except trio.Cancelled:
-            pass
+            with suppress(trio.Cancelled):
+                await call_in_trio(leaving, abandoned=abandoned)  # noqa: ASYNC102
         finally:
             if self._block is not None:
-                await self._block.leave(at_once=True)
+                await self._block.leave(at_once=True)  # noqa: ASYNC102
 
 
 class _Receiver:

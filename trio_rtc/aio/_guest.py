@@ -8,15 +8,17 @@ tasks in random order, so a task takes the oldest call when it wakes, and calls 
 
 A program may end with something still open. ``asyncio.run`` finalizes async generators once its
 tasks have ended, so a generator is what closes the rest. Unlike a task, it is out of reach of code
-that cancels or counts all tasks. If a loop is dropped without that step, the thread's next loop or
-the interpreter's exit does it.
+that cancels or counts all tasks. If a loop is dropped without that step, the thread's next loop
+does it, or in the main thread the interpreter's exit.
 """
 
 import asyncio
 import atexit
 import contextlib
 import contextvars
+import gc
 import logging
+import os
 import threading
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine
@@ -27,7 +29,7 @@ from trio.lowlevel import Abort, Task, enable_ki_protection
 
 from .._runtime.errors import ClosedError
 from ._call import Call, is_cancellation
-from ._hosting import start_run
+from ._hosting import forget_run, start_run
 
 logger = logging.getLogger("trio_rtc.aio")
 
@@ -56,7 +58,7 @@ class Guest:
         self._pending: deque[Call[Any]] = deque()
         self._idle: dict[Task, None] = {}
         self._stop = trio.Event()
-        self._ended: asyncio.Future[None] | None = None
+        self.ending: asyncio.Future[None] | None = None  # while the loop's shutdown waits for it
         self._run = start_run(loop, self._main, self._on_end)
         self.expect_work, self.call = self._run.expect_work, self._run.call
         self._watcher = self._watch_for_shutdown()
@@ -67,9 +69,6 @@ class Guest:
 
     def start(self, coroutine: Coroutine[Any, Any, _T]) -> Call[_T]:
         call = Call(self.loop, coroutine)
-        if self._stop.is_set():
-            coroutine.close()
-            raise _shutting_down()
         self.expect_work()
         self._calls.add(call)
         self._pending.append(call)
@@ -143,9 +142,9 @@ class Guest:
             yield
         finally:
             if not self._run.ended:
-                self._ended = self.loop.create_future()
+                self.ending = self.loop.create_future()
                 self._stop.set()
-                await self._ended
+                await self.ending  # noqa: ASYNC102 (this is asyncio's side)
 
     @enable_ki_protection
     async def _main(self) -> None:
@@ -167,10 +166,10 @@ class Guest:
         for call in list(self._calls):
             call.error = error or _shutting_down()
             self._finish(call)
-        if self._ended is None:
+        if self.ending is None:
             _step(self._watcher.aclose())
-        elif not (self._ended.done() or self.loop.is_closed()):
-            self._ended.set_result(None)
+        elif not (self.ending.done() or self.loop.is_closed()):
+            self.ending.set_result(None)
         if error is None:
             return
         if isinstance(error.__cause__ or error, KeyboardInterrupt) and not self.loop.is_closed():
@@ -195,15 +194,33 @@ def find_guest() -> Guest | None:
 async def call_in_trio(coroutine: Coroutine[Any, Any, _T], *, abandoned: bool = False) -> _T:
     """Run a Trio coroutine, in a cancelled scope if it is ``abandoned``."""
     try:
-        guest = local.guest = find_guest() or Guest(asyncio.get_running_loop())
-    except RuntimeError:
+        find_guest()
+        cancellation = await _wait_until_ready()
+        guest = local.guest = local.guest or Guest(asyncio.get_running_loop())
+    except BaseException:
         coroutine.close()
         raise
     call = guest.start(coroutine)
+    if cancellation is not None:
+        call.cancel(*cancellation.args[:1])
     if abandoned:
         call.abandon()
     await call
     return call.unwrap()
+
+
+async def _wait_until_ready() -> asyncio.CancelledError | None:
+    """As a rule this does not wait. A cancellation is returned, for the call to deal with."""
+    cancellation = None
+    # One that was put off must land before this call can do its work, or it might never land.
+    if (task := asyncio.current_task()) is not None and task.cancelling():
+        try:
+            await asyncio.sleep(0)
+        except asyncio.CancelledError as error:  # noqa: ASYNC103
+            cancellation = error
+    while local.guest is not None and local.guest.ending is not None:
+        await asyncio.wait([local.guest.ending])  # and then another starts
+    return cancellation
 
 
 def call_in_place(function: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
@@ -219,6 +236,19 @@ def call_in_place(function: Callable[..., _T], /, *args: Any, **kwargs: Any) -> 
 def _end_at_exit() -> None:
     if local.guest is not None:
         local.guest.end_without_loop()
+
+
+def _disown_after_fork() -> None:
+    """The parent's sockets are the child's too. So its Trio must not run here, even to close."""
+    if _running:
+        gc.freeze()  # Collecting its tasks would run their `finally` blocks.
+    if local.guest is not None:
+        local.guest = None
+        forget_run()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_after_fork)
 
 
 def _step(awaitable: Coroutine[Any, Any, None]) -> None:

@@ -254,3 +254,11 @@ def start_run(
     threaded = _Threaded(loop, hooks, on_end)
     threaded.start(steps)
     return threaded
+
+
+def forget_run() -> None:
+    """Let this thread start another run. Trio has no public way to say that one was inherited."""
+    if (
+        context := getattr(sys.modules.get("trio._core._run"), "GLOBAL_RUN_CONTEXT", None)
+    ) is not None:
+        vars(context).clear()

@@ -203,7 +203,7 @@ async def open_endpoint(
             that session; any other exception leaves this block. Under `trio_rtc.aio` it goes to
             the loop's exception handler instead, and the other sessions carry on.
         open_connection: Called for each session's connection, such as
-            ``functools.partial(open_peer_connection, codecs=...)``.
+            ``functools.partial(open_peer_connection, codecs=...)``. It too may raise `HttpError`.
         token: The bearer token that every request needs. Without it, the handler can judge
             `Request.token`.
         ice_servers: STUN and TURN servers for clients to use, sent in ``Link`` headers.

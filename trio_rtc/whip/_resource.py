@@ -99,6 +99,8 @@ class Resource:
             with self._handler_scope:
                 async with open_connection() as connection:
                     await self._handle(handler, connection)
+        except* HttpError as refusals:  # by `open_connection`
+            self._refuse(refusals)
         finally:
             self._connection = None
             self._respond(HttpError(503, "the session ended before it was answered"))
@@ -118,7 +120,7 @@ class Resource:
                 self._respond(HttpError(403, "the offer was not accepted"))
                 nursery.cancel_scope.cancel()
         except* HttpError as refusals:
-            self._respond(next(e for e in leaves(refusals) if isinstance(e, HttpError)))
+            self._refuse(refusals)
         except* _ENDINGS as endings:
             logger.debug("a handler ended with its connection: %r", leaves(endings))
         except* RtcError as errors:  # A peer can cause these, so they must not end the server.
@@ -147,6 +149,9 @@ class Resource:
             )
             raise HttpError(422, f"m= section {index + 1} can't be accepted: {cause}")
         self._respond(await _answer(connection, answer))
+
+    def _refuse(self, refusals: BaseException) -> None:
+        self._respond(next(e for e in leaves(refusals) if isinstance(e, HttpError)))
 
     def _respond(self, reply: SessionDescription | HttpError) -> None:
         if self._reply is None:

@@ -94,7 +94,7 @@ class Feed:
 
     def _find_steps(self, now: float) -> list[Step]:
         layers = []
-        newest = max(layer.heard_at for layer in self.layers.values())
+        newest = max([layer.heard_at for layer in self.layers.values()], default=now)
         for layer in self.layers.values():
             if layer.has_died(newest):
                 layer.forget()

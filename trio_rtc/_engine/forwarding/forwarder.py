@@ -84,12 +84,12 @@ class Forwarder:
 
     def send(self, packets: Sequence[Burst | RtpPacket], now: float) -> None:
         if packets:
-            for packet in packets:
-                if isinstance(packet, Burst):
-                    self.sender.send_burst(packet, now)
-                    packet = packet.packets[-1]
+            for each in packets:
+                if isinstance(each, Burst):
+                    self.sender.send_burst(each, now)
                 else:
-                    self.sender.send_packet(packet, now)
+                    self.sender.send_packet(each, now)
+            packet = each.packets[-1] if isinstance(each, Burst) else each
             self._mid_frame = not packet.marker and bool(packet.payload)
             self._flush(now)
 
