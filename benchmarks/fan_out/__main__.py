@@ -32,7 +32,7 @@ def parse_arguments():
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("--loads", type=loads, default="25x5,25x2,250x2", help="default: %(default)s")
+    add("--loads", type=loads, default="25x5,100x5,25x1,250x1", help="default: %(default)s")
     add("--relays", default=",".join(RELAYS), help="default: %(default)s")
     add("--runs", type=int, default=3, help="of each relay at each load (default: %(default)s)")
     add("--seconds", type=float, default=5, help="the window of a run (default: %(default)s)")
