@@ -28,4 +28,5 @@ def run(args: argparse.Namespace, app: FastAPI, page: str | None = None) -> None
     with listener, contextlib.suppress(KeyboardInterrupt):
         url = url_of(args.host, listener.getsockname()[1])
         print(f"Open {url} and press Ctrl-C to stop", flush=True)
-        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5)
+        uvicorn.Server(config).run([listener])

@@ -6,8 +6,8 @@ Method
 ======
 
 One publisher sends VP8 at 30 frames a second, with a keyframe each second. A load ``25x5`` is 25
-viewers, and five packets of about 1,100 bytes in each frame, which is 1.3 Mbit/s. Each relay has its
-default settings, so ours paces and probes. The relay is on one core, inside a private network
+viewers, and five packets of about 1,100 bytes in each frame, which is 1.3 Mbit/s. Each relay has
+its default settings, so ours paces and probes. The relay is on one core, inside a private network
 namespace. The publisher and the viewers share a process on another, the same for every relay.
 
 Whole stacks would fill that core with some 60 viewers. So all but ``--whole`` of them only count
