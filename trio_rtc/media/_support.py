@@ -82,15 +82,19 @@ async def run_together(*functions: Callable[[], Awaitable[None]]) -> None:
 
 
 def check_sender(sender: "RtpSender | LocalSource", kind: str) -> None:
-    require_trio()
-    sender._home.check()
+    _check_place(sender)
     _check_kind("sender", sender._sender.kind, kind)
 
 
 def check_track(track: "RemoteTrack", kind: str) -> None:
-    require_trio()
-    track._home.check()
+    _check_place(track)
     _check_kind("track", track.kind, kind)
+
+
+def _check_place(thing: object) -> None:
+    require_trio()
+    if (home := getattr(thing, "_home", None)) is not None:  # A test's stand-in has none.
+        home.check()
 
 
 def _check_kind(what: str, actual: str, expected: str) -> None:
