@@ -151,14 +151,20 @@ async def test_glare_at_the_start_and_with_a_restart_on_each_side(open_peer, kin
         # Chromium can't give up its first media section, nor with the plain pattern its data
         # section, as docs/signalling.md warns. So those are kept out of its colliding offer.
         fragile = kind == "chromium" and not polite
-        if fragile and source == PLAIN:
-            pc.add_transceiver("audio", direction="inactive")
+        data_may_collide = not fragile or source == OURS
+        if data_may_collide:
+            await peer.create_channel("theirs")
+        if fragile:
+            if data_may_collide:
+                await wait_for_offer(peer)
+            first_media = pc.add_transceiver("audio", direction="inactive")
             channel.open.set()
+            await eventually(lambda: first_media.current_direction)
             await assert_settled(pc, peer)
             channel.open = trio.Event()
-        await peer.create_channel("theirs")
-        if fragile and source == OURS:
-            await wait_for_offer(peer)
+            await peer.call("pc => { pc.offers = 0 }")
+        if not data_may_collide:
+            await peer.create_channel("theirs")
         for restart in (False, True):
             senders.append(pc.add_transceiver("audio", direction="sendonly").sender)
             if restart:
