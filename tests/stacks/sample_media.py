@@ -58,8 +58,8 @@ async def encoding(sender, size=(320, 192)):
         nursery.cancel_scope.cancel()
 
 
-async def assert_decodes(track, width, count=15):
-    """Soon there is a run of pictures of this width, which are those of `encoding` in order.
+async def assert_decodes(track, *widths, count=15):
+    """Soon there is a run of pictures of these widths, which are those of `encoding` in order.
 
     The encoder and the decoder skip pictures on a busy machine. A long skip begins a new run.
     """
@@ -70,7 +70,7 @@ async def assert_decodes(track, width, count=15):
                 picture = await pictures.receive()
                 index = samples.index_of(picture)
                 follows = shown and 0 < (index - shown[-1]) % samples.RATE <= 5
-                shown = [*shown, index] if follows and picture.width == width else [index]
+                shown = [*shown, index] if follows and picture.width in widths else [index]
 
 
 async def assert_heard(track):

@@ -79,7 +79,8 @@ async def test_it_makes_a_track_of_each_layer_of_our_simulcast(tmp_path):
             await eventually(lambda: "is publishing" in server.output())
             assert "3 tracks (VP8, VP8, VP8)" in server.output()
             async with playing() as (_, video):
-                await assert_decodes(video, 80)
+                # It plays its first track, which is the layer that it happened to read first.
+                await assert_decodes(video, 80, 160, 320)
 
 
 @pytest.mark.shows("Packet loss")
