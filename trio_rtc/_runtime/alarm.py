@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 import trio
 
+from .lag import current_lag
+
 # Putting a deadline off costs about a tenth of what a needless turn does. A deadline that has been
 # put off this many times in a row belongs to a busy connection, which would go on moving it for
 # every packet. So it is left to expire.
@@ -74,4 +76,6 @@ class Alarm:
 
     def _abort(self, _: object) -> trio.lowlevel.Abort:
         self._sleeper = None
+        if self.armed != math.inf:
+            current_lag().note(self.armed, trio.current_time())
         return trio.lowlevel.Abort.SUCCEEDED
