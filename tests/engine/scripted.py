@@ -2,6 +2,7 @@
 
 from trio_rtc._engine.batching import Batching
 from trio_rtc._engine.egress import Egress
+from trio_rtc._engine.lag import Lag
 from trio_rtc._engine.media import MediaRouter
 from trio_rtc._model import plan as plans
 from trio_rtc._model.keys import SrtpKeys
@@ -61,7 +62,9 @@ class Peer:
     def __init__(self, *sections, pacing=False):
         self.now, self.sent = 0.0, []
         self.egress = Egress(self.sent.extend, Batching(lambda: self.now), pacing=pacing)
+        self.lag = Lag()
         self.router = MediaRouter(
+            lag=self.lag,
             limits=Limits(),
             cname="us",
             egress=self.egress,

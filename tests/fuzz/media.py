@@ -9,6 +9,7 @@ import attrs
 from trio_rtc import EncodedFrame, Limits, SessionDescription
 from trio_rtc._engine.batching import Batching
 from trio_rtc._engine.egress import Egress
+from trio_rtc._engine.lag import Lag
 from trio_rtc._engine.media import MediaRouter
 from trio_rtc._engine.media.send_settings import MAX_PACKET_SIZE
 from trio_rtc._model.keys import SrtpKeys
@@ -67,7 +68,9 @@ class Media(Machine):
         keys = KEYS[set_up & 1]
         self.peer, self.sent, self.items_read = SrtpSender(keys), [], 0
         self.egress = Egress(self.sent.extend, Batching(lambda: self.now))
+        self.lag = Lag()
         self.router = MediaRouter(
+            lag=self.lag,
             limits=LIMITS,
             cname="us",
             egress=self.egress,

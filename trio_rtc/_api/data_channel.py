@@ -17,6 +17,7 @@ from .._engine.channels import Channel
 from .._home import at_home
 from .._model.limits import Limits
 from .._model.states import CONNECTION_CLOSED, DataChannelState, Ending, Priority
+from .._patience import in_time
 from .._proto.dcep import PPID_BINARY, PPID_BINARY_EMPTY, PPID_STRING, PPID_STRING_EMPTY
 from .._runtime.driver import Driver
 from .._runtime.errors import error_for
@@ -243,8 +244,7 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
             if channel.state != "closed" and channel.progress == before:
                 raise trio.WouldBlock
 
-        with trio.move_on_after(self._limits.linger_time):
-            await self._watchers.wait(progressed)
+        await in_time(self._limits.linger_time, lambda: self._watchers.wait(progressed))
         return channel.progress != before
 
     # Properties

@@ -4,6 +4,7 @@ Each is a class and not an async generator, so that a loop can be left or cancel
 with nothing to finalize.
 """
 
+import math
 from collections.abc import Callable
 from typing import Generic, Self, TypeVar, final
 
@@ -21,6 +22,7 @@ from .._runtime.waiting import WaitQueue
 
 _T = TypeVar("_T")
 
+_TURN = 0.001  # seconds for which a reader on an overloaded loop need not yield
 _REMEMBERED_GENERATIONS = 8  # so that a rollback to one of them replays nothing
 
 _S = TypeVar("_S", PeerState, IceAgentState, TrackState)
@@ -31,7 +33,7 @@ _S = TypeVar("_S", PeerState, IceAgentState, TrackState)
 class MediaChannel(trio.abc.ReceiveChannel[_T]):
     """``take`` returns None when there is nothing; ``discard`` is called by ``aclose``."""
 
-    __slots__ = ("_closed", "_discard", "_driver", "_ending", "_home", "_readers", "_take")
+    __slots__ = ("_closed", "_discard", "_driver", "_ending", "_home", "_readers", "_take", "_turn")
 
     def __init__(
         self,
@@ -48,10 +50,30 @@ class MediaChannel(trio.abc.ReceiveChannel[_T]):
         self._ending = ending
         self._discard = discard
         self._closed = False
+        self._turn = -math.inf  # when the reader's turn began
 
     async def receive(self) -> _T:
         self._home.check_task()
-        return await self._readers.wait(self._attempt)
+        if self._driver.lag.overloaded_until < self._turn:
+            return await self._readers.wait(self._attempt)
+        return await self._receive_in_turns()
+
+    @trio.lowlevel.enable_ki_protection
+    async def _receive_in_turns(self) -> _T:
+        """An overloaded loop makes few passes, so at one item for each no reader could keep up."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        now, overloaded_until = trio.current_time(), self._driver.lag.overloaded_until
+        if (
+            self._turn < now < min(self._turn + _TURN, overloaded_until)
+            and not self._readers.waiting
+        ):
+            try:
+                return self._attempt()  # noqa: ASYNC910 (it has checked for cancellation)
+            except trio.WouldBlock:
+                pass
+        item = await self._readers.wait(self._attempt)
+        self._turn = trio.current_time()
+        return item
 
     def _plan_receive(self) -> tuple[WaitQueue, Callable[[], _T]]:
         return self._readers, self._attempt

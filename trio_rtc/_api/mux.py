@@ -13,7 +13,7 @@ from .._runtime.net.mux import MuxSockets
 
 
 def open_udp_mux(
-    port: int, *, host: str | None = None, tcp: bool = False, network: Network | None = None
+    port: int | range, *, host: str | None = None, tcp: bool = False, network: Network | None = None
 ) -> AbstractAsyncContextManager[UdpMux]:
     """Bind one port for any number of connections, which take it as ``IceOptions(mux=...)``.
 
@@ -21,7 +21,8 @@ def open_udp_mux(
     ends of a connection can't both use the same mux. Leaving the block fails the paths that use it.
 
     Args:
-        port: The UDP port. With 0 the system picks one; see `UdpMux.addresses`.
+        port: The UDP port. With 0 the system picks one; see `UdpMux.addresses`. With a range, the
+            first port that is free is taken, so several workers can start from one command.
         host: The local IP address. The default is every address that the machine has now, and
             ``"0.0.0.0"`` or ``"::"`` is every address of that family.
         tcp: Also listen on the TCP port of that number, for connections whose
@@ -31,9 +32,12 @@ def open_udp_mux(
     Raises:
         OSError: On entering the block, if the port can't be bound.
     """
-    if not isinstance(port, int) or isinstance(port, bool):
-        raise TypeError(f"port must be an int, not {type(port).__name__}")
-    if not 0 <= port < 65536:
+    if not isinstance(port, int | range) or isinstance(port, bool):
+        raise TypeError(f"port must be an int or a range, not {type(port).__name__}")
+    if isinstance(port, range):
+        if not (port and 0 < port[0] < 65536 and 0 < port[-1] < 65536):
+            raise ValueError(f"port must be a range of ports from 1 to 65535, not {port}")
+    elif not 0 <= port < 65536:
         raise ValueError(f"port must be from 0 to 65535, not {port}")
     if not isinstance(host, str | None):
         raise TypeError(f"host must be a str, not {type(host).__name__}")
@@ -45,7 +49,9 @@ def open_udp_mux(
 
 
 @asynccontextmanager
-async def _open(host: Host, ip: IpAddress | None, port: int, tcp: bool) -> AsyncIterator[UdpMux]:
+async def _open(
+    host: Host, ip: IpAddress | None, port: int | range, tcp: bool
+) -> AsyncIterator[UdpMux]:
     def build(scope: trio.CancelScope) -> tuple[MuxSockets, Background]:
         sockets = MuxSockets(host, ip, port, tcp, scope)
         return sockets, sockets.run

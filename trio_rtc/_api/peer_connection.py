@@ -224,7 +224,10 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
 
     @enable_ki_protection
     async def aclose(self) -> None:
-        """Deliver what is queued, then `close`. Gives up after ``linger_time`` of no progress."""
+        """Deliver what is queued, then `close`. Gives up after ``linger_time`` of no progress.
+
+        If it gives up, it logs a warning, and `undelivered_messages` says how much was left.
+        """
         try:
             await self._driver.linger()
         finally:
@@ -329,6 +332,14 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         waiting for a while, and after the session has ended.
         """
         return self._driver.media.allocator.path_bitrate()
+
+    @property
+    def undelivered_messages(self) -> int:
+        """How many messages the peer had not acknowledged when their channels ended.
+
+        After a close, 0 means that all that was sent on reliable channels has arrived.
+        """
+        return self._driver.connection.undelivered_messages
 
     @property
     def failure_reason(self) -> str | None:

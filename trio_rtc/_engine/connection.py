@@ -80,6 +80,7 @@ class Connection:
         self._shown = self.session
         self._earlier_sessions = 0
         self._earlier_dropped = 0
+        self._earlier_abandoned = 0
         self._earlier_channels: deque[DataChannelStats] = deque(maxlen=MAX_EARLIER_CHANNELS)
         self._early_hellos: list[bytes] = []
         self._ice_usable = False
@@ -177,6 +178,7 @@ class Connection:
         if earlier is not session:
             self._earlier_sessions += earlier.started
             self._earlier_dropped += earlier.dropped
+            self._earlier_abandoned += earlier.channels.abandoned
             self._earlier_channels += earlier.channels.stats()[1]
 
     # The network
@@ -270,6 +272,11 @@ class Connection:
         if ending is not None and ending.kind == "failed":
             return ending.reason
         return self._ice.failure_reason
+
+    @property
+    def undelivered_messages(self) -> int:
+        tables = {self._shown.channels, self.session.channels}
+        return self._earlier_abandoned + sum(table.abandoned for table in tables)
 
     def state(self) -> PeerState:
         return PeerState(

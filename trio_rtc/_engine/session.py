@@ -31,6 +31,8 @@ logger = logging.getLogger("trio_rtc.session")
 # started, and one handshake's worth before that.
 MAX_INBOX = 4096
 MAX_EARLY_RECORDS = 32
+# What an overloaded process keeps of them. Their loss makes SCTP send no more than about so many.
+_KEPT_RECORDS = 16
 # SRTP that overtakes the handshake's last flight, enough for a first keyframe.
 MAX_EARLY_MEDIA = 128
 
@@ -210,6 +212,12 @@ class PeerSession:
         self._hold(self.inbox, datagrams, 0 if self.ending else limit)
         if self._is_server and not self.started:
             self._tell_needs()
+
+    def shed_records(self) -> None:
+        """Drop the oldest, so that the newest make the peer see the loss at once."""
+        if self.connected and len(self.inbox) > _KEPT_RECORDS:
+            self._ice.count_drop(len(self.inbox) - _KEPT_RECORDS)
+            del self.inbox[:-_KEPT_RECORDS]
 
     def receive_media(self, datagrams: list[bytes], now: float) -> None:
         media = self._setup.media

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import trio
 
+from .._engine.lag import STALL
 from .lag import current_lag
 
 # Putting a deadline off costs about a tenth of what a needless turn does. A deadline that has been
@@ -18,12 +19,18 @@ class Alarm:
 
     One cancel scope serves until its deadline passes, and `arm` only ever moves that earlier. So
     the step may run when nothing is due. It must check, and then `arm` whatever is due next.
+
+    It tells the loop's `Lag` how late it runs. After a stall it lets the sockets be read first, for
+    they may hold the answer that the step would give up on.
     """
 
-    __slots__ = ("_moves", "_scope", "_sleeper", "_woken", "armed")
+    __slots__ = ("_lag", "_moves", "_scope", "_sleeper", "_stalled", "_woken", "armed", "due")
 
     def __init__(self) -> None:
         self.armed = math.inf
+        self.due = math.inf  # the same, but not before it was set
+        self._lag = current_lag()
+        self._stalled = False
         self._scope: trio.CancelScope | None = None
         self._sleeper: trio.lowlevel.Task | None = None
         self._woken = False
@@ -39,13 +46,15 @@ class Alarm:
 
     def arm(self, deadline: float) -> None:
         """Run the step no later than ``deadline``."""
-        if deadline < self.armed and self._scope is not None:
-            self.armed = self._scope.deadline = deadline
+        if deadline < self.armed:
+            self.move(deadline)
 
     def move(self, deadline: float) -> None:
         """Like `arm`, but also puts a deadline off. It costs more, and saves a needless turn."""
         if deadline != self.armed and self._scope is not None:
             self.armed = self._scope.deadline = deadline
+            now = trio.current_time()
+            self.due = deadline if deadline > now else now
 
     def follow(self, deadline: float) -> None:
         """Like `move`, until the deadline has been put off several times. Then like `arm`."""
@@ -61,7 +70,10 @@ class Alarm:
         try:
             while True:
                 await trio.lowlevel.checkpoint_if_cancelled()
-                self.armed, self._moves = math.inf, 0
+                if self._stalled:
+                    self._stalled = False
+                    await trio.lowlevel.checkpoint()
+                self.armed, self.due, self._moves = math.inf, math.inf, 0
                 with trio.CancelScope() as self._scope:
                     while True:
                         self._woken = False
@@ -76,6 +88,8 @@ class Alarm:
 
     def _abort(self, _: object) -> trio.lowlevel.Abort:
         self._sleeper = None
-        if self.armed != math.inf:
-            current_lag().note(self.armed, trio.current_time())
+        if (now := trio.current_time()) >= self.due:
+            self._stalled = now - self.due > STALL
+            self._lag.timer_ran(self.due, now)
+            self.due = math.inf
         return trio.lowlevel.Abort.SUCCEEDED

@@ -27,6 +27,7 @@ There are two ways to end. `Driver.linger` delivers what is queued for as long a
 acknowledging it. `Driver.close` is synchronous: it sends the goodbyes once and cancels the tasks.
 """
 
+import logging
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -43,11 +44,17 @@ from .._model.certificate import Certificate
 from .._model.ice_server import IceServer
 from .._model.limits import Limits
 from .._model.states import CONNECTION_CLOSED
+from .._patience import in_time
 from .._proto.jsep import Negotiator
 from .alarm import Alarm
 from .ice import IceOptions, IceTransport
+from .lag import current_lag
 from .net.abc import Network
 from .waiting import WaitQueue, Wakeups
+
+logger = logging.getLogger("trio_rtc.session")
+
+_PORTION = 32  # datagrams that a strained loop handles between two looks at its allowance
 
 
 class Driver:
@@ -76,6 +83,7 @@ class Driver:
         self.closing = False
         self.closed = False
         self.now: Callable[[], float] = trio.current_time
+        self.lag = current_lag()
         self.ice = IceTransport(
             ice_servers=ice_servers,
             options=ice_options,
@@ -92,6 +100,7 @@ class Driver:
             limits=limits,
             cname=negotiator.cname,
             egress=self._egress,
+            lag=self.lag,
             clock=lambda: self.now(),
             wall_clock=time.time,
             on_change=self.changes.notify,
@@ -141,10 +150,18 @@ class Driver:
     # Entries into the engine
 
     def _record_turn(self) -> None:
-        if not self.closed:
-            self._batching.turn()
-            self.connection.process(now := self.now())
-            self.flush(now)
+        if self.closed:
+            return
+        lag, now = self.lag, self.now()
+        if strained := lag.strained:
+            lag.begin(now)
+            if lag.allowance < 0:
+                self.connection.session.shed_records()
+        self._batching.turn()
+        self.connection.process(now)
+        self.flush(now)
+        if strained:
+            lag.end(self.now())
 
     def _media_turn(self) -> None:
         if not self.closed:
@@ -153,8 +170,15 @@ class Driver:
             self.flush(now)
 
     def _on_datagrams(self, datagrams: list[bytes], generation: int) -> None:
-        self.connection.receive(datagrams, generation, now := self.now())
-        self.flush(now)
+        lag = self.lag
+        if not lag.strained:
+            self.connection.receive(datagrams, generation, now := self.now())
+            return self.flush(now)
+        for start in range(0, len(datagrams), _PORTION):
+            lag.begin(now := self.now())
+            self.connection.receive(datagrams[start : start + _PORTION], generation, now)
+            self.flush(now)
+            lag.end(self.now())
 
     def _on_ice_change(self) -> None:
         self.connection.ice_changed(self.now())
@@ -183,6 +207,7 @@ class Driver:
     async def linger(self) -> None:
         """Deliver what is queued, shut SCTP down, say goodbye and release the relays."""
         session, began = self.connection.session, self.now()
+        abandoned = session.channels.abandoned
         if not self.closing:
             self.closing = True
             if session.ending is None:
@@ -190,11 +215,12 @@ class Driver:
             self.flush()
         while self._can_deliver(session) and await self._makes_progress(session):
             pass
-        with trio.move_on_after(self._linger_time):
-            await self.changes.wait(partial(self._check_video_sent, began))
+        await self._wait_a_while(partial(self._check_video_sent, began))
         if not self.closed:
             # close_notify must leave while the relay that carries it is still allocated.
             session.end(CONNECTION_CLOSED, self.now())
+            if lost := session.channels.abandoned - abandoned:
+                logger.warning("closed before the peer had acknowledged %d messages", lost)
             self.flush()
             with trio.move_on_after(self._linger_time):
                 await self.ice.release()
@@ -214,9 +240,10 @@ class Driver:
             if self._can_deliver(session) and session.channels.progress == before:
                 raise trio.WouldBlock
 
-        with trio.move_on_after(self._linger_time) as scope:
-            await self.changes.wait(progressed)
-        return not scope.cancelled_caught
+        return await self._wait_a_while(progressed)
+
+    async def _wait_a_while(self, attempt: Callable[[], None]) -> bool:
+        return await in_time(self._linger_time, partial(self.changes.wait, attempt))
 
     def close(self) -> None:
         if self.closed:

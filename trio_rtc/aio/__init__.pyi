@@ -357,7 +357,10 @@ class PeerConnection:
         """The next track that the peer's description says it will send."""
 
     async def aclose(self) -> None:
-        """Deliver what is queued, then `close`. Gives up after ``linger_time`` of no progress."""
+        """Deliver what is queued, then `close`. Gives up after ``linger_time`` of no progress.
+
+        If it gives up, it logs a warning, and `undelivered_messages` says how much was left.
+        """
 
     def add_ice_candidate(self, candidate: IceCandidate | None, /) -> None:
         """Add a trickled candidate, or None for the end of them. Early ones are held."""
@@ -502,6 +505,13 @@ class PeerConnection:
     @property
     def transceivers(self) -> tuple[RtpTransceiver, ...]:
         """The audio and video transceivers, in the order in which they were made."""
+
+    @property
+    def undelivered_messages(self) -> int:
+        """How many messages the peer had not acknowledged when their channels ended.
+
+        After a close, 0 means that all that was sent on reliable channels has arrived.
+        """
 
     async def wait_connected(self) -> None:
         """Return when ICE and DTLS are both up; after `restart_ice`, on the new path."""
@@ -835,7 +845,7 @@ def open_peer_connection(
     """
 
 def open_udp_mux(
-    port: int, *, host: str | None = None, tcp: bool = False, network: Network | None = None
+    port: int | range, *, host: str | None = None, tcp: bool = False, network: Network | None = None
 ) -> AbstractAsyncContextManager[UdpMux]:
     """Bind one port for any number of connections, which take it as ``IceOptions(mux=...)``.
 
@@ -843,7 +853,8 @@ def open_udp_mux(
     ends of a connection can't both use the same mux. Leaving the block fails the paths that use it.
 
     Args:
-        port: The UDP port. With 0 the system picks one; see `UdpMux.addresses`.
+        port: The UDP port. With 0 the system picks one; see `UdpMux.addresses`. With a range, the
+            first port that is free is taken, so several workers can start from one command.
         host: The local IP address. The default is every address that the machine has now, and
             ``"0.0.0.0"`` or ``"::"`` is every address of that family.
         tcp: Also listen on the TCP port of that number, for connections whose

@@ -81,6 +81,11 @@ class Channel:
         return self.options.max_retransmits is None and self.options.lifetime_ms is None
 
     @property
+    def abandoned(self) -> int:
+        """How many messages the peer had not acknowledged when delivery stopped."""
+        return 0 if self.undelivered is None else self._messages_sent - self._confirmed
+
+    @property
     def progress(self) -> int:
         """Changes whenever closing advances. Until our reset is sent, any new SACK counts."""
         if self.reset_requested or self.association is None:

@@ -57,6 +57,7 @@ class ChannelTable:
         self._unaccepted_text = 0
         self._early = EarlyMessages(limits.receive_buffer_size)
         self._ids = StreamIds(self._by_id, self._early)
+        self._abandoned = 0
         self._closed_stats: deque[DataChannelStats] = deque(maxlen=MAX_CLOSED_STATS)
         self._final_stats: SctpStats | None = None
         self._shutting_down = False
@@ -354,6 +355,7 @@ class ChannelTable:
             del self._channels[channel]
             channel.association = None
             self._closed_stats.append(channel.stats())
+            self._abandoned += channel.abandoned
 
     def shutdown(self) -> None:
         """Deliver what is queued, discard what comes, and shut SCTP down."""
@@ -398,6 +400,10 @@ class ChannelTable:
         self._early.clear()
         self.ending = self.ending or ending
         self._on_change()
+
+    @property
+    def abandoned(self) -> int:
+        return self._abandoned + sum(channel.abandoned for channel in self._channels)
 
     def stats(self) -> tuple[SctpStats | None, tuple[DataChannelStats, ...]]:
         sctp = self._association.stats() if self._association else self._final_stats

@@ -31,6 +31,7 @@ from .diagnosis import RoutingWarnings
 from .remb_sender import RembSender
 from .rtcp_sender import RtcpSender
 from .send_stream import RTX_OVERHEAD
+from .shedder import Shedder
 from .timers import Timers
 from .track import ReceiveSettings
 
@@ -95,6 +96,8 @@ class RtpIngress:
         self._warnings = warnings
         self._remb = RembSender(timers, rtcp, demuxer)
         rtcp.wake_remb = self._remb.wake
+        self._lag = rtcp.lag
+        self.shedder = Shedder(rtcp.lag, timers, demuxer, self._sample)
         self._arrivals = ArrivalLog()
         self._feedback_ssrc = 0  # Chromium ignores feedback that names none of its streams
         self._feedback_from = -math.inf  # when the current interval began
@@ -102,6 +105,8 @@ class RtpIngress:
         self._unrouted: deque[tuple[bytes, bytes, float]] = deque()
 
     def receive(self, datagrams: list[bytes], now: float) -> None:
+        if self._lag.strained or self.shedder.paused:
+            datagrams = self.shedder.keep(datagrams, now)
         for datagram in datagrams:
             try:
                 if len(datagram) > MAX_RECEIVED_SIZE:
@@ -151,6 +156,20 @@ class RtpIngress:
         self._deliver(route, datagram, header, elements, payload, now, now)
         if route is not None and route[1].decoder is not None and ssrc == route[1].ssrc:
             self._keep_for_recovery(route, sequence, datagram[:size], padded, now)
+
+    def _sample(self, datagram: bytes, now: float) -> bool:
+        """Authenticate a packet that is being shed, and note its arrival."""
+        try:
+            _, _, sequence, _, ssrc, size = parse_header(datagram)
+            if self._srtp.unprotect(datagram, size, ssrc, sequence) is None:
+                return False
+            number = parse_extensions(datagram, size).get(self._demuxer.transport_id)
+        except RtpError:
+            return False
+        self.heard_at = now
+        if number is not None:
+            self._note_arrival(number, ssrc, ssrc, now)
+        return True
 
     def _deliver(
         self,
@@ -330,4 +349,4 @@ class RtpIngress:
         self.dropped += len(self._unrouted)
         self._unrouted.clear()
         self._rtcp.wake_remb = None
-        return self.dropped
+        return self.dropped + self.shedder.dropped

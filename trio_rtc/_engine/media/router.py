@@ -33,6 +33,7 @@ from ..._model.states import Ending
 from ..._model.stats import RtpStreamStats
 from ..._proto.srtp import SrtpSender
 from ..egress import Egress
+from ..lag import Lag
 from .allocator import BitrateAllocator
 from .demuxer import RtpDemuxer
 from .diagnosis import RoutingWarnings
@@ -66,6 +67,7 @@ class MediaRouter:
         limits: Limits,
         cname: str,
         egress: Egress,
+        lag: Lag,
         clock: Callable[[], float],
         wall_clock: Callable[[], float],
         on_change: Callable[[], None],
@@ -83,7 +85,7 @@ class MediaRouter:
         self._egress = egress
         self.timers = Timers()
         self.allocator = BitrateAllocator(egress, self._demands, clock)
-        self._rtcp = RtcpSender(egress, self.timers, cname, self._send_reports)
+        self._rtcp = RtcpSender(egress, self.timers, cname, self._send_reports, lag)
         self._demuxer = RtpDemuxer(partial(_remember, self._earlier_inbound))
         self._handler = RtcpHandler(
             self._rtcp, self.allocator, self._demuxer, self._transceivers.values(), self._by_ssrc
@@ -273,7 +275,8 @@ class MediaRouter:
     @property
     def dropped(self) -> int:
         """Datagrams that were forged, replayed, malformed or of no section."""
-        return self._earlier_dropped + (self._ingress.dropped if self._ingress else 0)
+        ingress = self._ingress
+        return self._earlier_dropped + (ingress.dropped + ingress.shedder.dropped if ingress else 0)
 
     def stats(self) -> tuple[tuple[RtpStreamStats, ...], tuple[RtpStreamStats, ...]]:
         transceivers = self._transceivers.values()

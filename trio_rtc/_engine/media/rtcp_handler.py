@@ -117,7 +117,8 @@ class RtcpHandler:
     def _on_nack(self, nack: GenericNack, now: float) -> None:
         transceiver, layer = self._layers.get(nack.ssrc, (None, None))
         if transceiver is not None and layer is not None and layer.stream.used:
-            layer.stream.resend(nack.sequences, now)
+            if now >= self._rtcp.lag.overloaded_until:
+                layer.stream.resend(nack.sequences, now)
             transceiver.reports.put(
                 Nack(ssrc=nack.ssrc, sequence_numbers=nack.sequences[:MAX_SHOWN_NACKS])
             )

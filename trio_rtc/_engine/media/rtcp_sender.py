@@ -4,6 +4,7 @@ import secrets
 
 from ..._proto.rtcp import Report, source_description
 from ..egress import Egress
+from ..lag import Lag
 from .timers import Timer, Timers
 
 _NTP_TO_UNIX = 2_208_988_800  # RFC 868: seconds from 1900 to 1970
@@ -20,7 +21,10 @@ def unix_time(ntp_time: int) -> float:
 class RtcpSender:
     """Shared by all the streams of a connection. ``send_reports`` sends a round of reports."""
 
-    def __init__(self, egress: Egress, timers: Timers, cname: str, send_reports: Timer) -> None:
+    def __init__(
+        self, egress: Egress, timers: Timers, cname: str, send_reports: Timer, lag: Lag
+    ) -> None:
+        self.lag = lag  # An overloaded process asks for little, and answers no NACK.
         self.ssrc = 1 + secrets.randbelow(2**32 - 1)  # of our receiver reports and feedback
         self.round_trip_time: float | None = None  # from the latest report that showed it
         self.path_round_trip_time: float | None = None  # from ICE, which needs no media

@@ -26,6 +26,9 @@ from .rtcp_sender import RtcpSender, unix_time
 from .timers import Timers
 
 KEYFRAME_INTERVAL = 0.5  # The least time between requests, as a keyframe costs many frames.
+_OVERLOADED_KEYFRAME_INTERVAL = 2.0
+# An overloaded process takes a longer gap for the overflow of its own socket, and leaves it.
+_MAX_OVERLOADED_GAP = 4
 _NACK_SIZE = 256  # sequence numbers in one message, so that it fits a datagram
 _LOOK_BACK = 16  # packets asked for before the earliest, while the stream's start is missing
 _RECENT_SOUNDS = 12  # packets, which is further than redundancy reaches
@@ -42,7 +45,8 @@ class Source:
         self.announced = False  # the description names it, and its RTX source
         self.live = False  # it is sending: not silent for long, and no BYE since
         self.heard_at = -math.inf
-        self.dropped = 0
+        self.dropped = self.shed = 0
+        self.interrupted = False  # Packets were shed since the last that was admitted.
         self.clock = SourceClock()
         self.decoder: FecDecoder | None = None  # only while parity is coming
         self.parity_at = -math.inf
@@ -133,7 +137,10 @@ class Source:
             self._note_hole(range(self._sought.start, asked), -math.inf, now)
 
     def _note_hole(self, sequences: range, since: float, now: float) -> None:
-        if "nack" in self.feedback:
+        overloaded = now < self._rtcp.lag.overloaded_until
+        if self.interrupted:
+            self.interrupted = False
+        elif "nack" in self.feedback and not (overloaded and len(sequences) > _MAX_OVERLOADED_GAP):
             if self._missing is None:
                 self._missing = MissingPackets()
             self._missing.round_trip_time = self._rtcp.path_round_trip_time
@@ -149,7 +156,7 @@ class Source:
         sequences = tuple(missing.take_requests(now))
         for at in range(0, len(sequences), _NACK_SIZE):
             nack = GenericNack(rtcp.ssrc, self.ssrc, sequences[at : at + _NACK_SIZE])
-            for _ in range(missing.copies):
+            for _ in range(1 if now < rtcp.lag.overloaded_until else missing.copies):
                 self._nack_count += 1
                 rtcp.send_nack(nack.serialize())
         self._timers.schedule(self._send_nacks, missing.deadline)
@@ -162,7 +169,9 @@ class Source:
 
     @property
     def keyframe_allowed_at(self) -> float:
-        return self._keyframe_asked_at + KEYFRAME_INTERVAL
+        asked_at = self._keyframe_asked_at
+        eased_at = min(asked_at + _OVERLOADED_KEYFRAME_INTERVAL, self._rtcp.lag.overloaded_until)
+        return max(asked_at + KEYFRAME_INTERVAL, eased_at)
 
     def _ask_for_keyframe(self, now: float) -> None:
         rtcp, allowed_at = self._rtcp, self.keyframe_allowed_at
@@ -263,8 +272,8 @@ class Source:
             rid=self.rid,
             packets=self._packets,
             payload_bytes=self._payload_bytes,
-            packets_lost=self._reception.lost,
-            packets_dropped=self.dropped,
+            packets_lost=self._reception.lost - min(self.shed, max(0, self._reception.lost)),
+            packets_dropped=self.dropped + self.shed,
             jitter=self._reception.jitter,
             round_trip_time=None,
             nack_count=self._nack_count,

@@ -200,6 +200,8 @@ class DtlsEndpoint:
             self._expires = max(self._expires, start + HANDSHAKE_TIMEOUT)
 
     def handle_timeout(self, now: float) -> None:
+        if self.deadline < min(now, self._expires):
+            self._expires += now - self.deadline  # Our own lateness is not the peer's.
         if now >= self._expires:
             self._expire()
         self._flush(now)

@@ -8,6 +8,8 @@ path can also fail in one direction. So if the peer's authenticated traffic goes
 go unanswered, consent *lapses*: we send nothing but STUN, and still receive. An answer restores it.
 The generation ends only when that traffic too has stopped. An owner that only receives waits
 `CONSENT_TIME` for more. Any other needs a restart, and should learn that while one can still help.
+
+A stall of our own loop puts off that verdict. It does not put off the lapse, which the RFC fixes.
 """
 
 import math
@@ -34,6 +36,7 @@ class Consent:
         "_heard_at",
         "_patience",
         "_phase",
+        "_spared_until",
         "expiry",
         "hearing",
         "lapsed",
@@ -50,10 +53,11 @@ class Consent:
         self._heard_at = -math.inf
         self._patience = SILENCE_TIME
         self._phase = 0.0
+        self._spared_until = -math.inf
 
     @property
     def peer_gone_at(self) -> float:
-        return max(self.expiry, self._heard_at + self._patience)
+        return max(self.expiry, self._spared_until, self._heard_at + self._patience)
 
     @property
     def ignored(self) -> bool:
@@ -62,7 +66,7 @@ class Consent:
 
     @property
     def _answer_due(self) -> float:
-        return self.expiry - CONSENT_TIME + _LONGEST_INTERVAL
+        return max(self.expiry, self._spared_until) - CONSENT_TIME + _LONGEST_INTERVAL
 
     @property
     def deadline(self) -> float:
@@ -74,8 +78,14 @@ class Consent:
 
     def hear(self, time: float) -> None:
         """Note the peer's latest authenticated traffic, if it came after an answer was due."""
-        if time > self._answer_due:
+        if time > max(self._answer_due, self._heard_at):
             self._heard_at = time
+
+    def excuse(self, seconds: float, now: float) -> None:
+        if self.expiry != math.inf:
+            due = max(self.expiry, self._spared_until)
+            self._spared_until = min(due + seconds, now + CONSENT_TIME)
+            self._heard_at = min(self._heard_at + seconds, now)
 
     def advance(self, now: float, *, receive_only: bool) -> None:
         self._patience = CONSENT_TIME if receive_only else SILENCE_TIME

@@ -251,7 +251,8 @@ class Generation:
             self.failure = self.evidence.transport_error = None
             self._gives_up = math.inf
             if previous is not None and previous is self._trusted:
-                previous.last_answer, self._trusted = -math.inf, None
+                previous.forget_answers()
+                self._trusted = None
             if previous is not None and not previous.responsive(now):
                 previous.state = "failed"
             if not self.identity.lite:
@@ -277,7 +278,7 @@ class Generation:
         if pair is None:
             return
         self.evidence.transport_error = reason
-        pair.last_answer = -math.inf
+        pair.forget_answers()
         if base.candidate.tcp_type == "passive":
             self.checklist.remove(pair)  # only the peer can make that connection again
         else:
@@ -323,6 +324,13 @@ class Generation:
             return math.inf
         parts = self.checks.deadline, self.consent.deadline, self.nomination.deadline
         return min(*parts, self._gives_up, self._trust_at)
+
+    def excuse(self, seconds: float, now: float) -> None:
+        """We have not been listening for so long, so the peer gets as much more time."""
+        self._gives_up += seconds
+        self.consent.excuse(seconds, now)
+        for pair in self.checklist.pairs.values():
+            pair.excuse(seconds, now)
 
     def advance(self, now: float, needs: Needs, *, paced: bool) -> None:
         """Do what is due. Ordinary checks go only when ``paced``, from the owner's timer.

@@ -46,6 +46,7 @@ class Pair:
     last_request: float = -math.inf
     last_response: bytes | None = attrs.field(default=None, repr=False)  # ours, to that request
     answer_by: float = math.inf  # while we have reason to doubt it
+    spared_until: float = -math.inf  # Its silence until then is put down to our own stall.
     early_ufrag: bytes | None = None  # what the peer called itself before signalling told us
     # The present round of checks.
     sends: int = 0
@@ -61,7 +62,15 @@ class Pair:
 
     @property
     def silent_from(self) -> float:
-        return min(self.last_answer + SILENCE_TIME, self.answer_by)
+        return min(max(self.last_answer + SILENCE_TIME, self.spared_until), self.answer_by)
+
+    def excuse(self, seconds: float, now: float) -> None:
+        self.spared_until = min(self.silent_from + seconds, now + SILENCE_TIME)
+        self.answer_by += seconds
+        self.gives_up += seconds
+
+    def forget_answers(self) -> None:
+        self.last_answer = self.spared_until = -math.inf
 
     def responsive(self, now: float) -> bool:
         return now < self.silent_from

@@ -20,5 +20,9 @@ class RecoveryTimer:
         if self.deadline != math.inf:
             self.deadline = now + self._seconds
 
+    def excuse(self, seconds: float, now: float) -> None:
+        if self.deadline != math.inf:
+            self.deadline = min(self.deadline + seconds, now + self._seconds)
+
     def stop(self) -> None:
         self.deadline = math.inf

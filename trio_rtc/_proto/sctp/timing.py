@@ -82,9 +82,10 @@ class RetryTimer:
         """Whether it is due. If so it waits for the next `start`."""
         if now < self.deadline:
             return False
+        # Our own lateness is not the peer's.
+        self.unanswered_since = min(self.unanswered_since + (now - self.deadline), now)
         self.deadline = math.inf
         self.expiries += 1
-        self.unanswered_since = min(self.unanswered_since, now)
         return True
 
     def hasten(self, now: float) -> None:

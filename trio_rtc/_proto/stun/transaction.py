@@ -41,6 +41,8 @@ class Transaction:
 
     def retransmit(self, now: float) -> bytes | None:
         """The request to send again, or None if the transaction has timed out."""
+        if self.deadline < min(now, self._expires):
+            self._expires += now - self.deadline  # Our own lateness is not the server's.
         if now >= self._expires:
             self.deadline = math.inf
             return None

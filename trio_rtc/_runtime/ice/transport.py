@@ -27,6 +27,7 @@ from ..._proto.demux import ABOVE_STUN
 from ..._proto.ice import NO_CONSENT, Agent, Base, Generation, LocalSide, Needs, Pair, RecoveryTimer
 from ..._proto.stun import Message, MessageClass, StunError, is_stun
 from ..alarm import Alarm
+from ..lag import current_lag
 from ..net import Address, Network, Port, host_of, mux_host
 from .gatherer import Gatherer
 from .options import IceOptions
@@ -68,6 +69,8 @@ class IceTransport:
         self._heard_at = heard_at
         self.agent = Agent(lite=options.lite, software=software)
         self._alarm = Alarm()
+        self._lag = current_lag()
+        self._excused = self._lag.stalled
         self._tasks = Tasks()
         self._tasks.start(lambda: self._alarm.run(self._turn), "ICE check scheduler")
         self._ports = Ports(self._host, options, self, self._tasks)
@@ -375,6 +378,7 @@ class IceTransport:
     def _update(self, now: float, *, paced: bool) -> None:
         if self._final_stats is not None:
             return
+        self._excuse_stalls(now)
         agent, deadline = self.agent, math.inf
         for gatherer in self._gatherers.values():
             gatherer.advance(now)
@@ -398,6 +402,15 @@ class IceTransport:
             self._alarm.wake()
         else:
             self._alarm.move(deadline)
+
+    def _excuse_stalls(self, now: float) -> None:
+        self._lag.note(self._alarm.due, now)  # The stall may have been earlier in this very pass.
+        seconds, self._excused = self._lag.stalled - self._excused, self._lag.stalled
+        if seconds:
+            self.recovery.excuse(seconds, now)
+            self._consent_recovery.excuse(seconds, now)
+            for generation in self.agent.generations:
+                generation.excuse(seconds, now)
 
     def _publish(self, now: float) -> None:
         agent, pair = self.agent, self.agent.selected

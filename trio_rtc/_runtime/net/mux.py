@@ -23,21 +23,31 @@ class MuxSockets:
     """The sockets behind a `UdpMux`, with a `MuxRouter` for each address and protocol."""
 
     def __init__(
-        self, host: Host, ip: IpAddress | None, port: int, tcp: bool, scope: trio.CancelScope
+        self,
+        host: Host,
+        ip: IpAddress | None,
+        port: int | range,
+        tcp: bool,
+        scope: trio.CancelScope,
     ) -> None:
         self.host = host
         self.routers: list[MuxRouter] = []
         self.closed = False
         self._scope = scope
-        for tries_left in reversed(range(1 if port else _ANY_PORT_TRIES)):
+        ports = port if isinstance(port, range) else [port] * (1 if port else _ANY_PORT_TRIES)
+        for each in ports:
             try:
-                self._bind_all(ip, port, tcp)
+                self._bind_all(ip, each, tcp)
                 return
             except OSError as error:
                 while self.routers:
                     self.routers.pop().close()
-                if error.errno != errno.EADDRINUSE or not tries_left:
+                if error.errno != errno.EADDRINUSE:
                     raise
+                refusal = error
+        if isinstance(port, range):
+            raise OSError(errno.EADDRINUSE, f"no port from {port[0]} to {port[-1]} is free")
+        raise refusal
 
     def _bind_all(self, wanted: IpAddress | None, port: int, tcp: bool) -> None:
         if wanted is not None and not wanted.is_unspecified:

@@ -10,6 +10,7 @@ except that the last may be shorter.
 
 import errno
 import logging
+import math
 import os
 import socket
 import struct
@@ -20,6 +21,7 @@ from typing import Any
 
 import trio
 
+from ..lag import current_lag
 from .abc import Address, Deliver, describe
 from .poller import Poller, choose_poller
 
@@ -31,6 +33,12 @@ MAX_BATCH = 128  # datagrams read before other tasks get a turn
 # long as each comes from at least `_CROWD` sources. One flooding sender can't trigger that.
 MAX_SHARED_BATCHES = 16
 _CROWD = 8
+# Consent checks must not wait behind a backlog, nor be lost with its overflow. So a socket is read
+# to the end, within this many batches, if the loop is strained or it has not been empty for long.
+# The connections then shed what there is no time for.
+_MAX_BACKLOG_BATCHES = 256
+_BACKLOG_TIME = 0.25
+_MAX_TCP_READ = 4 << 20
 _MAX_UDP_SIZE = 65_535
 _BUFFER_SIZE = 2 << 20  # asked of the kernel, which uses it only while datagrams wait
 _SHARED_BUFFER_SIZE = 16 << 20
@@ -123,10 +131,12 @@ def _enlarge(sock: socket.socket, option: int, size: int) -> None:
 class UdpSocket:
     __slots__ = (
         "_batches",
+        "_behind_since",
         "_closed",
         "_deliver",
         "_gro",
         "_gso",
+        "_has_more",
         "_is_moving",
         "_patient",
         "_poller",
@@ -147,7 +157,8 @@ class UdpSocket:
             self.address: Address = (ip, sock.getsockname()[1])
         self._sock = sock
         self._shared = shared
-        self._closed = self._patient = self._is_moving = False
+        self._closed = self._patient = self._is_moving = self._has_more = False
+        self._behind_since = math.inf
         self._poller: Poller | None = None
         self._batches: dict[Any, list[bytes]] = {}  # read, and not yet delivered
         self.last_error: str | None = None
@@ -245,15 +256,36 @@ class UdpSocket:
                 await trio.lowlevel.wait_readable(self._sock)
             except trio.ClosedResourceError:
                 return
-            if self.drain() and self._shared:
-                for _ in range(MAX_SHARED_BATCHES - 1):
-                    if not self.drain():
-                        break
+            self.drain()
         await trio.lowlevel.cancel_shielded_checkpoint()
 
-    def drain(self, more: bool = True) -> bool:
-        """Read and deliver one batch. Return True if it came from at least `_CROWD` sources."""
-        # This is separate from the loop so that no local keeps datagrams alive while that waits.
+    def drain(self, more: bool = True) -> None:
+        """Read and deliver a batch, or several if need be."""
+        crowded = self._drain_batch(more)
+        if crowded and self._shared:
+            for _ in range(MAX_SHARED_BATCHES - 1):
+                if not self._drain_batch(True):
+                    break
+        if self._has_more:
+            self._catch_up()
+        else:
+            self._behind_since = math.inf
+
+    def _catch_up(self) -> None:
+        lag, now = current_lag(), trio.current_time()
+        self._behind_since = min(self._behind_since, now)
+        if now - self._behind_since > _BACKLOG_TIME:
+            lag.strain(now, now)
+        if lag.strained:
+            for _ in range(_MAX_BACKLOG_BATCHES):
+                self._drain_batch(True)
+                if not self._has_more:
+                    self._behind_since = math.inf
+                    return
+
+    def _drain_batch(self, more: bool) -> bool:
+        """Returns True if the batch came from at least `_CROWD` sources."""
+        self._has_more = False
         if more:
             self.read(MAX_BATCH - len(self._batches))
         batches, self._batches = self._batches, {}
@@ -270,6 +302,7 @@ class UdpSocket:
                 self._read_trains(room)
             else:
                 self._read_each(room)
+            self._has_more = True
         except BlockingIOError:
             pass
         except OSError as error:
@@ -305,13 +338,14 @@ class UdpSocket:
 
 
 class TcpStream:
-    __slots__ = ("_sock", "local_address", "remote_address")
+    __slots__ = ("_read_size", "_sock", "local_address", "remote_address")
 
     def __init__(self, sock: socket.socket, remote: Address) -> None:
         try_option(sock, socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if hasattr(socket, "TCP_NOTSENT_LOWAT"):
             try_option(sock, socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MAX_UNSENT)
         self._sock = sock
+        self._read_size = _MAX_UDP_SIZE
         self.local_address: Address = sock.getsockname()[:2]
         self.remote_address = remote
 
@@ -328,9 +362,12 @@ class TcpStream:
         while True:
             await wait_readable(self._sock)
             try:
-                return self._sock.recv(_MAX_UDP_SIZE)
+                data = self._sock.recv(self._read_size)
             except BlockingIOError:
                 continue
+            # Reads grow with the backlog, or a slow loop would leave consent checks behind it.
+            self._read_size = min(max(2 * len(data), _MAX_UDP_SIZE), _MAX_TCP_READ)
+            return data
 
     def close(self) -> None:
         try:

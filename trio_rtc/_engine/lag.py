@@ -1,0 +1,100 @@
+"""Notices a blocked or overloaded event loop, and rations its time.
+
+How it works
+============
+
+Every timer of ours reports how late it runs, and that is the only measurement on a healthy loop.
+There are three degrees of trouble.
+
+1. After a late timer the loop is *strained* for a while. Sockets are then read to the end, so that
+   no consent check waits behind media, and the time spent on what they bring is measured.
+2. That time comes out of an *allowance*. Each pass of the scheduler grants a slice, and time spent
+   on anything else earns more, so that a loop which was merely blocked can catch up. If the
+   allowance runs out, packets come faster than we can handle them. A share of the connections then
+   pause their incoming video (see `Shedder`), and data channels lose packets, which slows their
+   senders. If a second slice is overdrawn too, all media is dropped for the rest of the pass.
+3. While that goes on, or timers are late again and again, the loop is *overloaded*. Repairs and
+   keyframes would add to the load, so few are asked for and none is sent.
+
+The part of any delay that is a *stall* is added up apart. Timeouts that wait for the peer are
+extended by it, since we were not listening.
+"""
+
+import math
+
+# A busy but healthy loop runs its timers up to a few tens of milliseconds late.
+NOTICEABLE = 0.05
+STALL = 0.25  # Only the delay beyond this is excused, so timeouts pass even if every timer is late.
+SLICE = 0.1
+_GRACE = 0.5  # the allowance with which a strain begins, and that short pauses can earn
+_EARNING = 2.0  # so a loop that packets keep two thirds busy catches up after any stall
+_CALM_TIME = 2.0
+_CHRONIC_TIME = 1.0
+_CHRONIC_GAP = 0.5
+_VICTIM_SHARE = 1 / 3
+_GOLDEN_RATIO = 0.6180339887498949
+
+
+class Lag:
+    """One for each event loop. ``total`` is the seconds for which some timer was overdue."""
+
+    def __init__(self) -> None:
+        self.total = self.stalled = 0.0
+        self.strained = False
+        self.overloaded_until = -math.inf
+        self.allowance = _GRACE
+        self.shortfalls = 0  # how many times the allowance has run out
+        self._counted_until = self._calm_at = self._idle_from = -math.inf
+        self._chronic_from = self._chronic_until = -math.inf
+        self._began = self._lot = 0.0
+
+    def timer_ran(self, due: float, now: float) -> None:
+        """Called between two passes of the scheduler."""
+        if now - due > NOTICEABLE:
+            self.note(due, now)
+        if self.strained:
+            self.strained = now < self._calm_at
+            self.allowance = max(self.allowance, SLICE)
+
+    def note(self, due: float, now: float) -> None:
+        """Something that was ``due`` at one time is being done at another."""
+        if now - due <= NOTICEABLE or now <= self._counted_until:
+            return
+        self.total += now - max(due, self._counted_until)
+        self.stalled += max(0.0, now - max(due + STALL, self._counted_until))
+        self._counted_until = now
+        self.strain(due, now)
+        if now - due > SLICE:
+            if due > self._chronic_until:
+                self._chronic_from = now
+            elif due - self._chronic_from > _CHRONIC_TIME:
+                self.overloaded_until = now + _CHRONIC_TIME
+            self._chronic_until = now + _CHRONIC_GAP
+
+    def strain(self, since: float, now: float) -> None:
+        if not self.strained:
+            self.strained, self.allowance, self._idle_from = True, _GRACE, since
+        self._calm_at = now + _CALM_TIME
+
+    def begin(self, now: float) -> None:
+        """Work on received packets begins. Only a strained loop needs to say so."""
+        earned = _EARNING * (now - self._idle_from)
+        self.allowance = max(self.allowance, min(self.allowance + earned, max(_GRACE, earned)))
+        self._began = now
+
+    def end(self, now: float) -> None:
+        had_some = self.allowance >= 0
+        self.allowance -= now - self._began
+        self._idle_from = now
+        if self.allowance < 0:
+            self.shortfalls += had_some
+            self.overloaded_until = now + _CHRONIC_TIME
+            self._calm_at = now + _CALM_TIME
+
+    def draw(self) -> float:
+        """A number from 0 to 1. They are spread evenly, and a simulation can replay them."""
+        self._lot = (self._lot + _GOLDEN_RATIO) % 1
+        return self._lot
+
+    def picks_victim(self) -> bool:
+        return self.draw() < _VICTIM_SHARE
