@@ -213,3 +213,17 @@ async def test_tcp_alone_needs_a_mux_with_tcp(net):
         a.create_data_channel("first")
         with pytest.raises(OSError, match="tcp=True"):
             a.set_local_description()
+
+
+async def test_workers_take_the_first_free_ports_of_a_range(net):
+    host, ports = net.add_host(), range(50_000, 50_003)
+    async with AsyncExitStack() as stack:
+        await stack.enter_async_context(open_udp_mux(50_001, network=host))
+        for expected in 50_000, 50_002:
+            mux = await stack.enter_async_context(open_udp_mux(ports, tcp=True, network=host))
+            assert {port for _, port in mux.addresses} == {expected}
+        with pytest.raises(OSError, match="no port from 50000 to 50002 is free"):
+            await stack.enter_async_context(open_udp_mux(ports, network=host))
+    for bad in range(0), range(5), range(65_530, 65_540):
+        with pytest.raises(ValueError, match="range of ports"):
+            open_udp_mux(bad)

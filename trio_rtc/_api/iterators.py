@@ -22,7 +22,7 @@ from .._runtime.waiting import WaitQueue
 
 _T = TypeVar("_T")
 
-_TURN = 0.001  # seconds for which a reader on an overloaded loop need not yield
+_SLOW_PASS, _TURN = 0.003, 0.001  # seconds
 _REMEMBERED_GENERATIONS = 8  # so that a rollback to one of them replays nothing
 
 _S = TypeVar("_S", PeerState, IceAgentState, TrackState)
@@ -52,28 +52,29 @@ class MediaChannel(trio.abc.ReceiveChannel[_T]):
         self._closed = False
         self._turn = -math.inf  # when the reader's turn began
 
-    async def receive(self) -> _T:
-        self._home.check_task()
-        if self._driver.lag.overloaded_until < self._turn:
-            return await self._readers.wait(self._attempt)
-        return await self._receive_in_turns()
-
     @trio.lowlevel.enable_ki_protection
-    async def _receive_in_turns(self) -> _T:
-        """An overloaded loop makes few passes, so at one item for each no reader could keep up."""
+    async def receive(self) -> _T:  # noqa: ASYNC910 (it always checks for cancellation)
+        """A busy loop makes so few passes that no reader could keep up at one item for each.
+
+        So after a slow pass the reader has a turn, in which it takes what waits without yielding.
+        """
+        self._home.check_task()
         await trio.lowlevel.checkpoint_if_cancelled()
-        now, overloaded_until = trio.current_time(), self._driver.lag.overloaded_until
-        if (
-            self._turn < now < min(self._turn + _TURN, overloaded_until)
-            and not self._readers.waiting
-        ):
+        if not self._readers.is_blocked:
             try:
-                return self._attempt()  # noqa: ASYNC910 (it has checked for cancellation)
+                item = self._attempt()
             except trio.WouldBlock:
                 pass
-        item = await self._readers.wait(self._attempt)
-        self._turn = trio.current_time()
-        return item
+            except BaseException:
+                await trio.lowlevel.cancel_shielded_checkpoint()
+                raise
+            else:
+                if not self._turn < (now := trio.current_time()) < self._turn + _TURN:
+                    await trio.lowlevel.cancel_shielded_checkpoint()
+                    if (later := trio.current_time()) > now + _SLOW_PASS:
+                        self._turn = later
+                return item
+        return await self._readers.park(self._attempt)
 
     def _plan_receive(self) -> tuple[WaitQueue, Callable[[], _T]]:
         return self._readers, self._attempt

@@ -10,9 +10,9 @@ There are three degrees of trouble.
    no consent check waits behind media, and the time spent on what they bring is measured.
 2. That time comes out of an *allowance*. Each pass of the scheduler grants a slice, and time spent
    on anything else earns more, so that a loop which was merely blocked can catch up. If the
-   allowance runs out, packets come faster than we can handle them. A share of the connections then
-   pause their incoming video (see `Shedder`), and data channels lose packets, which slows their
-   senders. If a second slice is overdrawn too, all media is dropped for the rest of the pass.
+   allowance runs out, packets come faster than we can handle them. That begins a *round*, in which
+   some connections pause their incoming media (see `Shedder`). Data channels lose packets, which
+   slows their senders. Far beyond the allowance, all media is dropped for the rest of the pass.
 3. While that goes on, or timers are late again and again, the loop is *overloaded*. Repairs and
    keyframes would add to the load, so few are asked for and none is sent.
 
@@ -25,13 +25,17 @@ import math
 # A busy but healthy loop runs its timers up to a few tens of milliseconds late.
 NOTICEABLE = 0.05
 STALL = 0.25  # Only the delay beyond this is excused, so timeouts pass even if every timer is late.
-SLICE = 0.1
-_GRACE = 0.5  # the allowance with which a strain begins, and that short pauses can earn
+_SLICE = 0.1
+_PUNCTUAL = 0.005
+_SHORT_SLICE = 0.04  # Shorter passes keep audio's delay down.
+_GRACE = 0.25  # the allowance of a loop that has been keeping up
 _EARNING = 2.0  # so a loop that packets keep two thirds busy catches up after any stall
-_CALM_TIME = 2.0
+_CALM_TIME = 4.0
 _CHRONIC_TIME = 1.0
 _CHRONIC_GAP = 0.5
-_VICTIM_SHARE = 1 / 3
+_OVERDRAFT = 0.2
+_ROUND_INTERVAL = 0.1  # time for the last round of shedding to take effect
+_STREAK_GAP = 0.5
 _GOLDEN_RATIO = 0.6180339887498949
 
 
@@ -43,8 +47,8 @@ class Lag:
         self.strained = False
         self.overloaded_until = -math.inf
         self.allowance = _GRACE
-        self.shortfalls = 0  # how many times the allowance has run out
-        self._counted_until = self._calm_at = self._idle_from = -math.inf
+        self.rounds = self.streak = 0  # of shedding: in all, and in close succession
+        self._counted_until = self._calm_at = self._idle_from = self._round_at = -math.inf
         self._chronic_from = self._chronic_until = -math.inf
         self._began = self._lot = 0.0
 
@@ -54,7 +58,12 @@ class Lag:
             self.note(due, now)
         if self.strained:
             self.strained = now < self._calm_at
-            self.allowance = max(self.allowance, SLICE)
+            granted = _SHORT_SLICE if now - due > _PUNCTUAL and self._is_wary(now) else _SLICE
+            self.allowance = max(self.allowance, granted)
+
+    def _is_wary(self, now: float) -> bool:
+        """Whether a recent overload may come back when the pauses end."""
+        return now < self.overloaded_until + _CALM_TIME
 
     def note(self, due: float, now: float) -> None:
         """Something that was ``due`` at one time is being done at another."""
@@ -64,7 +73,7 @@ class Lag:
         self.stalled += max(0.0, now - max(due + STALL, self._counted_until))
         self._counted_until = now
         self.strain(due, now)
-        if now - due > SLICE:
+        if now - due > _SLICE:
             if due > self._chronic_until:
                 self._chronic_from = now
             elif due - self._chronic_from > _CHRONIC_TIME:
@@ -78,8 +87,9 @@ class Lag:
 
     def begin(self, now: float) -> None:
         """Work on received packets begins. Only a strained loop needs to say so."""
-        earned = _EARNING * (now - self._idle_from)
-        self.allowance = max(self.allowance, min(self.allowance + earned, max(_GRACE, earned)))
+        if not self._is_wary(now):
+            earned = _EARNING * (now - self._idle_from)
+            self.allowance = max(self.allowance, min(self.allowance + earned, max(_GRACE, earned)))
         self._began = now
 
     def end(self, now: float) -> None:
@@ -87,14 +97,21 @@ class Lag:
         self.allowance -= now - self._began
         self._idle_from = now
         if self.allowance < 0:
-            self.shortfalls += had_some
             self.overloaded_until = now + _CHRONIC_TIME
             self._calm_at = now + _CALM_TIME
+            if had_some and now > self._round_at + _ROUND_INTERVAL:
+                self.streak = self.streak + 1 if now < self._round_at + _STREAK_GAP else 1
+                self.rounds += 1
+                self._round_at = now
+
+    def is_shedding(self, now: float) -> bool:
+        return now < self._round_at + _STREAK_GAP
+
+    @property
+    def is_desperate(self) -> bool:
+        return self.allowance < -_OVERDRAFT
 
     def draw(self) -> float:
         """A number from 0 to 1. They are spread evenly, and a simulation can replay them."""
         self._lot = (self._lot + _GOLDEN_RATIO) % 1
         return self._lot
-
-    def picks_victim(self) -> bool:
-        return self.draw() < _VICTIM_SHARE

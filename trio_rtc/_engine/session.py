@@ -21,6 +21,7 @@ from .batching import Batching
 from .channels import ChannelTable
 from .egress import Egress
 from .ice import IceTransportInterface
+from .lag import Lag
 from .media import MediaRouter
 from .peer_stacks import is_ffmpeg, joins_hello_fragments
 from .prompter import Prompter
@@ -57,6 +58,7 @@ class SessionSetup:
     ice: IceTransportInterface
     egress: Egress
     batching: Batching
+    lag: Lag
     media: MediaRouter
     certificate: Certificate | None  # let go at close, with its private key
     limits: Limits
@@ -86,6 +88,7 @@ class PeerSession:
         self._origin = "-"
         self._prompter: Prompter | None = None
         self._data_heard_at = -math.inf
+        self._excused = 0.0  # of the loop's stalls
         self._receives_media = self._receives_only = self._is_server = False
         self._warned_of_consent = self._data_given_up = False
 
@@ -171,7 +174,7 @@ class PeerSession:
         if self._dtls is None:
             return
         if not self.started:
-            self.started = True
+            self.started, self._excused = True, self._setup.lag.stalled
             self._tell_needs()
             may_fragment = joins_hello_fragments(self._origin, self._ice.remote_software)
             self._dtls.start(now, self._ice.round_trip_time, may_fragment_hello=may_fragment)
@@ -248,6 +251,8 @@ class PeerSession:
                     self._ice.count_drop(len(packets))
         if now >= dtls.deadline:
             dtls.postpone_expiry(min(self._ice.peer_began_at, now))
+            dtls.excuse(self._setup.lag.stalled - self._excused)
+            self._excused = self._setup.lag.stalled
             dtls.handle_timeout(now)
         sctp = self._egress.sctp
         if (sctp is not None and now >= sctp.deadline) or now >= self._egress.stalls.deadline:

@@ -109,6 +109,7 @@ class Driver:
             ice=self.ice,
             egress=self._egress,
             batching=self._batching,
+            lag=self.lag,
             media=self.media,
             certificate=certificate,
             limits=limits,

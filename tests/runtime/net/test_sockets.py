@@ -7,6 +7,7 @@ import sys
 import pytest
 import trio
 
+from trio_rtc._runtime.lag import current_lag
 from trio_rtc._runtime.net import host_of, open_udp_port, sockets
 from trio_rtc._runtime.net.real import without_offload
 
@@ -75,6 +76,26 @@ async def test_a_shared_socket_reads_on_for_a_crowd_alone(monkeypatch, offload, 
     for sock in shared, *others:
         sock.close()
     assert len(received) == 20 * batches
+
+
+@pytest.mark.parametrize("offload", [False, True])
+async def test_a_strained_loop_reads_a_socket_to_the_end(monkeypatch, offload):
+    monkeypatch.setattr(sockets, "MAX_BATCH", 10)
+    reader, writer = (sockets.UdpSocket(LOOPBACK, 0, shared=True, offload=offload) for _ in "rw")
+    for _ in range(100):
+        writer.send([b"x"], reader.address)
+    received = []
+
+    def deliver(datagrams, _source):
+        received.extend(datagrams)
+        one_turn.cancel()
+
+    current_lag().note(trio.current_time() - 1, trio.current_time())
+    with trio.CancelScope() as one_turn:
+        await reader.run(deliver)
+    reader.close()
+    writer.close()
+    assert len(received) == 100
 
 
 async def test_refused_gso_falls_back_for_good():

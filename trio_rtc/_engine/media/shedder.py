@@ -2,20 +2,24 @@
 
 Video that loses some of its packets is of no use, and asks for repairs. So a connection that must
 shed any video pauses all of it for a few seconds, and then starts again from a keyframe. Meanwhile
-the other connections have theirs whole, and each gets its turn. Audio and RTCP are dropped only
-while even that is not enough. `Lag` says when.
+the other connections have theirs whole, and each gets its turn. Audio and RTCP are paused only
+if even that is not enough. `Lag` says when.
 """
 
 import math
 from collections.abc import Callable
 
 from ..._proto.demux import RTCP_SECOND_BYTES
-from ..lag import SLICE, Lag
+from ..lag import Lag
 from .demuxer import RtpDemuxer
 from .source import Source
 from .timers import Timers
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 1.5, 3.5
+# The chance of a pause in a round. It doubles with each that follows closely, until all video has
+# stopped. Further rounds take audio too.
+_FIRST_SHARE = 1 / 4
+_VIDEO_ROUNDS = 4
 # One packet of a stream is still authenticated this often. That shows that the peer is there, keeps
 # SRTP's rollover counter right, and has our feedback tell the sender of the loss.
 _SAMPLE_INTERVAL = 0.5
@@ -33,33 +37,47 @@ class Shedder:
         self._timers = timers
         self._demuxer = demuxer
         self._sample = sample
-        self._shortfalls = lag.shortfalls
+        self._silenced = False  # The pause covers audio and RTCP too.
+        self._rounds = lag.rounds
         self._sampled_at = -math.inf
 
     def keep(self, datagrams: list[bytes], now: float) -> list[bytes]:
         """Those that there is time for."""
         lag = self._lag
-        desperate = lag.allowance < -SLICE
-        is_due = lag.shortfalls != self._shortfalls and now < lag.overloaded_until
-        self._shortfalls = lag.shortfalls
-        if not self.paused and (desperate or (is_due and lag.picks_victim())):
-            self.paused = True
-            pause = _SHORTEST_PAUSE + (_LONGEST_PAUSE - _SHORTEST_PAUSE) * lag.draw()
-            self._timers.schedule(self._resume, now + pause)
+        if lag.rounds != self._rounds or lag.is_desperate:
+            self._join_round(now)
         if not self.paused:
             return datagrams
         kept, by_ssrc = [], self._demuxer.by_ssrc
+        drops_all = self._silenced or lag.is_desperate
         for datagram in datagrams:
             ssrc = int.from_bytes(datagram[8:12])
             route = None if datagram[1:2] in RTCP_SECOND_BYTES else by_ssrc.get(ssrc)
-            if route is not None and (desperate or route[0].plan.kind == "video"):
+            if route is not None and (drops_all or route[0].plan.kind == "video"):
                 self._drop(datagram, route[1], ssrc, now)
-            elif desperate and now < self._sampled_at + _SAMPLE_INTERVAL:
+            elif drops_all and now < self._sampled_at + _SAMPLE_INTERVAL:
                 self.dropped += 1
             else:
                 self._sampled_at = now
                 kept.append(datagram)
         return kept
+
+    def _join_round(self, now: float) -> None:
+        lag, self._rounds = self._lag, self._lag.rounds
+        if now >= lag.overloaded_until:
+            return
+        if self.paused:
+            if lag.streak > _VIDEO_ROUNDS and not lag.is_desperate and lag.draw() < _FIRST_SHARE:
+                self._silenced = True
+        elif lag.is_desperate or lag.draw() < _FIRST_SHARE * 2 ** min(
+            lag.streak - 1, _VIDEO_ROUNDS
+        ):
+            self.paused = True
+            self._pause(now)
+
+    def _pause(self, now: float) -> None:
+        seconds = _SHORTEST_PAUSE + (_LONGEST_PAUSE - _SHORTEST_PAUSE) * self._lag.draw()
+        self._timers.schedule(self._resume, now + seconds)
 
     def _drop(self, datagram: bytes, source: Source, ssrc: int, now: float) -> None:
         if ssrc != source.ssrc:
@@ -71,6 +89,9 @@ class Shedder:
             source.heard_at = now
 
     def _resume(self, now: float) -> None:
+        self._silenced = False
+        if self._lag.is_shedding(now):
+            return self._pause(now)
         self.paused = False
         for track in self._demuxer.tracks:
             for source in track.layers.values():

@@ -199,9 +199,11 @@ class DtlsEndpoint:
             start = min(start, self._started_at + MAX_POSTPONEMENT)
             self._expires = max(self._expires, start + HANDSHAKE_TIMEOUT)
 
+    def excuse(self, seconds: float) -> None:
+        """We have not been listening for so long, so the handshake gets as much more time."""
+        self._expires += seconds
+
     def handle_timeout(self, now: float) -> None:
-        if self.deadline < min(now, self._expires):
-            self._expires += now - self.deadline  # Our own lateness is not the peer's.
         if now >= self._expires:
             self._expire()
         self._flush(now)

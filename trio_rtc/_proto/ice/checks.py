@@ -164,6 +164,11 @@ class Checks:
         datagram = request.serialize(identity.remote_key)
         self._output.datagrams.append((pair.base, pair.address, datagram))
 
+    def excuse(self, seconds: float, now: float) -> None:
+        """Leave a stall of our own out of the round-trip times."""
+        for key, check in self.sent.items():
+            self.sent[key] = attrs.evolve(check, time=min(check.time + seconds, now))
+
     def expire(self, before: float) -> None:
         """Free the transactions that were never answered."""
         self.sent = {key: check for key, check in self.sent.items() if check.time >= before}

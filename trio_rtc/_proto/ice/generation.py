@@ -328,6 +328,7 @@ class Generation:
     def excuse(self, seconds: float, now: float) -> None:
         """We have not been listening for so long, so the peer gets as much more time."""
         self._gives_up += seconds
+        self.checks.excuse(seconds, now)
         self.consent.excuse(seconds, now)
         for pair in self.checklist.pairs.values():
             pair.excuse(seconds, now)

@@ -12,6 +12,8 @@ MAX_TIMEOUT: Final = 10.0
 _UNKNOWN_ROUND_TRIP: Final = 0.333  # makes the first timeout RTO.Initial, a second
 _TIMEOUT_MARGIN: Final = 2 * SACK_DELAY
 _MAX_DOUBLINGS: Final = 16
+_STALLED_TIMEOUTS: Final = 4
+_STALL_MARGIN: Final = 1.0
 # A round trip this far above the least one means a queue (RFC 9406 4.2 has the same fraction).
 _QUEUE_FRACTION: Final = 1 / 8
 _MIN_QUEUE_DELAY: Final = 0.002
@@ -28,6 +30,8 @@ class RoundTrip:
         self.measured = False
 
     def add(self, sample: float) -> None:
+        if self.measured and sample > _STALLED_TIMEOUTS * self.rto + _STALL_MARGIN:
+            return  # A retransmission timer would have run long before, had we not been stalled.
         self.latest = sample
         if self.measured:
             error = sample - self.srtt
@@ -41,7 +45,7 @@ class RoundTrip:
             self._rttvar = sample / 2
         spread, least_spread = 4 * self._rttvar, 0.5 * self.srtt
         spread = spread if spread > least_spread else least_spread
-        self.rto = self.srtt + spread + _TIMEOUT_MARGIN
+        self.rto: float = self.srtt + spread + _TIMEOUT_MARGIN
 
     @property
     def unqueued_share(self) -> float:

@@ -105,6 +105,9 @@ class Gatherer:
     def deadline(self) -> float:
         return min(self.queries.deadline, self._ends)
 
+    def excuse(self, seconds: float) -> None:
+        self._ends += seconds
+
     def advance(self, now: float) -> None:
         if now >= self.queries.deadline:
             self.queries.handle_timeout(now)

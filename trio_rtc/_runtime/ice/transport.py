@@ -150,6 +150,7 @@ class IceTransport:
     ) -> None:
         """Start or restart. Raises OSError, having changed nothing, if it can't bind."""
         bases = self._ports.open_hosts()
+        self._excuse_stalls(trio.current_time())  # The new generation has had no part in them.
         if ice_servers is not None:
             self._servers = ice_servers
         local, now = self.agent.begin(credentials, role).local, trio.current_time()
@@ -311,7 +312,7 @@ class IceTransport:
         """Handle the STUN messages of a batch, and return the rest."""
         rest = [datagram for datagram in datagrams if not is_stun(datagram)]
         if len(rest) < len(datagrams):
-            now = trio.current_time()
+            self._excuse_stalls(now := trio.current_time())
             for datagram in filter(is_stun, datagrams):
                 try:
                     self._receive_stun(port, base, Message.parse(datagram), source, now)
@@ -411,6 +412,8 @@ class IceTransport:
             self._consent_recovery.excuse(seconds, now)
             for generation in self.agent.generations:
                 generation.excuse(seconds, now)
+            for gatherer in self._gatherers.values():
+                gatherer.excuse(seconds)
 
     def _publish(self, now: float) -> None:
         agent, pair = self.agent, self.agent.selected

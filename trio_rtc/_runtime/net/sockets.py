@@ -36,7 +36,7 @@ _CROWD = 8
 # Consent checks must not wait behind a backlog, nor be lost with its overflow. So a socket is read
 # to the end, within this many batches, if the loop is strained or it has not been empty for long.
 # The connections then shed what there is no time for.
-_MAX_BACKLOG_BATCHES = 256
+_MAX_BACKLOG_BATCHES, _BACKLOG_BATCH = 64, 512
 _BACKLOG_TIME = 0.25
 _MAX_TCP_READ = 4 << 20
 _MAX_UDP_SIZE = 65_535
@@ -261,10 +261,10 @@ class UdpSocket:
 
     def drain(self, more: bool = True) -> None:
         """Read and deliver a batch, or several if need be."""
-        crowded = self._drain_batch(more)
+        crowded = self._drain_batch(more, MAX_BATCH)
         if crowded and self._shared:
             for _ in range(MAX_SHARED_BATCHES - 1):
-                if not self._drain_batch(True):
+                if not self._drain_batch(True, MAX_BATCH):
                     break
         if self._has_more:
             self._catch_up()
@@ -278,16 +278,16 @@ class UdpSocket:
             lag.strain(now, now)
         if lag.strained:
             for _ in range(_MAX_BACKLOG_BATCHES):
-                self._drain_batch(True)
+                self._drain_batch(True, _BACKLOG_BATCH)
                 if not self._has_more:
                     self._behind_since = math.inf
                     return
 
-    def _drain_batch(self, more: bool) -> bool:
+    def _drain_batch(self, more: bool, size: int) -> bool:
         """Returns True if the batch came from at least `_CROWD` sources."""
         self._has_more = False
         if more:
-            self.read(MAX_BATCH - len(self._batches))
+            self.read(size - len(self._batches))
         batches, self._batches = self._batches, {}
         for source, datagrams in batches.items():
             if self._closed:

@@ -1,0 +1,118 @@
+"""Our own loop stands still, which a jump of the virtual clock stands for."""
+
+import pytest
+import trio
+
+import trio_rtc
+from tests.lab.hooks import add_relay, capture, tap
+from tests.lab.logs import warnings
+from tests.lab.peers import assert_echoes, exchange, open_connected_pair, open_pair
+from trio_rtc.testing import connect
+
+
+def stall(seconds):
+    trio.lowlevel.current_clock().jump(seconds)
+
+
+async def stall_soon(delay, seconds):
+    await trio.sleep(delay)
+    stall(seconds)
+
+
+async def collect(channel, received):
+    async for message in channel:
+        received.append(message)
+
+
+async def note_states(pc, states):
+    async for state in pc.watch_state():
+        states.add(state.connection_state)
+
+
+@pytest.mark.parametrize("seconds", [4.99, 6, 45, 3600])
+@pytest.mark.parametrize("closing", ["a", "channel_a"])
+async def test_a_graceful_close_outlasts_a_stall(net, nursery, caplog, seconds, closing):
+    async with open_connected_pair(net) as pair:
+        messages, received = [bytes([number]) * 10_000 for number in range(60)], []
+        nursery.start_soon(collect, pair.channel_b, received)
+        for message in messages:
+            await pair.channel_a.send(message)
+        nursery.start_soon(stall_soon, 0.05, seconds)
+        await getattr(pair, closing).aclose()
+        pair.a.close()
+        await trio.sleep(1)
+        assert received == messages
+        assert pair.a.undelivered_messages == 0
+        assert warnings(caplog) == []
+
+
+@pytest.mark.parametrize("graceful", [True, False])
+async def test_a_close_says_what_it_left_undelivered(net, caplog, graceful):
+    async with open_connected_pair(net) as pair:
+        await pair.channel_a.send("arrives")
+        await pair.channel_a.wait_flushed()
+        with tap(net, lambda packet: True):
+            for _ in range(3):
+                await pair.channel_a.send("does not")
+            assert pair.a.undelivered_messages == 0
+            await pair.a.aclose() if graceful else pair.a.close()
+        assert pair.a.undelivered_messages == 3
+        told = [text for text in warnings(caplog) if "acknowledged 3 messages" in text]
+        assert len(told) == graceful
+
+
+@pytest.mark.parametrize("seconds", [8, 29, 45, 3600])
+@pytest.mark.parametrize("at", [0, 2, 4.5])
+async def test_a_stall_is_not_taken_for_an_outage(net, nursery, seconds, at):
+    async with open_connected_pair(net) as pair:
+        states = set()
+        for pc in pair.a, pair.b:
+            nursery.start_soon(note_states, pc, states)
+        await stall_soon(at, seconds)
+        await assert_echoes(pair.a, pair.b)
+        await trio.sleep(60)
+        assert states == {"connected"}
+
+
+async def test_consent_must_be_renewed_after_a_long_stall(net):
+    async with open_connected_pair(net) as pair:
+        await trio.sleep(1)
+        with capture(net) as sent, tap(net, lambda packet: True):
+            stall(31)
+            await trio.sleep(0.01)
+            await pair.channel_a.send("must wait")
+            await trio.sleep(2)
+        assert sent and all(packet.data[0] < 4 for packet in sent)  # STUN
+        assert await pair.channel_b.receive() == "must wait"
+
+
+async def test_a_peer_that_has_gone_is_noticed_between_stalls(net, nursery):
+    async def keep_stalling():
+        while True:
+            await stall_soon(0.01, 0.5)
+
+    async with open_connected_pair(net) as pair:
+        nursery.start_soon(keep_stalling)
+        with tap(net, lambda packet: True), trio.fail_after(200):
+            assert await pair.a.wait_ended() == "failed"
+
+
+@pytest.mark.parametrize("at", [0.01, 0.05, 0.09, 0.13, 0.17])
+async def test_a_handshake_outlasts_a_stall(net, at):
+    async with open_pair(net) as pair:
+        pair.a.create_data_channel("first", negotiated_id=9)
+        await exchange(pair.a, pair.b)
+        await stall_soon(at, 300)
+        await pair.a.wait_connected()
+        await assert_echoes(pair.a, pair.b)
+
+
+@pytest.mark.parametrize("at", [0.005, 0.025, 0.045])
+async def test_an_allocation_outlasts_a_stall(net, nursery, at):
+    options = trio_rtc.IceOptions(transport_policy="relay")
+    servers = [add_relay(net).describe()]
+    async with open_pair(net, ice_servers=servers, ice_options=options) as pair:
+        pair.a.create_data_channel("first", negotiated_id=9)
+        nursery.start_soon(stall_soon, at, 50)
+        await connect(pair.a, pair.b)
+        await assert_echoes(pair.a, pair.b)
