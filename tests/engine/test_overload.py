@@ -195,3 +195,10 @@ async def test_an_upload_that_is_too_fast_is_slowed_and_arrives_whole(net, nurse
         for number in range(200):
             assert await pair.channel_b.receive() == bytes([number]) * 10_000
         assert max(longest) < 1
+        monkeypatch.undo()
+        await trio.sleep(0.1)
+        dropped = pair.b.get_stats().ice.packets_dropped
+        nursery.start_soon(send, pair.channel_a)
+        for _ in range(200):
+            await pair.channel_b.receive()
+        assert pair.b.get_stats().ice.packets_dropped == dropped > 0

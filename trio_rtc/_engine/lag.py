@@ -25,17 +25,19 @@ import math
 # A busy but healthy loop runs its timers up to a few tens of milliseconds late.
 NOTICEABLE = 0.05
 STALL = 0.25  # Only the delay beyond this is excused, so timeouts pass even if every timer is late.
-_SLICE = 0.1
-_PUNCTUAL = 0.005
-_SHORT_SLICE = 0.04  # Shorter passes keep audio's delay down.
+_CALM_TIME = 4.0  # A strain lasts this long after its last sign, which outlasts a pause.
+
 _GRACE = 0.25  # the allowance of a loop that has been keeping up
 _EARNING = 2.0  # so a loop that packets keep two thirds busy catches up after any stall
-_CALM_TIME = 4.0
-_CHRONIC_TIME = 1.0
-_CHRONIC_GAP = 0.5
+_SLICE = 0.1
+# Soon after an overload a late pass gets a shorter slice, which keeps audio's delay down.
+_PUNCTUAL, _SHORT_SLICE = 0.005, 0.04
 _OVERDRAFT = 0.2
+_TIMER_INTERVAL = 0.02
+
 _ROUND_INTERVAL = 0.1  # time for the last round of shedding to take effect
 _STREAK_GAP = 0.5
+_CHRONIC_TIME, _CHRONIC_GAP = 1.0, 0.5  # Timers have been late for so long, with no longer break.
 _GOLDEN_RATIO = 0.6180339887498949
 
 
@@ -49,7 +51,7 @@ class Lag:
         self.allowance = _GRACE
         self.rounds = self.streak = 0  # of shedding: in all, and in close succession
         self._counted_until = self._calm_at = self._idle_from = self._round_at = -math.inf
-        self._chronic_from = self._chronic_until = -math.inf
+        self._chronic_from = self._chronic_until = self._timed_at = -math.inf
         self._began = self._lot = 0.0
 
     def timer_ran(self, due: float, now: float) -> None:
@@ -92,10 +94,13 @@ class Lag:
             self.allowance = max(self.allowance, min(self.allowance + earned, max(_GRACE, earned)))
         self._began = now
 
-    def end(self, now: float) -> None:
+    def end(self, now: float) -> bool:
+        """Returns whether the caller should set a timer, to show when this pass is over."""
         had_some = self.allowance >= 0
-        self.allowance -= now - self._began
-        self._idle_from = now
+        # No piece of work is longer. The rest went to the garbage collector or another process.
+        spent = min(now - self._began, _SLICE)
+        self.allowance -= spent
+        self._idle_from = self._began + spent
         if self.allowance < 0:
             self.overloaded_until = now + _CHRONIC_TIME
             self._calm_at = now + _CALM_TIME
@@ -103,6 +108,9 @@ class Lag:
                 self.streak = self.streak + 1 if now < self._round_at + _STREAK_GAP else 1
                 self.rounds += 1
                 self._round_at = now
+        if wants_timer := now > self._timed_at + _TIMER_INTERVAL:
+            self._timed_at = now
+        return wants_timer
 
     def is_shedding(self, now: float) -> bool:
         return now < self._round_at + _STREAK_GAP

@@ -162,7 +162,7 @@ class Driver:
         self.connection.process(now)
         self.flush(now)
         if strained:
-            lag.end(self.now())
+            self._charge()
 
     def _media_turn(self) -> None:
         if not self.closed:
@@ -179,7 +179,11 @@ class Driver:
             lag.begin(now := self.now())
             self.connection.receive(datagrams[start : start + _PORTION], generation, now)
             self.flush(now)
-            lag.end(self.now())
+            self._charge()
+
+    def _charge(self) -> None:
+        if self.lag.end(now := self.now()):
+            self._media_alarm.arm(now)
 
     def _on_ice_change(self) -> None:
         self.connection.ice_changed(self.now())
