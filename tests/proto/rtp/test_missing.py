@@ -1,5 +1,6 @@
 import itertools
 import math
+import random
 
 import pytest
 
@@ -106,3 +107,20 @@ def test_too_large_a_hole_is_given_up():
     assert missing.add(range(MAX_MISSING), 0.0, 0.0)
     assert not missing.add(range(5000, 5001), 0.0, 0.0)
     assert missing.take_requests(1.0) == []
+
+
+@pytest.mark.parametrize("per_frame", [4, 12, 40])
+def test_a_path_that_shuffles_packets_and_loses_none_draws_few_requests(per_frame):
+    missing, chance, highest, messages = missing_on(0.04), random.Random(1), -1, 0
+    count = 300 * per_frame
+    for now, n in sorted((n // per_frame / 30 + chance.uniform(0, 0.2), n) for n in range(count)):
+        if asked := requests(missing, now):
+            messages += len(asked) * missing.copies
+            missing.note_rtx()  # The needless repairs come after the packets themselves.
+        if n > highest + 1:
+            missing.add(range(highest + 1, n), now, now)
+        elif n < highest:
+            missing.arrived(n, False, now)
+        highest = max(highest, n)
+    assert messages < count / 10
+    assert missing.copies == 1

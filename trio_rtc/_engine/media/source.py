@@ -112,6 +112,8 @@ class Source:
             self._rtx = ssrc, Reception(sequence)
         self._rtx[1].admit(sequence, False)
         self._rtx_unreported = True
+        if self._missing is not None:
+            self._missing.note_rtx()
 
     # Asking for repair
 

@@ -5,7 +5,8 @@ Two times are learnt from how gaps get filled:
 - The *repair time*, from a request to its answer, spaces the requests. It is measured here because
   it includes the queues at both ends, and because a receiver that sends no media gets no reports.
 - The *reordering time* delays the first request. It is zero until packets that seemed lost turn up
-  by themselves, and it shrinks again with each real loss.
+  by themselves, and it shrinks again with each real loss. Where many packets do so, the gaps say
+  nothing of the loss, which is then measured by the repairs.
 """
 
 import heapq
@@ -65,7 +66,9 @@ class MissingPackets:
         "_gaps",
         "_loss",
         "_loss_until",
+        "_overtaken",
         "_repair_time",
+        "_repaired",
         "_schedule",
         "_uses_rtx",
         "reordering_time",
@@ -81,6 +84,8 @@ class MissingPackets:
         self._doubts: list[tuple[float, float]] = []  # when first asked for, and how long it took
         self._uses_rtx = False
         self._loss = 0.0
+        # For each packet: those that turned up by themselves, and the gaps that were repaired.
+        self._overtaken = self._repaired = 0.0
         self._loss_until = 0  # the end of the latest gap
 
     @property
@@ -90,7 +95,11 @@ class MissingPackets:
     @property
     def copies(self) -> int:
         """How many times to send each request, if the way back loses as much as the way here."""
-        return copies_for(self._loss, _REQUEST_RISK)
+        return copies_for(self._repaired if self._is_shuffled else self._loss, _REQUEST_RISK)
+
+    @property
+    def _is_shuffled(self) -> bool:
+        return self._overtaken > _MANY_GAPS
 
     @property
     def _retry_time(self) -> float:
@@ -111,11 +120,14 @@ class MissingPackets:
             return False
         # A gap counts once, as copies that are sent together would not outlast a burst.
         passed, self._loss_until = max(0, sequences.stop - self._loss_until), sequences.stop
-        self._loss = self._loss * math.exp(-passed / _LOSS_PACKETS) + 1 / _LOSS_PACKETS
+        fading = math.exp(-passed / _LOSS_PACKETS)
+        self._loss = self._loss * fading + 1 / _LOSS_PACKETS
+        self._overtaken, self._repaired = self._overtaken * fading, self._repaired * fading
         wait = (
             min((self.round_trip_time or 0.0) * _PARITY_WAIT, _MAX_PARITY_WAIT) if parity else 0.0
         )
-        limit = MAX_REORDERING_TIME if self._loss > _MANY_GAPS else _SAFE_REORDERING_TIME
+        common = self._loss > _MANY_GAPS or self._is_shuffled
+        limit = MAX_REORDERING_TIME if common else _SAFE_REORDERING_TIME
         due_at = now + max(min(self.reordering_time, limit), wait)
         short_try = max(_LONG_RETRY_TIME, 1.5 * self._retry_time)
         expires_at = max(since + MAX_REPAIR_TIME, due_at + short_try)
@@ -123,6 +135,10 @@ class MissingPackets:
         self._gaps.update(dict.fromkeys(gap.sequences, gap))
         heapq.heappush(self._schedule, gap)
         return True
+
+    def note_rtx(self) -> None:
+        """The sender has an RTX stream, so a packet that comes on the media's own is no repair."""
+        self._uses_rtx = True
 
     def abandon(self, sequences: Iterable[int]) -> None:
         for sequence in sequences:
@@ -141,11 +157,12 @@ class MissingPackets:
         # Without RTX, only its timing tells a retransmission from a packet that was overtaken.
         round_trip_time = self.round_trip_time or 0.0
         too_soon = now - gap.asked_at < round_trip_time / _RETRY_FACTOR
-        if not by_rtx and self._uses_rtx and gap.requests > 1:
+        if not by_rtx and self._uses_rtx and gap.requests > 1 and not self._is_shuffled:
             # Our request went unanswered, so the sender lacked it too, as an SFU does until its own
             # repair comes. To wait for such packets would save no retransmission.
             return
         if not by_rtx and (self._uses_rtx or too_soon):
+            self._overtaken += 1 / _LOSS_PACKETS
             needed = min((now - gap.found_at) * _REORDERING_HEADROOM, MAX_REORDERING_TIME)
             if gap.requests and not self._uses_rtx:
                 # It may be a quick repair, and then each longer wait would call for a longer one.
@@ -153,6 +170,7 @@ class MissingPackets:
             self.reordering_time += max(0.0, needed - self.reordering_time) / 2
         elif gap.requests and not gap.timed:
             gap.timed = True
+            self._repaired += 1 / _LOSS_PACKETS
             self.reordering_time *= _REORDERING_DECAY
             self._time_repair(gap, now - gap.asked_at)
 
