@@ -26,7 +26,7 @@ from .receiver import DataReceiver, NoUserDataError
 from .reconfig import PeerRequests, StreamResets
 from .sender import DataSender
 from .shutdown import PEER_CLOSED, Shutdown, ending_of_abort
-from .streams import OutboundStream
+from .streams import QUEUE_GRACE, OutboundStream
 from .timing import RoundTrip
 
 logger = logging.getLogger("trio_rtc.sctp")
@@ -201,6 +201,9 @@ class Association:
             elif sender.blocked and (sender.expedite(stream) or stream.lifetime is not None):
                 self.due = True  # in the second case, for a new deadline
             sender.scheduler.schedule(stream)
+        elif stream.perishable and stream.expires + QUEUE_GRACE < sender.scheduler.expires:
+            sender.scheduler.expires = stream.expires  # All before it have begun to leave.
+            self.due |= sender.blocked
         return not sender.blocked
 
     def watch(self, stream: OutboundStream) -> None:

@@ -53,7 +53,7 @@ class _HalfSent:
     __slots__ = ("data", "flags", "offset", "perishable", "ppid", "ssn", "stream")
 
     def __init__(self, stream: OutboundStream, supports_forward_tsn: bool) -> None:
-        self.stream = stream
+        self.stream, stream.half_sent = stream, True
         data, self.ppid, queued_at = stream.queue.popleft()
         if not data:
             data = _EMPTY_STAND_IN
@@ -91,6 +91,11 @@ class Scheduler:
         self._turn: OutboundStream | None = None
         self._turn_began = 0  # the service of the stream whose turn it is, when it began
         self._half_sent: _HalfSent | None = None
+
+    @property
+    def half_sent(self) -> PartiallyReliableMessage | None:
+        """The message that has begun to leave, if it may be abandoned."""
+        return self._half_sent.perishable if self._half_sent else None
 
     def weights(self) -> list[int]:
         """The weights that the streams with something to send have."""
@@ -288,7 +293,8 @@ class Scheduler:
 
     def _finish(self, message: _HalfSent) -> None:
         stream = message.stream
-        stream.taken += 1
+        stream.taken += 1 + stream.skipped
+        stream.half_sent, stream.skipped = False, 0
         stream.service += (DATA_HEADER_SIZE + len(message.data)) * stream.cost
         self.served[stream] = None
         self._half_sent = None
@@ -319,7 +325,7 @@ class Scheduler:
     def expire(self, now: float) -> None:
         """Drop expired messages from every queue. A message that has begun to leave is finished."""
         streams = [entry[2] for entry in self._waiting]
-        if self._turn is not None and self._half_sent is None:
+        if self._turn is not None:
             streams.append(self._turn)
         expires = math.inf
         for stream in streams:

@@ -221,6 +221,9 @@ class DataSender:
 
     def handle_timeout(self, now: float) -> None:
         self.due = True
+        if (message := self._shut_out()) is not None and now >= message.expires:
+            self._abandon(message, now)
+            self.scheduler.expire(now)
         if now >= self.scheduler.expires:
             self.scheduler.expire(now)
         if now >= self.flight.loss_deadline:
@@ -302,13 +305,19 @@ class DataSender:
         elif timer.deadline == math.inf:
             self._back_off(now)
         self.deadline = min(timer.deadline, self.flight.loss_deadline, self._resume_at)
-        if scheduler.pending and scheduler.expires < self.deadline:
-            self.deadline = scheduler.expires
+        if scheduler.pending:
+            self.deadline = min(self.deadline, scheduler.expires)
+            if (message := self._shut_out()) is not None:
+                self.deadline = min(self.deadline, max(message.expires, now))
         if scheduler.served:
             self._report_progress()
         if not packets[-1]:
             packets.pop()
         return packets
+
+    def _shut_out(self) -> PartiallyReliableMessage | None:
+        """A half-sent message whose rest waits for the peer to read, which may take any time."""
+        return self.scheduler.half_sent if self._window_is_small else None
 
     def _back_off(self, now: float) -> None:
         timer = self.timer

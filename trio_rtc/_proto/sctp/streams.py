@@ -35,6 +35,7 @@ class OutboundStream:
         "buffered",
         "confirmed",
         "cost",
+        "half_sent",
         "id",
         "last_tsn",
         "lifetime",
@@ -50,6 +51,7 @@ class OutboundStream:
         "rest",
         "scheduled",
         "service",
+        "skipped",
         "taken",
         "watched_tsn",
         "weight",
@@ -74,6 +76,8 @@ class OutboundStream:
         self.queue: deque[QueuedMessage] = deque()
         self.buffered = 0  # bytes
         self.queued = self.taken = self.confirmed = 0
+        self.half_sent = False
+        self.skipped = 0  # expired behind a message that must still go, and so not yet ``taken``
         self.marks: deque[int] = deque()  # watched counts that are not all taken yet
         self.next_ssn = 0
         self.last_tsn = self.watched_tsn = -1
@@ -91,21 +95,32 @@ class OutboundStream:
     @property
     def expires(self) -> float:
         """When `expire` will next have something to drop."""
-        if self.lifetime is None or self.taken < self.preamble or not self.queue:
+        first = int(self._preamble_waits)
+        if self.lifetime is None or len(self.queue) <= first:
             return math.inf
-        return self.queue[0][2] + max(self.lifetime, QUEUE_GRACE)
+        return self.queue[first][2] + max(self.lifetime, QUEUE_GRACE)
+
+    @property
+    def _preamble_waits(self) -> bool:
+        return self.taken < self.preamble and not self.half_sent
 
     def expire(self, now: float) -> None:
-        """Drop the messages whose lifetime ended in the queue. None may be half sent."""
-        if self.lifetime is not None and self.taken >= self.preamble:
-            oldest = now - max(self.lifetime, QUEUE_GRACE)
-            while self.queue and self.queue[0][2] < oldest:
-                self.buffered -= len(self.queue.popleft()[0])
+        """Drop the messages whose lifetime ended in the queue."""
+        if self.lifetime is None:
+            return
+        queue, first = self.queue, int(self._preamble_waits)
+        oldest = now - max(self.lifetime, QUEUE_GRACE)
+        while len(queue) > first and queue[first][2] < oldest:
+            self.buffered -= len(queue[first][0])
+            del queue[first]
+            if first or self.half_sent:
+                self.skipped += 1
+            else:
                 self.taken += 1
 
     def discard(self, *, keep_preamble: bool) -> None:
         """Forget the queue, as though it had never been handed in."""
-        while self.queue and not (keep_preamble and self.queued <= self.preamble):
+        while self.queue and not (keep_preamble and self.queued - self.skipped <= self.preamble):
             self.buffered -= len(self.queue.pop()[0])
             self.queued -= 1
         self.marks.clear()
