@@ -21,6 +21,7 @@ from collections.abc import Callable
 from typing import Final
 
 from .._proto.sctp import Association
+from .stint import Stint
 
 NEXT_PASS: Final = -math.inf  # As a deadline, it asks for a turn in the scheduler's next pass.
 
@@ -53,6 +54,7 @@ class Batching:
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self.deadline = self.send_at = self._receive_at = math.inf
+        self.stint = Stint(clock, self._ask_for_turn)
         self._clock = clock
         self._opened_at = -math.inf
         self._messages = self._quiet_turns = self._watched_turns = 0
@@ -86,19 +88,24 @@ class Batching:
             self._receive_at = min(self._receive_at, now + GATHER_TIME)
             self._update()
             return False
-        inline = connected and len(inbox) <= INLINE_RECORDS
+        inline = connected and len(inbox) <= INLINE_RECORDS and not self.stint.over
         if not inline or self._receive_at != math.inf:
             self._receive_at = math.inf if inline else NEXT_PASS
             self._update()
         return inline
 
     def turn(self) -> None:
-        """The record loop is taking a turn, in which it handles all the records that wait."""
+        """The record loop is taking a turn, in which it handles the records that wait."""
+        self.stint.renew()
         self._receive_at = math.inf
         self._watched_turns += 1
         self._quiet_turns += 1
         if self._quiet_turns > QUIET_TURNS and self.send_at != math.inf:
             self.end_bundle()
+        self._update()
+
+    def _ask_for_turn(self) -> None:
+        self._receive_at = NEXT_PASS
         self._update()
 
     def _update(self) -> None:

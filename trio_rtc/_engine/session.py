@@ -25,6 +25,7 @@ from .lag import Lag
 from .media import MediaRouter
 from .peer_stacks import is_ffmpeg, joins_hello_fragments
 from .prompter import Prompter
+from .stint import media_slice, record_slice, sctp_slice
 
 logger = logging.getLogger("trio_rtc.session")
 
@@ -36,6 +37,8 @@ MAX_EARLY_RECORDS = 32
 _KEPT_RECORDS = 16
 # SRTP that overtakes the handshake's last flight, enough for a first keyframe.
 MAX_EARLY_MEDIA = 128
+# SRTP that waits because the connection's stint is over.
+MAX_LATE_MEDIA = 512
 
 _PEER_CLOSED = Ending("peer-closed", "the peer closed the connection")
 _DATA_REJECTED = Ending("peer-closed", "the peer's description has no place for data channels")
@@ -82,6 +85,9 @@ class PeerSession:
         self._final_stats = _NO_DTLS
         self._dtls_dropped = 0
         self._early_media: list[bytes] = []
+        self._late_media: list[bytes] = []
+        self._late_packets: list[bytes] = []  # of SCTP, from one slice of the inbox
+        self._stint = setup.batching.stint
         self._sctp_plan: SctpPlan | None = None
         self._sctp_started = self._data_rejected = self._has_media = False
         self._emptied = False  # An answer has rejected every section.
@@ -223,32 +229,62 @@ class PeerSession:
             del self.inbox[:-_KEPT_RECORDS]
 
     def receive_media(self, datagrams: list[bytes], now: float) -> None:
-        media = self._setup.media
-        if self._prompter is not None:
-            dropped = media.dropped
-            media.receive(datagrams, now)
-            self._prompter.received(datagrams, media.dropped - dropped, now)
-        elif self.connected:
-            media.receive(datagrams, now)
-        else:
+        if not self.connected:
             self._hold(self._early_media, datagrams, MAX_EARLY_MEDIA if self._dtls else 0)
+        elif self._stint.over:
+            # Nothing joins the backlog after close_notify, or it could put off the end for ever.
+            is_open = self._dtls is not None and self._dtls.state == "connected"
+            self._hold(self._late_media, datagrams, MAX_LATE_MEDIA if is_open else 0)
+        else:
+            self._open_media(datagrams, now)
+
+    def _open_media(self, datagrams: list[bytes], now: float) -> None:
+        media, stint = self._setup.media, self._stint
+        stint.resume()
+        while datagrams:
+            count = media_slice(datagrams) if len(datagrams) > 1 else 1
+            some, datagrams = datagrams[:count], datagrams[count:]
+            if self._prompter is None:
+                media.receive(some, now)
+            else:
+                dropped = media.dropped
+                media.receive(some, now)
+                self._prompter.received(some, media.dropped - dropped, now)
+            if stint.check():
+                return self._hold(self._late_media, datagrams, MAX_LATE_MEDIA)
+
+    def _open_records(self, dtls: DtlsEndpoint, now: float) -> None:
+        self._stint.resume()
+        packets = self._late_packets
+        while packets or self.inbox:
+            if not packets:
+                count = record_slice(self.inbox) if len(self.inbox) > 1 else 1
+                datagrams, self.inbox = self.inbox[:count], self.inbox[count:]
+                packets = dtls.receive(datagrams, now)
+                if not self.connected and dtls.state == "connected":
+                    self._connect(dtls, now)
+            if packets:
+                self._data_heard_at = now
+                count = sctp_slice(packets) if len(packets) > 1 else 1
+                if self._sctp_started:
+                    self.channels.receive(packets[:count], now)
+                else:
+                    self._ice.count_drop(count)
+                packets = packets[count:]
+            if self._stint.check():
+                break
+        self._late_packets = packets
 
     def process(self, now: float) -> Ending | None:
         """Work through the inbox and the timers. Returns how the session must end, if it must."""
         dtls = self._dtls
         if dtls is None or not self.started:
             return None
-        if self.inbox:
-            datagrams, self.inbox = self.inbox, []
-            packets = dtls.receive(datagrams, now)
-            if not self.connected and dtls.state == "connected":
-                self._connect(dtls, now)
-            if packets:
-                self._data_heard_at = now
-                if self._sctp_started:
-                    self.channels.receive(packets, now)
-                else:
-                    self._ice.count_drop(len(packets))
+        if self._late_media:
+            late, self._late_media = self._late_media, []
+            self._open_media(late, now)
+        if self.inbox or self._late_packets:
+            self._open_records(dtls, now)
         if now >= dtls.deadline:
             dtls.postpone_expiry(min(self._ice.peer_began_at, now))
             dtls.excuse(self._setup.lag.stalled - self._excused)
@@ -262,7 +298,8 @@ class PeerSession:
             return ending
         if dtls.state == "failed":
             return Ending("failed", dtls.failure_reason or "the DTLS handshake failed")
-        return _PEER_CLOSED if dtls.state == "closed" else None
+        waiting = self._late_packets or self._late_media  # which came before any close_notify
+        return _PEER_CLOSED if dtls.state == "closed" and not waiting else None
 
     def end(self, ending: Ending, now: float) -> None:
         """Send the goodbyes and let go of keys and buffers. The first cause is kept."""
@@ -278,7 +315,7 @@ class PeerSession:
             logger.info("session %d ended: %s", self.number, ending.reason)
             self.ending = ending
         self.connected = self._sctp_started = False
-        self.inbox, self._early_media = [], []
+        self.inbox, self._early_media, self._late_media, self._late_packets = [], [], [], []
         self._stop_prompting()
         self._setup.on_change()
 
@@ -315,7 +352,8 @@ class PeerSession:
             self.choose_prompting(now)
         if self._early_media:
             early, self._early_media = self._early_media, []
-            self._setup.media.receive(early, now)
+            self._stint.check()
+            self.receive_media(early, now)
         self._start_sctp(dtls)
         self._setup.on_change()
 

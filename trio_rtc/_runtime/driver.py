@@ -167,7 +167,7 @@ class Driver:
     def _media_turn(self) -> None:
         if not self.closed:
             if (now := self.now()) >= self._media_timers.deadline:
-                self._media_timers.run(now)
+                self._media_timers.run(now, self._batching.stint.timer())
             self.flush(now)
 
     def _on_datagrams(self, datagrams: list[bytes], generation: int) -> None:

@@ -275,8 +275,8 @@ class MediaRouter:
     @property
     def dropped(self) -> int:
         """Datagrams that were forged, replayed, malformed or of no section."""
-        ingress = self._ingress
-        return self._earlier_dropped + (ingress.dropped + ingress.shedder.dropped if ingress else 0)
+        ingress, others = self._ingress, self._earlier_dropped + self._handler.skipped
+        return others + (ingress.dropped + ingress.shedder.dropped if ingress else 0)
 
     def stats(self) -> tuple[tuple[RtpStreamStats, ...], tuple[RtpStreamStats, ...]]:
         transceivers = self._transceivers.values()

@@ -27,6 +27,11 @@ from .transceiver import Transceiver
 # sake of large groups, which two parties don't need.
 REPORT_INTERVAL = 1.0
 MAX_SHOWN_NACKS = 256  # Bounds a `Nack` event, which the application may never read.
+# What one compound packet may ask for. A browser's list of missing packets has at most 1,000.
+MAX_REPAIRS = 1024
+# Some messages concern every stream that we send. A compound packet gets this many visits to one.
+MAX_VISITS = 2048
+_MIN_VISITS = 32  # what such a message costs however few streams there are
 
 
 class RtcpHandler:
@@ -46,9 +51,12 @@ class RtcpHandler:
         self._transceivers = transceivers
         self._layers = layers
         self._clocks = PeerClocks()
+        self._repairs = self._visits = 0  # that are left for the packet in hand
+        self.skipped = 0  # messages beyond those
 
     def receive(self, packets: list[Packet], now: float) -> None:
         listed = False
+        self._repairs, self._visits = MAX_REPAIRS, MAX_VISITS
         for packet in packets:
             if isinstance(packet, Report):
                 if packet.info is not None:
@@ -63,13 +71,20 @@ class RtcpHandler:
                 self._on_fir(packet, now)
             elif isinstance(packet, MaximumBitrate):
                 # One that lists nothing after others that do is their sum, meant for browsers.
-                if packet.ssrcs or not listed:
+                if (packet.ssrcs or not listed) and self._may_visit_all():
                     self._on_remb(packet, now)
                 listed = listed or bool(packet.ssrcs)
             elif isinstance(packet, Bye):
                 self._on_bye(packet.ssrcs)
-            else:
+            elif self._may_visit_all():
                 self._allocator.on_transport_feedback(packet, now)
+
+    def _may_visit_all(self) -> bool:
+        if self._visits <= 0:
+            self.skipped += 1
+            return False
+        self._visits -= max(len(self._layers), _MIN_VISITS)
+        return True
 
     # About what the peer sends
 
@@ -106,7 +121,7 @@ class RtcpHandler:
                 report = layer.stream.on_report(block, layer.clock_rate, now)
                 transceiver.reports.put(report)
                 losses.append((layer.stream.bitrate, report.fraction_lost))
-        if losses:
+        if losses and self._may_visit_all():
             # A busy stream's loss rests on the most packets, so the estimator gets that, and not
             # the report on a thin stream that comes just before it.
             bitrate, loss = max(losses)
@@ -117,8 +132,11 @@ class RtcpHandler:
     def _on_nack(self, nack: GenericNack, now: float) -> None:
         transceiver, layer = self._layers.get(nack.ssrc, (None, None))
         if transceiver is not None and layer is not None and layer.stream.used:
+            wanted = nack.sequences[: self._repairs]
+            self._repairs -= len(wanted)
+            self.skipped += len(wanted) < len(nack.sequences)
             if now >= self._rtcp.lag.overloaded_until:
-                layer.stream.resend(nack.sequences, now)
+                layer.stream.resend(wanted, now)
             transceiver.reports.put(
                 Nack(ssrc=nack.ssrc, sequence_numbers=nack.sequences[:MAX_SHOWN_NACKS])
             )
@@ -131,7 +149,7 @@ class RtcpHandler:
         """
         if ssrc in self._layers:
             return [ssrc]
-        if ssrc not in (0, self._rtcp.ssrc):
+        if ssrc not in (0, self._rtcp.ssrc) or not self._may_visit_all():
             return []
         video = (layer for each, layer in self._layers.values() if each.sender.kind == "video")
         return [layer.stream.ssrc for layer in video if layer.stream.used]
@@ -150,7 +168,7 @@ class RtcpHandler:
                     self._on_keyframe_request(KeyframeRequest(ssrc=ssrc, type="fir"), now)
 
     def _on_remb(self, remb: MaximumBitrate, now: float) -> None:
-        self._allocator.on_remb(remb.bitrate, remb.ssrcs, now)
+        self._allocator.on_remb(remb.bitrate, set(remb.ssrcs), now)
         message = Remb(ssrcs=remb.ssrcs, bitrate=remb.bitrate)
         for transceiver in {self._layers[ssrc][0] for ssrc in remb.ssrcs if ssrc in self._layers}:
             transceiver.reports.put(message)

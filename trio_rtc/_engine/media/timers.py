@@ -23,10 +23,13 @@ class Timers:
             if when < self.deadline:
                 self.deadline = when
 
-    def run(self, now: float) -> None:
+    def run(self, now: float, is_late: Callable[[], bool] = lambda: False) -> None:
+        """Once ``is_late`` says so, the rest stay due for the next call."""
         for timer in [timer for timer, when in self._due.items() if when <= now]:
             del self._due[timer]
             timer(now)
+            if is_late():
+                break
         self.deadline = min(self._due.values(), default=math.inf)
 
     def clear(self) -> None:

@@ -16,6 +16,7 @@ from .formats import format_for
 from .nal import NalFormat
 
 MAX_FRAME_PACKETS = 8192  # about 9 MB, several times a 4K keyframe
+_FRAME_WORK = 16  # A frame costs as much as this many NAL units or OBUs.
 
 # DTMF and comfort noise use the audio stream's sequence numbers, but carry none of its frames.
 _FILLERS = frozenset({"audio/telephone-event", "audio/cn"})
@@ -30,22 +31,26 @@ class FrameAssembler:
         "_follows_gap",
         "_format",
         "_is_filler",
+        "_key_begun",
         "_last",
         "_marked",
         "_markers",
         "_payloads",
         "_restarted",
         "_seeking",
+        "_slices",
         "_timestamp",
         "damaged_keyframes",
         "dropped",
         "fault",
         "keyframes",
         "needs_keyframe",
+        "work",
     )
 
     def __init__(self) -> None:
         self.dropped = 0
+        self.work = 0  # done so far, in NAL units or OBUs
         self.needs_keyframe = False
         self.keyframes = 0  # those that a decoder can start at
         self.damaged_keyframes = 0  # since the last of those
@@ -59,6 +64,7 @@ class FrameAssembler:
         self._damaged_timestamp: int | None = None
         self._marked: int | None = None  # the last packet's timestamp, if it had the marker
         self._markers: Literal["right", "unproven", "early", "absent"] = "right"
+        self._slices, self._key_begun = 0, False  # in the frame in progress, unless "right"
         self._seeking = True  # packets are dropped until one starts a frame
         self._follows_gap = False
         self._restarted = True  # no frame of this source and codec has been delivered
@@ -94,10 +100,13 @@ class FrameAssembler:
             damaged = packet.timestamp == self._damaged_timestamp
             if damaged or not payload_format.starts_frame(packet.payload):
                 self.dropped += 1
+                self.work += len(packet.payload) // _FRAME_WORK
                 self.note_loss()
                 return
             self._seeking = False
             self._damaged_timestamp = None
+        if self._markers != "right" and isinstance(payload_format, NalFormat):
+            self._note_slices(payload_format, packet.payload)
         self._payloads.append(packet.payload)
         self._last = packet
         if not payload_format.is_video or (packet.marker and self._trusts_marker()):
@@ -129,8 +138,15 @@ class FrameAssembler:
             return False
         if self._markers == "right":
             return True
-        several_slices = sum(map(form.begins_slice, self._payloads)) > 1
-        return several_slices or not any(map(form.starts_keyframe, self._payloads))
+        return self._slices > 1 or not self._key_begun
+
+    def _note_slices(self, form: NalFormat, payload: bytes) -> None:
+        if not self._payloads:
+            self._slices, self._key_begun = 0, False
+        if self._markers != "early" and self._slices < 2:
+            self._slices += form.begins_slice(payload)
+            self._key_begun = self._key_begun or form.starts_keyframe(payload)
+            self.work += 1 if form.slice_kind(payload) >= 0 else len(payload) // 3
 
     def _follow_marker(self, packet: RtpPacket, frames: list[EncodedFrame]) -> None:
         """Take note of a packet that has the timestamp of the marked one before it."""
@@ -188,6 +204,8 @@ class FrameAssembler:
             self.fault = str(error)
             self.note_loss()
             return
+        finally:
+            self.work += _FRAME_WORK + payload_format.take_units()
         self._payloads, self._last = [], None
         if not data:
             return

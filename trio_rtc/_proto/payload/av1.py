@@ -5,8 +5,16 @@ delimiter, then OBUs that each carry their size. On the wire the delimiter and s
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
-from .base import BitReader, PayloadError, PayloadFormat, SwitchPoint
+from .base import (
+    MAX_FRAME_UNITS,
+    TOO_MANY_UNITS,
+    BitReader,
+    PayloadError,
+    PayloadFormat,
+    SwitchPoint,
+)
 
 # The aggregation header: Z Y W W N - - -
 _CONTINUES, _TO_BE_CONTINUED, _NEW_SEQUENCE = 0x80, 0x40, 0x08
@@ -113,7 +121,14 @@ def _pack(obus: list[bytes], flags: int, max_size: int) -> Iterator[bytes]:
 
 
 class Av1(PayloadFormat):
-    __slots__ = ()
+    __slots__ = ("_units",)
+
+    def __init__(self) -> None:
+        self._units = 0
+
+    def take_units(self) -> int:
+        units, self._units = self._units, 0
+        return units
 
     def packetize(self, data: bytes, max_size: int, picture_id: int) -> list[bytes]:
         layers: list[list[bytes]] = [[]]
@@ -133,6 +148,9 @@ class Av1(PayloadFormat):
         unfinished = False
         for payload in payloads:
             elements = _elements(payload)
+            self._units += len(elements)
+            if len(fragments) > MAX_FRAME_UNITS:
+                raise PayloadError(TOO_MANY_UNITS)
             if bool(payload[0] & _CONTINUES) != unfinished:
                 raise PayloadError("the start or the end of an AV1 OBU is missing")
             if unfinished:
@@ -141,12 +159,12 @@ class Av1(PayloadFormat):
             unfinished = bool(payload[0] & _TO_BE_CONTINUED)
         if unfinished:
             raise PayloadError("the end of an AV1 OBU is missing")
-        obus = [
-            _with_size(header, body)
-            for pieces in fragments
-            for kind, header, body in _obus(b"".join(pieces))
-            if kind not in _NOT_SENT
-        ]
+        found = (obu for pieces in fragments for obu in _obus(b"".join(pieces)))
+        parsed = list(islice(found, MAX_FRAME_UNITS + 1))
+        self._units += len(parsed)
+        if len(parsed) > MAX_FRAME_UNITS:
+            raise PayloadError(TOO_MANY_UNITS)
+        obus = [_with_size(header, body) for kind, header, body in parsed if kind not in _NOT_SENT]
         return b"".join([_TEMPORAL_DELIMITER, *obus]) if obus else b""
 
     @staticmethod

@@ -12,6 +12,11 @@ MIN_PAYLOAD_SIZE = 16
 SwitchPoint: TypeAlias = Literal["this", "above"] | None
 
 
+# NAL units or OBUs in a received frame. A packet can hold hundreds, and each is work.
+MAX_FRAME_UNITS = 8192
+TOO_MANY_UNITS = f"a frame has over {MAX_FRAME_UNITS} NAL units or OBUs"
+
+
 class PayloadError(ValueError):
     """A payload or a frame does not follow its format."""
 
@@ -26,6 +31,10 @@ class PayloadFormat(ABC):
     # Whether picture ids must be closed up when frames are left out. VP9's must not be, because its
     # frames name those that they refer to by the difference of their ids.
     counts_pictures: ClassVar[bool] = False
+
+    def take_units(self) -> int:
+        """How many NAL units or OBUs `depacketize` has gone through since the last call."""
+        return 0
 
     @abstractmethod
     def packetize(self, data: bytes, max_size: int, picture_id: int) -> list[bytes]:

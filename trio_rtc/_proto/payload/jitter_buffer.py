@@ -20,6 +20,11 @@ DEFAULT_LATENCY = 0.2  # two attempts at repair on a path of up to 100 ms
 # RFC 3550 A.1: a step this far is a restart of the numbering, once the next packet confirms it.
 MAX_DROPOUT = 3000
 
+# The assembler's work for one call, which is 500 small frames. The rest is due at once.
+# At a stream's end nothing can wait, so what is left after eight times as much is dropped.
+_MAX_WORK = 8192
+_MAX_LAST_WORK = 8 * _MAX_WORK
+
 
 class ReorderBuffer:
     """The jitter buffer of one stream. `push` and `handle_timeout` return the completed frames.
@@ -35,6 +40,7 @@ class ReorderBuffer:
         "_held",
         "_next",
         "_order",
+        "_paused_at",
         "_ssrc",
         "_started",
         "_stray",
@@ -58,11 +64,12 @@ class ReorderBuffer:
         self._stray: RtpPacket | None = None
         self._dropped = 0
         self._heard_at = 0.0
+        self._paused_at = math.inf  # when `_release` stopped with more to do
 
     @property
     def deadline(self) -> float:
         if self._held:
-            return self._hole_deadline()
+            return min(self._hole_deadline(), self._paused_at)
         return self._heard_at + SLICE_WAIT if self._assembler.may_have_ended else math.inf
 
     def _hole_deadline(self) -> float:
@@ -97,7 +104,7 @@ class ReorderBuffer:
         if packet.ssrc != self._ssrc:
             self._restart(packet, frames)
         step = serial_difference(packet.sequence_number, self._next, UINT16)
-        if step == 0 and self._started:
+        if step == 0 and self._started and self._next not in self._held:
             self._next += 1
             self._assembler.add(packet, frames)
             if not self._order:
@@ -136,8 +143,10 @@ class ReorderBuffer:
         self._started = True
 
     def _release(self, now: float, frames: list[EncodedFrame]) -> None:
-        order = self._order
+        order, began, self._paused_at = self._order, self._assembler.work, math.inf
         while order:
+            if self._assembler.work - began > (_MAX_LAST_WORK if now == math.inf else _MAX_WORK):
+                return self._pause(now)
             if order[0] != self._next or not self._started:
                 if now < self.deadline and len(order) <= self._capacity:
                     return
@@ -148,6 +157,15 @@ class ReorderBuffer:
             self._assembler.add(self._held.pop(number)[0], frames)
         if now >= self.deadline:
             self._assembler.settle(frames, ended=now == math.inf)
+
+    def _pause(self, now: float) -> None:
+        self._paused_at = now
+        if now == math.inf:
+            self._skip(range(self._next, self._next))
+            self._dropped += len(self._held)
+            self._next = max(self._order) + 1
+            self._order.clear()
+            self._held.clear()
 
     def _restart(self, packet: RtpPacket, frames: list[EncodedFrame]) -> None:
         if self._ssrc is not None:

@@ -16,7 +16,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import ClassVar
 
-from .base import BitReader, PayloadError, PayloadFormat, split_evenly
+from .base import (
+    MAX_FRAME_UNITS,
+    TOO_MANY_UNITS,
+    BitReader,
+    PayloadError,
+    PayloadFormat,
+    split_evenly,
+)
 
 _SHORT_START_CODE = b"\0\0\1"
 _START_CODE = b"\0\0\0\1"
@@ -29,12 +36,15 @@ MAX_KEPT_SETS = 64
 # Where it is in doubt, a picture has ended if nothing more has come for this many seconds.
 SLICE_WAIT = 0.2
 _HEAD_SIZE = 256  # how much of a unit is read to tell whether a decoder can start there
+_AGGREGATE_BYTES = 16  # that count as a unit
+_SET_COST = 4  # in units
+_MAX_SEI = 16  # units before a picture that are searched for a recovery point
 _RECOVERY_POINT = 6  # the SEI message of H.264 D.2.8 and H.265 D.3.8
 
 
-def split_units(data: bytes) -> list[bytes]:
-    """The NAL units of an Annex B byte stream."""
-    lead, *units = data.split(_SHORT_START_CODE)
+def split_units(data: bytes, most: int = -1) -> list[bytes]:
+    """The NAL units of an Annex B byte stream. If there are over ``most``, the last is the rest."""
+    lead, *units = data.split(_SHORT_START_CODE, most)
     if lead.strip(b"\0"):
         raise PayloadError("the frame must be in Annex B form, beginning with a start code")
     return [stripped for unit in units if (stripped := unit.rstrip(b"\0"))]
@@ -68,7 +78,7 @@ def has_recovery_point(body: bytes) -> bool:
 
 
 class NalFormat(PayloadFormat):
-    __slots__ = ("_aggregates", "_sets", "_waiting")
+    __slots__ = ("_aggregates", "_sets", "_units", "_waiting")
 
     HEADER_SIZE: ClassVar[int]
     TYPE_SHIFT: ClassVar[int]  # where the type is in a header's first byte
@@ -89,6 +99,7 @@ class NalFormat(PayloadFormat):
 
     def __init__(self, *, aggregates: bool = True) -> None:
         self._aggregates = aggregates
+        self._units = 0
         self._sets: dict[tuple[int, int], bytes] = {}  # by type and id
         self._waiting: list[bytes] = []  # what came as a frame without a picture
 
@@ -129,8 +140,8 @@ class NalFormat(PayloadFormat):
         return unit[cls.HEADER_SIZE : cls.HEADER_SIZE + 1] >= b"\x80"
 
     @classmethod
-    def _split(cls, data: bytes) -> list[bytes]:
-        return [unit for unit in split_units(data) if len(unit) >= cls.HEADER_SIZE]
+    def _split(cls, data: bytes, most: int = -1) -> list[bytes]:
+        return [unit for unit in split_units(data, most) if len(unit) >= cls.HEADER_SIZE]
 
     @classmethod
     def _opens_stream(cls, units: Iterable[bytes]) -> bool | None:
@@ -141,12 +152,13 @@ class NalFormat(PayloadFormat):
         intra picture.
         """
         recovers = has_sets = False
+        searched = 0
         for unit in units:
             kind = cls.type_of(unit)
             if kind in cls.SLICES:
                 is_key = kind in cls.KEY_SLICES or recovers or (has_sets and cls._is_intra(unit))
                 return is_key and cls._is_first_slice(unit)
-            if kind == cls.SEI:
+            if kind == cls.SEI and (searched := searched + 1) <= _MAX_SEI:
                 recovers = recovers or has_recovery_point(unit[cls.HEADER_SIZE : _HEAD_SIZE])
             has_sets = has_sets or (kind in cls.SETS and kind != cls.PPS)
         return True if recovers else None
@@ -155,7 +167,7 @@ class NalFormat(PayloadFormat):
 
     def note_parameters(self, parameters: Mapping[str, str]) -> None:
         for name in dict.fromkeys(self.SETS.values()):
-            for text in parameters.get(name, "").split(","):
+            for text in parameters.get(name, "").split(",", 2 * MAX_KEPT_SETS):
                 try:
                     unit = base64.b64decode(text + "==")  # Some cameras leave out the padding.
                 except (binascii.Error, ValueError):
@@ -165,9 +177,9 @@ class NalFormat(PayloadFormat):
     def remember(self, units: Iterable[bytes]) -> None:
         """Keep the parameter sets among these."""
         sets = self._sets
-        for unit in units:
-            if (kind := self.type_of(unit)) not in self.SETS or len(unit) > MAX_KEPT_SIZE:
-                continue
+        kinds = ((self.type_of(unit), unit) for unit in units if len(unit) <= MAX_KEPT_SIZE)
+        for kind, unit in [each for each in kinds if each[0] in self.SETS][-2 * MAX_KEPT_SETS :]:
+            self._units += _SET_COST
             try:
                 key = kind, self._set_id(unit)
             except PayloadError:
@@ -206,7 +218,7 @@ class NalFormat(PayloadFormat):
             kinds.update(map(self.type_of, self._waiting))
             units[at:at], self._waiting = self._waiting, []
         if not kinds >= self.SETS.keys() and self._opens_stream(units):
-            known = self.parameter_sets()
+            known = dict.fromkeys(self.parameter_sets())
             units[at:] = [*known, *[unit for unit in units[at:] if unit not in known]]
         return units
 
@@ -257,8 +269,16 @@ class NalFormat(PayloadFormat):
 
     def depacketize(self, payloads: Sequence[bytes]) -> bytes:
         # Some cameras send several units, start codes and all, as if they were one.
-        units = self._completed(self._split(join_units(self._reassemble(payloads))))
+        units = self._split(join_units(self._reassemble(payloads)), MAX_FRAME_UNITS + 1)
+        self._units += len(units)
+        if len(units) > MAX_FRAME_UNITS:
+            raise PayloadError(TOO_MANY_UNITS)
+        units = self._completed(units)
         return join_units(units) if units else b""
+
+    def take_units(self) -> int:
+        units, self._units = self._units, 0
+        return units
 
     @classmethod
     def _plain(cls, payload: bytes, *, wrapped: bool = False) -> tuple[int, bytes]:
@@ -285,19 +305,22 @@ class NalFormat(PayloadFormat):
             if size >= cls.HEADER_SIZE:
                 yield payload[offset - size : offset]
 
-    @classmethod
-    def _reassemble(cls, payloads: Sequence[bytes]) -> list[bytes]:
+    def _reassemble(self, payloads: Sequence[bytes]) -> list[bytes]:
         units: list[bytes] = []
         pieces: list[bytes] = []
-        at, fragment = cls.HEADER_SIZE, cls.FRAGMENT
+        at, fragment = self.HEADER_SIZE, self.FRAGMENT
         for payload in payloads:
-            if len(payload) <= at or payload[0] >> cls.TYPE_SHIFT & cls.TYPE_MASK != fragment:
-                kind, payload = cls._plain(payload)
+            if len(payload) <= at or payload[0] >> self.TYPE_SHIFT & self.TYPE_MASK != fragment:
+                kind, payload = self._plain(payload)
                 if kind != fragment:
                     if pieces:
                         break
-                    if kind == cls.AGGREGATE:
-                        units.extend(cls._aggregated_units(payload))
+                    if kind == self.AGGREGATE:
+                        # What is cut short, or holds nothing, is work too.
+                        self._units += len(payload) // _AGGREGATE_BYTES
+                        units.extend(self._aggregated_units(payload))
+                        if len(units) > MAX_FRAME_UNITS:
+                            raise PayloadError(TOO_MANY_UNITS)
                     elif payload:
                         units.append(payload)
                     continue
@@ -305,7 +328,7 @@ class NalFormat(PayloadFormat):
             if bool(flags & _FU_START) == bool(pieces):
                 raise PayloadError("the start or the end of a NAL unit is missing")
             if not pieces:
-                pieces.append(cls._with_type(payload, flags & cls.TYPE_MASK))
+                pieces.append(self._with_type(payload, flags & self.TYPE_MASK))
             pieces.append(payload[at + 1 :])
             if flags & _FU_END:
                 units.append(b"".join(pieces))

@@ -24,6 +24,7 @@ MAX_PENDING_ARRIVALS = 8192
 MAX_REPORT_ARRIVALS = 300
 MAX_REPORT_SPAN = 1000
 _REMEMBERED_ROUNDS = 4
+_MAX_REPORTS = 64  # in a round. Only numbers that leap about could need more.
 
 _FIXED = struct.Struct("!IIHHI")
 _CHUNK = struct.Struct("!H")
@@ -153,7 +154,7 @@ class ArrivalLog:
         ordered = sorted(arrivals.items())
         self._reported.append(ordered[-MAX_REPORT_ARRIVALS:])
         reports = []
-        for group in _groups(ordered):
+        for group in _groups(ordered)[:_MAX_REPORTS]:
             base = group[0][0]
             if earlier is not None and earlier < base and group[-1][0] - earlier < MAX_REPORT_SPAN:
                 base = earlier + 1  # so that the packets in between are reported as lost

@@ -229,7 +229,11 @@ class Reassembly:
         A stream that has been reused since ``last_tsn`` is left alone.
         """
         if not streams:
-            for stream in [*self._next_ssn, *self._early, *self._by_stream]:
+            self._reused_at |= dict.fromkeys(self._next_ssn)
+            for stream in self._last_unordered.keys() & self._next_ssn.keys():
+                del self._last_unordered[stream]
+            self._next_ssn.clear()
+            for stream in [*self._early, *self._by_stream]:
                 self._clear(stream)
             self.deliveries.append((0, StreamEvent.ALL_INCOMING_RESET, b""))
         for stream in streams:

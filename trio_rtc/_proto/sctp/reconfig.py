@@ -47,6 +47,7 @@ _MAX_STREAMS_PER_REQUEST: Final = 256  # well within a packet
 # A request beyond either of these goes unanswered, so the peer repeats it.
 _MAX_RESPONSES: Final = 256  # waiting to be sent
 _MAX_DEFERRED: Final = 128
+_MAX_DEFERRED_STREAMS: Final = 2048  # among them, as they may all fall due together
 _MAX_REMEMBERED: Final = 1024  # streams whose last response can be repeated
 _NUMBER_WINDOW: Final = 8192  # how far a request's number may be from the highest so far
 
@@ -65,6 +66,7 @@ class PeerRequests:
         self._reassembly = reassembly
         self._first_number = first_number
         self._seen = ReplayWindow(first_number, _NUMBER_WINDOW)
+        self._resumed_tsn = -1
         self._last_deferred: ResetRequest | None = None
         self._performed: dict[int, ResetRequest] = {}  # by stream, oldest first
 
@@ -102,7 +104,8 @@ class PeerRequests:
             self._confirm(request)
         elif not self._perform(request, cumulative_tsn):
             self.deferred = {n: r for n, r in self.deferred.items() if not _same_reset(r, request)}
-            if len(self.deferred) >= _MAX_DEFERRED:
+            waiting = sum(len(each.streams) for each in self.deferred.values())
+            if len(self.deferred) >= _MAX_DEFERRED or waiting >= _MAX_DEFERRED_STREAMS:
                 return False
             self.deferred[request.request_number] = request
             self._respond(request.request_number, _IN_PROGRESS)
@@ -110,6 +113,9 @@ class PeerRequests:
 
     def resume(self, cumulative_tsn: int) -> None:
         """Perform each deferred reset whose data has all come."""
+        if cumulative_tsn == self._resumed_tsn:
+            return
+        self._resumed_tsn = cumulative_tsn
         for number, request in list(self.deferred.items()):
             if self._perform(request, cumulative_tsn):
                 self._last_deferred = self.deferred.pop(number)
@@ -122,8 +128,8 @@ class PeerRequests:
         for stream in request.streams:
             self.forget(stream)
             self._performed[stream] = request
-            if len(self._performed) > _MAX_REMEMBERED:
-                self.forget(next(iter(self._performed)))
+        for stream in list(islice(self._performed, max(0, len(self._performed) - _MAX_REMEMBERED))):
+            self.forget(stream)
         return True
 
     def repeat(self, streams: Iterable[int]) -> None:
