@@ -157,3 +157,21 @@ async def test_an_opener_may_hold_a_task_group_and_its_errors_end_only_their_own
             assert caught.value.status == status
         assert [await call(f"{url}/whip/") for _ in range(2)] == ["None: again"] * 2
     assert [type(each["exception"]) for each in reported] == [TimeoutError]
+
+
+@in_real_time
+async def test_drain_waits_for_the_connections():
+    async with whip.open_endpoint(echo, open_connection=open_local) as endpoint, open_local() as pc:
+        pc.set_local_description()
+        offer = await pc.wait_gathering_complete()
+        pc.set_remote_description(await endpoint.answer(offer))
+        (connection,) = endpoint.connections
+        await connection.wait_connected()
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(0.02):
+                await endpoint.drain()
+        with pytest.raises(whip.HttpError, match="shutting down"):
+            await endpoint.answer(offer)
+        await connection.aclose()
+        await endpoint.drain()
+        assert endpoint.connections == ()

@@ -14,6 +14,7 @@ from trio_rtc import (
 )
 from trio_rtc._model.candidate import Candidate
 from trio_rtc._proto import sdp
+from trio_rtc._steps import finish
 from trio_rtc.media import MediaFileError, _ivf, _ogg
 from trio_rtc.whip import _fragments as fragments
 from trio_rtc.whip import _headers as headers
@@ -93,8 +94,8 @@ def http_headers(data):
 def sdp_fragment(data):
     text = text_of(data)
     try:
-        fragments.live_sections(text)
-        fragments.SdpFragment.parse(text).put_into(text)
+        finish(fragments.live_sections(text))
+        finish(finish(fragments.SdpFragment.parse(text)).put_into(text))
     except NegotiationError:
         return False
     return True

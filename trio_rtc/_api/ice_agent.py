@@ -128,11 +128,13 @@ class IceAgent(trio.abc.Channel[bytes], metaclass=NoPublicConstructor):
         self._check_open()
         check_type("credentials", credentials, IceCredentials)
         check_credentials(credentials)
+        self._transport.vet([each.candidate for each in self._held if each.candidate])
         self.start_gathering()
         if self._transport.agent.unanswered:  # The wait for these credentials does not count.
             self._transport.recovery.renew(trio.current_time())
         self._transport.set_remote(credentials)
-        self._held.release(self._accept)
+        self._add([each for each in self._held if self._is_due(each)])
+        self._held.release(self._is_due)
         self._on_change()
 
     @enable_ki_protection
@@ -147,17 +149,22 @@ class IceAgent(trio.abc.Channel[bytes], metaclass=NoPublicConstructor):
         self._check_open()
         if candidate is not None:
             check_type("candidate", candidate, IceCandidate)
-        if not self._accept(trickled := Trickled.parse(candidate)):
+        trickled = Trickled.parse(candidate)
+        self._transport.vet([trickled.candidate] if trickled.candidate else [])
+        if self._is_due(trickled):
+            self._add([trickled])
+        else:
             self._held.hold(trickled)
         self._on_change()
 
-    def _accept(self, trickled: Trickled) -> bool:
+    def _is_due(self, trickled: Trickled) -> bool:
         newest = self._transport.agent.newest
         ufrag = newest.identity.remote_ufrag if newest else None
-        if ufrag is None or trickled.ufrag not in (None, ufrag.decode()):
-            return False
-        self._transport.add_remote_candidate(trickled.candidate)
-        return True
+        return ufrag is not None and trickled.ufrag in (None, ufrag.decode())
+
+    def _add(self, trickled: list[Trickled]) -> None:
+        candidates = [each.candidate for each in trickled if each.candidate]
+        self._transport.add_remote_candidates(candidates, complete=len(candidates) < len(trickled))
 
     @enable_ki_protection
     def restart(self, *, ice_servers: Sequence[IceServer] | None = None) -> None:

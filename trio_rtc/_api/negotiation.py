@@ -3,10 +3,11 @@
 How it works
 ============
 
-Three tasks run until the session ends. The reader applies each message, and answers an offer in the
-same step. The writer alone calls ``send``. It has no queue but for answers: it asks `Dialogue` what
-the connection's state calls for next, so a new call on a new channel picks up wherever the last one
-stopped. The third task restarts ICE, which the writer sees as an offer being needed.
+Three tasks run until the session ends. The reader applies each message, and answers an offer before
+it reads the next. The writer alone calls ``send``. It has no queue but for answers: it asks
+`Dialogue` what the connection's state calls for next, so a new call on a new channel picks up
+wherever the last one stopped. The third task restarts ICE, which the writer sees as an offer being
+needed. A long description is worked out ahead, in turns, and what to do with it is decided after.
 
 The W3C's pattern assumes that no message is lost, and deadlocks if an impolite side's offer is. So
 an unanswered offer is repeated, unchanged. That mends a lost answer too, since the copy of an offer
@@ -31,6 +32,8 @@ from .._model.signalling import IceCandidate, SessionDescription
 from .._proto.ice import LocalSide
 from .._runtime.driver import Driver
 from .._runtime.errors import error_for
+from .._steps import Steps, pieces
+from .._turns import in_turns
 from .arguments import check_type
 from .peer_connection import PeerConnection
 
@@ -45,7 +48,10 @@ CONSENT_TIME = 30.0  # from the peer's last answer to "failed" (RFC 7675)
 MAX_UNSENT_ANSWERS = 16
 MAX_WARNINGS = 10  # for one call; further drops are logged at the debug level
 
+_OWING_ANSWER = ("have-remote-offer", "have-local-pranswer")
 _GATHERED_LINES = ("a=candidate:", "a=end-of-candidates", "a=rtcp:")
+
+_LINE_END = re.compile("[\r\n]")
 
 _busy: set[PeerConnection] = set()
 
@@ -128,6 +134,7 @@ class Dialogue:
         self._generation: LocalSide | None = None
         self._trickled = 0  # of that generation's candidates and their end marker
         self._warnings = 0
+        self._answering = False  # The reader is working out an answer.
         self._offer_at = -math.inf  # No offer, or copy of one, leaves before this.
         # Our last answer may be lost. Our next offer builds on it, so let the peer ask again first.
         ours = pc.current_local_description
@@ -146,19 +153,19 @@ class Dialogue:
             message = await receive()
             if _is_over(self._driver):
                 return
-            self._take(message)
+            await self._take(message)
             self._driver.changes.notify()
             self._driver.wakeups.run()
 
-    def _take(self, message: object) -> None:
+    async def _take(self, message: object) -> None:  # noqa: ASYNC910
         if not isinstance(message, Mapping):
             self._drop(f"it is {type(message).__name__}, not a decoded JSON object")
         elif message.get("description") is not None:
             description = SessionDescription.from_dict(message["description"])
             if description.type == "offer":
-                self._take_offer(description)
+                await self._take_offer(description)
             elif description.type != "rollback":  # An offer is answered before it can be withdrawn.
-                self._take_answer(description)
+                await self._take_answer(description)
         elif "candidate" in message:
             value = message["candidate"]
             try:
@@ -168,23 +175,36 @@ class Dialogue:
         else:
             self._drop("it has neither a 'description' nor a 'candidate'")
 
-    def _take_offer(self, offer: SessionDescription) -> None:
-        pc, now = self._pc, trio.current_time()
-        theirs, ours = pc.current_remote_description, pc.current_local_description
-        is_copy = self._has_peer and theirs is not None and _is_copy(offer, theirs)
+    async def _take_offer(self, offer: SessionDescription) -> None:  # noqa: ASYNC910
+        pc, theirs = self._pc, self._negotiator.given_remote_description
+        is_copy = theirs is not None and await in_turns(_is_copy(offer, theirs))
+        if not (is_copy and self._has_peer):
+            await in_turns(pc._prepare(offer))
+        if _is_over(self._driver):
+            return  # noqa: ASYNC910
+        now = trio.current_time()
+        is_copy &= self._has_peer and theirs is self._negotiator.given_remote_description
         self._doubted_at = -math.inf
         # Once our offer is out, a polite peer drops its own for it, whether that is a copy or not.
         if pc.signaling_state != "stable" and not self._polite and (self._copies or not is_copy):
             logger.debug("ignoring an offer that collided with ours")
             # The peer is listening now, though it may not have been when our offer left.
             self._offer_at = min(self._offer_at, now + 2 * ROUND_TRIP)
-        elif is_copy and ours is not None:
+        elif is_copy and (ours := pc.current_local_description) is not None:
             self._answers.append(ours)
         elif self._apply(offer):
-            self._answers.append(pc.set_local_description())
+            self._answering = True
+            await in_turns(pc._prepare())
+            self._answering = False
+            if pc.signaling_state in _OWING_ANSWER and not _is_over(self._driver):
+                self._answers.append(pc.set_local_description())
 
-    def _take_answer(self, answer: SessionDescription) -> None:
-        content, copies = _content(answer), self._copies
+    async def _take_answer(self, answer: SessionDescription) -> None:  # noqa: ASYNC910
+        _, content = await in_turns(_summary(answer))
+        await in_turns(self._pc._prepare(answer))
+        if _is_over(self._driver):
+            return  # noqa: ASYNC910
+        copies = self._copies
         if self._echoes and content == self._echo:
             self._echoes -= 1
         elif self._apply(answer):
@@ -216,6 +236,10 @@ class Dialogue:
     async def write(self, send: Callable[[dict[str, Any]], Awaitable[object]]) -> None:
         await trio.lowlevel.checkpoint()
         while not _is_over(self._driver):
+            if self._owes_description:
+                await in_turns(self._pc._prepare())
+            if _is_over(self._driver):
+                break
             if (description := self._next_description()) is not None:
                 self._described = description.sdp
                 await send({"description": description.to_dict()})
@@ -245,18 +269,30 @@ class Dialogue:
         patience = FIRST_ANSWER_TIME if at_risk else ROUND_TRIP
         return max(self._offer_at, self._doubted_at + patience)
 
+    @property
+    def _owes_description(self) -> bool:
+        """Whether the next message is a description that has yet to be made."""
+        state = self._pc.signaling_state
+        if self._answers or self._answering:
+            return False
+        due = state == "stable" and trio.current_time() >= self._offer_due()
+        return due or state in _OWING_ANSWER
+
     def _next_description(self) -> SessionDescription | None:
         pc, now = self._pc, trio.current_time()
         if self._answers:
             return self._answers.popleft()
-        if pc.signaling_state in ("have-remote-offer", "have-local-pranswer"):
+        if self._answering:
+            return None
+        if pc.signaling_state in _OWING_ANSWER:
             return pc.set_local_description()  # to an offer that was applied before this call
         if now < self._offer_due():
             return None
         offer, session = pc.pending_local_description, self._driver.connection.session
         if session is not self._offered_to:
             self._offered_to, self._copies = session, 0
-            peer_changed = pc.current_remote_description is not None and not self._has_peer
+            had_peer = self._negotiator.given_remote_description is not None
+            peer_changed = had_peer and not self._has_peer
             if peer_changed and self._driver.ice.agent.restart_asked:
                 offer = None  # It was meant for the last peer.
         offer = offer or pc.set_local_description()
@@ -287,19 +323,21 @@ class Dialogue:
         return None
 
 
-def _content(description: SessionDescription) -> list[str]:
-    """What a description says, apart from its version and the candidates gathered so far."""
-    lines = (line.strip() for line in description.sdp.splitlines())
-    attributes = (line for line in lines if line.startswith(("a=", "b=")))
-    return [
-        description.type,
-        *(each for each in attributes if not each.startswith(_GATHERED_LINES)),
-    ]
+def _summary(description: SessionDescription) -> Steps[tuple[list[str], list[str]]]:
+    """Its ``o=`` lines, and what else it says apart from the candidates gathered so far."""
+    origin: list[str] = []
+    content: list[str] = [description.type]
+    for piece, cost in pieces(description.sdp, _LINE_END):
+        lines = [line.strip() for line in piece.splitlines()]
+        origin += [line for line in lines if line.startswith("o=")]
+        attributes = (line for line in lines if line.startswith(("a=", "b=")))
+        content += [line for line in attributes if not line.startswith(_GATHERED_LINES)]
+        yield cost
+    return origin, content
 
 
-def _is_copy(one: SessionDescription, other: SessionDescription) -> bool:
-    first, second = (re.findall(r"(?m)^o=.*\S", each.sdp) for each in (one, other))
-    return first == second and _content(one) == _content(other)
+def _is_copy(one: SessionDescription, other: SessionDescription) -> Steps[bool]:
+    return (yield from _summary(one)) == (yield from _summary(other))
 
 
 async def _restart_ice(pc: PeerConnection, polite: bool) -> None:

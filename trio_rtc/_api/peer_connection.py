@@ -8,6 +8,8 @@ from trio.lowlevel import enable_ki_protection
 
 from .._engine.connection import Connection
 from .._home import at_home
+from .._model.candidate import Trickled
+from .._model.errors import NegotiationError
 from .._model.ice_server import IceServer
 from .._model.limits import Limits
 from .._model.plan import DEFAULT_STREAM
@@ -26,6 +28,7 @@ from .._model.states import (
 from .._model.stats import PeerStats
 from .._runtime.driver import Driver
 from .._runtime.errors import error_for
+from .._steps import Steps
 from .._util import NoPublicConstructor
 from . import progress
 from .arguments import check_type, sequence_of
@@ -69,6 +72,11 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
 
     # Negotiation
 
+    def _prepare(self, remote: SessionDescription | None = None) -> Steps[None]:
+        """Most of the work of setting this description, or else the one of ours that is due."""
+        negotiator = self._negotiator
+        return negotiator.prepare_local() if remote is None else negotiator.prepare_remote(remote)
+
     def create_offer(self) -> SessionDescription:
         """The offer that `set_local_description` would make now. It changes nothing."""
         return self._open().negotiator.create_offer()
@@ -110,8 +118,21 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         connection = self._open()
         if candidate is not None:
             check_type("candidate", candidate, IceCandidate)
-        connection.negotiator.add_ice_candidate(candidate)
-        self._apply_plan()
+        connection.add_ice_candidates([Trickled.parse(candidate)], self._driver.now())
+        self._driver.flush()
+
+    @enable_ki_protection
+    def _add_ice_candidates(self, candidates: Sequence[IceCandidate]) -> list[NegotiationError]:
+        """Add several for the cost of one. Returns why any were left out."""
+        connection, parsed, errors = self._open(), [], []
+        for candidate in candidates:
+            try:
+                parsed.append(Trickled.parse(candidate))
+            except NegotiationError as error:
+                errors.append(error)
+        connection.add_ice_candidates(parsed, self._driver.now())
+        self._driver.flush()
+        return errors
 
     @enable_ki_protection
     def restart_ice(

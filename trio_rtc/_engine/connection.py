@@ -29,6 +29,7 @@ from collections.abc import Sequence
 
 import attrs
 
+from .._model.candidate import Trickled
 from .._model.ice_server import IceServer
 from .._model.plan import Plan, RemoteIce
 from .._model.signalling import SessionDescription
@@ -94,22 +95,36 @@ class Connection:
     ) -> SessionDescription:
         def begin_generation(plan: Plan) -> None:
             known = [side.credentials for side in (self._agent.local, self._agent.answered) if side]
-            if plan.local_ice is not None and plan.local_ice not in known:
+            begins = plan.local_ice is not None and plan.local_ice not in known
+            self._vet(plan, afresh=begins)
+            if begins and plan.local_ice is not None:
                 self._ice.begin_generation(plan.local_ice, plan.ice_role)
                 self._early_hellos.clear()
 
-        applied = self.negotiator.set_local_description(description, begin_generation)
-        if applied.type != "rollback":
+        self.negotiator.set_local_description(description, begin_generation)
+        rollback = description is not None and description.type == "rollback"
+        if not rollback:
             # Even if it is no restart, the peer is waiting for this description's candidates.
             self._agent.restart_asked = False
         self._advance(now)
-        return (
-            applied if applied.type == "rollback" else self.negotiator.local_description or applied
-        )
+        applied = None if rollback else self.negotiator.local_description
+        return applied or SessionDescription("rollback")
 
     def set_remote_description(self, description: SessionDescription, now: float) -> None:
-        self.negotiator.set_remote_description(description)
+        self.negotiator.set_remote_description(description, self._vet)
         self._advance(now)
+
+    def add_ice_candidates(self, candidates: Sequence[Trickled], now: float) -> None:
+        self._ice.vet([each.candidate for each in candidates if each.candidate])
+        for trickled in candidates:
+            self.negotiator.add_trickled(trickled)
+        self.apply_plan(now)
+
+    def _vet(self, plan: Plan, *, afresh: bool = False) -> None:
+        """Put a plan's new addresses to the application's filter, while it may still raise."""
+        remote, known = plan.remote_ice, self._remote_ice
+        if remote is not None and (afresh or self._agent.unanswered or remote != known):
+            self._ice.vet(remote.candidates)
 
     def restart_ice(
         self, now: float, *, new_peer: bool, servers: Sequence[IceServer] | None
@@ -148,11 +163,8 @@ class Connection:
         if known is None or remote.credentials != known.credentials:
             known, disowned = None, self._ice.set_remote(remote.credentials, lite=remote.lite)
         seen = set(known.candidates if known else ())
-        for candidate in remote.candidates:
-            if candidate not in seen:
-                self._ice.add_remote_candidate(candidate)
-        if remote.complete:
-            self._ice.add_remote_candidate(None)
+        new = [candidate for candidate in remote.candidates if candidate not in seen]
+        self._ice.add_remote_candidates(new, complete=remote.complete)
         return disowned
 
     def _advance(self, now: float) -> None:

@@ -2,7 +2,7 @@
 
 import ipaddress
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple, Self, TypeAlias, TypeVar, get_args
 
 import attrs
@@ -164,6 +164,14 @@ class HeldCandidates:
 
     def hold(self, trickled: Trickled) -> None:
         self._held = [*self._held, trickled][-MAX_HELD:]
+
+    def __iter__(self) -> Iterator[Trickled]:
+        return iter(self._held)
+
+    def copy(self) -> "HeldCandidates":
+        other = HeldCandidates()
+        other._held = self._held
+        return other
 
     def release(self, accept: Callable[[Trickled], bool]) -> None:
         """Offer each to ``accept``, oldest first, and keep those that it refuses."""

@@ -5,7 +5,8 @@ H.264's profile and packetization mode but not its level (RFC 6184 8.2.2), H.265
 (RFC 7798 7.2.2), and the profile of VP9 and of AV1.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from .media import Codec
 
@@ -62,6 +63,7 @@ DEFAULT_CODECS: tuple[Codec, ...] = (
 """What a connection negotiates unless it is given ``codecs``, most preferred first."""
 
 
+@lru_cache(maxsize=64)
 def _h264_profile(profile_level_id: str) -> str:
     try:
         idc, iop, _level = bytes.fromhex(profile_level_id)
@@ -85,7 +87,8 @@ def _encoding(codec: Codec) -> tuple[str, int, int]:
 
 
 def _defining_values(codec: Codec, *, defaults: bool) -> dict[str, str]:
-    absent = _DEFINING_PARAMETERS.get(codec.mime_type.lower(), {})
+    if (absent := _DEFINING_PARAMETERS.get(codec.mime_type.lower())) is None:
+        return {}
     values = (absent if defaults else {}) | defining_parameters(codec)
     if "profile-level-id" in values:
         values["profile-level-id"] = _h264_profile(values["profile-level-id"])
@@ -96,6 +99,11 @@ def defining_parameters(codec: Codec) -> dict[str, str]:
     """Those of the codec's parameters that tell formats apart."""
     names = _DEFINING_PARAMETERS.get(codec.mime_type.lower(), {})
     return {k.lower(): v for k, v in codec.parameters.items() if k.lower() in names}
+
+
+def with_parameters(codec: Codec, parameters: Mapping[str, str]) -> Codec:
+    """Like ``attrs.evolve``, at a third of the cost."""
+    return Codec(codec.mime_type, codec.clock_rate, channels=codec.channels, parameters=parameters)
 
 
 def is_dtmf(codec: Codec) -> bool:
@@ -134,7 +142,7 @@ def format_key(codec: Codec) -> tuple[str | int, ...]:
 
 def same_format(one: Codec, other: Codec) -> bool:
     """Whether a packet of one can be forwarded as the other."""
-    return format_key(one) == format_key(other)
+    return _encoding(one) == _encoding(other) and format_key(one) == format_key(other)
 
 
 def covers(wanted: Codec, concrete: Codec) -> bool:
@@ -142,7 +150,25 @@ def covers(wanted: Codec, concrete: Codec) -> bool:
     if _encoding(wanted) != _encoding(concrete):
         return False
     stated = _defining_values(wanted, defaults=False)
-    return stated.items() <= _defining_values(concrete, defaults=True).items()
+    return not stated or stated.items() <= _defining_values(concrete, defaults=True).items()
+
+
+class CodecTable:
+    """Finds the first of some codecs that `covers` a given one, without trying each afresh."""
+
+    def __init__(self, codecs: Sequence[Codec]) -> None:
+        self._index: dict[tuple[str, int, int], list[tuple[Codec, dict[str, str]]]] = {}
+        for codec in codecs:
+            stated = _defining_values(codec, defaults=False)
+            self._index.setdefault(_encoding(codec), []).append((codec, stated))
+
+    def covering(self, concrete: Codec) -> Codec | None:
+        if named := self._index.get(_encoding(concrete)):
+            values = _defining_values(concrete, defaults=True).items()
+            for codec, stated in named:
+                if stated.items() <= values:
+                    return codec
+        return None
 
 
 def find_format(codec: Codec, negotiated: Sequence[Codec]) -> int | None:

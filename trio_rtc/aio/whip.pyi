@@ -34,6 +34,16 @@ class Endpoint:
         `HttpError` where a client would get that status.
         """
 
+    @property
+    def connections(self) -> Sequence[PeerConnection]:
+        """Those of the sessions that have not ended, oldest first. It is a snapshot."""
+
+    async def drain(self) -> None:
+        """Refuse all further offers with status 503, and return when the last session has ended.
+
+        The sessions carry on, and their requests are served. Cancelling this ends only the wait.
+        """
+
 @final
 class Request:
     """A client's offer, which an endpoint's handler accepts, or refuses by raising `HttpError`."""
@@ -84,6 +94,7 @@ def open_endpoint(
     origins: Collection[str] = ...,
     max_connections: int = 100,
     max_body_size: int = 262144,
+    max_rate: float = 50,
 ) -> AbstractAsyncContextManager[Endpoint]:
     """Open an `Endpoint`. Leaving the block closes all its sessions.
 
@@ -100,6 +111,9 @@ def open_endpoint(
         origins: The origins of other sites whose pages may connect (CORS); ``"*"`` is all.
         max_connections: Sessions at once. A further offer gets status 503.
         max_body_size: Bytes in a request. A larger one gets status 413.
+        max_rate: Offers in a second, after a burst of twice ``max_connections``, or at least 200.
+            A further one waits up to 2 s for its turn, or else gets status 429. A long offer
+            counts as several, and PATCH requests may come four times as fast.
     """
 
 def open_session(

@@ -21,6 +21,8 @@ from .. import (
     SessionDescription,
 )
 from .._home import at_home, require_trio
+from .._steps import finish
+from .._turns import in_turns
 from .._util import NoPublicConstructor
 from ._errors import HttpError
 from ._fragments import (
@@ -90,19 +92,19 @@ class Session(metaclass=NoPublicConstructor):
 
     async def _begin(self, reply: "Reply", offer: SessionDescription) -> None:
         connection = self._connection
-        self._note_sent(SdpFragment.parse(offer.sdp))
+        self._note_sent(finish(SdpFragment.parse(offer.sdp)))
         if reply.status == 406:
             # A WHEP server has declined our offer and made a counter-offer, which we answer.
-            connection.set_remote_description(SessionDescription("offer", reply.text))
+            await _set_remote(connection, SessionDescription("offer", reply.text))
             answer = await _describe(connection)
             await self._patch({"Content-Type": SDP_TYPE}, with_mux_only(answer.sdp))
         else:
             answer = SessionDescription("answer", reply.text)
-            connection.set_remote_description(answer)
-        if not any(live_sections(answer.sdp)):
+            await _set_remote(connection, answer)
+        if not any(await in_turns(live_sections(answer.sdp))):
             raise NegotiationError("the answer rejects every section: is there a common codec?")
         if reply.status == 406:
-            self._note_sent(SdpFragment.parse(answer.sdp))
+            self._note_sent(await in_turns(SdpFragment.parse(answer.sdp)))
         await self._connect()
 
     async def _connect(self) -> None:
@@ -144,10 +146,11 @@ class Session(metaclass=NoPublicConstructor):
                 local = self._connection.local_description
                 if local is None or candidate.candidate in self._sent:
                     continue
-                known = SdpFragment.parse(local.sdp)
+                known = finish(SdpFragment.parse(local.sdp))
                 new = tuple(text for text in known.candidates if text not in self._sent)
                 headers = {"Content-Type": FRAGMENT_TYPE, "If-Match": self._etag or "*"}
-                await self._patch(headers, attrs.evolve(known, candidates=new).serialize(local.sdp))
+                body = finish(attrs.evolve(known, candidates=new).serialize(local.sdp))
+                await self._patch(headers, body)
                 self._note_sent(known)
         except (HttpError, ConnectionFailedError, ClosedError, NegotiationError) as error:
             # Trickle is optional, and the server learns our addresses from our checks.
@@ -157,23 +160,24 @@ class Session(metaclass=NoPublicConstructor):
         self._sent = {*fragment.candidates, *([""] if fragment.complete else [])}
 
     async def _restart(self, ice_servers: Sequence[IceServer] | None) -> None:
-        connection, remote = self._connection, self._connection.current_remote_description
+        connection, remote = self._connection, self._connection._negotiator.given_remote_description
         if remote is None or connection.signaling_state not in ("stable", "closed"):
             raise InvalidStateError("the connection is being negotiated by something else")
         self._require_url()
         connection.restart_ice(ice_servers=ice_servers)
         try:
             offer = await _describe(connection)
-            ours = SdpFragment.parse(offer.sdp)
+            ours = finish(SdpFragment.parse(offer.sdp))
             headers = {"Content-Type": FRAGMENT_TYPE, "If-Match": "*"}
-            reply = await self._patch(headers, ours.serialize(offer.sdp))
+            reply = await self._patch(headers, finish(ours.serialize(offer.sdp)))
             if not reply.text.strip():
                 raise HttpError(reply.status, "the server did not restart ICE")
             # The answer is made from the server's last description. After a counter-offer that was
             # an offer, whose actpass an answer can't have. We were active, so it is passive.
             sdp = re.sub("(?i)a=setup:actpass", "a=setup:passive", remote.sdp)
-            answer = SessionDescription("answer", SdpFragment.parse(reply.text).put_into(sdp))
-            connection.set_remote_description(answer)
+            theirs = await in_turns(SdpFragment.parse(reply.text))
+            answer = SessionDescription("answer", await in_turns(theirs.put_into(sdp)))
+            await _set_remote(connection, answer)
         finally:
             if connection.signaling_state not in ("stable", "closed"):
                 connection.set_local_description(SessionDescription("rollback"))
@@ -199,7 +203,13 @@ class Session(metaclass=NoPublicConstructor):
                 logger.info("the session was not deleted: %s", error)
 
 
+async def _set_remote(connection: PeerConnection, description: SessionDescription) -> None:
+    await in_turns(connection._prepare(description))
+    connection.set_remote_description(description)
+
+
 async def _describe(connection: PeerConnection) -> SessionDescription:
+    await in_turns(connection._prepare())
     applied = connection.set_local_description()
     with trio.move_on_after(GATHERING_WAIT):
         await connection.wait_gathering_complete()

@@ -9,18 +9,21 @@ from typing import Any, final
 import attrs
 import trio
 
-from .. import IceServer, SessionDescription, open_peer_connection
+from .. import IceServer, PeerConnection, SessionDescription, open_peer_connection
 from .._home import Home, at_home, require_trio
 from .._util import NoPublicConstructor
 from ._asgi import Incoming, Receive, Response, Scope, Send, serve_other
 from ._errors import HttpError
 from ._fragments import FRAGMENT_TYPE, SDP_TYPE, with_mux_only
 from ._headers import check_token, read_token, same_token, write_links
+from ._rate import RateLimit, weight_of
 from ._resource import Handler, OpenConnection, Resource
 
 _ID_BYTES = 16  # RFC 9725 5: a session's URL must not be guessable
 _SESSION_PATH = re.compile(r"/session/([0-9a-f]{32})$")
 _RETRY_AFTER = 5
+_MIN_BURST = 200
+_PATCHES_PER_CALL = 4
 
 _ENDPOINT_METHODS = "OPTIONS, GET, HEAD, POST"
 _SESSION_METHODS = "OPTIONS, GET, HEAD, PATCH, DELETE"
@@ -36,6 +39,7 @@ class _EndpointSettings:
     origins: frozenset[str]
     max_connections: int
     max_body_size: int
+    max_rate: float
 
 
 @final
@@ -51,6 +55,30 @@ class Endpoint(metaclass=NoPublicConstructor):
         self._nursery = nursery
         self._settings = settings
         self._resources: dict[str, Resource] = {}
+        self._draining = False
+        self._desk = trio.Lock()
+        # A flood of offers must not use up what the calls that are up need for an ICE restart.
+        burst = max(_MIN_BURST, 2 * settings.max_connections)
+        self._offer_limit = RateLimit(settings.max_rate, burst)
+        self._patch_limit = RateLimit(
+            _PATCHES_PER_CALL * settings.max_rate, _PATCHES_PER_CALL * burst
+        )
+
+    @property
+    def connections(self) -> Sequence[PeerConnection]:
+        """Those of the sessions that have not ended, oldest first. It is a snapshot."""
+        found = (resource.connection for resource in self._resources.values())
+        return tuple(connection for connection in found if connection is not None)
+
+    async def drain(self) -> None:
+        """Refuse all further offers with status 503, and return when the last session has ended.
+
+        The sessions carry on, and their requests are served. Cancelling this ends only the wait.
+        """
+        self._draining = True
+        await trio.lowlevel.checkpoint()
+        for resource in list(self._resources.values()):
+            await resource.wait_ended()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Serve one ASGI request."""
@@ -88,18 +116,25 @@ class Endpoint(metaclass=NoPublicConstructor):
         await trio.lowlevel.checkpoint()
         if offer.type != "offer":
             raise HttpError(400, f"expected an offer, not a description of type {offer.type!r}")
-        if self._nursery.cancel_scope.cancel_called:
-            raise HttpError(503, "the server is shutting down")
-        if len(self._resources) >= self._settings.max_connections:
-            raise HttpError(503, "the server has too many connections", retry_after=_RETRY_AFTER)
+        self._check_room()
+        await self._offer_limit.admit(weight_of(offer.sdp))
+        self._check_room()
         name = secrets.token_hex(_ID_BYTES)
-        resource = self._resources[name] = Resource(offer, token, scope)
+        resource = self._resources[name] = Resource(offer, token, scope, self._desk)
         self._nursery.start_soon(self._run, name, resource, name="WHIP session")
         try:
             return name, resource, await resource.reply()
         except trio.Cancelled:
             resource.cancel()
             raise
+
+    def _check_room(self) -> None:
+        if self._nursery.cancel_scope.cancel_called:
+            raise HttpError(503, "the server is shutting down")
+        if self._draining:
+            raise HttpError(503, "the server is shutting down", retry_after=_RETRY_AFTER)
+        if len(self._resources) >= self._settings.max_connections:
+            raise HttpError(503, "the server has too many connections", retry_after=_RETRY_AFTER)
 
     async def _run(self, name: str, resource: Resource) -> None:
         try:
@@ -140,6 +175,8 @@ class Endpoint(metaclass=NoPublicConstructor):
         text = await request.text(FRAGMENT_TYPE, self._settings.max_body_size)
         if not request.header("if-match"):
             raise HttpError(428, "a PATCH needs If-Match: the session's ETag, or * to restart ICE")
+        for limit in resource.patch_limit, self._patch_limit:
+            await limit.admit(max(weight_of(text), resource.weight))
         restarted = await resource.patch(text, request.header("if-match"))
         if restarted is None:
             return Response(204)
@@ -194,6 +231,7 @@ async def open_endpoint(
     origins: Collection[str] = ("*",),
     max_connections: int = 100,
     max_body_size: int = 262_144,
+    max_rate: float = 50,
 ) -> AsyncIterator[Endpoint]:
     """Open an `Endpoint`. Leaving the block closes all its sessions.
 
@@ -210,6 +248,9 @@ async def open_endpoint(
         origins: The origins of other sites whose pages may connect (CORS); ``"*"`` is all.
         max_connections: Sessions at once. A further offer gets status 503.
         max_body_size: Bytes in a request. A larger one gets status 413.
+        max_rate: Offers in a second, after a burst of twice ``max_connections``, or at least 200.
+            A further one waits up to 2 s for its turn, or else gets status 429. A long offer
+            counts as several, and PATCH requests may come four times as fast.
     """
     require_trio()
     check_token(token)
@@ -217,6 +258,8 @@ async def open_endpoint(
         raise TypeError("origins must be a collection of strings, such as ['https://example.org']")
     if max_connections < 1 or max_body_size < 1:
         raise ValueError("max_connections and max_body_size must be at least 1")
+    if not max_rate > 0:
+        raise ValueError(f"max_rate must be above 0, not {max_rate!r}")
     settings = _EndpointSettings(
         handler=handler,
         open_connection=open_connection,
@@ -225,6 +268,7 @@ async def open_endpoint(
         origins=frozenset(origins),
         max_connections=max_connections,
         max_body_size=max_body_size,
+        max_rate=max_rate,
     )
     own: BaseException | None = None
     try:

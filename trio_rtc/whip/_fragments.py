@@ -1,4 +1,7 @@
-"""SDP fragments (RFC 8840), which carry trickled candidates and ICE restarts in a PATCH."""
+"""SDP fragments (RFC 8840), which carry trickled candidates and ICE restarts in a PATCH.
+
+The text may be long, so it is read in steps.
+"""
 
 import re
 from collections.abc import Sequence
@@ -7,51 +10,73 @@ from typing import Self
 import attrs
 
 from .. import NegotiationError
+from .._steps import LINE, Steps, pieces
 
 SDP_TYPE = "application/sdp"
 FRAGMENT_TYPE = "application/trickle-ice-sdpfrag"
 
 _END = "a=end-of-candidates"
 _ICE_LINES = ("a=ice-ufrag:", "a=ice-pwd:", "a=candidate:", _END)
+_LINE_END = re.compile(r"[\r\n]")
+_NAMED = re.compile(r"a=(?:ice-ufrag:|ice-pwd:|mid:|bundle-only|group:bundle|end-of-candidates)")
 
 
-def _lines(text: str) -> list[str]:
-    lines = (line.rstrip("\0").strip() for line in re.split(r"[\r\n]+", text.replace("\ufeff", "")))
-    return [line for line in lines if line]
+@attrs.define
+class _Block:
+    """The session's lines or a section's. ``values`` has the first of each `_NAMED` attribute."""
+
+    kept: list[str] = attrs.Factory(list)  # all but those of ICE
+    candidates: list[str] = attrs.Factory(list)
+    values: dict[str, str] = attrs.Factory(dict)
+
+    @property
+    def is_live(self) -> bool:
+        return self.kept[0].split(None, 2)[1:2] != ["0"] or "a=bundle-only" in self.values
 
 
-def _value(lines: Sequence[str], prefix: str) -> str | None:
-    values = (line[len(prefix) :] for line in lines if line.lower().startswith(prefix))
-    return next((value.strip() for value in values), None)
+@attrs.define
+class _Text:
+    session: _Block
+    sections: list[_Block]
+    stray: str | None  # the first line that is not SDP
+
+    def tagged(self) -> Steps[_Block | None]:
+        """The section that describes the transport: the BUNDLE tag, or else the first live one."""
+        tag, first = self.session.values.get("a=group:bundle", "").split(None, 1)[:1], None
+        for section in self.sections:
+            if section.is_live and [section.values.get("a=mid:")] == tag:
+                return section
+            first = first or (section if section.is_live else None)
+            yield LINE
+        return first
 
 
-def _split(sdp: str) -> tuple[list[str], list[list[str]]]:
-    """The session's lines and each section's."""
-    blocks: list[list[str]] = [[]]
-    for line in _lines(sdp):
-        if line.lower().startswith("m="):
-            blocks.append([])
-        blocks[-1].append(line)
-    return blocks[0], blocks[1:]
+def _split(sdp: str) -> Steps[_Text]:
+    blocks, stray = [_Block()], None
+    for piece, cost in pieces(sdp, _LINE_END):
+        lines = _LINE_END.split(piece.replace("\ufeff", ""))
+        for line in filter(None, [each.rstrip("\0").strip() for each in lines]):
+            start = line[:20].lower()
+            if start.startswith("m="):
+                blocks.append(_Block())
+            elif named := _NAMED.match(start):
+                blocks[-1].values.setdefault(named[0], line[named.end() :].strip())
+            elif start.startswith("a=candidate:"):
+                blocks[-1].candidates.append(line[2:])
+            elif start[1:2] != "=":
+                stray = stray or line
+            if not start.startswith(_ICE_LINES):
+                blocks[-1].kept.append(line)
+        yield cost + LINE * len(lines) // 2
+    return _Text(blocks[0], blocks[1:], stray)
 
 
 def _join(lines: Sequence[str]) -> str:
-    return "".join(f"{line}\r\n" for line in lines)
+    return "\r\n".join([*lines, ""])
 
 
-def _is_live(section: Sequence[str]) -> bool:
-    return section[0].split()[1:2] != ["0"] or _value(section, "a=bundle-only") is not None
-
-
-def _tagged(session: Sequence[str], sections: Sequence[list[str]]) -> list[str]:
-    """The section that describes the transport: the BUNDLE tag, or else the first live one."""
-    live = [section for section in sections if _is_live(section)]
-    tag = (_value(session, "a=group:bundle") or "").split()[:1]
-    return next((s for s in live if [_value(s, "a=mid:")] == tag), live[0] if live else [])
-
-
-def live_sections(sdp: str) -> list[bool]:
-    return [_is_live(section) for section in _split(sdp)[1]]
+def live_sections(sdp: str) -> Steps[list[bool]]:
+    return [section.is_live for section in (yield from _split(sdp)).sections]
 
 
 def with_mux_only(sdp: str) -> str:
@@ -82,42 +107,37 @@ class SdpFragment:
     complete: bool
 
     @classmethod
-    def parse(cls, text: str) -> Self:
+    def parse(cls, text: str) -> Steps[Self]:
         """Read a fragment or a whole description, or raise `NegotiationError`."""
-        session, sections = _split(text)
-        for line in (line for block in (session, *sections) for line in block):
-            if line[1:2] != "=":
-                raise NegotiationError(f"{line[:40]!r} is not a line of SDP")
+        split = yield from _split(text)
+        if split.stray is not None:
+            raise NegotiationError(f"{split.stray[:40]!r} is not a line of SDP")
         # Some clients write a fragment's m= line with port 0.
-        lines = [*(_tagged(session, sections) or next(iter(sections), [])), *session]
-        if not any(line.lower().startswith(_ICE_LINES) for line in lines):
+        section = (yield from split.tagged()) or next(iter(split.sections), _Block())
+        values = split.session.values | section.values
+        candidates = (*section.candidates, *split.session.candidates)
+        if not candidates and values.keys().isdisjoint(_ICE_LINES):
             raise NegotiationError("the SDP fragment has neither ICE credentials nor candidates")
-        return cls(
-            _value(lines, "a=ice-ufrag:"),
-            _value(lines, "a=ice-pwd:"),
-            tuple(line[2:] for line in lines if line.lower().startswith("a=candidate:")),
-            _value(lines, _END) is not None,
-        )
+        return cls(values.get("a=ice-ufrag:"), values.get("a=ice-pwd:"), candidates, _END in values)
 
-    def serialize(self, sdp: str) -> str:
+    def serialize(self, sdp: str) -> Steps[str]:
         """Write the fragment, with the ``m=`` line, mid and options of our description ``sdp``."""
-        session, sections = _split(sdp)
+        split = yield from _split(sdp)
+        lines = (*split.session.kept, *((yield from split.tagged()) or _Block()).kept)
         kept = ("a=ice-lite", "a=ice-options:", "a=group:BUNDLE", "m=", "a=mid:")
-        head = [line for line in (*session, *_tagged(session, sections)) if line.startswith(kept)]
+        head = [line for line in lines if line.startswith(kept)]
         return _join([*head, *self._credentials(), *self._candidates()])
 
-    def put_into(self, sdp: str) -> str:
+    def put_into(self, sdp: str) -> Steps[str]:
         """The peer's description ``sdp`` as it would be after this ICE restart."""
         if not (self.ufrag and self.password):
             raise NegotiationError("an ICE restart needs both a=ice-ufrag and a=ice-pwd")
-        session, sections = _split(sdp)
-        tagged = _tagged(session, sections)
-        lines = []
-        for block in (session, *sections):
-            lines += [line for line in block if not line.lower().startswith(_ICE_LINES)]
-            if block is session:
-                lines += self._credentials()
-            elif block is tagged:
+        split = yield from _split(sdp)
+        tagged = yield from split.tagged()
+        lines = [*split.session.kept, *self._credentials()]
+        for section in split.sections:
+            lines += section.kept
+            if section is tagged:
                 lines += self._candidates()
         return _join(lines)
 

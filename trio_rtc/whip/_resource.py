@@ -20,9 +20,11 @@ from .. import (
     SessionDescription,
 )
 from .._home import at_home
+from .._turns import in_turns
 from .._util import NoPublicConstructor
 from ._errors import HttpError
 from ._fragments import SdpFragment, live_sections
+from ._rate import RateLimit, weight_of
 
 logger = logging.getLogger("trio_rtc.whip")
 
@@ -34,6 +36,9 @@ GATHERING_TIMEOUT = 3.0
 # Seconds from the offer. A session that has not connected by then is ended, to free its place.
 CONNECT_TIMEOUT = 30.0
 DRAIN_TIME = 1.0  # for a handler to read what is left once the peer has gone
+# Of a session's PATCH requests. A client sends one for each candidate, and one for a restart.
+PATCH_RATE, PATCH_BURST = 5, 100
+_MAX_CANDIDATES, _CANDIDATES_AT_ONCE = 1024, 64  # A description takes no more by trickle.
 
 _ENDINGS = (ClosedError, PeerClosedError, ConnectionFailedError, trio.EndOfChannel)
 
@@ -79,14 +84,26 @@ class Resource:
     `run` opens the connection and calls the handler, in a task of the endpoint's nursery, so the
     session outlives the POST that began it. The POST's task waits in `reply` for the answer or the
     refusal. Later requests call `patch` and `end`.
+
+    An endpoint's sessions share ``desk``, and work on a description only while they hold it. So
+    however many offers come together, the calls that are up wait for one at a time.
     """
 
-    def __init__(self, offer: SessionDescription, token: str | None, scope: Mapping[str, Any]):
+    def __init__(
+        self,
+        offer: SessionDescription,
+        token: str | None,
+        scope: Mapping[str, Any],
+        desk: trio.Lock,
+    ) -> None:
+        self.weight = weight_of(offer.sdp)
+        self.patch_limit = RateLimit(PATCH_RATE, PATCH_BURST)
+        self._desk = desk
         self.token = token
         self.scope = scope
         self.etag = _new_etag()
         self._offer = offer
-        self._connection: PeerConnection | None = None
+        self.connection: PeerConnection | None = None
         self._reply: SessionDescription | HttpError | None = None
         self._replied = trio.Event()
         self._ended = trio.Event()
@@ -102,17 +119,17 @@ class Resource:
         except* HttpError as refusals:  # by `open_connection`
             self._refuse(refusals)
         finally:
-            self._connection = None
+            self.connection = None
             self._respond(HttpError(503, "the session ended before it was answered"))
             self._ended.set()
 
     async def _handle(self, handler: Handler, connection: PeerConnection) -> None:
         try:
-            connection.set_remote_description(self._offer)
+            await self._set_offer(connection, self._offer)
         except NegotiationError as error:
             self._respond(HttpError(400, str(error)))
             return
-        self._connection = connection
+        self.connection = connection
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._supervise, connection)
@@ -126,6 +143,11 @@ class Resource:
         except* RtcError as errors:  # A peer can cause these, so they must not end the server.
             logger.warning("a handler failed: %r", leaves(errors))
 
+    async def _set_offer(self, connection: PeerConnection, offer: SessionDescription) -> None:
+        async with self._desk:
+            await in_turns(connection._prepare(offer))
+            connection.set_remote_description(offer)
+
     async def _supervise(self, connection: PeerConnection) -> None:
         with trio.move_on_after(CONNECT_TIMEOUT) as connecting:
             async for state in connection.watch_state():
@@ -137,10 +159,19 @@ class Resource:
         self.cancel()
 
     async def accept(self, connection: PeerConnection, partial: bool) -> None:
+        async with self._desk:
+            applied = _set_answer(connection, await self._checked_answer(connection, partial))
+        self._respond(await _gathered(connection, applied))
+
+    async def _checked_answer(
+        self, connection: PeerConnection, partial: bool
+    ) -> SessionDescription:
         if self._replied.is_set():
             raise InvalidStateError("the request has already been answered")
+        offered = await in_turns(live_sections(self._offer.sdp))
+        await in_turns(connection._prepare())
         answer = connection.create_answer()
-        offered, accepted = live_sections(self._offer.sdp), live_sections(answer.sdp)
+        accepted = await in_turns(live_sections(answer.sdp))
         if not any(accepted) or (offered != accepted and not partial):
             index = [*zip(offered, accepted, strict=False), (True, False)].index((True, False))
             cause = (
@@ -148,7 +179,7 @@ class Resource:
                 " (set bundle-policy=max-bundle)"
             )
             raise HttpError(422, f"m= section {index + 1} can't be accepted: {cause}")
-        self._respond(await _answer(connection, answer))
+        return answer
 
     def _refuse(self, refusals: BaseException) -> None:
         self._respond(next(e for e in leaves(refusals) if isinstance(e, HttpError)))
@@ -171,6 +202,9 @@ class Resource:
 
     async def end(self) -> None:
         self.cancel()
+        await self.wait_ended()
+
+    async def wait_ended(self) -> None:
         await self._ended.wait()
 
     async def patch(self, text: str, if_match: str) -> tuple[str, str] | None:
@@ -182,33 +216,36 @@ class Resource:
             tags = {tag.strip() for tag in if_match.split(",")}
             if tags.isdisjoint({self.etag, "*", '"*"'}):  # RFC 9725's example quotes the star.
                 raise HttpError(412, "If-Match names another ICE session")
-            connection = self._connection
-            remote = connection.remote_description if connection else None
-            if connection is None or remote is None:
+            if (connection := self.connection) is None:
                 raise HttpError(404, "the session has ended")
             try:
-                return await self._apply(connection, remote.sdp, SdpFragment.parse(text))
+                return await self._apply(connection, text)
             except NegotiationError as error:
                 raise HttpError(400, str(error)) from None
             except ClosedError:
                 raise HttpError(404, "the session has ended") from None
 
-    async def _apply(
-        self, connection: PeerConnection, remote_sdp: str, fragment: SdpFragment
-    ) -> tuple[str, str] | None:
-        if fragment.ufrag in (None, SdpFragment.parse(remote_sdp).ufrag):
-            _trickle(connection, fragment)
-            return None
-        connection.set_remote_description(
-            SessionDescription("offer", fragment.put_into(remote_sdp))
-        )
-        try:
-            answer = await _answer(connection, None)
-        except HttpError:
-            connection.set_remote_description(SessionDescription("rollback"))
-            raise
+    async def _apply(self, connection: PeerConnection, text: str) -> tuple[str, str] | None:
+        async with self._desk:
+            fragment = await in_turns(SdpFragment.parse(text))
+            remote_sdp = (connection._negotiator.given_remote_description or self._offer).sdp
+            known = await in_turns(SdpFragment.parse(remote_sdp))
+            if fragment.ufrag in (None, known.ufrag):
+                await _trickle(connection, fragment)
+                return None
+            offer = SessionDescription("offer", await in_turns(fragment.put_into(remote_sdp)))
+            await in_turns(connection._prepare(offer))
+            connection.set_remote_description(offer)
+            try:
+                await in_turns(connection._prepare())
+                applied = _set_answer(connection, None)
+            finally:
+                if connection.signaling_state == "have-remote-offer":
+                    connection.set_remote_description(SessionDescription("rollback"))
+        answer = await _gathered(connection, applied)
         self.etag = _new_etag()
-        return SdpFragment.parse(answer.sdp).serialize(answer.sdp), self.etag
+        ours = await in_turns(SdpFragment.parse(answer.sdp))
+        return await in_turns(ours.serialize(answer.sdp)), self.etag
 
 
 def leaves(error: BaseException) -> list[BaseException]:
@@ -221,23 +258,30 @@ def _new_etag() -> str:
     return f'"{secrets.token_urlsafe(9)}"'
 
 
-async def _answer(
+def _set_answer(
     connection: PeerConnection, answer: SessionDescription | None
 ) -> SessionDescription:
-    """Apply an answer, and return it once it has its candidates, since a server can't trickle."""
     try:
-        applied = connection.set_local_description(answer)
+        return connection.set_local_description(answer)
     except (OSError, ConnectionFailedError) as error:
         logger.warning("no socket for a session: %s", error)
         raise HttpError(503, "the server has no port left", retry_after=5) from error
+
+
+async def _gathered(connection: PeerConnection, applied: SessionDescription) -> SessionDescription:
+    """The answer once it has its candidates, since a server can't trickle."""
     with trio.move_on_after(GATHERING_TIMEOUT):
         await connection.wait_gathering_complete()
     return connection.local_description or applied
 
 
-def _trickle(connection: PeerConnection, fragment: SdpFragment) -> None:
-    for text in (*fragment.candidates, *([""] if fragment.complete else [])):
-        try:
-            connection.add_ice_candidate(IceCandidate(text, username_fragment=fragment.ufrag))
-        except NegotiationError as error:  # RFC 9725 4.3.2: discard it and carry on
+async def _trickle(connection: PeerConnection, fragment: SdpFragment) -> None:
+    texts = (*fragment.candidates[:_MAX_CANDIDATES], *([""] if fragment.complete else []))
+    await trio.lowlevel.checkpoint_if_cancelled()
+    for start in range(0, len(texts), _CANDIDATES_AT_ONCE):
+        some = texts[start : start + _CANDIDATES_AT_ONCE]
+        candidates = [IceCandidate(text, username_fragment=fragment.ufrag) for text in some]
+        # RFC 9725 4.3.2: discard a bad one and carry on.
+        for error in connection._add_ice_candidates(candidates)[:1]:
             logger.info("skipping a trickled candidate: %s", error)
+        await trio.lowlevel.checkpoint()

@@ -24,7 +24,9 @@ def new(**options):
 
 
 def describe(side, description=None):
-    return side.set_local_description(description, lambda plan: None)
+    side.set_local_description(description, lambda plan: None)
+    rollback = description is not None and description.type == "rollback"
+    return description if rollback else side.local_description
 
 
 def exchange(offerer, answerer):

@@ -7,11 +7,12 @@ import attrs
 from ..._model.errors import NegotiationError
 from ..._model.plan import Format, MediaPlan, SctpPlan, TransceiverState
 from ..._model.signalling import IceCredentials
+from ..._steps import SECTION, Steps
 from ..sdp import Sdp, Section, Transport
 from ..sdp.description import DATA_FORMAT
 from .capabilities import Capabilities, has_media
 from .directions import agreed, sends
-from .exchange import Exchange, check_rtcp_mux, conclude, media_plan
+from .exchange import Exchange, check_rtcp_mux, conclude, cost_of, media_plan, reusing
 from .local import (
     SCTP_PORT,
     LocalDescription,
@@ -40,23 +41,24 @@ def _check_follows(offer: RemoteDescription, last: Exchange) -> None:
             raise section_error(sections[index], f"{expected}, which an offer has to keep")
 
 
-def _acceptable(
+def acceptable(
     offer: RemoteDescription, capabilities: Capabilities
-) -> dict[str, tuple[Format, ...]]:
+) -> Steps[dict[str, tuple[Format, ...]]]:
     """Map the mid of each section that we can accept to the formats that we accept in it.
 
     Only one data section is accepted, and it maps to an empty tuple.
     """
     usable = {section.mid for section in offer.usable}
     found: dict[str, tuple[Format, ...]] = {}
-    has_data = False
+    has_data, table = False, capabilities.table()
     for section in offer.sdp.sections:
         if section.mid not in usable or (found and not offer.bundled):
             continue
         if section.sctp_port is not None and not has_data:
             found[section.mid], has_data = (), True
-        elif has_media(formats := capabilities.answer_formats(section)):
+        elif has_media(formats := capabilities.answer_formats(section, table)):
             found[section.mid] = formats
+        yield cost_of(section)
     return found
 
 
@@ -64,11 +66,13 @@ class RemoteOffer:
     """An offer from the peer, checked against the last exchange, from which we write answers.
 
     Creating one raises `NegotiationError` if the offer is unusable, and changes no other state.
+    ``formats`` is what is `acceptable` of it.
     """
 
     def __init__(
         self,
         remote: RemoteDescription,
+        formats: Mapping[str, tuple[Format, ...]],
         last: Exchange | None,
         capabilities: Capabilities,
         identity: LocalIdentity,
@@ -85,7 +89,7 @@ class RemoteOffer:
             _check_follows(remote, last)
         elif not remote.usable:
             raise section_error(remote.sdp.sections[0], "every section has port 0, so none is live")
-        self._formats = _acceptable(remote, capabilities)
+        self._formats = formats
         mids = [section.mid for section in remote.usable]
         accepted = [mid for mid in mids if mid in self._formats]
         for mid in accepted or mids[:1]:
@@ -102,6 +106,13 @@ class RemoteOffer:
     def match(self, transceivers: Transceivers, *, keep_pending: bool) -> None:
         sections = [self.remote.sections[mid] for mid, found in self._formats.items() if found]
         self.transceivers = transceivers.match(sections, keep_pending=keep_pending)
+
+    def plan_early(self, known: Mapping[str, MediaPlan]) -> Steps[None]:
+        """Work out each section's `early_plan`, `reusing` the plans that are ``known``."""
+        for mid in self.transceivers:
+            if (plan := self.early_plan(mid)) is not None:
+                self._early_plans[mid] = self._early_plans[mid][0], reusing(plan, known)
+            yield 2 * cost_of(self.remote.sections[mid])
 
     def early_plan(self, mid: str) -> MediaPlan | None:
         """The plan for receiving on a section before the offer is answered.
@@ -124,12 +135,15 @@ class RemoteOffer:
 
     def answer(
         self, credentials: IceCredentials, transport: Transport, numbering: Numbering, version: int
-    ) -> LocalDescription:
-        sections = tuple(self._section(each, transport) for each in self.remote.sdp.sections)
+    ) -> Steps[LocalDescription]:
+        sections = []
+        for offered in self.remote.sdp.sections:
+            sections.append(self._section(offered, transport))
+            yield cost_of(offered) if offered.mid in self.transceivers else SECTION
         live = {section.mid for section in sections if not section.rejected}
         group = self.remote.usable if self.remote.bundled else ()
         sdp = Sdp(
-            sections=sections,
+            sections=tuple(sections),
             bundle=tuple(section.mid for section in group if section.mid in live),
             ice_lite=self._identity.lite,
             ice_options=self.remote.sdp.ice_options,
@@ -142,12 +156,12 @@ class RemoteOffer:
             credentials=credentials,
             transport=transport,
             transceivers=self.transceivers,
-            numbering=numbering.adopting(self.remote.sdp, sdp, self._formats),
+            numbering=(yield from numbering.adopting(self.remote.sdp, sdp, self._formats)),
             red_use=self._capabilities.red_use,
             names_mids=self.remote.names_mids,
         )
 
-    def conclude(self, answer: LocalDescription) -> Exchange:
+    def conclude(self, answer: LocalDescription) -> Steps[Exchange]:
         accepted = frozenset(s.mid for s in answer.sdp.sections if not s.rejected)
         tag = answer.tag if self.restarts or not accepted else self.tag
         return conclude(answer, self.remote, accepted, tag)

@@ -10,6 +10,7 @@ import attrs
 
 from ..._model.codecs import (
     LAST_RESORT,
+    CodecTable,
     covers,
     defining_parameters,
     format_key,
@@ -18,6 +19,7 @@ from ..._model.codecs import (
     is_interleaved,
     lacks_fragments,
     same_format,
+    with_parameters,
 )
 from ..._model.media import Codec, Feedback
 from ..._model.plan import AUDIO_LEVEL_URI, MID_URI, REPAIRED_RID_URI, RID_URI, TWCC_URI, Format
@@ -131,6 +133,10 @@ class Capabilities:
         self._feedback = frozenset(feedback) - (set() if "nack" in feedback else {"rtx"})
         self._uris = (*([TWCC_URI] if "twcc" in feedback else []), *header_extensions)
 
+    def table(self) -> CodecTable:
+        """It is made when needed, since an idle connection should not hold one."""
+        return CodecTable(self._codecs)
+
     def check_kind(self, kind: str) -> None:
         if kind not in ("audio", "video"):
             raise ValueError(f"kind must be 'audio' or 'video', not {kind!r}")
@@ -159,8 +165,9 @@ class Capabilities:
         one of them, such as another H.264 profile.
         """
         found: dict[Hashable, Codec] = {}
-        for codec in map(concrete, (*self._codecs, *preferences)):
-            if kind_of(codec) == kind and any(covers(ours, codec) for ours in self._codecs):
+        table = self.table()
+        for codec in (concrete(c) for c in (*self._codecs, *preferences) if kind_of(c) == kind):
+            if table.covering(codec) is not None:
                 found.setdefault(format_key(codec), codec)
         return list(found.values())
 
@@ -197,18 +204,20 @@ class Capabilities:
                 found.append(attrs.evolve(extension, direction=reverse(extension.direction)))
         return tuple(found)
 
-    def answer_formats(self, offered: Section) -> tuple[Format, ...]:
+    def answer_formats(self, offered: Section, table: CodecTable) -> tuple[Format, ...]:
         """The offered formats that we accept, in their order, as our answer states them."""
         found: dict[Hashable, Format] = {}
         for entry in offered.formats:
-            codec = self._answer_codec(entry.codec)
+            codec = _answer_codec(table.covering(entry.codec), entry.codec)
             if codec is None or entry.payload_type in _RTCP_TYPES:
+                continue
+            if (key := format_key(codec)) in found:
                 continue
             feedback = entry.feedback & self._feedback
             if entry.rtx_payload_type in _RTCP_TYPES:
                 feedback -= {"rtx"}
             rtx = entry.rtx_payload_type if "rtx" in feedback else None
-            found.setdefault(format_key(codec), Format(entry.payload_type, codec, rtx, feedback))
+            found[key] = Format(entry.payload_type, codec, rtx, feedback)
             if len(found) == MAX_ACCEPTED_FORMATS:
                 break
         formats = sorted(found.values(), key=lambda entry: self._reluctance(entry.codec))
@@ -226,23 +235,21 @@ class Capabilities:
             return 2 * self._h265_is_last
         return lacks_fragments(codec)
 
-    def _answer_codec(self, theirs: Codec) -> Codec | None:
-        name = theirs.mime_type.lower()
-        named = (codec for codec in self._codecs if codec.mime_type.lower() == name)
-        ours = next((codec for codec in named if covers(codec, theirs)), None)
-        if ours is None or is_interleaved(theirs):
-            return None
-        # This layer decodes nothing, so it can accept whatever profile and level the peer offers.
-        echoed = defining_parameters(theirs)
-        if _is_h265(theirs):
-            echoed |= {
-                key: theirs.parameters[key] for key in _KEPT_H265 if key in theirs.parameters
-            }
-        if not all(map(_PARAMETER_VALUE.fullmatch, echoed.values())):
-            return None
-        if name == "video/h264" and theirs.parameters.get("level-asymmetry-allowed") == "1":
-            echoed["level-asymmetry-allowed"] = "1"
-        return attrs.evolve(ours, parameters={**ours.parameters, **echoed})
+
+def _answer_codec(ours: Codec | None, theirs: Codec) -> Codec | None:
+    """``ours`` is the codec that covers theirs."""
+    if ours is None or is_interleaved(theirs):
+        return None
+    # This layer decodes nothing, so it can accept whatever profile and level the peer offers.
+    echoed = defining_parameters(theirs)
+    if _is_h265(theirs):
+        echoed |= {key: theirs.parameters[key] for key in _KEPT_H265 if key in theirs.parameters}
+    if not all(map(_PARAMETER_VALUE.fullmatch, echoed.values())):
+        return None
+    asymmetric = theirs.parameters.get("level-asymmetry-allowed") == "1"
+    if asymmetric and theirs.mime_type.lower() == "video/h264":
+        echoed["level-asymmetry-allowed"] = "1"
+    return with_parameters(ours, {**ours.parameters, **echoed})
 
 
 def _is_h265(codec: Codec) -> bool:

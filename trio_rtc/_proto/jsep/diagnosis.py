@@ -37,10 +37,11 @@ class SectionWarnings:
         Call this before the transceivers of rejected sections are stopped.
         """
         earlier = {each.mid: each for each in before.local.sdp.sections} if before else {}
-        unbundled = []
+        unbundled, transported = [], _with_transport(exchange)
+        idle = not _carries_anything(exchange)
         for ours, theirs in _offered_sections(exchange):
             if ours.mid in exchange.media:
-                self._check_direction(exchange, theirs, earlier.get(ours.mid))
+                self._check_direction(exchange, theirs, earlier.get(ours.mid), idle=idle)
                 self._check_layers(exchange.media[ours.mid], theirs)
             elif ours.mid in exchange.accepted:
                 if ours.sctp_port and not theirs.sctp_port and ours.mid not in earlier:
@@ -48,7 +49,7 @@ class SectionWarnings:
             elif theirs.rejected:
                 if before is None or ours.mid not in before.accepted:
                     self._peer_rejected(ours)
-            elif _lacks_transport(exchange, theirs):
+            elif theirs.mid not in transported:
                 unbundled.append(_name(theirs))
             else:
                 self._we_rejected(exchange, ours, theirs)
@@ -82,7 +83,9 @@ class SectionWarnings:
                 " header extension. Turn simulcast on in the peer, or leave out `rids`",
             )
 
-    def _check_direction(self, exchange: Exchange, theirs: Section, before: Section | None) -> None:
+    def _check_direction(
+        self, exchange: Exchange, theirs: Section, before: Section | None, *, idle: bool
+    ) -> None:
         plan, kind = exchange.media[theirs.mid], exchange.remote.type
         direction, origin = plan.transceiver.direction, plan.transceiver.origin
         if kind == "offer" and theirs.direction == "inactive":
@@ -99,7 +102,7 @@ class SectionWarnings:
             return
         # A viewer asks for all that there may be, and a section may wait for a later track. So an
         # idle section is a mistake only on a connection that carries nothing else.
-        if before is None and direction != "inactive" and not _carries_anything(exchange):
+        if before is None and direction != "inactive" and idle:
             self._say(
                 ("idle", theirs.media),
                 f"nothing will flow in {_name(theirs)}: {said}, and our transceiver is"
@@ -107,6 +110,8 @@ class SectionWarnings:
             )
 
     def _peer_rejected(self, ours: Section) -> None:
+        if ("rejected", ours.media) in self._said:
+            return
         text = (
             "data channels can't open, because the peer rejected the data section; enable data"
             " channels on the peer, or create none"
@@ -127,6 +132,8 @@ class SectionWarnings:
                 " UDP/TLS/RTP/SAVPF, and one section of data channels as UDP/DTLS/SCTP. Have the"
                 " peer use those",
             )
+            return
+        if ("codec", ours.media) in self._said:
             return
         transceiver = exchange.local.transceivers.get(ours.mid)
         preferences = transceiver.codec_preferences if transceiver else ()
@@ -160,13 +167,14 @@ def _carries_anything(exchange: Exchange) -> bool:
     return exchange.sctp is not None or any(plan.sending or plan.receiving for plan in media)
 
 
-def _lacks_transport(exchange: Exchange, theirs: Section) -> bool:
-    """Whether the peer wants a transport for this section other than the one that we use."""
-    mids = [section.mid for section in exchange.remote.usable]
-    if theirs.mid not in mids:
-        return True
-    taken = exchange.accepted | exchange.local.transceivers.keys()
-    return not exchange.remote.bundled and not taken.isdisjoint(mids[: mids.index(theirs.mid)])
+def _with_transport(exchange: Exchange) -> set[str]:
+    """The mids for which the peer wants no transport other than the one that we use."""
+    mids, taken = set(), exchange.accepted | exchange.local.transceivers.keys()
+    for section in exchange.remote.usable:
+        mids.add(section.mid)
+        if section.mid in taken and not exchange.remote.bundled:
+            break
+    return mids
 
 
 def _name(section: Section) -> str:

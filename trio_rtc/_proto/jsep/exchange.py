@@ -5,11 +5,12 @@ from itertools import islice
 
 import attrs
 
-from ..._model.codecs import is_fec, is_interleaved, same_format
+from ..._model.codecs import format_key, is_fec, is_interleaved, with_parameters
 from ..._model.errors import NegotiationError
 from ..._model.plan import Format, MediaPlan, SctpPlan, TransceiverState
 from ..._model.signalling import IceCredentials
 from ..._model.states import DtlsRole
+from ..._steps import FORMAT, SECTION, Steps
 from ..sdp import Section
 from .capabilities import ANY_FEC_SSRC, has_media
 from .directions import agreed, receives, sends
@@ -76,9 +77,45 @@ class Exchange:
         return "client" if self.local.transport.setup == "active" else "server"
 
 
+def cost_of(*sections: Section) -> int:
+    """Of one pass over these sections' formats, extensions and sources."""
+    return sum(
+        SECTION + FORMAT * len(each.formats) + len(each.extensions) // 8 + len(each.sources)
+        for each in sections
+    )
+
+
+def reusing(plan: MediaPlan, known: Mapping[str, MediaPlan]) -> MediaPlan:
+    """``plan``, made of the very formats of the ``known`` one with its mid where they are equal.
+
+    The engine compares each plan with the last, and can't do so in steps. This makes that quick.
+    """
+    if (old := known.get(plan.mid)) is None:
+        return plan
+
+    def reuse(new: tuple[Format, ...], earlier: tuple[Format, ...]) -> tuple[Format, ...]:
+        same = (was if was == entry else entry for entry, was in zip(new, earlier, strict=False))
+        return (*same, *new[len(earlier) :])
+
+    return attrs.evolve(
+        plan,
+        send_formats=reuse(plan.send_formats, old.send_formats),
+        receive_formats=reuse(plan.receive_formats, old.receive_formats),
+    )
+
+
+def settled_over(exchange: Exchange, known: Mapping[str, MediaPlan]) -> Steps[Exchange]:
+    """``exchange``, with each of its plans `reusing` the known one."""
+    media = {}
+    for mid, plan in exchange.media.items():
+        media[mid] = reusing(plan, known)
+        yield SECTION // 3 + 2 * len(plan.receive_formats)
+    return attrs.evolve(exchange, media=media)
+
+
 def conclude(
     local: LocalDescription, remote: RemoteDescription, accepted: frozenset[str], tag: str | None
-) -> Exchange:
+) -> Steps[Exchange]:
     media, sctp = {}, None
     for ours in local.sdp.sections:
         if ours.mid not in accepted:
@@ -91,6 +128,7 @@ def conclude(
             if _is_copy(local, remote, ours.mid):
                 plan = attrs.evolve(plan, send_red_type=None, red_first=False, send_fec_type=None)
             media[ours.mid] = plan
+            yield cost_of(ours, theirs)
         elif ours.sctp_port and theirs.sctp_port:
             sctp = _sctp_plan(ours.sctp_port, theirs.sctp_port, theirs.max_message_size)
     return Exchange(local=local, remote=remote, accepted=accepted, tag=tag, media=media, sctp=sctp)
@@ -106,7 +144,7 @@ def _is_copy(local: LocalDescription, remote: RemoteDescription, mid: str) -> bo
     return ours is not None and remote.transport(mid).tls_id == ours
 
 
-def read_answer(offer: LocalDescription, answer: RemoteDescription) -> Exchange:
+def read_answer(offer: LocalDescription, answer: RemoteDescription) -> Steps[Exchange]:
     """Raises `NegotiationError` unless ``answer`` is a usable answer to ``offer``."""
     offered, answered = offer.sdp.sections, answer.sdp.sections
     if len(offered) != len(answered):
@@ -123,7 +161,7 @@ def read_answer(offer: LocalDescription, answer: RemoteDescription) -> Exchange:
     if not answer.bundled:
         del sections[1:]
     if not sections:
-        return conclude(offer, answer, frozenset(), None)
+        return (yield from conclude(offer, answer, frozenset(), None))
     tag = sections[0]
     # This raises if the section lacks ICE credentials or a fingerprint.
     answer.credentials(tag.mid)
@@ -132,10 +170,14 @@ def read_answer(offer: LocalDescription, answer: RemoteDescription) -> Exchange:
     check_rtcp_mux([section for section in sections if section.media != "application"])
     # A section that is answered with other codecs than ours counts as rejected.
     by_mid = {section.mid: section for section in offered}
-    usable = [each for each in sections if _is_usable(by_mid[each.mid], each, offer.red_use)]
+    usable = []
+    for section in sections:
+        if _is_usable(by_mid[section.mid], section, offer.red_use):
+            usable.append(section.mid)
+        yield cost_of(by_mid[section.mid], section)
     if not usable:
         raise section_error(tag, "the section has none of the codecs that were offered")
-    return conclude(offer, answer, frozenset(section.mid for section in usable), tag.mid)
+    return (yield from conclude(offer, answer, frozenset(usable), tag.mid))
 
 
 def _is_usable(ours: Section, theirs: Section, red_use: RedUse) -> bool:
@@ -162,13 +204,16 @@ def media_plan(
     """
     pairs = _pair_formats(ours, theirs)
     if order == "ours":
-        pairs.sort(key=lambda pair: ours.formats.index(pair[0]))
+        places = {entry.payload_type: place for place, entry in enumerate(ours.formats)}
+        pairs.sort(key=lambda pair: places[pair[0].payload_type])
     taken = set(payload_types(own for own, _ in pairs))
     opus = find_opus(other for _, other in pairs)
     hidden = red_use == "implied" or (red_use == "listed" and opus is not None)
     red = [pair for pair in pairs if hidden and is_red(pair[0].codec)]
     # RED is never the codec to send with. The application that listed it may still name it.
-    pairs = [pair for pair in pairs if pair not in red] + (red if red_use == "listed" else [])
+    if red:
+        pairs = [pair for pair in pairs if not is_red(pair[0].codec)]
+        pairs += red if red_use == "listed" else []
     red_type = next((other.payload_type for _, other in red if opus and carries(other, opus)), None)
     fec = [pair for pair in pairs if is_fec(pair[0].codec)]
     pairs = [pair for pair in pairs if not is_fec(pair[0].codec)]
@@ -178,14 +223,16 @@ def media_plan(
     direction = agreed(ours.direction, theirs.direction)
     uris = {extension.uri for extension in ours.extensions}
     rids, sources = received_layers(ours, theirs)
+    sent = tuple([_agreed_format(own, other, other) for own, other in pairs])
+    renumbered = any(_numbers(own) != _numbers(other) for own, other in pairs)
     plan = MediaPlan(
         transceiver=transceiver,
         mid=ours.mid,
         kind=transceiver.kind,
         sending=sends(direction),
         receiving=receives(direction),
-        send_formats=tuple(_agreed_format(own, other, other) for own, other in pairs),
-        receive_formats=_receive_formats(pairs, taken),
+        send_formats=sent,
+        receive_formats=_receive_formats(pairs, taken) if renumbered else sent,
         send_fec_type=next((other.payload_type for other in usable), None),
         receive_fec_types=tuple(entry.payload_type for entry in _receive_formats(fec, taken)),
         send_red_type=red_type,
@@ -215,19 +262,25 @@ def _pair_formats(ours: Section, theirs: Section) -> list[tuple[Format, Format]]
     by_number = {entry.payload_type: entry for entry in ours.formats}
     pairs: dict[int, tuple[Format, Format]] = {}
     others = [other for other in theirs.formats if not is_interleaved(other.codec)]
+    by_key: dict[object, Format] = {}
+    names = {own.codec.mime_type.lower() for own in ours.formats}
     for other in others:
         own = by_number.get(other.payload_type)
         if own is not None and _same_name(own, other):
             pairs[own.payload_type] = own, other
-            continue
-        named = (own for own in ours.formats if _same_name(own, other))
-        if own := next((own for own in named if same_format(own.codec, other.codec)), None):
-            pairs.setdefault(own.payload_type, (own, other))
+        elif other.codec.mime_type.lower() in names:
+            by_key = by_key or {format_key(own.codec): own for own in reversed(ours.formats)}
+            if own := by_key.get(format_key(other.codec)):
+                pairs.setdefault(own.payload_type, (own, other))
     if not has_media(own for own, _ in pairs.values()):
         alike = ((o, t) for t in others for o in ours.formats if _same_name(o, t))
         for own, other in islice((pair for pair in alike if has_media(pair[:1])), 1):
             pairs[own.payload_type] = own, other
     return list(pairs.values())
+
+
+def _numbers(entry: Format) -> tuple[int, int | None]:
+    return entry.payload_type, entry.rtx_payload_type
 
 
 def _same_name(own: Format, other: Format) -> bool:
@@ -240,7 +293,7 @@ def _agreed_format(own: Format, other: Format, numbers: Format) -> Format:
     feedback = own.feedback & other.feedback
     return Format(
         numbers.payload_type,
-        attrs.evolve(own.codec, parameters=other.codec.parameters),
+        with_parameters(own.codec, other.codec.parameters),
         numbers.rtx_payload_type if "rtx" in feedback else None,
         feedback,
     )

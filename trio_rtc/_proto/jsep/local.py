@@ -7,11 +7,12 @@ from typing import Self
 import attrs
 
 from ..._model.candidate import Candidate
-from ..._model.codecs import is_fec
+from ..._model.codecs import is_fec, with_parameters
 from ..._model.plan import Format, RemoteSource, TransceiverState
 from ..._model.signalling import DescriptionType, IceCredentials, SessionDescription
 from ..._model.tokens import random_token
-from ..sdp import Sdp, Section, Transport, serialize, split_lines
+from ..._steps import LINE, Steps
+from ..sdp import Sdp, Section, Transport, media_lines, serialize, split_lines
 from ..sdp.description import DATA_FORMAT
 from .directions import sends
 from .numbering import Numbering, payload_types
@@ -22,6 +23,7 @@ SCTP_PORT = 5000  # the one that every browser uses
 # RFC 5245 4.1.4: the default candidate is the one most likely to work.
 _DEFAULT_ORDER = ("relay", "srflx", "host")
 _CHANGING_LINES = ("o=", "c=", "a=rtcp:", "a=candidate:", "a=end-of-candidates")
+_FEW_SECTIONS = 16
 _MAX_PACKET_TIME = 0.12  # the longest packet of Opus (RFC 7587 6.1)
 
 
@@ -54,6 +56,17 @@ class LocalDescription:
     numbering: Numbering
     red_use: RedUse
     names_mids: bool = True  # false in answer to an offer that has none
+    media_lines: tuple[str, ...] = ()  # by section, if they are kept
+
+    def with_text(self) -> Steps[Self]:
+        """One of many sections keeps most of its text, which is asked for again and again."""
+        if len(self.sdp.sections) <= _FEW_SECTIONS:
+            return self
+        texts = []
+        for section in self.sdp.sections:
+            texts.append(media_lines(section))
+            yield LINE * (2 + 3 * len(section.formats))
+        return attrs.evolve(self, media_lines=tuple(texts))
 
     @property
     def tag(self) -> str | None:
@@ -72,12 +85,13 @@ class LocalDescription:
             if section.mid == tag or (self.type == "offer" and not section.rejected):
                 section = _with_candidates(section, gathered)
             sections.append(section if self.names_mids else attrs.evolve(section, mid=""))
-        text = serialize(attrs.evolve(self.sdp, sections=tuple(sections)))
+        text = serialize(attrs.evolve(self.sdp, sections=tuple(sections)), self.media_lines)
         return SessionDescription(self.type, text)
 
-    def is_written_as(self, text: str) -> bool:
+    def is_written_as(self, text: str, gathered: Gathered) -> bool:
         """Whether ``text`` is this description, at any stage of gathering."""
-        return _essence(text) == _essence(self.description(Gathered()).sdp)
+        own = self.description(gathered).sdp
+        return text == own or _essence(text) == _essence(own)
 
 
 def _essence(text: str) -> list[str]:
@@ -94,14 +108,16 @@ def _essence(text: str) -> list[str]:
 
 
 def _with_candidates(section: Section, gathered: Gathered) -> Section:
-    section = attrs.evolve(
-        section, candidates=gathered.candidates, end_of_candidates=gathered.complete
-    )
     udp = [c for c in gathered.candidates if c.protocol == "udp" and c.type in _DEFAULT_ORDER]
-    if not udp:
-        return section
-    default = min(udp, key=lambda c: (":" in c.address, _DEFAULT_ORDER.index(c.type)))
-    return attrs.evolve(section, address=default.address, port=default.port)
+    udp.sort(key=lambda c: (":" in c.address, _DEFAULT_ORDER.index(c.type)))
+    default = udp[0] if udp else section
+    return attrs.evolve(
+        section,
+        candidates=gathered.candidates,
+        end_of_candidates=gathered.complete,
+        address=default.address,
+        port=default.port,
+    )
 
 
 def with_media(
@@ -162,7 +178,7 @@ def rejected_section(section: Section, transport: Transport) -> Section:
     It needs no attributes (RFC 3264 8.2), but aiortc and Firefox look for those that are kept here.
     """
     formats = tuple(
-        Format(entry.payload_type, attrs.evolve(entry.codec, parameters={}))
+        Format(entry.payload_type, with_parameters(entry.codec, {}))
         for entry in section.formats[:1]
     )
     return Section(

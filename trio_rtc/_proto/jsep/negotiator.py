@@ -2,28 +2,47 @@
 
 Each call works out a new `NegotiationState`, which may raise, and only then commits it. So a call
 that raises has changed nothing.
+
+Nearly all the time goes into the working out, and a description may have 100,000 lines. So a caller
+that can wait does that part ahead, in steps, with `prepare_remote` or `prepare_local`. The result
+is kept until anything that it rests on changes, and the call then has only to commit it.
 """
 
 from collections.abc import Callable, Collection, Sequence
+
+import attrs
 
 from ..._model.candidate import Candidate, HeldCandidates, Trickled
 from ..._model.errors import InvalidStateError, NegotiationError
 from ..._model.limits import Limits
 from ..._model.media import Codec, Feedback
-from ..._model.plan import Plan, TransceiverState
+from ..._model.plan import MediaPlan, Plan, TransceiverState
 from ..._model.signalling import IceCandidate, IceCredentials, SessionDescription
 from ..._model.states import Direction, Kind, SignalingState
 from ..._model.tokens import new_credentials
-from .answer import RemoteOffer
+from ..._steps import SECTION, Steps, finish
+from ..sdp import parse_in_steps
+from .answer import RemoteOffer, acceptable
 from .capabilities import Capabilities
 from .diagnosis import SectionWarnings
-from .exchange import Exchange, read_answer
+from .exchange import Exchange, read_answer, settled_over
 from .local import Gathered, LocalDescription, LocalIdentity
 from .numbering import Numbering
 from .offer import OfferWriter, next_mid, out_of_date
 from .remote import RemoteDescription
 from .state import NegotiationState
 from .transceivers import Transceivers, check_direction
+
+_MAX_ATTEMPTS = 4
+
+
+@attrs.define
+class _Prepared:
+    """What has been worked out ahead, from the present state and transceivers."""
+
+    remote: tuple[SessionDescription, RemoteOffer | Exchange | NegotiationError] | None = None
+    local: LocalDescription | None = None
+    exchange: Exchange | None = None  # that ``local`` would make
 
 
 class Negotiator:
@@ -56,6 +75,7 @@ class Negotiator:
         self._held = HeldCandidates()
         self._gathered: dict[IceCredentials, Gathered] = {}
         self._created: LocalDescription | None = None
+        self._prepared = _Prepared()
         # The credentials for the next ICE generation. They are replaced only once they have been
         # applied, so that a description which is drafted twice comes out the same.
         self._spare_credentials = new_credentials()
@@ -140,8 +160,63 @@ class Negotiator:
         pending = self._state.pending_remote
         return pending.description() if pending else None
 
+    @property
+    def given_remote_description(self) -> SessionDescription | None:
+        """The current one as it came, which costs nothing to read however long it is."""
+        return self._state.current.remote.given if self._state.current else None
+
     def _written(self, local: LocalDescription) -> SessionDescription:
-        return local.description(self._gathered.get(local.credentials, Gathered()))
+        return local.description(self._gathered_for(local))
+
+    def _gathered_for(self, local: LocalDescription) -> Gathered:
+        return self._gathered.get(local.credentials, Gathered())
+
+    # Working ahead
+
+    def prepare_remote(self, description: SessionDescription) -> Steps[None]:
+        """Do most of `set_remote_description`'s work. Any error is left for that to raise."""
+
+        def work(prepared: _Prepared) -> Steps[None]:
+            if description.type != "rollback" and self._state.allows("remote", description.type):
+                try:
+                    prepared.remote = description, (yield from self._read(description))
+                except NegotiationError as error:
+                    prepared.remote = description, error.with_traceback(None)
+
+        return self._ahead(work)
+
+    def prepare_local(self) -> Steps[None]:
+        """Do most of the work of making and applying the offer or answer that is due."""
+
+        def work(prepared: _Prepared) -> Steps[None]:
+            offer = self._state.remote_offer
+            if offer is not None or self._state.allows("local", "offer"):
+                yield SECTION * len(self._transceivers.all)  # for an offer that was just set
+                prepared.local = prepared.local or (yield from self._write())
+                if offer is not None and prepared.exchange is None:
+                    exchange = yield from offer.conclude(prepared.local)
+                    prepared.exchange = yield from settled_over(exchange, self._media_plans())
+
+        return self._ahead(work)
+
+    def _ahead(self, work: Callable[[_Prepared], Steps[None]]) -> Steps[None]:
+        """Start again if a call comes between the steps. If that keeps happening, give up."""
+        for _ in range(_MAX_ATTEMPTS):
+            if self._closed:
+                return
+            prepared = self._prepared
+            for cost in work(prepared):
+                yield cost
+                if self._prepared is not prepared:
+                    break
+            else:
+                return
+
+    def _media_plans(self) -> dict[str, MediaPlan]:
+        return {plan.mid: plan for plan in self.plan.media}
+
+    def _changed(self) -> None:
+        self._plan, self._prepared = None, _Prepared()
 
     # Making descriptions
 
@@ -162,18 +237,21 @@ class Negotiator:
 
         Two descriptions that differ never share a version (RFC 9429 5.2.2).
         """
-        draft = self._write(self._version)
+        draft = self._prepared.local or finish(self._write())
         if self._created is not None and draft.sdp != self._created.sdp:
             self._version += 1
-            draft = self._write(self._version)
+        if draft.sdp.version != self._version:
+            draft = attrs.evolve(draft, sdp=attrs.evolve(draft.sdp, version=self._version))
+        self._prepared.local = draft
         return draft
 
-    def _write(self, version: int) -> LocalDescription:
-        state, offer = self._state, self._state.remote_offer
+    def _write(self) -> Steps[LocalDescription]:
+        state, offer, version = self._state, self._state.remote_offer, self._version
         credentials = state.reusable_credentials() or self._spare_credentials
         transport = state.local_transport(credentials, self._identity.fingerprint)
         if offer is not None:
-            return offer.answer(credentials, transport, self._numbering, version)
+            draft = yield from offer.answer(credentials, transport, self._numbering, version)
+            return (yield from draft.with_text())
         writer = OfferWriter(
             capabilities=self._capabilities,
             identity=self._identity,
@@ -185,7 +263,8 @@ class Negotiator:
             agreed=state.in_force,
             first_mid=self._next_mid,
         )
-        return writer.write(self._transceivers.all, self._wants_data, version)
+        draft = yield from writer.write(self._transceivers.all, self._wants_data, version)
+        return (yield from draft.with_text())
 
     def _recognize(self, description: SessionDescription | None) -> LocalDescription:
         if description is None:
@@ -193,10 +272,10 @@ class Negotiator:
             return self._draft()
         self._state.require("local", description.type)
         # Local SDP is never parsed. The text only has to match a description that we wrote.
-        created = self._created
-        if created is None or not created.is_written_as(description.sdp):
+        created, text = self._created, description.sdp
+        if created is None or not created.is_written_as(text, self._gathered_for(created)):
             created = self._draft()
-            if description.sdp and not created.is_written_as(description.sdp):
+            if text and not created.is_written_as(text, self._gathered_for(created)):
                 raise NegotiationError(
                     f"this is not the {description.type} that was last created here; it can't be"
                     " edited before it is set, so edit the copy that goes to the peer"
@@ -207,7 +286,7 @@ class Negotiator:
 
     def set_local_description(
         self, description: SessionDescription | None, before_commit: Callable[[Plan], None]
-    ) -> SessionDescription:
+    ) -> None:
         """Apply a description of ours, or with None, the offer or answer that is due.
 
         ``before_commit`` is called with the new plan. If it raises, nothing has changed.
@@ -216,14 +295,17 @@ class Negotiator:
             self._state.require("local", "rollback")
             before_commit(self._state.rolled_back().plan())
             self._roll_back()
-            return SessionDescription("rollback")
+            return
         local, offer = self._recognize(description), self._state.remote_offer
         if offer is None:
             state = self._state.with_local_offer(local)
             before_commit(state.plan())
             self._transceivers.associate(local.transceivers)
         else:
-            exchange = offer.conclude(local)
+            exchange = self._prepared.exchange
+            if exchange is None or exchange.local.sdp.sections is not local.sdp.sections:
+                exchange = finish(offer.conclude(local))
+            exchange = attrs.evolve(exchange, local=local)
             state = self._state.with_answer(exchange, final=local.type == "answer")
             before_commit(state.plan())
             self._note_answer(exchange, state, final=local.type == "answer")
@@ -233,30 +315,54 @@ class Negotiator:
         self._next_mid = next_mid(local.sdp.sections, self._next_mid)
         self._created = local
         self._commit(state)
-        return self._written(local)
 
-    def set_remote_description(self, description: SessionDescription) -> None:
+    def set_remote_description(
+        self,
+        description: SessionDescription,
+        before_commit: Callable[[Plan], None] = lambda _: None,
+    ) -> None:
+        """Apply a description of the peer's. ``before_commit`` is as in `set_local_description`."""
         state = self._state
         state.require("remote", description.type)
         if description.type == "rollback":
+            before_commit(state.rolled_back().plan())
             self._roll_back()
             return
-        if description.type != "offer" and state.local_offer is not None:
-            remote = RemoteDescription(description, state.local_offer.sdp.sections)
-            exchange = read_answer(state.local_offer, remote)
-            state = state.with_answer(exchange, final=description.type == "answer")
-            self._note_answer(exchange, state, final=description.type == "answer")
+        ahead, self._prepared.remote = self._prepared.remote, None
+        read = ahead[1] if ahead and ahead[0] is description else finish(self._read(description))
+        if isinstance(read, NegotiationError):
+            raise read
+        final = description.type == "answer"
+        if isinstance(read, Exchange):
+            state = state.with_answer(read, final=final)
         else:
-            earlier = state.current.local.sdp.sections if state.current else ()
-            remote = RemoteDescription(description, earlier)
-            offer = RemoteOffer(remote, state.current, self._capabilities, self._identity)
-            offer.match(self._transceivers, keep_pending=state.remote_offer is not None)
-            state = state.with_remote_offer(offer)
-            offer.anchor = state.in_force.anchor if state.in_force else None
-            offer.sctp = state.in_force.sctp if state.in_force else None
-            self._transceivers.associate(offer.transceivers)
-        self._held.release(remote.add)
+            state = state.with_remote_offer(read)
+            read.anchor = state.in_force.anchor if state.in_force else None
+            read.sctp = state.in_force.sctp if state.in_force else None
+        held = self._held.copy()
+        held.release(read.remote.add)
+        before_commit(state.plan())
+        if isinstance(read, Exchange):
+            self._note_answer(read, state, final=final)
+        else:
+            self._transceivers.associate(read.transceivers)
+        self._held = held
         self._commit(state)
+
+    def _read(self, description: SessionDescription) -> Steps[RemoteOffer | Exchange]:
+        state, parsed = self._state, (yield from parse_in_steps(description.sdp))
+        if description.type != "offer" and state.local_offer is not None:
+            remote = RemoteDescription(description, parsed, state.local_offer.sdp.sections)
+            exchange = yield from read_answer(state.local_offer, remote)
+            return (yield from settled_over(exchange, self._media_plans()))
+        earlier = state.current.local.sdp.sections if state.current else ()
+        remote = RemoteDescription(description, parsed, earlier)
+        formats = yield from acceptable(remote, self._capabilities)
+        offer = RemoteOffer(remote, formats, state.current, self._capabilities, self._identity)
+        offer.match(self._transceivers, keep_pending=state.remote_offer is not None)
+        yield SECTION * len(formats)
+        yield from offer.plan_early(self._media_plans())
+        return offer
 
     def _roll_back(self) -> None:
         self._transceivers.associate({})
@@ -273,7 +379,8 @@ class Negotiator:
 
     def _commit(self, state: NegotiationState) -> None:
         self._version += self._created is not None
-        self._state, self._plan, self._created = state, None, None
+        self._state, self._created = state, None
+        self._changed()
         descriptions = (state.local, state.current.local if state.current else None)
         kept = {each.credentials for each in descriptions if each}
         self._gathered = {key: value for key, value in self._gathered.items() if key in kept}
@@ -281,7 +388,10 @@ class Negotiator:
     # ICE
 
     def add_ice_candidate(self, candidate: IceCandidate | None) -> None:
-        trickled, state = Trickled.parse(candidate), self._state
+        self.add_trickled(Trickled.parse(candidate))
+
+    def add_trickled(self, trickled: Trickled) -> None:
+        state = self._state
         pending, current = state.pending_remote, state.current.remote if state.current else None
         if trickled.ufrag is not None:
             taken = [each.add(trickled) for each in (pending, current) if each]
@@ -306,47 +416,53 @@ class Negotiator:
             self._gathered[local.credentials] = Gathered(tuple(candidates), complete)
 
     def restart_ice(self) -> None:
-        self._state, self._plan = self._state.restart_ice(), None
+        self._state = self._state.restart_ice()
+        self._changed()
 
     def end_session(self) -> None:
         """The DTLS association has ended. The next one is due with the next ICE restart."""
-        self._state, self._plan = self._state.end_session(), None
+        self._state = self._state.end_session()
+        self._changed()
 
     # Channels and transceivers
 
     def need_data(self) -> None:
-        self._wants_data = True
+        if not self._wants_data:
+            self._wants_data = True
+            self._changed()
 
     def add_transceiver(
         self, kind: Kind, direction: Direction, stream_ids: Sequence[str], rids: Sequence[str] = ()
     ) -> TransceiverState:
         self._capabilities.check_kind(kind)
+        self._changed()
         return self._transceivers.add(kind, direction, stream_ids, rids)
 
     def add_track(self, kind: Kind, stream_ids: Sequence[str]) -> TransceiverState:
         self._capabilities.check_kind(kind)
-        self._plan = None
+        self._changed()
         return self._transceivers.add_track(kind, stream_ids)
 
     def set_direction(self, transceiver: TransceiverState, direction: Direction) -> None:
         check_direction(direction)
         _check_running(transceiver)
         self._transceivers.set_direction(transceiver, direction)
-        self._plan = None
+        self._changed()
 
     def set_codec_preferences(self, transceiver: TransceiverState, codecs: Sequence[Codec]) -> None:
         preferences = self._capabilities.checked_preferences(transceiver.kind, codecs)
         _check_running(transceiver)
         transceiver.codec_preferences = preferences
-        self._plan = None
+        self._changed()
 
     def stop_transceiver(self, transceiver: TransceiverState) -> None:
         self._transceivers.stop(transceiver)
-        self._plan = None
+        self._changed()
 
     def close(self) -> None:
         self._transceivers.close()
-        self._closed, self._plan, self._created, self._held = True, None, None, HeldCandidates()
+        self._closed, self._created, self._held = True, None, HeldCandidates()
+        self._changed()
 
 
 def _check_running(transceiver: TransceiverState) -> None:

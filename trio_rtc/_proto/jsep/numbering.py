@@ -13,6 +13,7 @@ import attrs
 from ..._model.codecs import format_key
 from ..._model.media import Codec, Feedback
 from ..._model.plan import Format
+from ..._steps import LINE, Steps
 from ..sdp import Extension, Sdp
 from ..sdp.parse_rtp import STATIC_AUDIO
 
@@ -21,6 +22,7 @@ _PAYLOAD_TYPES = (*range(96, 128), *range(35, 64))
 # Ids that fit the one-byte form come first; 15 is reserved there (RFC 8285 4.2).
 _EXTENSION_IDS = (*range(1, 15), *range(16, 256))
 
+_TYPE_NAMES = frozenset(map(str, range(128)))
 _STATIC_TYPES = {format_key(codec): number for number, codec in STATIC_AUDIO.items()}
 
 
@@ -73,15 +75,20 @@ class Numbering:
             self._extensions[uri] = number
         return Extension(self._extensions[uri], uri)
 
-    def adopting(self, offer: Sdp, answer: Sdp, accepted: Mapping[str, Sequence[Format]]) -> Self:
+    def adopting(
+        self, offer: Sdp, answer: Sdp, accepted: Mapping[str, Sequence[Format]]
+    ) -> Steps[Self]:
         """The numbering after we answer ``offer``, whose formats in ``accepted`` we support.
 
         The offer's numbers are adopted, and those of ours that clash with them are forgotten.
         """
-        sections = [section for section in offer.sections if section.mid in accepted]
-        names = {name for section in sections for name in section.format_names}
-        types = frozenset(number for number in range(128) if str(number) in names)
-        ids = frozenset(extension.id for section in sections for extension in section.extensions)
+        numbers: set[str] = set()
+        their_ids: set[int] = set()
+        for section in (each for each in offer.sections if each.mid in accepted):
+            numbers |= _TYPE_NAMES.intersection(section.format_names)
+            their_ids.update([extension.id for extension in section.extensions])
+            yield LINE + (len(section.format_names) + len(section.extensions)) // 20
+        types, ids = frozenset(map(int, numbers)), frozenset(their_ids)
         formats = {
             key: entry
             for key, entry in self._formats.items()
@@ -89,6 +96,7 @@ class Numbering:
         }
         for entries in reversed(list(accepted.values())):
             formats.update((format_key(entry.codec), entry) for entry in entries)
+            yield 2 * LINE * len(entries)
         extensions = {uri: number for uri, number in self._extensions.items() if number not in ids}
         for section in reversed(answer.sections):
             extensions.update((extension.uri, extension.id) for extension in section.extensions)

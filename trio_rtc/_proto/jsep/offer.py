@@ -13,11 +13,12 @@ import attrs
 from ..._model.codecs import format_key
 from ..._model.plan import Format, TransceiverState
 from ..._model.signalling import IceCredentials
+from ..._steps import SECTION, Steps
 from ..sdp import Extension, Sdp, Section, Transport
 from ..sdp.description import ICE_OPTIONS
 from .capabilities import FLEXFEC, Capabilities, wants_fec
 from .directions import agreed, reverse, sends
-from .exchange import Exchange
+from .exchange import Exchange, cost_of
 from .local import (
     SCTP_PORT,
     LocalDescription,
@@ -59,14 +60,16 @@ class OfferWriter:
     first_mid: int
     _by_mid: dict[str, TransceiverState] = attrs.field(factory=dict, init=False)
     _before: dict[str, Section] = attrs.field(factory=dict, init=False)
+    _fec_known: bool = attrs.field(default=False, init=False)
 
     def write(
         self, transceivers: Sequence[TransceiverState], wants_data: bool, version: int
-    ) -> LocalDescription:
+    ) -> Steps[LocalDescription]:
         if self.agreed is not None:
             before = self.agreed.local.sdp.sections
             self._before = {each.mid: each for each in before if each.mid in self.agreed.media}
-        sections = self._sections(transceivers, wants_data)
+            self._fec_known = any(each.receive_fec_types for each in self.agreed.media.values())
+        sections = yield from self._sections(transceivers, wants_data)
         live = [section.mid for section in sections if not section.rejected]
         # The tag stays the tag, also when a recycled section comes before it (RFC 9143).
         tag = self.agreed.local.tag if self.agreed else None
@@ -90,29 +93,30 @@ class OfferWriter:
 
     def _sections(
         self, transceivers: Sequence[TransceiverState], wants_data: bool
-    ) -> list[Section]:
+    ) -> Steps[list[Section]]:
         taken = {section.mid for section in self.earlier}
         mids = (mid for mid in map(str, count(self.first_mid)) if mid not in taken)
         self._by_mid = {each.mid: each for each in transceivers if each.mid is not None}
         new = deque(each for each in transceivers if each.mid is None)
         sections: list[Section] = []
+        all_dead, any_live = all(each.mid in self.dead for each in self.earlier), False
         for section in self.earlier:
             # A rejected section is recycled only if a live one comes before it, or if all are
             # rejected. Chromium fails on a new section that is ahead of the tag.
-            free = section.mid in self.dead and not all(each.rejected for each in sections)
-            if new and section.media in ("audio", "video") and (free or self._all_dead):
+            free = section.mid in self.dead and any_live
+            if new and section.media in ("audio", "video") and (free or all_dead):
                 sections.append(self._media(next(mids), new.popleft()))
             else:
                 sections.append(self._again(section))
-        sections += (self._media(next(mids), each) for each in new)
+            any_live |= not sections[-1].rejected
+            yield SECTION if sections[-1].rejected else 2 * cost_of(sections[-1])
+        for each in new:
+            sections.append(self._media(next(mids), each))
+            yield 2 * cost_of(sections[-1])
         # An offer with no sections could never connect, so it gets a data section.
         if wants_data or not sections:
             self._add_data(sections, mids)
         return sections
-
-    @property
-    def _all_dead(self) -> bool:
-        return all(section.mid in self.dead for section in self.earlier)
 
     def _again(self, section: Section) -> Section:
         if section.mid not in self.dead and not section.rejected:
@@ -159,10 +163,8 @@ class OfferWriter:
         )
         if not formats:
             return rejected_section(section, self.transport)
-        plans = self.agreed.media.values() if self.agreed else ()
-        known = any(each.receive_fec_types for each in plans)
         cname = self.identity.cname
-        return with_media(section, formats, transceiver, cname, before, fec_known=known)
+        return with_media(section, formats, transceiver, cname, before, fec_known=self._fec_known)
 
     def _formats(self, transceiver: TransceiverState, before: Section | None) -> tuple[Format, ...]:
         """List the formats of the last answer, in its order, and then our other codecs.

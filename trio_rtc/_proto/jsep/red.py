@@ -47,8 +47,10 @@ def find_opus(formats: Iterable[Format]) -> Format | None:
 
 def carries(red: Format, opus: Format) -> bool:
     """Whether ``red`` has an ``fmtp`` such as ``111/111``, which names ``opus`` and no other."""
+    if not is_red(red.codec):
+        return False
     types = {name for names in red.codec.parameters for name in names.split("/")}
-    return is_red(red.codec) and types == {str(opus.payload_type)}
+    return types == {str(opus.payload_type)}
 
 
 def with_red(formats: Sequence[Format], red: Format, *, first: bool) -> tuple[Format, ...]:

@@ -10,7 +10,7 @@ from ..._model.candidate import Candidate, Trickled
 from ..._model.errors import NegotiationError
 from ..._model.plan import RemoteIce
 from ..._model.signalling import IceCredentials, SessionDescription
-from ..sdp import Sdp, Section, Transport, parse, split_lines
+from ..sdp import Sdp, Section, Transport, split_lines
 from ..sdp.parse import MAX_CANDIDATES
 
 logger = logging.getLogger("trio_rtc.sdp")
@@ -49,8 +49,9 @@ class RemoteDescription:
     live sections, and only one of them can be accepted.
     """
 
-    def __init__(self, description: SessionDescription, earlier: Sequence[Section]) -> None:
-        parsed = parse(description.sdp)
+    def __init__(
+        self, description: SessionDescription, parsed: Sdp, earlier: Sequence[Section]
+    ) -> None:
         if not parsed.sections:
             raise NegotiationError(f"the {description.type} has no m= section")
         self.type = description.type
@@ -65,7 +66,8 @@ class RemoteDescription:
             (section.transport for section in self.usable if group and _has_ice(section.transport)),
             Transport(),
         )
-        self._description = description
+        self.given = description
+        self._by_ufrag: dict[str | None, list[str]] = {}  # the usable mids, once they are needed
         self._trickled: dict[tuple[str, Candidate], None] = {}
         self._ended: set[str] = set()
 
@@ -75,6 +77,8 @@ class RemoteDescription:
         A bundled section may leave them out, and then has those of the tag (RFC 9143 7.1.3).
         """
         own, shared = self.sections[mid].transport, self._group_transport
+        if own is shared:
+            return own
         return Transport(
             credentials=own.credentials or shared.credentials,
             fingerprints=own.fingerprints or shared.fingerprints,
@@ -123,18 +127,28 @@ class RemoteDescription:
         named = self.sections.get(trickled.mid or "")
         if named is None and trickled.position in range(len(self.sdp.sections)):
             named = self.sdp.sections[trickled.position or 0]
-        mids = [section.mid for section in ([named] if named else self.usable)]
-        if trickled.ufrag is not None:
-            mids = [mid for mid in mids if self._ufrag(mid) == trickled.ufrag]
+        if named is None:
+            mids = self._usable_mids(trickled.ufrag)
+        else:
+            mids = [named.mid] if trickled.ufrag in (None, self._ufrag(named.mid)) else []
         if not mids:
             return False
-        if trickled.candidate is None:
+        if (new := trickled.candidate) is None:
             self._ended.update(mids)
         elif len(self._trickled) >= MAX_TRICKLED:
             logger.info("dropping a candidate: %d were already trickled", MAX_TRICKLED)
-        elif trickled.candidate not in self.sections[mids[0]].candidates:
-            self._trickled[mids[0], trickled.candidate] = None
+        elif new not in [c for c in self.sections[mids[0]].candidates if c.address == new.address]:
+            self._trickled[mids[0], new] = None
         return True
+
+    def _usable_mids(self, ufrag: str | None) -> list[str]:
+        """Those that have this ufrag, or with None, all."""
+        if not self._by_ufrag:
+            self._by_ufrag[None] = [section.mid for section in self.usable]
+            for mid in self._by_ufrag[None]:
+                if (own := self._ufrag(mid)) is not None:
+                    self._by_ufrag.setdefault(own, []).append(mid)
+        return self._by_ufrag.get(ufrag, [])
 
     def _ufrag(self, mid: str) -> str | None:
         credentials = self.transport(mid).credentials
@@ -143,18 +157,18 @@ class RemoteDescription:
     def description(self) -> SessionDescription:
         """The description as it was given to us, with the trickled candidates written in."""
         if not (self._trickled or self._ended):
-            return self._description
+            return self.given
         added: dict[str, list[str]] = {mid: [] for mid in self.sections}
         for mid, candidate in self._trickled:
             added[mid].append(f"a={candidate.serialize()}")
-        lines = split_lines(self._description.sdp)
+        lines = split_lines(self.given.sdp)
         end = len(lines)
         for section in reversed(self.sdp.sections):
             if section.mid in self._ended and not section.end_of_candidates:
                 added[section.mid].append("a=end-of-candidates")
             lines[end:end] = added[section.mid]
             end = section.line - 1
-        return SessionDescription(self.type, "".join(f"{line}\r\n" for line in lines if line))
+        return SessionDescription(self.type, "\r\n".join([*filter(None, lines), ""]))
 
 
 def _has_ice(transport: Transport) -> bool:

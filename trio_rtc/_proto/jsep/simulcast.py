@@ -67,7 +67,7 @@ def received_layers(
     rids = tuple(rid for rid in theirs.send_rids if rid in ours.receive_rids)
     grouped = [source for source in theirs.sources if source.rid is not None]
     if theirs.media != "video" or not (rids or grouped):
-        return (), tuple(attrs.evolve(source, rid=None) for source in theirs.sources)
+        return (), tuple(s if s.rid is None else attrs.evolve(s, rid=None) for s in theirs.sources)
     if rids and (not grouped or any(each.uri == RID_URI for each in ours.extensions)):
         return rids, ()
     rids = rids or tuple(source.rid for source in grouped if source.rid is not None)

@@ -119,8 +119,11 @@ class NegotiationState:
             return "have-local-pranswer" if self.provisional else "have-remote-offer"
         return "stable"
 
+    def allows(self, side: str, kind: str) -> bool:
+        return self.signaling_state in _DUE[side, kind]
+
     def require(self, side: str, kind: str) -> None:
-        if self.signaling_state not in _DUE[side, kind]:
+        if not self.allows(side, kind):
             raise InvalidStateError(
                 f"a {side} {kind} is not due in signaling state {self.signaling_state!r},"
                 f" only in {' or '.join(map(repr, _DUE[side, kind]))}"

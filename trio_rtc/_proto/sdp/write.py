@@ -3,7 +3,7 @@
 Nothing is checked or escaped here. Values are checked when they come from the peer or the user.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ..._model.plan import Format
 from .description import DATA_FORMAT, RTCP_FEEDBACK, Sdp, Section
@@ -11,7 +11,8 @@ from .description import DATA_FORMAT, RTCP_FEEDBACK, Sdp, Section
 _SCTP_STREAMS = 65535
 
 
-def serialize(sdp: Sdp) -> str:
+def serialize(sdp: Sdp, media: Sequence[str] = ()) -> str:
+    """``media`` is the `media_lines` of every section, if the caller has them."""
     lines = ["v=0", f"o=- {sdp.session_id} {sdp.version} IN IP4 0.0.0.0", "s=-", "t=0 0"]
     if sdp.ice_lite:
         lines.append("a=ice-lite")
@@ -20,12 +21,17 @@ def serialize(sdp: Sdp) -> str:
     if sdp.ice_options:
         lines.append(f"a=ice-options:{' '.join(sdp.ice_options)}")
     lines.append("a=msid-semantic:WMS *")
-    for section in sdp.sections:
-        lines += _section(section)
+    for section, text in zip(sdp.sections, media or map(media_lines, sdp.sections), strict=True):
+        lines += _section(section, text)
     return "\r\n".join(lines) + "\r\n"
 
 
-def _section(section: Section) -> Iterator[str]:
+def media_lines(section: Section) -> str:
+    """Most of a section's text, which stays the same as candidates are gathered."""
+    return "\r\n".join([*_formats(section), *_streams(section)])
+
+
+def _section(section: Section, media: str) -> Iterator[str]:
     yield f"m={section.media} {section.port} {section.protocol} {' '.join(section.format_names)}"
     yield f"c={_address(section)}"
     if section.mid:
@@ -35,7 +41,8 @@ def _section(section: Section) -> Iterator[str]:
     yield from _transport(section)
     if section.media in ("audio", "video"):
         yield from _rtp(section)
-        yield from _streams(section)
+        if media:
+            yield media
     elif section.sctp_port is not None:
         yield from _sctp(section)
     for candidate in section.candidates:
@@ -72,6 +79,9 @@ def _rtp(section: Section) -> Iterator[str]:
         yield "a=rtcp-rsize"
     if section.mixed_extensions:
         yield "a=extmap-allow-mixed"
+
+
+def _formats(section: Section) -> Iterator[str]:
     for extension in section.extensions:
         direction = "" if extension.direction == "sendrecv" else f"/{extension.direction}"
         yield f"a=extmap:{extension.id}{direction} {extension.uri}"

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from ipaddress import ip_address
 
 import attrs
@@ -29,11 +29,11 @@ _TRICKLE_TIME = 2.0
 class _Name:
     scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
     candidates: list[Candidate] = attrs.Factory(list)
-    addresses: list[str] = attrs.Factory(list)
+    addresses: dict[str, bool | None] = attrs.Factory(dict)  # each with the filter's answer
 
 
 class RemoteCandidates:
-    __slots__ = ("_host", "_names", "_options", "_protocols", "_tasks", "_wake")
+    __slots__ = ("_host", "_names", "_options", "_protocols", "_tasks", "_verdicts", "_wake")
 
     def __init__(
         self, host: Host, options: IceOptions, tasks: Tasks, wake: Callable[[], None]
@@ -44,20 +44,33 @@ class RemoteCandidates:
         self._wake = wake
         self._names: dict[Generation, dict[str, _Name]] = {}
         self._protocols: set[str] = set()  # of all the candidates that peers have given us
+        self._verdicts: dict[str, bool] = {}  # from the last `vet`, until they are used
 
     def allows(self, ip: str) -> bool:
         allowed = self._options.remote_address_filter
-        return allowed is None or allowed(ip_address(ip))
+        return allowed is None or bool(allowed(ip_address(ip)))
 
-    def add(self, generation: Generation, candidate: Candidate, now: float) -> None:
+    def vet(self, candidates: Iterable[Candidate]) -> None:
+        """Ask the filter now what `add_all` would ask it. An exception from it changes nothing."""
+        if self._options.remote_address_filter is not None:
+            addresses = dict.fromkeys(each.address for each in candidates if _is_usable(each))
+            ips = (ip for ip in addresses if _is_ip(ip) and _flaw(ip) is None)
+            self._verdicts = {ip: self.allows(ip) for ip in ips}
+
+    def add_all(self, generation: Generation, candidates: Iterable[Candidate], now: float) -> None:
+        for candidate in candidates:
+            self._add(generation, candidate, now)
+        self._verdicts = {}
+
+    def _add(self, generation: Generation, candidate: Candidate, now: float) -> None:
         generation.evidence.signalled += 1
         if candidate.component != 1 or candidate.port == 0:
             return  # RTCP always shares the first component
         self._note_protocol(generation, candidate)
         if candidate.protocol not in ("udp", "tcp"):
             _set_aside(generation, f"the transport {candidate.protocol[:20]!r} is not supported")
-        elif ":" in candidate.address or candidate.address.replace(".", "").isdigit():
-            self._add_address(generation, candidate, now)
+        elif _is_ip(candidate.address):
+            self._add_address(generation, candidate, now, self._verdicts.get(candidate.address))
         elif not candidate.address.removesuffix(".").endswith(".local"):
             # RFC 8839 5.1. A look-up would also let the peer make us query any DNS server.
             _set_aside(generation, f"{candidate.address!r} is a DNS name, which ICE does not use")
@@ -107,15 +120,17 @@ class RemoteCandidates:
             generation.evidence.note(self._lack(protocol))
             logger.warning("no path can be tried, because %s", self._lack(protocol))
 
-    def _add_address(self, generation: Generation, candidate: Candidate, now: float) -> None:
-        address = ip_address(candidate.address)
-        if address.is_multicast or address.is_unspecified or candidate.address == _BROADCAST:
-            _set_aside(generation, f"{address} is not the address of one machine")
-        elif address.version == 6 and address.is_link_local:
-            # RFC 8445 6.1.2.2 pairs it only with another, and we gather none.
-            _set_aside(generation, f"{address} is link-local")
-        elif not self.allows(candidate.address):
-            _set_aside(generation, f"remote_address_filter refused {address}")
+    def _add_address(
+        self, generation: Generation, candidate: Candidate, now: float, allowed: bool | None
+    ) -> None:
+        """``allowed`` is the filter's answer, if that is known."""
+        ip = candidate.address
+        if generation.checklist.full:
+            generation.add_candidate(candidate, now)  # which only notes that it is one too many
+        elif allowed is None and (flaw := _flaw(ip)) is not None:
+            _set_aside(generation, flaw)
+        elif not (self.allows(ip) if allowed is None else allowed):
+            _set_aside(generation, f"remote_address_filter refused {ip}")
         else:
             generation.add_candidate(candidate, now)
 
@@ -131,8 +146,13 @@ class RemoteCandidates:
             self._tasks.start(lookup, "mDNS look-up")
         if candidate not in name.candidates and len(name.candidates) < MAX_CANDIDATES_PER_NAME:
             name.candidates.append(candidate)
-            for ip in name.addresses:
-                self._add_address(generation, attrs.evolve(candidate, address=ip), now)
+            self._add_resolved(generation, name, candidate, now)
+
+    def _add_resolved(
+        self, generation: Generation, name: _Name, candidate: Candidate, now: float
+    ) -> None:
+        for ip, allowed in name.addresses.items():
+            self._add_address(generation, attrs.evolve(candidate, address=ip), now, allowed)
 
     @trio.lowlevel.enable_ki_protection
     async def _resolve(self, generation: Generation, text: str, name: _Name) -> None:
@@ -148,12 +168,29 @@ class RemoteCandidates:
                     " within one local network",
                 )
                 return
-            name.addresses = addresses[:_MAX_ADDRESSES_PER_NAME]
+            for ip in addresses[:_MAX_ADDRESSES_PER_NAME]:
+                name.addresses[ip] = None if _flaw(ip) else self.allows(ip)
             now = trio.current_time()
             for candidate in name.candidates:
-                for ip in name.addresses:
-                    self._add_address(generation, attrs.evolve(candidate, address=ip), now)
+                self._add_resolved(generation, name, candidate, now)
             self._wake()
+
+
+def _is_usable(candidate: Candidate) -> bool:
+    return candidate.component == 1 and candidate.port != 0 and candidate.protocol in ("udp", "tcp")
+
+
+def _is_ip(address: str) -> bool:
+    return ":" in address or address.replace(".", "").isdigit()
+
+
+def _flaw(ip: str) -> str | None:
+    """Why ICE can't use this address, whatever the filter says."""
+    address = ip_address(ip)
+    if address.is_multicast or address.is_unspecified or ip == _BROADCAST:
+        return f"{address} is not the address of one machine"
+    # RFC 8445 6.1.2.2 pairs it only with another, and we gather none.
+    return f"{address} is link-local" if address.version == 6 and address.is_link_local else None
 
 
 def _set_aside(generation: Generation, reason: str) -> None:

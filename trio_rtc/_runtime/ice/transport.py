@@ -192,15 +192,17 @@ class IceTransport:
         self._owner_called()
         return disowned
 
-    def add_remote_candidate(self, candidate: Candidate | None) -> None:
-        """Give the newest answered generation a candidate, or None for the end of them."""
+    def vet(self, candidates: Sequence[Candidate]) -> None:
+        """Ask the address filter about these ahead, so that adding them next can't raise."""
+        self._remote.vet(candidates)
+
+    def add_remote_candidates(self, candidates: Sequence[Candidate], *, complete: bool) -> None:
+        """Give the newest answered generation candidates. ``complete`` says that they end there."""
         generation = self.agent.newest_answered
         if generation is None:
             return
-        if candidate is None:
-            generation.checklist.complete = True
-        else:
-            self._remote.add(generation, candidate, trio.current_time())
+        self._remote.add_all(generation, candidates, trio.current_time())
+        generation.checklist.complete |= complete
         self._owner_called()
 
     def forget_peer(self, *, keep_newest: bool) -> None:
