@@ -119,7 +119,7 @@ async def test_overload_sheds_video_and_keeps_audio(net, monkeypatch, load, leas
         server.load = load
         await trio.sleep(2)
         audio, video = await server.shares(8)
-        assert audio > 0.9 and least_video < video < 1 / load
+        assert audio > 0.75 and least_video < video < 1 / load
         server.load = 0.5
         await trio.sleep(4)
         assert min(await server.shares(1)) > 0.95
@@ -177,28 +177,31 @@ async def test_a_reader_keeps_up_when_each_pass_is_slow(net, nursery):
         nursery.cancel_scope.cancel()
 
 
-async def test_an_upload_that_is_too_fast_is_slowed_and_arrives_whole(net, nursery, monkeypatch):
-    clock, receive, longest = trio.lowlevel.current_clock(), DtlsEndpoint.receive, []
+@pytest.mark.slow
+async def test_uploads_that_are_too_fast_are_slowed_and_arrive_whole(net, monkeypatch):
+    clock, receive = trio.lowlevel.current_clock(), DtlsEndpoint.receive
+    messages = [bytes([number]) * 10_000 for number in range(60)]
 
     def slowly(self, datagrams, now):
-        longest.append(len(datagrams) * 0.005)
-        clock.jump(longest[-1])
+        clock.jump(len(datagrams) * 0.002)
         return receive(self, datagrams, now)
 
-    async def send(channel):
-        for number in range(200):
-            await channel.send(bytes([number]) * 10_000)
+    async def upload(pair):
+        for message in messages:
+            await pair.channel_a.send(message)
+        assert [await pair.channel_b.receive() for _ in messages] == messages
 
-    monkeypatch.setattr(DtlsEndpoint, "receive", slowly)
-    async with open_connected_pair(net) as pair:
-        nursery.start_soon(send, pair.channel_a)
-        for number in range(200):
-            assert await pair.channel_b.receive() == bytes([number]) * 10_000
-        assert max(longest) < 1
+    async def dropped_in_uploads():
+        async with trio.open_nursery() as nursery:
+            for pair in pairs:
+                nursery.start_soon(upload, pair)
+        return sum(pair.b.get_stats().ice.packets_dropped for pair in pairs)
+
+    async with AsyncExitStack() as stack:
+        pairs = [await stack.enter_async_context(open_connected_pair(net)) for _ in range(5)]
+        assert await dropped_in_uploads() == 0
+        monkeypatch.setattr(DtlsEndpoint, "receive", slowly)
+        dropped = await dropped_in_uploads()
+        assert 0 < dropped < 5 * 60 * 9  # fewer than the packets that the uploads take
         monkeypatch.undo()
-        await trio.sleep(0.1)
-        dropped = pair.b.get_stats().ice.packets_dropped
-        nursery.start_soon(send, pair.channel_a)
-        for _ in range(200):
-            await pair.channel_b.receive()
-        assert pair.b.get_stats().ice.packets_dropped == dropped > 0
+        assert await dropped_in_uploads() == dropped

@@ -52,6 +52,7 @@ class Lag:
         self.rounds = self.streak = 0  # of shedding: in all, and in close succession
         self._counted_until = self._calm_at = self._idle_from = self._round_at = -math.inf
         self._chronic_from = self._chronic_until = self._timed_at = -math.inf
+        self._paused_at = -math.inf
         self._began = self._lot = 0.0
 
     def timer_ran(self, due: float, now: float) -> None:
@@ -97,8 +98,10 @@ class Lag:
     def end(self, now: float) -> bool:
         """Returns whether the caller should set a timer, to show when this pass is over."""
         had_some = self.allowance >= 0
-        # No piece of work is longer. The rest went to the garbage collector or another process.
-        spent = min(now - self._began, _SLICE)
+        if (spent := now - self._began) > _SLICE:
+            if self._began > self._paused_at + _CHRONIC_TIME:
+                spent = 0.0  # By itself it was a pause, as for the garbage collector.
+            self._paused_at = now
         self.allowance -= spent
         self._idle_from = self._began + spent
         if self.allowance < 0:
