@@ -101,3 +101,9 @@ async def check_states(connection):
             assert state.connection_state == "failed", state
         last = state
     assert (last.dtls_state, last.gathering_state) == ("closed", "complete"), last
+
+
+async def check_never_fails(connection):
+    """For a connection whose outages and stalls are all shorter than its timeouts."""
+    async for state in connection.watch_state():
+        assert state.connection_state != "failed", f"{state}: {connection.failure_reason}"

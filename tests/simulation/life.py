@@ -1,20 +1,15 @@
 """One random life of a connection and its successive peers, on a bad virtual network."""
 
-import random
-
 import attrs
 import trio
-import trio.testing
 
 import trio_rtc
-from trio_rtc.testing import open_virtual_network
 
-from ..lab.peers import assert_echoes, task_names
-from ..lab.scheduling import seeded_scheduling
-from .ledger import ENDED, Flow, check_states
+from ..lab.peers import assert_echoes
+from .ledger import ENDED, Flow
+from .stage import LONG_STALLS, SHORT_STALLS
 
 STEPS = 25
-LONGEST_LIFE = 3600  # virtual seconds; a schedule that needs more is stuck
 LIMITS = (
     trio_rtc.Limits(),
     trio_rtc.Limits(max_message_size=20_000, receive_buffer_size=40_000, send_buffer_size=10_000),
@@ -34,34 +29,46 @@ FRAME = bytes([0x10, 0x02, 0x00, 0x9D, 0x01, 0x2A, 0x10, 0x00, 0x10, 0x00])  # a
 @attrs.define(eq=False)
 class Peer:
     connection: trio_rtc.PeerConnection
-    host: trio_rtc.Network
-    leave: trio.Event = attrs.Factory(trio.Event)
+    process: object
     accepting: trio.CancelScope = attrs.Factory(trio.CancelScope)
 
+    @property
+    def host(self):
+        return self.process.host
 
-class World:
+
+class Life:
     """``peers[0]`` lives throughout; ``peers[1]`` comes and goes."""
 
-    def __init__(self, rng, net, nursery):
-        self.rng, self.net, self.nursery = rng, net, nursery
-        self.limits = rng.choice(LIMITS)
-        self.peers, self.everyone = [], []
+    def __init__(self, stage):
+        self.stage, self.rng, self.net = stage, stage.rng, stage.net
+        self.limits = self.rng.choice(LIMITS)
+        self.peers = []
         self.channels = {}  # label -> (opener's flow, acceptor's flow, who may accept it)
         self.flows = []
 
-    async def add_peer(self):
-        async def live(task_status):
-            host = self.net.add_host()
-            async with trio_rtc.open_peer_connection(
-                network=host, limits=self.limits, codecs=CODECS
-            ) as connection:
-                peer = Peer(connection, host)
-                self.nursery.start_soon(check_states, connection)
-                task_status.started(peer)
-                await peer.leave.wait()
+    async def run(self):
+        stage = self.stage
+        async with trio.open_nursery() as self.nursery:
+            self.peers += [await self.add_peer(), await self.add_peer()]
+            self.peers[0].connection.create_data_channel("first", negotiated_id=1001)
+            await self.open_channel()
+            await self.negotiate(*self.peers)
+            await stage.run_steps(self, WEIGHTS, STEPS)
+            if stage.chance(0.5):
+                await self.prove_alive()
+                if stage.chance(0.4):
+                    await self.close_across_stall()
+            for peer in self.sides():
+                self.dismiss(peer)
+                await self.pause()
+        for flow in self.flows:
+            flow.check()
+            stage.tally["messages delivered"] += len(flow.received)
 
-        peer = await self.nursery.start(live)
-        self.everyone.append(peer)
+    async def add_peer(self):
+        process = await self.stage.add_process()
+        peer = Peer(await process.open_connection(limits=self.limits, codecs=CODECS), process)
         self.net.set_link(peer.host, delay=self.rng.choice((0, 0.005, 0.04)))
         return peer
 
@@ -225,7 +232,11 @@ class World:
         await trio.sleep(self.rng.choice((0.5, 0.5, 3, 10, 40, 70)))
         self.net.set_link(host, delay=0.01)
 
+    async def stall(self):
+        await self.stage.stall(None, self.rng.choice((*SHORT_STALLS, *LONG_STALLS, 45)))
+
     async def change_peer(self):
+        self.stage.tally["changes of peer"] += 1
         first, old = self.peers
         new = self.peers[1] = await self.add_peer()
         self.dismiss(old)
@@ -239,10 +250,11 @@ class World:
             self.net.set_link(peer.host, loss=1)
         if manner != "leave":
             peer.connection.close()
-        peer.leave.set()
+        peer.process.leave.set()
 
     async def prove_alive(self):
         """On a mended network, a restart gives a working connection that delivers all it holds."""
+        self.stage.note("prove_alive")
         for peer in self.peers:
             self.net.set_link(peer.host, delay=0.01)
         await trio.sleep(1)
@@ -258,53 +270,38 @@ class World:
         opener, acceptor = (peer.connection for peer in self.sides())
         await assert_echoes(opener, acceptor, negotiated_id=1000)
 
+    async def close_across_stall(self):
+        """On a good network a graceful close delivers everything, though our own loop stalls."""
+        self.stage.note("close_across_stall")
+        self.stage.tally["closes across a stall"] += 1
+        closer, reader = self.sides()
+        flow = Flow("last", reliable=True, ordered=True)
+        flow.sender = closer.connection.create_data_channel("last", negotiated_id=1002)
+        flow.receiver = reader.connection.create_data_channel("last", negotiated_id=1002)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(flow.read, [])
+            await flow.send([3000] * self.rng.choice((3, 12)), 100)
+            closer.process.leave.set()
+            await trio.sleep(self.rng.choice((0.001, 0.03, 0.05)))
+            await self.stage.stall(
+                self.rng.choice((None, closer.process)), self.rng.choice(LONG_STALLS)
+            )
+        count = f"{len(flow.received)} of {len(flow.sent)}"
+        assert flow.received == flow.sent, f"the close delivered {count} messages"
+        assert flow.receiver.closed_cleanly, "the close delivered all, but was not clean"
+
 
 WEIGHTS = {
-    World.open_channel: 5,
-    World.send: 10,
-    World.flush: 3,
-    World.close_channel: 2,
-    World.add_media: 1,
-    World.stop_media: 0.5,
-    World.restart: 1,
-    World.glare: 0.7,
-    World.spoil_link: 2,
-    World.outage: 0.7,
-    World.change_peer: 0.5,
+    Life.open_channel: 5,
+    Life.send: 10,
+    Life.flush: 3,
+    Life.close_channel: 2,
+    Life.add_media: 1,
+    Life.stop_media: 0.5,
+    Life.restart: 1,
+    Life.glare: 0.7,
+    Life.spoil_link: 2,
+    Life.outage: 0.7,
+    Life.stall: 0.7,
+    Life.change_peer: 0.5,
 }
-
-
-async def live(seed, log):
-    rng = random.Random(seed)
-    tasks_before = task_names()
-    with trio.fail_after(LONGEST_LIFE):
-        async with open_virtual_network(seed=seed) as net, trio.open_nursery() as nursery:
-            world = World(rng, net, nursery)
-            world.peers += [await world.add_peer(), await world.add_peer()]
-            world.peers[0].connection.create_data_channel("first", negotiated_id=1001)
-            await world.open_channel()
-            await world.negotiate(*world.peers)
-            steps = rng.choices(list(WEIGHTS), list(WEIGHTS.values()), k=STEPS)
-            for step in [*steps, *[World.prove_alive] * rng.randint(0, 1)]:
-                log.append(f"{trio.current_time():9.3f} {step.__name__}")
-                await step(world)
-                await world.pause()
-            for peer in world.sides():
-                world.dismiss(peer)
-                await world.pause()
-    for flow in world.flows:
-        flow.check()
-    for peer in world.everyone:
-        assert peer.connection.get_stats().ice.state == "closed"
-    assert task_names() == tasks_before
-
-
-def simulate(seed):
-    """Run one seed. A failure carries the command that replays it, and the steps so far."""
-    log = []
-    try:
-        with seeded_scheduling(seed):
-            trio.run(live, seed, log, clock=trio.testing.MockClock(autojump_threshold=0))
-    except BaseException as error:
-        error.add_note("\n".join([f"replay with: nox -s simulate -- --seed {seed}", *log]))
-        raise
