@@ -102,6 +102,23 @@ def test_padding_and_tones_leave_no_gap():
     assert buffer.dropped == 0
 
 
+def test_a_frame_that_a_keyframe_cuts_off_is_dropped():
+    old, new = video(2)[:-1], video(2, first=65535, start=6000)
+    buffer = ReorderBuffer()
+    frames = push(buffer, old + new)
+    assert [(frame.timestamp, frame.follows_gap) for frame in frames] == [
+        (0, False),
+        (6000, True),
+        (9000, False),
+    ]
+    assert (buffer.dropped, buffer.needs_keyframe) == (2, False)
+
+
+def test_keyframes_that_never_have_a_marker_are_not_taken_for_cut_off():
+    packets = [attrs.evolve(packet, marker=False) for packet in video(5, keyframes=range(5))]
+    assert summary(push(ReorderBuffer(), packets)) == [-1, 2, 3]
+
+
 def test_a_frame_without_a_marker_ends_at_the_next_timestamp():
     packets = [attrs.evolve(packet, marker=False) for packet in video(3)]
     assert summary(push(ReorderBuffer(), packets)) == [0, 1]

@@ -80,7 +80,7 @@ class FrameAssembler:
             return
         last = self._last
         if last is not None and last.timestamp != packet.timestamp:
-            self._finish(last, frames)
+            self._end_unmarked(last, packet, frames)
         elif packet.timestamp == self._marked:
             self._follow_marker(packet, frames)
         self._marked = packet.timestamp if packet.marker else None
@@ -120,6 +120,23 @@ class FrameAssembler:
         """Packets are missing before this one. Keep a held frame that they are likely not of."""
         if self._markers != "early" and self._last and self._last.timestamp != following.timestamp:
             self.settle(frames, ended=False)
+
+    def _end_unmarked(
+        self, last: RtpPacket, following: RtpPacket, frames: list[EncodedFrame]
+    ) -> None:
+        """A router that changes source in mid-frame leaves no gap in the numbers to show it.
+
+        So a frame that has no marker and is followed by a keyframe has been cut off, unless that
+        keeps happening. A cut in H.264 or H.265 shows in the fragments.
+        """
+        form = self._format
+        assert form is not None
+        doubtful = self._markers != "absent" and not isinstance(form, NalFormat)
+        if doubtful and form.starts_keyframe(following.payload):
+            self._markers = "unproven" if self._markers == "right" else "absent"
+            self.note_loss()
+        else:
+            self._finish(last, frames)
 
     def _trusts_marker(self) -> bool:
         form = self._format
