@@ -90,6 +90,22 @@ async def test_video_leaves_in_time_even_if_audio_takes_all_of_the_pace(net):
         assert pair.a.get_stats().outbound_rtp[1].packets == 90
 
 
+async def test_no_packet_waits_a_step_beyond_the_bound(net):
+    async def check(count):
+        await trio.sleep(1.501)
+        assert pair.a.get_stats().outbound_rtp[1].packets >= count
+
+    async with open_pair(net) as pair, trio.open_nursery() as nursery:
+        audio, video = pair.a.add_track("audio"), pair.a.add_track("video")
+        await connect(pair.a, pair.b)
+        net.set_link(pair.host_a, delay=0.01, bits_per_second=100_000)
+        for number in range(40):
+            audio.send_frame(EncodedFrame(data=bytes(1200), timestamp=4800 * number))
+            video.send_frame(vp8_frame(number, 1000))
+            nursery.start_soon(check, number + 1)
+            await trio.sleep(0.053)
+
+
 async def test_a_graceful_close_does_not_wait_for_video_that_is_sent_meanwhile(net):
     async def keep_sending():
         with pytest.raises(ClosedError):

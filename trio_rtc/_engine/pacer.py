@@ -159,6 +159,15 @@ class Pacer:
         elif self._probe is None:
             self.deadline = math.inf
             self._set_free()
+        if self.queued:
+            self.deadline = min(self.deadline, self._oldest() + MAX_WAIT)
+
+    def _oldest(self) -> float:
+        """When the packet that has waited longest came."""
+        oldest = next(iter(self._repairs.values()))[1] if self._repairs else math.inf
+        for lane in self._lanes.values():
+            oldest = min(oldest, lane.packets[0][1])
+        return oldest
 
     def drain(self, origin: RtpOrigin) -> list[OutgoingRtp]:
         """Take out all that one stream has waiting, and forget its repairs and its probe."""
@@ -200,11 +209,10 @@ class Pacer:
 
     def _release_overdue(self, now: float) -> Iterator[OutgoingRtp | bytes]:
         """Haste is not enough if audio, or a stream of more weight, takes all of the pace."""
-        since = now - MAX_WAIT
-        while self._repairs and next(iter(self._repairs.values()))[1] < since:
+        while self._repairs and next(iter(self._repairs.values()))[1] + MAX_WAIT <= now:
             yield from self._take(now)
         for origin, lane in list(self._lanes.items()):
-            while lane.packets and lane.packets[0][1] < since:
+            while lane.packets and lane.packets[0][1] + MAX_WAIT <= now:
                 yield self._take_from(origin)
 
     def _take(self, now: float) -> list[OutgoingRtp | bytes]:
