@@ -1,12 +1,12 @@
 """A short call with media: bad links, large frames and stalls, then recovery and a goodbye."""
 
-import trio
+from contextlib import suppress
 
-import trio_rtc
+import trio
 
 from ..lab.peers import exchange
 from .footage import H264, H265, OPUS, VP8, VP9, Camera, PaceCheck, Screen
-from .ledger import check_never_fails
+from .ledger import ENDED, check_never_fails
 from .stage import LONG_STALLS, SHORT_STALLS
 
 STEPS = 5
@@ -41,7 +41,7 @@ class Call:
 
     def __init__(self, stage):
         self.stage, self.rng = stage, stage.rng
-        self.shots, self.cameras, self.screens = {}, [], []
+        self.shots, self.cameras, self.screens, self.pace_checks = {}, [], [], []
         self.codec = self.rng.choice((VP8, VP8, VP9, H264, H264, H265))
         self.options = {
             "codecs": [OPUS, self.codec],
@@ -51,7 +51,7 @@ class Call:
 
     async def run(self):
         stage = self.stage
-        stage.note(f"{self.codec.mime_type} {self.options | {'codecs': ...}}")
+        stage.note("{codecs[1].mime_type}, {feedback}, pacing={pacing}".format(**self.options))
         self.processes = [await stage.add_process(), await stage.add_process()]
         self.near, self.far = [
             await each.open_connection(**self.options) for each in self.processes
@@ -100,6 +100,7 @@ class Call:
                 checks[stream.rid] = PaceCheck(stage, process, ours, paced=paced)
                 stage.listeners[stream.ssrc] = checks[stream.rid].on_packet
         assert checks.keys() == sizes.keys()
+        self.pace_checks += checks.values()
         camera.on_shot = lambda shot: checks[shot.frame.rid].expect(shot)
         screen = Screen(stage, self.shots, await theirs.accept_track())
         self.cameras.append(camera)
@@ -108,11 +109,9 @@ class Call:
         process.nursery.start_soon(camera.run)
 
     async def drain(self, channel):
-        try:
+        with suppress(*ENDED):
             async for message in channel:
                 assert message == bytes(8000)
-        except trio_rtc.ClosedError:
-            pass
 
     async def pause(self):
         await trio.sleep(self.rng.choice((0.01, 0.1, 0.3, 0.7, 1.5)))
@@ -171,6 +170,8 @@ class Call:
         camera.sizes.clear()
         if stage.chance(0.3):
             stage.note("close")
+            for check in self.pace_checks:
+                check.flushing = True
             self.near.close()
         else:
             stage.note("aclose")

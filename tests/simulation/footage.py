@@ -143,10 +143,14 @@ class Screen:
     def _take(self, frame):
         shot, tally = self._shots.get(frame.data[-_TAG:]), self._stage.tally
         assert shot is not None, f"a foreign or partial frame, after {self.shown}"
-        assert frame.data == shot.frame.data, f"{shot} was altered"
+        data, keyframe = shot.frame.data, shot.frame.keyframe
+        if keyframe and frame.follows_gap and not frame.keyframe and self.shown is None:
+            # The stream's first parameter sets were lost, so this is the picture alone.
+            data, keyframe = data[data.rindex(bytes.fromhex(_START)) :], False
+        assert frame.data == data, f"{shot} was altered"
         assert frame.codec.mime_type == shot.camera.codec.mime_type, f"{shot} is {frame.codec}"
         is_video = shot.camera.is_video
-        assert not is_video or frame.keyframe == shot.frame.keyframe, f"{shot} is marked wrongly"
+        assert not is_video or frame.keyframe == keyframe, f"{shot} is marked wrongly"
         last, last_frame, decodable = self._last.get(frame.rid, (None, None, False))
         follows = last is not None and shot.before is last
         if last is not None:
@@ -192,7 +196,7 @@ class Screen:
 class PaceCheck:
     """Compares when each packet of one camera's layer leaves with when its frame was sent."""
 
-    MAX_WAIT = 1.5 + 0.06  # and one step of the pacer
+    MAX_WAIT = 1.5 + 0.005  # and one tick of the clock
     # After a pause, two allowances may leave together: the one left over and a new one.
     BURSTS, LEAST_BURST, BURST_TIME, OVERSHOOT = 2, 12_000, 0.015, 3000
 
@@ -202,11 +206,17 @@ class PaceCheck:
         self._waiting = {}  # shots by timestamp
         self._offset = self._sequence = None
         self._burst = (-math.inf, 0)
-        self._queued = 0
+        self._queued = self._peak = 0
+        self.flushing = False  # `close` sends all that waits at once.
 
     def expect(self, shot):
         self._waiting[shot.frame.timestamp] = shot
         self._queued += len(shot.frame.data)
+        self._note_estimate()
+
+    def _note_estimate(self):
+        """The pacer keeps its rate while the estimate sinks for lack of feedback."""
+        self._peak = max(self._peak, self._connection.estimated_bitrate or 0)
 
     def on_packet(self, sequence, timestamp, size):
         if self._offset is None:
@@ -222,7 +232,7 @@ class PaceCheck:
         stage.tally["packets paced"] += wait > 0
         stalled = stage.stalled_since(self._process, shot.time)
         assert wait - stalled <= self.MAX_WAIT, f"{shot} waited {wait:.3f} s in the pacer"
-        if wait < 1.5 and self._connection.connection_state != "closed":
+        if wait < 1.499 and not self.flushing:
             self._check_burst(now, size)
 
     def _check_burst(self, now, size):
@@ -230,5 +240,6 @@ class PaceCheck:
         self._burst = now, burst
         if (each := (burst - self.OVERSHOOT) / self.BURSTS) > self.LEAST_BURST:
             # A probe may go at several times the estimate, and a long queue forces its own pace.
-            pace = max(6 * (self._connection.estimated_bitrate or 0) / 8, self._queued / 0.3)
+            self._note_estimate()
+            pace = max(6 * self._peak / 8, self._queued / 0.3)
             assert each <= self.BURST_TIME * pace, f"{burst} bytes of video left at once"

@@ -44,7 +44,7 @@ def attempt(seed):
     try:
         stage = simulate(seed)
         result = Result(digest=stage.digest, tally=stage.tally, account="\n".join(stage.log))
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 (it is reported, and the other seeds go on)
         cause = error
         while isinstance(cause, ExceptionGroup):
             cause = cause.exceptions[0]
