@@ -132,6 +132,7 @@ class Screen:
         self.ended = trio.Event()
         self._stage, self._shots, self._routed = stage, shots, routed
         self._last = {}  # by rid: the shot, its frame here, and whether it could be decoded
+        self._begun = set()  # the rids that have had a keyframe
         self._news = trio.Event()
 
     async def run(self):
@@ -144,7 +145,7 @@ class Screen:
         shot, tally = self._shots.get(frame.data[-_TAG:]), self._stage.tally
         assert shot is not None, f"a foreign or partial frame, after {self.shown}"
         data, keyframe = shot.frame.data, shot.frame.keyframe
-        if keyframe and frame.follows_gap and not frame.keyframe and self.shown is None:
+        if keyframe and frame.follows_gap and not frame.keyframe and frame.rid not in self._begun:
             # The stream's first parameter sets were lost, so this is the picture alone.
             data, keyframe = data[data.rindex(bytes.fromhex(_START)) :], False
         assert frame.data == data, f"{shot} was altered"
@@ -165,6 +166,7 @@ class Screen:
             self.on_frame(last, shot, frame)
         if decodable:
             self.shown = shot
+            self._begun.add(frame.rid)
             self._news.set()
 
     def _check_order(self, last, last_frame, shot, frame):
