@@ -105,6 +105,7 @@ def test_data_that_overtakes_a_finished_is_held_up_to_a_limit(version, first, co
         (0.0001, [0.05, 0.1, 0.2, 0.4, 0.8]),
         (None, [0.4, 0.8, 1, 1, 1]),
         (2, [3, 6, 6, 6, 6]),
+        (45, [3, 6, 6, 6, 6]),  # as measured across a stall
     ],
 )
 def test_the_timer_starts_from_the_paths_round_trip_and_backs_off(round_trip_time, expected):

@@ -24,6 +24,8 @@ ROUND_TRIPS_PER_TIMEOUT = 1.5
 DEFAULT_TIMEOUT = 0.4
 # On a short path the peer's signing and scheduling take longer than the round trip does.
 MIN_TIMEOUT = 0.05
+# A longer round trip was measured across a stall at one end, and would leave no time to try again.
+MAX_TIMEOUT = 3.0
 # A copy of the flight that ends the peer's 1.2 handshake may arrive after it has done so, and not
 # every peer copes with that. So this flight leaves time for the peer's public-key work and pauses.
 MIN_FINAL_TIMEOUT = 0.2
@@ -91,7 +93,8 @@ class Flights:
 
     def set_round_trip_time(self, round_trip_time: float | None, now: float) -> None:
         if round_trip_time is not None:
-            self.timeout = max(MIN_TIMEOUT, ROUND_TRIPS_PER_TIMEOUT * round_trip_time)
+            timeout = ROUND_TRIPS_PER_TIMEOUT * round_trip_time
+            self.timeout = min(max(MIN_TIMEOUT, timeout), MAX_TIMEOUT)
         self._backoff = self.timeout
         if self.deadline != math.inf:
             self.deadline = now + self.timeout
