@@ -252,7 +252,7 @@ def test_bad_parity_is_dropped_and_counted(payload):
     stream = Stream(receive_fec_types=(FEC,))
     stream.send(1, KEYFRAME)
     stream.peer.rtp(FEC_SSRC, 1, {}, FEC, payload)
-    assert (stream.frames(), stream.peer.router._ingress.dropped) == ([1], 1)
+    assert (stream.frames(), stream.peer.router.dropped) == ([1], 1)
 
 
 def test_a_track_with_no_reader_makes_no_room_for_a_large_frame():

@@ -252,7 +252,7 @@ class IceAgent(trio.abc.Channel[bytes], metaclass=NoPublicConstructor):
                 self._unread.append(datagram)
                 self._unread_bytes = size
             else:
-                self._transport.count_drop()
+                self._transport.drops.add("reader-behind")
         self._receivers.notify()
         self._wakeups.run()
 

@@ -5,6 +5,7 @@ import math
 import trio
 from trio.lowlevel import enable_ki_protection
 
+from .._engine.media.played_sound import PlayedSound
 from .._engine.media.track import Track
 from .._engine.media.track_queue import TrackQueue
 from .._model.media import RtpPacket
@@ -33,7 +34,9 @@ class SoundFeed:
         self._waiters = WaitQueue(driver.wakeups, ordered=False)
         self._queue.on_media = self._waiters.notify
         self.next_arrival = self._queue.next_arrival
-        self.count_drops = self._queue.count_drops
+        # What the decoder counts for the stats.
+        self.drops = self._queue.drops[None]
+        self.played = self._queue.played = PlayedSound()
 
     @property
     def ended(self) -> bool:

@@ -24,7 +24,7 @@ record loop's next turn. No method here sends anything but a session's goodbyes:
 the egress afterwards.
 """
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 
 import attrs
@@ -69,7 +69,8 @@ def connection_state(ice: IceState, dtls: DtlsState) -> ConnectionState:
 
 
 class Connection:
-    def __init__(self, negotiator: Negotiator, setup: SessionSetup) -> None:
+    def __init__(self, negotiator: Negotiator, setup: SessionSetup, epoch: float) -> None:
+        """``epoch`` is the wall-clock time at which our own clock read zero."""
         self.negotiator = negotiator
         self.session = PeerSession(negotiator.plan.session, setup)
         self._setup = setup
@@ -79,7 +80,10 @@ class Connection:
         # The getters speak of an ended session until its successor has been negotiated.
         self._shown = self.session
         self._earlier_sessions = 0
-        self._earlier_dropped = 0
+        self._earlier_opened = 0  # channels
+        self._epoch = epoch
+        self._fingerprint = setup.certificate.fingerprint if setup.certificate else None
+        self._media.drops.whole = self._ice.drops
         self._earlier_channels: deque[DataChannelStats] = deque(maxlen=MAX_EARLIER_CHANNELS)
         self._early_hellos: list[bytes] = []
         self._ice_usable = False
@@ -125,7 +129,7 @@ class Connection:
         if plan.session == session.number:
             if self._apply_remote_ice(plan.remote_ice) and not session.negotiated:
                 # Someone else answered the same offer. The peer will send its records again.
-                self._ice.count_drop(len(self._early_hellos) + len(session.inbox))
+                self._ice.drops.add("unexpected", len(self._early_hellos) + len(session.inbox))
                 self._early_hellos.clear()
                 session.inbox.clear()
             if plan.dtls is not None:
@@ -176,7 +180,7 @@ class Connection:
         earlier, self._shown = self._shown, session
         if earlier is not session:
             self._earlier_sessions += earlier.started
-            self._earlier_dropped += earlier.dropped
+            self._earlier_opened += earlier.channels.opened
             self._earlier_channels += earlier.channels.stats()[1]
 
     # The network
@@ -209,7 +213,7 @@ class Connection:
         if len(records) < len(datagrams):
             media = [datagram for datagram in datagrams if datagram[:1] in RTP_FIRST_BYTES]
             if junk := len(datagrams) - len(records) - len(media):
-                self._ice.count_drop(junk)
+                self._ice.drops.add("malformed", junk)
             if media:
                 session.receive_media(media, now)
         if records:
@@ -231,7 +235,7 @@ class Connection:
             elif len(self._early_hellos) < MAX_EARLY_RECORDS:
                 self._early_hellos.append(record)
             else:
-                self._ice.count_drop()
+                self._ice.drops.add("too-early")
         return others
 
     def process(self, now: float) -> None:
@@ -286,17 +290,28 @@ class Connection:
         if self._final_stats is not None:
             return self._final_stats
         ice = self._ice.stats()
-        dropped = self._earlier_dropped + self._shown.dropped + self._media.dropped
+        opened = self._earlier_opened + self._shown.channels.opened
         sctp, channels = self._shown.channels.stats()
         if self.session is not self._shown:
             channels += self.session.channels.stats()[1]
+            opened += self.session.channels.opened
         inbound, outbound = self._media.stats()
         return PeerStats(
             timestamp=now,
-            ice=attrs.evolve(ice, packets_dropped=ice.packets_dropped + dropped),
-            dtls=self._shown.dtls_stats(),
+            ice=ice,
+            dtls=attrs.evolve(self._shown.dtls_stats(), local_fingerprint=self._fingerprint),
             sctp=sctp,
             data_channels=(*self._earlier_channels, *channels),
             inbound_rtp=inbound,
             outbound_rtp=outbound,
+            wall_clock_time=self._epoch + now,
+            estimated_bitrate=self._media.shown_bitrate(),
+            data_channels_opened=opened,
+            drops=self.drops(),
+        )
+
+    def drops(self) -> dict[str, int]:
+        """Any thread may call this."""
+        return dict(
+            Counter(self._ice.drops.snapshot()) + Counter(self._media.stream_drops.snapshot())
         )

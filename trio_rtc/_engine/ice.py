@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from .._model.candidate import Candidate
+from .._model.drops import Drops
 from .._model.ice_server import IceServer
 from .._model.signalling import IceCredentials
 from .._model.states import GatheringState, IceRole, IceState
@@ -15,6 +16,7 @@ class IceTransportInterface(Protocol):
     """``_runtime.ice.IceTransport`` implements this, and describes each member."""
 
     agent: Agent
+    drops: Drops
     state: IceState
     usable: bool
     failure_reason: str | None
@@ -46,6 +48,5 @@ class IceTransportInterface(Protocol):
     def add_remote_candidate(self, candidate: Candidate | None) -> None: ...
     def forget_peer(self, *, keep_newest: bool) -> None: ...
     def send(self, datagrams: list[bytes]) -> None: ...
-    def count_drop(self, n: int = 1) -> None: ...
     def stats(self) -> IceStats: ...
     def close(self) -> None: ...

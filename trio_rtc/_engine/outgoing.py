@@ -17,6 +17,7 @@ OutgoingRtp: TypeAlias = tuple[
 class RtpOrigin(Protocol):
     paced: bool
     weight: int  # its part of the pacer's rate while other streams wait too
+    waited: float  # the seconds that its packets have spent in the pacer, which adds to it
 
     def on_leave(self, packet: OutgoingRtp, datagram: bytes | None, now: float) -> None:
         """``datagram`` is None if SRTP refused the packet, as its sequence number had been used."""

@@ -136,6 +136,10 @@ class Pacer:
         """The bytes of this stream's video."""
         return lane.size if (lane := self._lanes.get(origin)) else 0
 
+    def delay(self, origin: RtpOrigin, now: float) -> float:
+        """For how long this stream's oldest packet has been waiting."""
+        return now - lane.packets[0][1] if (lane := self._lanes.get(origin)) else 0.0
+
     def backlog_time(self, origin: RtpOrigin) -> float:
         """For how long a further packet of this stream would wait at the usual pace."""
         ahead = self._repairs_size + self.waiting(origin) * len(self._lanes)
@@ -218,7 +222,8 @@ class Pacer:
 
     def _take_from(self, origin: RtpOrigin) -> OutgoingRtp:
         lane = self._lanes[origin]
-        packet, _ = lane.packets.popleft()
+        packet, since = lane.packets.popleft()
+        origin.waited += self._limit_at - since
         size = len(packet[5]) + HEADERS
         lane.size -= size
         lane.served += size / origin.weight

@@ -12,6 +12,7 @@ from collections.abc import Callable
 import attrs
 
 from .._model.certificate import Certificate
+from .._model.drops import DropReason
 from .._model.limits import Limits
 from .._model.plan import Plan, SctpPlan
 from .._model.states import DtlsState, Ending
@@ -67,6 +68,7 @@ class PeerSession:
     def __init__(self, number: int, setup: SessionSetup) -> None:
         self.number = number
         self.channels = ChannelTable(setup.limits, setup.batching, setup.on_change)
+        self.channels.drops.whole = setup.ice.drops
         self.inbox: list[bytes] = []
         self.started = False
         self.connected = False
@@ -76,7 +78,6 @@ class PeerSession:
         self._egress = setup.egress
         self._dtls: DtlsEndpoint | None = None
         self._final_stats = _NO_DTLS
-        self._dtls_dropped = 0
         self._early_media: list[bytes] = []
         self._sctp_plan: SctpPlan | None = None
         self._sctp_started = self._data_rejected = self._has_media = False
@@ -100,10 +101,6 @@ class PeerSession:
         return "connecting" if self.started else "new"
 
     @property
-    def dropped(self) -> int:
-        return self.channels.dropped + (self._dtls.dropped if self._dtls else self._dtls_dropped)
-
-    @property
     def heard_at(self) -> float:
         """When the peer last sent something that was authentic and no replay."""
         return max(self._data_heard_at, self._setup.media.heard_at)
@@ -124,6 +121,7 @@ class PeerSession:
                 key_log=self._setup.key_log,
                 allow_rsa_1024=self._setup.allow_rsa_1024,
             )
+            self._dtls.drops.whole = self._ice.drops
             self._origin = plan.remote_origin
         self._receives_media = any(section.receiving for section in plan.media)
         self._receives_only = plan.sctp is None and not any(each.sending for each in plan.media)
@@ -237,7 +235,7 @@ class PeerSession:
                 if self._sctp_started:
                     self.channels.receive(packets, now)
                 else:
-                    self._ice.count_drop(len(packets))
+                    self._ice.drops.add("no-channel", len(packets))
         if now >= dtls.deadline:
             dtls.postpone_expiry(min(self._ice.peer_began_at, now))
             dtls.handle_timeout(now)
@@ -260,7 +258,7 @@ class PeerSession:
         self.channels.end(ending)
         if (dtls := self._dtls) is not None:
             self._say_goodbye(dtls, ending, now)
-            self._dtls, self._final_stats, self._dtls_dropped = None, dtls.stats(), dtls.dropped
+            self._dtls, self._final_stats = None, dtls.stats()
         if self.ending is None:
             logger.info("session %d ended: %s", self.number, ending.reason)
             self.ending = ending
@@ -321,6 +319,7 @@ class PeerSession:
     def _hold(self, held: list[bytes], datagrams: list[bytes], limit: int) -> None:
         room = max(0, limit - len(held))
         if len(datagrams) > room:
-            self._ice.count_drop(len(datagrams) - room)
+            reason: DropReason = "backlog-full" if self.connected else "too-early"
+            self._ice.drops.add("unexpected" if self.ending else reason, len(datagrams) - room)
             datagrams = datagrams[:room]
         held += datagrams

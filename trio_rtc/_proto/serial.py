@@ -47,6 +47,16 @@ class ReplayWindow:
             return bool(self._gaps >> self._anchor - number & 1)
         return number > self.highest
 
+    def has_all(self, first: int, last: int) -> bool:
+        """Whether these and all between them were admitted. False if that is forgotten."""
+        if last > self.highest:
+            return False
+        if first > self._anchor or first > last:
+            return True
+        if self._anchor - first >= self._size:
+            return False
+        return not (self._gaps & (2 << self._anchor - first) - 1) >> max(self._anchor - last, 0)
+
     def admit(self, number: int) -> bool:
         """Whether the number is new. Only an authenticated packet's number may be offered."""
         ahead = number - self.highest

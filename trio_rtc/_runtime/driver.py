@@ -107,7 +107,7 @@ class Driver:
             allow_rsa_1024=allow_rsa_1024,
             on_change=self.changes.notify,
         )
-        self.connection = Connection(negotiator, setup)
+        self.connection = Connection(negotiator, setup, time.time() - self.now())
         self._scope = scope
         self._linger_time = limits.linger_time
         self._record_alarm = Alarm()

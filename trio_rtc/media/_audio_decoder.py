@@ -47,6 +47,7 @@ class _Clockwork:
         self._shape = shape
         self._feed = feed
         self._playout = playout.Playout(self._shape)
+        self._playout.lineup.drops, self._playout.played = feed.drops, feed.played
         self._resampler = pcm.SteadyResampler(self._shape)
         self._to_frame = pcm.to_frame
         self._margin = playout.MARGIN
@@ -116,9 +117,6 @@ class _Clockwork:
         if feed.ended and playout.is_empty and feed.next_arrival() == math.inf:
             raise feed.ending()
         samples = playout.pull(now)
-        if lineup.dropped:
-            feed.count_drops(lineup.dropped)
-            lineup.dropped = 0
         first = self._count * shape.rate // _FRAME_RATE
         self._count += 1
         self._tick += not playout.overfull

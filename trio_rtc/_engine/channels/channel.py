@@ -55,6 +55,7 @@ class Channel:
         self.negotiated = negotiated
         self.id: int | None = None
         self.state: DataChannelState = "connecting"
+        self.has_opened = False
         self.max_message_size: int | None = None
         self.ending: Ending | None = None
         self.read_ending: Ending | None = None
@@ -105,7 +106,7 @@ class Channel:
             self.peer_knows()
         else:
             association.open_stream(stream, greeting, PPID_DCEP)
-        self.state = "open"
+        self.state, self.has_opened = "open", True
         self.on_change()
 
     def peer_knows(self) -> None:
@@ -311,4 +312,5 @@ class Channel:
             bytes_sent=self._bytes_sent,
             bytes_received=self._bytes_received,
             bytes_unread=self._bytes_unread,
+            protocol=self.options.protocol,
         )

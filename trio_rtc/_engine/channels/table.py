@@ -12,6 +12,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Final
 
+from ..._model.drops import Drops
 from ..._model.errors import InvalidStateError
 from ..._model.limits import Limits
 from ..._model.plan import SctpPlan
@@ -60,7 +61,8 @@ class ChannelTable:
         self._closed_stats: deque[DataChannelStats] = deque(maxlen=MAX_CLOSED_STATS)
         self._final_stats: SctpStats | None = None
         self._shutting_down = False
-        self._dropped = 0
+        self.drops = Drops()
+        self._opened = 0  # of the channels that are gone
         self._progress = 0
 
     @property
@@ -71,7 +73,12 @@ class ChannelTable:
     @property
     def dropped(self) -> int:
         """Packets, chunks and messages that were malformed or had no room."""
-        return self._dropped + (self._association.dropped if self._association else 0)
+        return self.drops.total
+
+    @property
+    def opened(self) -> int:
+        """How many channels have ever been open."""
+        return self._opened + sum(channel.has_opened for channel in self._channels)
 
     # Opening
 
@@ -166,6 +173,7 @@ class ChannelTable:
                 round_trip_time=round_trip_time,
                 patience=self._limits.recovery_time + EXTRA_PATIENCE,
             )
+            self._association.drops.whole = self.drops
         return self._association
 
     def restart(self, ending: Ending) -> None:
@@ -241,7 +249,7 @@ class ChannelTable:
         if self._shutting_down or self.ending is not None or (ppid == PPID_DCEP and is_ack(data)):
             pass
         elif stream_id >= (sctp.stream_count or 0):
-            self._dropped += 1
+            self.drops.add("no-channel")
             sctp.refuse_stream(stream_id)
             self.stalls.warn(
                 "streams",
@@ -254,7 +262,7 @@ class ChannelTable:
             if stream_id not in self._ids.awaiting_theirs and self._early.hold(message):
                 self.stalls.suspect()
                 return True
-            self._dropped += 1
+            self.drops.add("no-channel")
         elif too_large:
             size = self._limits.max_message_size
             channel.fail(f"the peer sent a message of more than max_message_size ({size} bytes)")
@@ -265,7 +273,7 @@ class ChannelTable:
     def _on_open(self, sctp: Association, stream_id: int, data: bytes) -> None:
         old, ids = self._by_id.get(stream_id), self._ids
         if (old is not None and not old.incoming_reset) or stream_id in ids.awaiting_theirs:
-            self._dropped += 1
+            self.drops.add("unexpected")
             logger.debug("dropped a DCEP message on stream %d, which is in use", stream_id)
             if old is not None and is_open(PPID_DCEP, data):  # RFC 8832 6
                 old.fail("the peer opened a second channel with this one's id")
@@ -279,7 +287,7 @@ class ChannelTable:
         try:
             channel = self._add(self._admit(data), negotiated=False)
         except DcepParseError as error:
-            self._dropped += 1
+            self.drops.add("no-channel")
             logger.info("refused the peer's channel %d: %s", stream_id, error)
             self.stalls.warn("refusal", f"closed a channel that the peer opened, because {error}")
             ids.awaiting_theirs.add(stream_id)
@@ -354,6 +362,7 @@ class ChannelTable:
             del self._channels[channel]
             channel.association = None
             self._closed_stats.append(channel.stats())
+            self._opened += channel.has_opened
 
     def shutdown(self) -> None:
         """Deliver what is queued, discard what comes, and shut SCTP down."""
@@ -378,7 +387,7 @@ class ChannelTable:
 
     def _drop_association(self) -> None:
         if (sctp := self._association) is not None:
-            self._dropped, self._progress = self.dropped, self.progress
+            self._progress = self.progress
             self._association, self._final_stats = None, sctp.stats()
 
     def _end_channels(

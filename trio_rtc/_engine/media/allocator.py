@@ -258,6 +258,13 @@ class BitrateAllocator:
         now = self._clock()
         return self._share_of(self.estimate(now) or _FIRST_BITRATE, demand, now)
 
+    def targets(self) -> dict[Demand, int]:
+        """`target_for` each sender that is active. Asking for it changes no later share."""
+        shares = self._shares
+        targets = {demand: self.target_for(demand) for demand in self._active}
+        self._shares = shares
+        return targets
+
     def room_for(self, demand: Demand, now: float) -> Room:
         """What a simulcast sender chooses its layers by. A passing backlog does not count."""
         share = self._steady_share(self.estimate(now) or _FIRST_BITRATE, demand, now)

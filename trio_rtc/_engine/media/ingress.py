@@ -6,6 +6,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 
 from ..._model.codecs import is_opus
+from ..._model.drops import DropReason, Drops
 from ..._model.keys import SrtpKeys
 from ..._model.media import NO_EXTENSIONS, RtpPacket
 from ..._model.plan import Format
@@ -83,8 +84,9 @@ class RtpIngress:
         demuxer: RtpDemuxer,
         on_rtcp: Callable[[list[Packet], float], None],
         warnings: RoutingWarnings,
+        drops: Drops,
     ) -> None:
-        self.dropped = 0
+        self._drops = drops
         self._refusals: Counter[str] = Counter()
         self.heard_at = -math.inf  # when the last packet came that was authentic and new
         self._srtp = SrtpReceiver(keys)
@@ -105,16 +107,16 @@ class RtpIngress:
         for datagram in datagrams:
             try:
                 if len(datagram) > MAX_RECEIVED_SIZE:
-                    self._refuse(_TOO_LARGE)
+                    self._refuse("too-large", _TOO_LARGE)
                 elif datagram[1:2] in RTCP_SECOND_BYTES:
                     self._receive_rtcp(datagram, now)
                 else:
                     self._receive_rtp(datagram, now)
             except RtpError:
-                self.dropped += 1
+                self._drops.add("malformed")
 
-    def _refuse(self, cause: str | None) -> None:
-        self.dropped += 1
+    def _refuse(self, reason: DropReason, cause: str | None) -> None:
+        self._drops.add(reason)
         if cause is not None:
             self._refusals[cause] += 1
             if self._refusals[cause] == _REFUSALS_TO_WARN:
@@ -123,14 +125,14 @@ class RtpIngress:
     def _receive_rtcp(self, datagram: bytes, now: float) -> None:
         compound = self._srtp.unprotect_rtcp(datagram)
         if compound is None:
-            self.dropped += 1
+            self._drops.add(self._srtp.why_rtcp_refused(datagram))
             return
         self.heard_at = now
         try:
             packets = parse_compound(compound)
         except PartlyMalformedError as error:
             # One bad report must not cost the keyframe request or the feedback beside it.
-            self.dropped += 1
+            self._drops.add("malformed")
             packets = error.packets
         self._on_rtcp(packets, now)
 
@@ -139,7 +141,8 @@ class RtpIngress:
         padded = self._srtp.unprotect(datagram, size, ssrc, sequence)
         if padded is None:
             # Once any packet has passed, the keys are right, and these are mostly duplicates.
-            return self._refuse(None if self._srtp.has_opened_rtp else _WRONG_KEYS)
+            cause = None if self._srtp.has_opened_rtp else _WRONG_KEYS
+            return self._refuse(self._srtp.why_refused(ssrc, sequence), cause)
         self.heard_at = now
         payload = strip_padding(padded) if flags & PADDING_FLAG else padded
         demuxer, elements = self._demuxer, parse_extensions(datagram, size)
@@ -177,7 +180,7 @@ class RtpIngress:
                 return self._hold(datagram[:size], payload, arrived_at)
             form, payload, blocks = _unwrap_red(numbers, second & 0x7F, payload)
             if form is None:
-                self.dropped += 1
+                self._drops.add("malformed")
                 return
         if repair:
             if not source.announced:
@@ -188,6 +191,8 @@ class RtpIngress:
             sequence, payload = payload[0] << 8 | payload[1], payload[RTX_OVERHEAD:]
             if not source.wants_repair(sequence):
                 return
+            source.retransmitted += 1
+            source.retransmitted_bytes += len(payload)
         extensions = NO_EXTENSIONS
         if uris := numbers.uris:
             extensions = {uris[n]: value for n, value in elements.items() if n in uris}
@@ -207,6 +212,7 @@ class RtpIngress:
         if blocks and source.recent:
             for earlier in recover(packet, blocks, source.recent, source.wants_repair):
                 source.abandon(range(earlier.sequence_number, earlier.sequence_number + 1))
+                source.recovered += 1
                 track.deliver(source, earlier, form, True, now)
         track.deliver(source, packet, form, repair or recovered, now)
 
@@ -219,7 +225,7 @@ class RtpIngress:
         try:
             parity = Parity.parse(payload)
         except RtpError:
-            self.dropped += 1
+            self._drops.add("malformed")
             return
         route = self._demuxer.by_ssrc.get(parity.ssrc)
         if (
@@ -227,8 +233,9 @@ class RtpIngress:
             or route[1].ssrc != parity.ssrc
             or payload_type not in route[0].numbers.fec_types
         ):
-            self.dropped += 1
+            self._drops.add("unknown-stream")
         elif (source := route[1]).live:
+            source.parities += 1
             source.decoder, source.parity_at = source.decoder or FecDecoder(), now
             self._deliver_recovered(route, source.decoder.add_parity(parity), now)
 
@@ -254,12 +261,13 @@ class RtpIngress:
                 if second & 0x7F not in track.numbers.formats:
                     raise RtpError("a recovered packet is not of this track")
             except RtpError:
-                self.dropped += 1
+                self._drops.add("malformed")
                 continue
             elements = parse_extensions(data, size)
             for number in track.numbers.mutable:
                 elements.pop(number, None)  # Parity does not carry their values.
             source.abandon(range(sequence, sequence + 1))  # so that it is not timed as an answer
+            source.recovered += 1
             self._deliver(route, data, header, elements, payload, now, now, recovered=True)
 
     # Transport-wide feedback
@@ -300,7 +308,7 @@ class RtpIngress:
         if not payload:
             return  # a probe for bandwidth, whose arrival was all that mattered
         if len(self._unrouted) >= MAX_UNROUTED:
-            self.dropped += 1  # The earliest are kept, because they hold the keyframe.
+            self._drops.add("unknown-stream")  # The earliest are kept: they hold the keyframe.
             return
         self._unrouted.append((header, payload, arrived_at))
         self._timers.schedule(self._expire, arrived_at + UNROUTED_TIME)
@@ -310,7 +318,7 @@ class RtpIngress:
         while unrouted and unrouted[0][2] + UNROUTED_TIME <= now:
             header, _, arrived_at = unrouted.popleft()
             self._warnings.note_stray(int.from_bytes(header[8:12]), header[1] & 0x7F, arrived_at)
-            self.dropped += 1
+            self._drops.add("unknown-stream")
         if unrouted:
             self._timers.schedule(self._expire, unrouted[0][2] + UNROUTED_TIME)
 
@@ -325,9 +333,7 @@ class RtpIngress:
             route = self._demuxer.find(ssrc, second & 0x7F, elements, learn=True)
             self._deliver(route, data, header, elements, payload, arrived_at, now)
 
-    def close(self) -> int:
-        """Returns how many datagrams this session dropped."""
-        self.dropped += len(self._unrouted)
+    def close(self) -> None:
+        self._drops.add("unknown-stream", len(self._unrouted))
         self._unrouted.clear()
         self._rtcp.wake_remb = None
-        return self.dropped

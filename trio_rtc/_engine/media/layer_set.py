@@ -161,7 +161,7 @@ class LayerSet:
             gate.passing = False
             gate.layer.stream.abandon()  # What waits would only crowd out the other layers.
         if not gate.passing and not self._resume(gate, media, now):
-            gate.layer.drop()
+            gate.layer.drop("layer-off")
             return None
         gate.timestamp = media.timestamp
         return gate
@@ -174,7 +174,7 @@ class LayerSet:
             self.check_rid(media.rid)
         # A peer chose that rid, and must not end the forwarding loop.
         self._warnings.dropping(True, "its rid is not one of the sender's", media.rid)
-        first.stream.dropped += 1
+        first.stream.drops.add("unknown-stream")
         return None
 
     def _resume(self, gate: _Gate, media: RtpPacket | EncodedFrame, now: float) -> bool:

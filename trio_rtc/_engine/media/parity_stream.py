@@ -11,6 +11,7 @@ class ParityStream:
 
     def __init__(self, ssrc: int, protected_ssrc: int, sequence: int) -> None:
         self.ssrc = ssrc
+        self.sent = 0
         self.settings: SendSettings | None = None  # while the peer takes parity
         self._protected_ssrc = protected_ssrc
         self._sequence = sequence
@@ -54,4 +55,5 @@ class ParityStream:
             self._owed -= len(payload)
             if self._owed < len(payload):
                 break
+        self.sent += len(packets)
         return packets

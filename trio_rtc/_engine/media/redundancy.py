@@ -56,6 +56,9 @@ class Redundancy:
         self.depth = min(self.depth, self.wanted)
         return self.wanted
 
+    def unwrapped(self, form: Format) -> Format:
+        return self._formats[0] if self._formats and form is self._formats[1] else form
+
     def wrap(
         self, form: Format, sequence: int, timestamp: int, data: bytes, room: int
     ) -> tuple[Format, bytes]:

@@ -26,6 +26,7 @@ from collections.abc import Callable
 from functools import partial
 from weakref import WeakSet
 
+from ..._model.drops import Drops
 from ..._model.keys import SrtpKeys
 from ..._model.limits import Limits
 from ..._model.plan import MediaPlan, TransceiverState
@@ -71,7 +72,7 @@ class MediaRouter:
         on_change: Callable[[], None],
     ) -> None:
         self._limits = limits
-        self._wall_clock = wall_clock
+        self._clock, self._wall_clock = clock, wall_clock
         self._on_change = on_change
         self._transceivers: dict[TransceiverState, Transceiver] = {}
         self._by_ssrc: dict[int, tuple[Transceiver, SendLayer]] = {}
@@ -79,7 +80,9 @@ class MediaRouter:
         self._removed: WeakSet[Track] | None = None  # they may hold media until we close
         self._earlier_inbound: list[RtpStreamStats] = []
         self._earlier_outbound: list[RtpStreamStats] = []
-        self._earlier_dropped = 0
+        self.drops = Drops()  # of datagrams that reached no stream
+        self.stream_drops = Drops()
+        self._last_rates: tuple[int | None, dict[Demand, int]] = None, {}  # of an ended session
         self._egress = egress
         self.timers = Timers()
         self.allocator = BitrateAllocator(egress, self._demands, clock)
@@ -108,6 +111,7 @@ class MediaRouter:
                 self._transceivers[state] = transceiver
                 for layer in transceiver.sender.layers:
                     self._by_ssrc[layer.stream.ssrc] = transceiver, layer
+                    layer.stream.drops.whole = self.stream_drops
         return transceiver
 
     def accept(self) -> Track | None:
@@ -159,6 +163,7 @@ class MediaRouter:
                 self._limits.track_buffer_packets,
                 transceiver.reports,
             )
+            transceiver.track.drops.whole = self.stream_drops
             self._unaccepted[transceiver.track] = None
             self._on_change()
         if transceiver.track is not None and plan.receiving:
@@ -170,7 +175,7 @@ class MediaRouter:
         self._warnings.note_stop(state)
         self._remove_track(transceiver)
         for layer in transceiver.sender.layers:
-            _remember(self._earlier_outbound, layer.stats())
+            _remember(self._earlier_outbound, layer.stats(None, now))
             self._by_ssrc.pop(layer.stream.ssrc, None)
         del self._transceivers[state]
 
@@ -205,12 +210,20 @@ class MediaRouter:
             self._egress.start_media(SrtpSender(keys))
             self._rtcp.set_clock(self._wall_clock(), now)
             self._ingress = RtpIngress(
-                keys, self.timers, self._rtcp, self._demuxer, self._handler.receive, self._warnings
+                keys,
+                self.timers,
+                self._rtcp,
+                self._demuxer,
+                self._handler.receive,
+                self._warnings,
+                self.drops,
             )
             for transceiver in self._transceivers.values():
                 transceiver.sender.readiness_changed()
 
     def end_session(self, ending: Ending, now: float) -> None:
+        if self._ending is None:
+            self._last_rates = self.allocator.path_bitrate(), self.allocator.targets()
         self._ending = ending
         transceivers = self._transceivers.values()
         if ending.kind == "closed":
@@ -238,7 +251,7 @@ class MediaRouter:
 
     def _drop_keys(self) -> None:
         if self._ingress is not None:
-            self._earlier_dropped += self._ingress.close()
+            self._ingress.close()
         self._keys = self._ingress = self._rtcp.round_trip_time = None
         self.allocator.reset()
         self.timers.clear()
@@ -257,7 +270,7 @@ class MediaRouter:
 
     def receive(self, datagrams: list[bytes], now: float) -> None:
         if self._ingress is None:
-            self._earlier_dropped += len(datagrams)
+            self.drops.add("unknown-stream", len(datagrams))
         else:
             self._ingress.receive(datagrams, now)
 
@@ -273,7 +286,10 @@ class MediaRouter:
     @property
     def dropped(self) -> int:
         """Datagrams that were forged, replayed, malformed or of no section."""
-        return self._earlier_dropped + (self._ingress.dropped if self._ingress else 0)
+        return self.drops.total
+
+    def shown_bitrate(self) -> int | None:
+        return self._last_rates[0] if self._ending else self.allocator.path_bitrate()
 
     def stats(self) -> tuple[tuple[RtpStreamStats, ...], tuple[RtpStreamStats, ...]]:
         transceivers = self._transceivers.values()
@@ -283,5 +299,9 @@ class MediaRouter:
             if transceiver.track
             for stats in transceiver.track.stats()
         ]
-        outbound = [stats for transceiver in transceivers for stats in transceiver.sender.stats()]
+        targets = self._last_rates[1] if self._ending else self.allocator.targets()
+        now, senders = self._clock(), [transceiver.sender for transceiver in transceivers]
+        outbound = [
+            stats for each in senders for stats in each.stats(targets.get(each.demand), now)
+        ]
         return (*self._earlier_inbound, *inbound), (*self._earlier_outbound, *outbound)

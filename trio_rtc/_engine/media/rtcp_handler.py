@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from ..._model.media_events import Goodbye, KeyframeRequest, Nack, Remb, SenderReport
+from ..._model.media_events import Goodbye, KeyframeRequest, Nack, Remb
 from ..._proto.rtcp import (
     Bye,
     FullIntraRequest,
@@ -18,7 +18,7 @@ from ..._proto.rtcp.framing import MAX_COUNT
 from .allocator import BitrateAllocator
 from .demuxer import RtpDemuxer
 from .peer_clock import PeerClocks
-from .rtcp_sender import RtcpSender, unix_time
+from .rtcp_sender import RtcpSender
 from .send_layer import SendLayer
 from .track import SILENCE_TIME, Track
 from .transceiver import Transceiver
@@ -76,18 +76,9 @@ class RtcpHandler:
     def _on_sender_report(self, ssrc: int, info: SenderInfo, now: float) -> None:
         track, source = self._demuxer.by_ssrc.get(ssrc, (None, None))
         if track is not None and source is not None and source.ssrc == ssrc:
-            source.on_sender_report(info, now)
+            report = source.on_sender_report(info, now)
             self._clocks.set(source.clock, track.plan.remote_stream_ids, info, now)
-            track.reports.put(
-                SenderReport(
-                    ssrc=ssrc,
-                    rid=source.rid,
-                    wall_clock_time=unix_time(info.ntp_time),
-                    timestamp=info.timestamp,
-                    packets=info.packets,
-                    payload_bytes=info.payload_bytes,
-                )
-            )
+            track.reports.put(report)
 
     def _on_bye(self, ssrcs: Collection[int]) -> None:
         for ssrc in ssrcs:
@@ -177,5 +168,6 @@ class RtcpHandler:
 
 def _report_blocks(track: Track, now: float) -> list[ReportBlock]:
     sources = track.sources.values()
+    track.measure(now)
     track.mute(*[s for s in sources if s.live and now - s.heard_at > SILENCE_TIME])
     return [block for source in sources for block in source.report_blocks(now)]

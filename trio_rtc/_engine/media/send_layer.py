@@ -9,6 +9,7 @@ import logging
 import secrets
 from collections.abc import Callable
 
+from ..._model.drops import DropReason
 from ..._model.limits import MAX_DATAGRAM_SIZE
 from ..._model.media import Codec, EncodedFrame, RtpPacket
 from ..._model.plan import Format, TransceiverState
@@ -181,16 +182,16 @@ class SendLayer:
     ) -> None:
         settings, egress = self._settings, self._egress
         if form is None or settings is None or not egress.media_ready:
-            return self.drop()
+            return self.drop("unsupported-codec")
         writer, relayed = settings.writer, packet.received_at is not None
         if packet.extensions or packet.csrcs:
             writer = settings.writer_for(packet.extensions, packet.csrcs)
         if writer.size + len(packet.payload) + egress.tag_size > MAX_PACKET_SIZE:
             self._warnings.dropping(relayed, _TOO_LARGE)
-            return self.drop()
+            return self.drop("too-large")
         rewritten = self.rewriter.rewrite(packet, form.codec, now)
         if rewritten is None:
-            return self.drop()
+            return self.drop("late")
         sequence, timestamp, payload = rewritten
         self.clock_rate = form.codec.clock_rate
         if mender is not None and self.rewriter.is_newest(sequence) and mender.lacks_sets(packet):
@@ -217,7 +218,7 @@ class SendLayer:
             self._select(frame.codec, frame.received_at is not None)
         form, settings, egress = self._format, self._settings, self._egress
         if form is None or settings is None or not egress.media_ready:
-            return self.drop()
+            return self.drop("unsupported-codec")
         writer, video = settings.writer, self._is_video
         self._mending.end(now)
         room = MAX_DATAGRAM_SIZE if video else MAX_PACKET_SIZE
@@ -228,7 +229,7 @@ class SendLayer:
             # It may be another peer's frame, and that peer must not end the forwarding loop.
             reason = f"a {form.codec.mime_type!r} frame can't be sent"
             self._warnings.dropping(frame.received_at is not None, reason, error)
-            return self.drop()
+            return self.drop("malformed")
         self.clock_rate = form.codec.clock_rate
         queue, relayed = self.stream.queue, frame.received_at is not None
         if payloads and not video:
@@ -249,11 +250,11 @@ class SendLayer:
             self._select(codec, False)
         form, settings, egress = self._format, self._settings, self._egress
         if form is None or settings is None or not egress.media_ready:
-            return self.drop()
+            return self.drop("unsupported-codec")
         writer = settings.writer_for_level(level)
         if writer.size + len(data) + egress.tag_size + RTX_OVERHEAD > MAX_PACKET_SIZE:
             self._warnings.dropping(False, _TOO_LARGE)
-            return self.drop()
+            return self.drop("too-large")
         if data:
             sequence, timestamp = self.rewriter.number_sound(timestamp, form.codec, now)
             self.clock_rate = form.codec.clock_rate
@@ -302,8 +303,9 @@ class SendLayer:
         self._mends = found is not None and issubclass(found, NalFormat)
         self._is_vp8 = found is Vp8
 
-    def drop(self) -> None:
-        self.stream.dropped += 1
+    def drop(self, reason: DropReason) -> None:
+        """``reason`` holds only if the layer is ready. Otherwise that is the reason."""
+        self.stream.drops.add(reason if self.ready else "not-ready")
         if not self.ready:
             self.interrupted = True
 
@@ -337,11 +339,12 @@ class SendLayer:
         self._requests, self.fir_number = KeyframeRequests(), None
         self._mending.forget()
 
-    def stats(self) -> RtpStreamStats | None:
+    def stats(self, target: int | None, now: float) -> RtpStreamStats | None:
         """None for a layer that has had no part to play."""
         stream, report = self.stream, self.stream.last_report
-        if (mid := self._warnings.mid) is None or not (self._ever_sending or stream.dropped):
+        if (mid := self._warnings.mid) is None or not (self._ever_sending or stream.drops.total):
             return None
+        form, video = stream.media_format(), self._is_video
         return RtpStreamStats(
             mid=mid,
             kind=self._kind,
@@ -350,9 +353,22 @@ class SendLayer:
             packets=stream.packets,
             payload_bytes=stream.payload_bytes,
             packets_lost=report.packets_lost if report else None,
-            packets_dropped=stream.dropped,
+            packets_dropped=stream.drops.total,
             jitter=report.jitter if report else None,
             round_trip_time=report.round_trip_time if report else None,
             nack_count=stream.nack_count,
             pli_count=stream.pli_count,
+            drops=stream.drops.snapshot(),
+            codec=form.codec if form else None,
+            payload_type=form.payload_type if form else None,
+            retransmitted_packets=stream.resent,
+            retransmitted_bytes=stream.resent_bytes,
+            fec_packets=stream.parities if video else None,
+            redundant_bytes=None if video else stream.redundancy.added,
+            target_bitrate=target,
+            pacer_delay=self._egress.pacer.delay(stream, now),
+            total_pacer_delay=stream.waited,
+            last_report=report,
+            last_report_at=stream.reported_at if report else None,
+            **(stream.frames.stats(stream.active) if stream.frames else {}),
         )

@@ -12,11 +12,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from ..._model.drops import DropReason, Drops
 from ..._model.media_events import ReceiverReport
 from ..._model.plan import Format
 from ..._model.states import PRIORITY_WEIGHTS
+from ..._proto.payload.audio import is_filler
 from ..._proto.rtcp import ReportBlock, SenderInfo
-from ..._proto.rtp.header import MARKER_FLAG, MAX_PADDING, HeaderWriter
+from ..._proto.rtp.header import MARKER_FLAG, MAX_PADDING, HeaderWriter, parse_header
 from ..._proto.rtp.history import HISTORY_SIZE, History
 from ..._proto.rtp.loss_meter import LossMeter
 from ..._proto.rtp.protection import Protection
@@ -24,6 +26,7 @@ from ..._proto.serial import UINT32, serial_difference
 from ..egress import Egress
 from ..outgoing import OutgoingRtp, unfold
 from ..pacer import HEADERS
+from .frame_meter import SentFrames
 from .parity_stream import ParityStream
 from .redundancy import Redundancy
 from .rtcp_sender import RtcpSender
@@ -80,12 +83,17 @@ class SendStream:
         self.rtx_ssrc = rtx_ssrc
         self.paced = paced
         self.weight = PRIORITY_WEIGHTS["low"]
-        self.packets = self.payload_bytes = self.dropped = 0
+        self.packets = self.payload_bytes = self.resent = self.resent_bytes = 0
+        self.waited = 0.0
+        self.drops = Drops()
+        self.frames = None if audio else SentFrames()
+        self._format: Format | None = None  # see `media_format`
         self.nack_count = self.pli_count = 0
         self.active = False  # it has sent lately, so it is due sender reports
         self.bitrate = self.packet_rate = 0.0  # of the media that left, as of the last `measure`
         self.offered = (0.0, 0.0)  # by the source in the last two periods, with what still waits
         self.last_report: ReceiverReport | None = None
+        self.reported_at = 0.0
         self.meter = LossMeter()
         self.redundancy = Redundancy()
         # The transport-wide numbers of audio that no feedback has covered yet. Video's meter is
@@ -129,6 +137,16 @@ class SendStream:
     def carries_media(self) -> bool:
         """False while it is idle, or sends only padding."""
         return self._latest is not None and bool(self._latest[5])
+
+    @property
+    def parities(self) -> int:
+        return self._parity.sent
+
+    def media_format(self) -> Format | None:
+        """That of the latest media. Call it before ``_latest`` goes, and it is remembered."""
+        if self._latest is not None and not is_filler(self._latest[6].codec):
+            self._format = self.redundancy.unwrapped(self._latest[6])
+        return self._format
 
     @property
     def repair_cost(self) -> float:
@@ -204,15 +222,21 @@ class SendStream:
                 self._history.add_many(sequence, now, unfold, last, payloads)
         if self._unreported is not None and "twcc" in form.feedback and writer.numbered:
             self._unreported += range(egress.log.next_number - count, egress.log.next_number)
+        if (frames := self.frames) is not None:
+            if frames.reader.lead:
+                frames.add(form.codec, payloads[0], sequence, timestamp, False)
+            frames.frames += marker
         self.packets += count
         self.payload_bytes += size
         self._latest, self._sent_at = last, now
 
     def on_leave(self, packet: OutgoingRtp, datagram: bytes | None, now: float) -> None:
-        _, _, sequence, _, _, payload, form, relayed, _ = packet
+        _, second, sequence, timestamp, _, payload, form, relayed, _ = packet
         if datagram is None:
-            self.dropped += 1
+            self.drops.add("duplicate")
             return self._on_refused(relayed)
+        if (frames := self.frames) and (timestamp != frames.timestamp or second >= MARKER_FLAG):
+            frames.add(form.codec, payload, sequence, timestamp, second >= MARKER_FLAG)
         if "nack" in form.feedback:
             sent = packet if form.rtx_payload_type is not None and payload else datagram
             self._history.ring[sequence % HISTORY_SIZE] = (sequence, now, sent)
@@ -323,6 +347,8 @@ class SendStream:
             self._protection.repaired += self._history.note_resend(sequence, now) == 1
         count, first = 1 if self.paced else copies, self._egress.log.next_number
         numbers += range(first, first + count)
+        self.resent += count
+        self.resent_bytes += count * self._payload_size(sent)
         if isinstance(sent, tuple) and self._history.resends(sequence)[0] > 1:
             self._repeated.append((first, sequence))
         if len(numbers) < copies:
@@ -333,6 +359,11 @@ class SendStream:
         elif isinstance(sent, tuple) and self._guarded and not self._protection.parity:
             self._watched.append((numbers, sequence, self._history.resends(sequence)[0]))
         return [self._as_rtx(sent) if isinstance(sent, tuple) else sent for _ in range(count)]
+
+    def _payload_size(self, sent: _Sent) -> int:
+        if isinstance(sent, tuple):
+            return len(sent[5])
+        return len(sent) - parse_header(sent)[5] - self._egress.tag_size
 
     def _copies(self, sequence: int, now: float) -> int:
         return self._protection.copies(now - self._history.sent_at(sequence))
@@ -361,16 +392,20 @@ class SendStream:
 
     def abandon(self) -> None:
         """Give up what waits, and all repairs."""
-        self._drop_waiting()
+        self._drop_waiting("congestion")
         self._history = History()
 
-    def _drop_waiting(self) -> None:
-        self.dropped += len(self._egress.pacer.drain(self))
+    def _drop_waiting(self, reason: DropReason) -> None:
+        self.drops.add(reason, len(self._egress.pacer.drain(self)))
         self._copying.clear()
 
     def measure(self, now: float) -> bool:
         """Update ``bitrate`` before a round of reports. Returns whether it is still ``active``."""
         since, payload_bytes, packets = self._measured
+        if self.active:
+            self.media_format()
+            if self.frames is not None:
+                self.frames.measure(now)
         if self.active and now - self._sent_at > _IDLE_TIME:
             self.active, self.bitrate, self.offered = False, 0.0, (0.0, 0.0)
             self._history, self._latest = History(), None
@@ -404,6 +439,7 @@ class SendStream:
         if not self._by_feedback and self.packets > self._metered:
             self.meter.add(block.fraction_lost / 256, self.packets - self._metered)
         self._metered, self._by_feedback = self.packets, False
+        self.reported_at = now
         self.last_report = ReceiverReport(
             ssrc=self.ssrc,
             fraction_lost=block.fraction_lost / 256,
@@ -414,7 +450,8 @@ class SendStream:
         return self.last_report
 
     def end_session(self) -> None:
-        self._drop_waiting()
+        self.media_format()
+        self._drop_waiting("not-ready")
         self._protection, self._guarded = Protection(), False
         self._parity.pause()
         self._watched.clear()

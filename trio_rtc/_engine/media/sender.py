@@ -171,7 +171,7 @@ class Sender:
         if self.kind != "audio":
             raise InvalidStateError("only an audio sender can send DTMF")
         if not self.ready or self._default is None:
-            self.stream.dropped += len(tones)
+            self.stream.drops.add("not-ready", len(tones))
         else:
             self._tones.add(tones, duration, gap, self._default.codec.clock_rate, now)
 
@@ -241,5 +241,5 @@ class Sender:
         self.end_session(interrupted=False)
         self._announce()
 
-    def stats(self) -> list[RtpStreamStats]:
-        return [stats for layer in self.layers if (stats := layer.stats())]
+    def stats(self, target: int | None, now: float) -> list[RtpStreamStats]:
+        return [stats for layer in self.layers if (stats := layer.stats(target, now))]

@@ -3,11 +3,13 @@
 import math
 from collections import deque
 
+from ..._model.drops import Drops
 from ..._model.media import Codec, Feedback, RtpPacket
-from ..._model.plan import AUDIO_LEVEL_URI, Format
-from ..._model.states import Kind
+from ..._model.media_events import SenderReport
+from ..._model.plan import AUDIO_LEVEL_URI, Format, MediaPlan
 from ..._model.stats import RtpStreamStats
 from ..._proto.payload import starts_keyframe, starts_stream
+from ..._proto.payload.audio import is_filler
 from ..._proto.rtcp import (
     FullIntraRequest,
     GenericNack,
@@ -21,7 +23,9 @@ from ..._proto.rtp.missing import MissingPackets
 from ..._proto.rtp.receive_rate import Arrivals
 from ..._proto.rtp.reception import Reception
 from ..._proto.serial import UINT32, serial_difference
+from .frame_meter import ReceivedFrames
 from .peer_clock import SourceClock
+from .played_sound import PlayedSound
 from .rtcp_sender import RtcpSender, unix_time
 from .timers import Timers
 
@@ -42,7 +46,11 @@ class Source:
         self.announced = False  # the description names it, and its RTX source
         self.live = False  # it is sending: not silent for long, and no BYE since
         self.heard_at = -math.inf
-        self.dropped = 0
+        self.drops = Drops()
+        self.retransmitted = self.retransmitted_bytes = self.parities = 0
+        self.recovered = 0  # packets, by RED if it is audio and by parity if it is video
+        self.played: PlayedSound | None = None
+        self.frames: ReceivedFrames | None = None  # of video
         self.clock = SourceClock()
         self.decoder: FecDecoder | None = None  # only while parity is coming
         self.parity_at = -math.inf
@@ -52,6 +60,7 @@ class Source:
         self._timers = timers
         self._rtcp = rtcp
         self._format = form  # of the latest packet
+        self._media_format = form  # of the latest that was no telephone event or comfort noise
         self._reception: Reception | None = None
         self._rtx: tuple[int, Reception] | None = None  # the SSRC and reception of its RTX stream
         self._rtx_unreported = False
@@ -77,12 +86,15 @@ class Source:
         reception = self._reception
         if reception is None:
             reception = self._reception = Reception(packet.sequence_number)
-            self._format = form
+            self._use(form)
+            if self.recent is None:
+                self.frames = ReceivedFrames(reception)
             self._seek_start(packet, packet.sequence_number, now)
         ahead = reception.admit(packet.sequence_number, repair)
         if ahead is None:
             return False
-        self._format = form
+        if form is not self._format:
+            self._use(form)
         if ahead > 1:
             hole = range(reception.highest - ahead + 1, reception.highest)
             self._note_hole(hole, self.heard_at, now)
@@ -95,12 +107,20 @@ class Source:
         awaited = self._keyframe_due or not self.has_begun_keyframe
         if awaited and starts_keyframe(form.codec, packet.payload):
             self._keyframe_due, self.has_begun_keyframe = False, True
-        if self.recent is not None and packet.payload:
+        if (frames := self.frames) is not None:
+            if packet.timestamp != frames.timestamp or packet.marker or ahead != 1:
+                frames.add(packet, ahead, now)
+        elif self.recent is not None and packet.payload:
             self.recent.append(packet)
         self.heard_at = now
         self._packets += 1
         self._payload_bytes += len(packet.payload)
         return True
+
+    def _use(self, form: Format) -> None:
+        self._format = form
+        if not is_filler(form.codec):
+            self._media_format = form
 
     def note_rtx(self, ssrc: int, sequence: int) -> None:
         """Account for a packet of its RTX stream, under that stream's own number."""
@@ -192,8 +212,9 @@ class Source:
 
     # Reports
 
-    def on_sender_report(self, info: SenderInfo, now: float) -> None:
+    def on_sender_report(self, info: SenderInfo, now: float) -> SenderReport:
         self._sender_report = (info, now)
+        return self._report_of(info)
 
     def wall_clock_time(self, timestamp: int) -> float | None:
         if self._sender_report is None:
@@ -252,22 +273,47 @@ class Source:
                 return 0.0 if level == _SILENCE else math.pow(10, -level / 20)
         return None
 
-    def stats(self, mid: str, kind: Kind) -> RtpStreamStats | None:
+    def _report_of(self, info: SenderInfo) -> SenderReport:
+        return SenderReport(
+            ssrc=self.ssrc,
+            rid=self.rid,
+            wall_clock_time=unix_time(info.ntp_time),
+            timestamp=info.timestamp,
+            packets=info.packets,
+            payload_bytes=info.payload_bytes,
+        )
+
+    def stats(self, plan: MediaPlan) -> RtpStreamStats | None:
         """None until a packet has come."""
         if self._reception is None:
             return None
+        form, video = self._media_format, plan.kind == "video"
+        has_rtx = form.rtx_payload_type is not None or self.retransmitted > 0
         return RtpStreamStats(
-            mid=mid,
-            kind=kind,
+            mid=plan.mid,
+            kind=plan.kind,
             ssrc=self.ssrc,
             rid=self.rid,
             packets=self._packets,
             payload_bytes=self._payload_bytes,
             packets_lost=self._reception.lost,
-            packets_dropped=self.dropped,
+            packets_dropped=self.drops.total,
             jitter=self._reception.jitter,
             round_trip_time=None,
             nack_count=self._nack_count,
             pli_count=self.pli_count,
             audio_level=self._audio_level(),
+            drops=self.drops.snapshot(),
+            track_id=plan.remote_track_id,
+            codec=form.codec,
+            payload_type=form.payload_type,
+            retransmitted_packets=self.retransmitted if has_rtx else None,
+            retransmitted_bytes=self.retransmitted_bytes if has_rtx else None,
+            fec_packets=self.parities if video else None,
+            fec_recovered=self.recovered if video else None,
+            red_recovered=None if video else self.recovered,
+            last_report=self._report_of(self._sender_report[0]) if self._sender_report else None,
+            last_report_at=self._sender_report[1] if self._sender_report else None,
+            **(self.frames.stats(self.live) if self.frames else {}),
+            **(self.played.stats() if self.played else {}),
         )

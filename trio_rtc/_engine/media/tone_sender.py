@@ -47,7 +47,7 @@ class ToneSender:
             if first:
                 self._timestamp = layer.rewriter.timestamp_at(tones.began_at, tones.clock_rate)
             if form is None or not layer.ready:
-                layer.stream.dropped += 1
+                layer.stream.drops.add("unsupported-codec" if layer.ready else "not-ready")
                 continue
             layer.clock_rate = tones.clock_rate
             sequence, timestamp = layer.rewriter.insert(), self._timestamp + offset

@@ -2,6 +2,7 @@
 
 import math
 
+from ..._model.drops import Drops
 from ..._model.media import RtpPacket
 from ..._model.media_events import DtmfEvent, RtcpMessage
 from ..._model.plan import (
@@ -19,6 +20,7 @@ from ..._proto.rtp.flexfec import mutable_ids
 from ..events import EventQueue
 from .blank_video import PATIENCE, BlankWatch
 from .dtmf import ToneDetector
+from .played_sound import PlayedSound
 from .rtcp_sender import RtcpSender
 from .send_settings import HOP_URIS, TELEPHONE_EVENT
 from .source import KEYFRAME_INTERVAL, Source
@@ -72,6 +74,7 @@ class Track:
         self.queue = TrackQueue(plan.kind, capacity, self.sources)
         self.queues: tuple[TrackQueue, ...] = (self.queue,)  # and one for each further reader
         self.layers: dict[str | None, Source] = {}  # the source that each rid now comes from
+        self.drops = Drops()  # of all its sources
         self.muted = True
         self.max_bitrate: int | None = None
         self.ending: Ending | None = None
@@ -92,7 +95,7 @@ class Track:
 
     def add_source(self, ssrc: int, rid: str | None) -> Source:
         source = Source(self._timers, self._rtcp, ssrc, rid, self.plan.receive_formats[0])
-        self.sources[ssrc] = source
+        self.sources[ssrc], source.drops.whole = source, self.drops
         return source
 
     # From the network
@@ -116,7 +119,7 @@ class Track:
             if queue.paused:
                 continue
             if superseded and queue.mode in ("frames", "sound"):
-                source.dropped += 1
+                source.drops.add("replaced-source")
                 continue
             deadline = queue.put(packet, now)
             if deadline != math.inf:
@@ -146,7 +149,7 @@ class Track:
             self._timers.schedule(self._watch_pictures, now + PATIENCE)
 
     def _follow(self, source: Source) -> None:
-        self._count_drops()
+        self._collect()
         if self.layers.get(source.rid) is not source:
             self._finish_tone(math.inf)
             self._detector = None
@@ -193,7 +196,7 @@ class Track:
 
     def forget(self, source: Source) -> RtpStreamStats | None:
         """Drop a source, and return its last figures."""
-        self._count_drops()
+        self._collect()
         del self.sources[source.ssrc]
         self.mute(source)
         if self.layers.get(source.rid) is source:
@@ -201,7 +204,7 @@ class Track:
             for queue in self.queues:
                 queue.forget_layer(source.rid)
             self.mute(*[other for other in self.sources.values() if other.rid == source.rid])
-        return source.stats(self.plan.mid, self.plan.kind)
+        return source.stats(self.plan)
 
     # For the readers
 
@@ -215,7 +218,7 @@ class Track:
         return queue
 
     def remove_queues(self, *queues: TrackQueue) -> None:
-        self._count_drops()
+        self._collect()
         self.queues = tuple(queue for queue in self.queues if queue not in queues)
 
     def refill(self, queue: TrackQueue, packets: list[RtpPacket], now: float) -> None:
@@ -308,14 +311,28 @@ class Track:
             queue.on_state()
             queue.tones.on_change()
 
-    def _count_drops(self) -> None:
+    def _collect(self) -> None:
+        """Credit each layer's present source with what the readers have counted."""
         for rid, source in self.layers.items():
             for queue in self.queues:
-                dropped = queue.take_dropped(rid)
+                drops = queue.drops[rid].take() if rid in queue.drops else ()
                 # A track that is only read through its clones has lost nothing.
-                source.dropped += dropped if queue.mode is not None or len(self.queues) == 1 else 0
+                for reason, count in drops if queue.mode or len(self.queues) == 1 else ():
+                    source.drops.add(reason, count)
+        played = [queue.played.take() for queue in self.queues if queue.played is not None]
+        if played and self.layers:
+            source = next(iter(self.layers.values()))
+            source.played = source.played or PlayedSound()
+            source.played.add(played[0])  # Further decoders play the same sound.
+
+    def measure(self, now: float) -> None:
+        """Called with each round of reports."""
+        self._collect()
+        for source in self.sources.values():
+            if source.frames is not None:
+                source.frames.measure(now)
 
     def stats(self) -> list[RtpStreamStats]:
-        self._count_drops()
-        found = [source.stats(self.plan.mid, self.plan.kind) for source in self.sources.values()]
+        self._collect()
+        found = [source.stats(self.plan) for source in self.sources.values()]
         return [stats for stats in found if stats is not None]

@@ -8,12 +8,13 @@ A playout buffer reads "sound": packets, but like a reader of frames, only of th
 """
 
 import math
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from typing import Literal
 
 import attrs
 
+from ..._model.drops import Drops
 from ..._model.errors import InvalidStateError
 from ..._model.media import EncodedFrame, RtpPacket
 from ..._model.media_events import DtmfEvent
@@ -22,6 +23,7 @@ from ..._proto.payload import DEFAULT_LATENCY, RepairBuffer, Repairs
 from ..._proto.serial import UINT16, UINT32
 from ..events import EventQueue, ignore
 from .large_frame import LARGE_FRAME_FACTOR, LargeFrame
+from .played_sound import PlayedSound
 
 Mode = Literal["packets", "frames", "sound"]
 
@@ -57,7 +59,8 @@ class TrackQueue:
         self._frames_weight = 0
         self._buffers: dict[str | None, RepairBuffer] = {}
         self._gaps: set[str | None] = set()  # layers that lost something since their last read
-        self._dropped: Counter[str | None] = Counter()
+        self.drops: defaultdict[str | None, Drops] = defaultdict(Drops)  # by layer, until taken
+        self.played: PlayedSound | None = None  # by a reader of sound, until taken
 
     @property
     def latency(self) -> float:
@@ -72,7 +75,7 @@ class TrackQueue:
     def put(self, packet: RtpPacket, now: float) -> float:
         """Returns when `handle_timeout` is due for this packet's layer."""
         if self.closed:
-            self._dropped[packet.rid] += 1
+            self.drops[packet.rid].add("reader-closed")
         elif self.mode == "frames":
             return self._assemble(packet, now)
         else:
@@ -168,21 +171,10 @@ class TrackQueue:
             return attrs.evolve(frame, follows_gap=True)
         return frame
 
-    def count_drops(self, packets: int) -> None:
-        """For a reader of sound, which finds some packets late or malformed."""
-        self._dropped[None] += packets
-
-    def take_dropped(self, rid: str | None) -> int:
-        """Packets of one layer that were dropped since the last call."""
-        by_buffer = self._buffers[rid].dropped if rid in self._buffers else 0
-        dropped = self._dropped[rid] + by_buffer
-        self._dropped[rid] = -by_buffer
-        return dropped
-
     def forget_layer(self, rid: str | None) -> None:
         if (buffer := self._buffers.pop(rid, None)) is not None:
             self._add_frames(buffer.flush())
-        del self._dropped[rid]
+        self.drops.pop(rid, None)
 
     def flush(self) -> None:
         """Nothing more will come, so stop waiting for repair."""
@@ -195,8 +187,6 @@ class TrackQueue:
         self._clear()
 
     def _clear(self) -> None:
-        for rid, buffer in self._buffers.items():
-            self._dropped[rid] += buffer.dropped
         self._buffers.clear()
         self._packets.clear()
         self._frames.clear()
@@ -225,6 +215,7 @@ class TrackQueue:
         if buffer is None:
             capacity = self._capacity * (1 + LARGE_FRAME_FACTOR * self._is_video)
             buffer = self._buffers[packet.rid] = RepairBuffer(self._repairs, capacity=capacity)
+            buffer.drops.whole = self.drops[packet.rid]
             self._configure(buffer)
         if frames := buffer.push(packet, now):
             self._add_frames(frames)
@@ -256,7 +247,7 @@ class TrackQueue:
     def _overflow(self, rid: str | None, packets: int) -> None:
         # A keyframe is asked for at the first overflow and again when reading resumes. Asking at
         # each overflow would go on for as long as nobody reads.
-        self._dropped[rid] += packets
+        self.drops[rid].add("reader-behind", packets)
         if rid not in self._gaps:
             self._gaps.add(rid)
             self.keyframes_needed.add(rid)

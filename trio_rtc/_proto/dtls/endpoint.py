@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from cryptography.exceptions import UnsupportedAlgorithm
 
 from ..._model.certificate import Certificate, key_and_der
+from ..._model.drops import Drops
 from ..._model.keys import SrtpKeys
 from ..._model.limits import MAX_DATAGRAM_SIZE
 from ..._model.states import DtlsRole, DtlsState
@@ -125,7 +126,11 @@ class DtlsEndpoint:
     @property
     def dropped(self) -> int:
         """Records that were malformed, forged, replayed or out of place."""
-        return self._inbound.dropped
+        return self.drops.total
+
+    @property
+    def drops(self) -> Drops:
+        return self._inbound.drops
 
     def start(
         self, now: float, round_trip_time: float | None, *, may_fragment_hello: bool = False
@@ -227,7 +232,7 @@ class DtlsEndpoint:
     def _receive_datagram(self, datagram: bytes, payloads: list[bytes], now: float) -> None:
         inbound = self._inbound
         if self.state in ("failed", "closed") or (self.state == "new" and self._role == "client"):
-            inbound.dropped += 1
+            inbound.drops.add("unexpected")
             return
         queue: deque[bytes] = inbound.split(datagram)
         try:
@@ -235,7 +240,7 @@ class DtlsEndpoint:
                 keys = inbound.newest
                 record = inbound.open(queue.popleft())
                 if record is not None and not self._receive_record(record, payloads, now):
-                    inbound.dropped += 1
+                    inbound.drops.add("unexpected")
                 # New keys, or the end of the handshake, may make the held records usable.
                 if inbound.newest is not keys or self._handshake is None:
                     inbound.release_held(queue, last_time=self._handshake is None)

@@ -7,6 +7,7 @@ have been discarded.
 from collections import deque
 from typing import NamedTuple, TypeAlias
 
+from ..._model.drops import Drops
 from .record12 import HEADER, SEQUENCE_BITS, PlainWriter, Reader12, Writer12
 from .record13 import (
     EPOCH_BITS,
@@ -45,7 +46,7 @@ class Record(NamedTuple):
 class Inbound:
     """The receiving half of the record layer. It keeps the keys of the two newest epochs."""
 
-    __slots__ = ("_held", "_previous", "authenticated", "dropped", "newest")
+    __slots__ = ("_held", "_previous", "authenticated", "drops", "newest")
 
     def __init__(self) -> None:
         self.newest: Reader | None = None
@@ -53,7 +54,7 @@ class Inbound:
         # This becomes None when the handshake ends, and no record is held after that.
         self._held: list[bytes] | None = []
         self.authenticated = False  # True once any protected record has been opened.
-        self.dropped = 0
+        self.drops = Drops()
 
     def install(self, reader: Reader) -> None:
         self._previous, self.newest = self.newest, reader
@@ -78,7 +79,7 @@ class Inbound:
         while start < len(datagram) or not records:
             end = _end_of_record(datagram, start)
             if end is None or end > len(datagram):
-                self.dropped += 1
+                self.drops.add("malformed")
                 break
             records.append(datagram[start:end])
             start = end
@@ -108,23 +109,23 @@ class Inbound:
         return None
 
     def _open_with(self, reader: Reader, data: bytes) -> Record | None:
-        opened = reader.open(data)
+        forgeries, opened = reader.forgeries, reader.open(data)
         if opened is not None:
             self.authenticated = True
             return Record(opened[0], reader.epoch, opened[1], opened[2])
-        self.dropped += 1
+        self.drops.add("unauthentic" if reader.forgeries > forgeries else "duplicate")
         if reader.forgeries >= FORGERY_LIMIT:
             raise AlertError(Alert.BAD_RECORD_MAC, "too many forged records were received")
         return None
 
     def _hold(self, data: bytes) -> None:
         if self._held is None or len(data) > MAX_HELD_RECORD_SIZE:
-            self.dropped += 1
+            self.drops.add("unexpected" if self._held is None else "too-large")
             return
         self._held.append(data)
         if len(self._held) > MAX_HELD_RECORDS:
             del self._held[0]
-            self.dropped += 1
+            self.drops.add("too-early")
 
 
 def _end_of_record(datagram: bytes, start: int) -> int | None:

@@ -9,16 +9,15 @@ until the next packet shows whether it had ended. If it had not, every frame is 
 
 from typing import Literal
 
+from ..._model.drops import DropReason, Drops
 from ..._model.media import Codec, EncodedFrame, RtpPacket
 from ..serial import UINT32, serial_difference
+from .audio import is_filler
 from .base import PayloadError, PayloadFormat
 from .formats import format_for
 from .nal import NalFormat
 
 MAX_FRAME_PACKETS = 8192  # about 9 MB, several times a 4K keyframe
-
-# DTMF and comfort noise use the audio stream's sequence numbers, but carry none of its frames.
-_FILLERS = frozenset({"audio/telephone-event", "audio/cn"})
 
 _NO_PARAMETERS = "the keyframes come without parameter sets (SPS and PPS), and the SDP names none"
 
@@ -38,14 +37,14 @@ class FrameAssembler:
         "_seeking",
         "_timestamp",
         "damaged_keyframes",
-        "dropped",
+        "drops",
         "fault",
         "keyframes",
         "needs_keyframe",
     )
 
     def __init__(self) -> None:
-        self.dropped = 0
+        self.drops = Drops()
         self.needs_keyframe = False
         self.keyframes = 0  # those that a decoder can start at
         self.damaged_keyframes = 0  # since the last of those
@@ -88,12 +87,12 @@ class FrameAssembler:
             self._change_codec(packet.codec)
         payload_format = self._format
         if payload_format is None:
-            self.dropped += not self._is_filler
+            self.drops.add("unsupported-codec", not self._is_filler)
             return
         if self._seeking:
             damaged = packet.timestamp == self._damaged_timestamp
             if damaged or not payload_format.starts_frame(packet.payload):
-                self.dropped += 1
+                self.drops.add("incomplete-frame")
                 self.note_loss()
                 return
             self._seeking = False
@@ -104,7 +103,7 @@ class FrameAssembler:
             self._finish(packet, frames)
         elif len(self._payloads) >= MAX_FRAME_PACKETS:
             self.fault = f"a frame has over {MAX_FRAME_PACKETS} packets"
-            self.note_loss()
+            self.note_loss("too-large")
 
     def note_late(self, packet: RtpPacket) -> None:
         """Its turn has passed, but it may hold the only copy of the stream's parameter sets."""
@@ -145,12 +144,12 @@ class FrameAssembler:
         elif last is not None and form.starts_frame(packet.payload):
             self._finish(last, frames)
 
-    def note_loss(self) -> None:
+    def note_loss(self, reason: DropReason = "incomplete-frame") -> None:
         """Record that packets are missing at this point, and discard the frame in progress."""
         if self._last is not None:
             self._damaged_timestamp = self._last.timestamp
             self.damaged_keyframes += self.in_keyframe
-            self.dropped += len(self._payloads)
+            self.drops.add(reason, len(self._payloads))
             self._payloads, self._last = [], None
         self._seeking = self._follows_gap = True
         self._marked = None
@@ -169,7 +168,7 @@ class FrameAssembler:
             return
         if self._last is not None:
             self.note_loss()
-        self._is_filler = codec is not None and codec.mime_type.lower() in _FILLERS
+        self._is_filler = codec is not None and is_filler(codec)
         try:
             self._format = None if codec is None or self._is_filler else format_for(codec)
         except PayloadError:
@@ -186,7 +185,7 @@ class FrameAssembler:
             data = payload_format.depacketize(self._payloads)
         except PayloadError as error:
             self.fault = str(error)
-            self.note_loss()
+            self.note_loss("malformed")
             return
         self._payloads, self._last = [], None
         if not data:

@@ -6,6 +6,7 @@ from typing import Self
 
 import attrs
 
+from ..._model.media import Codec
 from .base import PayloadError, PayloadFormat
 
 DTMF_TONES = "0123456789*#ABCD"  # RFC 4733 3.2: a tone's index is its event code
@@ -95,3 +96,8 @@ def opus_samples(packet: bytes) -> int:
     if not 0 < samples <= _MAX_OPUS_SAMPLES:
         raise PayloadError("an Opus packet has an impossible number of frames")
     return samples
+
+
+def is_filler(codec: Codec) -> bool:
+    """DTMF and comfort noise use the audio stream's sequence numbers, but carry no frames of it."""
+    return codec.mime_type.lower() in ("audio/telephone-event", "audio/cn")

@@ -180,6 +180,15 @@ class Av1(PayloadFormat):
         except PayloadError:
             return False
 
+    @classmethod
+    def is_ordinary(cls, payload: bytes) -> bool:
+        return bool(payload[0] & _CONTINUES) or not cls.starts_keyframe(payload)
+
+    @classmethod
+    def size_in(cls, payload: bytes) -> tuple[int, int]:
+        headers = (obu for obu in _elements(payload) if obu and obu[0] >> 3 == _SEQUENCE_HEADER)
+        return picture_size(next(headers, b""))
+
     @staticmethod
     def temporal_layer(payload: bytes) -> tuple[int | None, SwitchPoint]:
         try:

@@ -96,8 +96,13 @@ class PayloadFormat(ABC):
 
     @classmethod
     def is_ordinary(cls, payload: bytes) -> bool:
-        """False if a sender that forwards this payload may have to mend it, or warn of it."""
+        """False if a sender that forwards this payload may have to mend, count or warn of it."""
         return True
+
+    @classmethod
+    def size_in(cls, payload: bytes) -> tuple[int, int]:
+        """The width and height, from the payload that `starts_keyframe`."""
+        raise PayloadError("this format's keyframes don't begin with their size")
 
     @classmethod
     def temporal_layer(cls, payload: bytes) -> tuple[int | None, SwitchPoint]:

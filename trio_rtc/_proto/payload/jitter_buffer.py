@@ -30,7 +30,6 @@ class ReorderBuffer:
     __slots__ = (
         "_assembler",
         "_capacity",
-        "_dropped",
         "_heard_at",
         "_held",
         "_next",
@@ -38,6 +37,7 @@ class ReorderBuffer:
         "_ssrc",
         "_started",
         "_stray",
+        "drops",
         "latency",
     )
 
@@ -56,7 +56,7 @@ class ReorderBuffer:
         self._order: list[int] = []  # a heap of the same keys
         # The last packet that was far out of sequence. If its successor comes, we restart there.
         self._stray: RtpPacket | None = None
-        self._dropped = 0
+        self.drops = self._assembler.drops
         self._heard_at = 0.0
 
     @property
@@ -89,7 +89,7 @@ class ReorderBuffer:
     @property
     def dropped(self) -> int:
         """Packets that were late, repeated, malformed or part of a damaged frame."""
-        return self._dropped + self._assembler.dropped
+        return self.drops.total
 
     def push(self, packet: RtpPacket, now: float) -> list[EncodedFrame]:
         frames: list[EncodedFrame] = []
@@ -105,7 +105,7 @@ class ReorderBuffer:
         elif not -self._MAX_LATENESS <= step <= MAX_DROPOUT + len(self._held):
             return self._push_stray(packet, now)
         elif (step < 0 and self._started) or self._next + step in self._held:
-            self._dropped += 1
+            self.drops.add("late")
             self._assembler.note_late(packet)
         else:
             self._hold(self._next + step, packet, now)
@@ -159,9 +159,9 @@ class ReorderBuffer:
     def _push_stray(self, packet: RtpPacket, now: float) -> list[EncodedFrame]:
         stray, self._stray = self._stray, packet
         if stray is None or (packet.sequence_number - stray.sequence_number) & 0xFFFF != 1:
-            self._dropped += 1
+            self.drops.add("unexpected")
             return []
-        self._dropped -= 1  # the stray is used after all
+        self.drops.add("unexpected", -1)  # the stray is used after all
         frames: list[EncodedFrame] = []
         self._restart(stray, frames)
         return frames + self.push(stray, now) + self.push(packet, now)

@@ -94,6 +94,10 @@ class Vp8(PayloadFormat):
         head = cls.frame_head(payload)
         return is_shown(head) and not cls.is_keyframe(head)
 
+    @classmethod
+    def size_in(cls, payload: bytes) -> tuple[int, int]:
+        return picture_size(cls.frame_head(payload))
+
     @staticmethod
     def temporal_layer(payload: bytes) -> tuple[int, SwitchPoint]:
         if len(payload) < 3 or not (payload[0] & _EXTENDED and payload[1] & _HAS_TID):

@@ -172,6 +172,22 @@ class Vp9(PayloadFormat):
         except PayloadError:
             return 0, 0
 
+    @classmethod
+    def is_ordinary(cls, payload: bytes) -> bool:
+        return not (payload[0] & _BEGINS and cls.starts_keyframe(payload))
+
+    @classmethod
+    def size_in(cls, payload: bytes) -> tuple[int, int]:
+        data = _parse_descriptor(payload)[2]
+        # Only the structure has the size of the largest spatial layer. Read without its flag, the
+        # descriptor ends where the structure begins.
+        at = _parse_descriptor(bytes((payload[0] & ~_HAS_STRUCTURE,)) + payload[1:])[2]
+        if at < data and payload[at] & _HAS_SIZES:
+            size = int.from_bytes(payload[at + 1 + 4 * (payload[at] >> 5) :][:4])
+            if size >> 16 and size & 0xFFFF:
+                return size >> 16, size & 0xFFFF
+        return picture_size(payload[data:])
+
     @staticmethod
     def temporal_layer(payload: bytes) -> tuple[int, SwitchPoint]:
         if len(payload) < 4 or not payload[0] & _HAS_LAYERS:

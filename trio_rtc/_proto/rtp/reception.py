@@ -76,6 +76,10 @@ class Reception:
     def lacks(self, sequence: int) -> bool:
         return self._window.is_new(unwrap(sequence, self._window.highest, UINT16))
 
+    def has_all(self, first: int, last: int) -> bool:
+        """For a range of unwrapped numbers, with both ends."""
+        return self._window.has_all(first, last)
+
     def time_arrival(self, timestamp: int, clock_rate: int, now: float) -> None:
         """Update the jitter from the first packet of each frame.
 

@@ -93,12 +93,7 @@ class Association:
         self._established = self._dead = False
         self._routine = False  # Established, with nothing to send but DATA and SACKs.
         self._packets_per_sack = _PACKETS_PER_SACK
-        self._dropped = 0
-
-    @property
-    def dropped(self) -> int:
-        """Packets that were malformed or misaddressed, and chunks that met a full buffer."""
-        return self._dropped + self._receiver.dropped
+        self.drops = self._receiver.drops
 
     @property
     def awaits_fragments(self) -> bool:
@@ -258,7 +253,7 @@ class Association:
                 tsn = ((self._receiver.cumulative_tsn + 1) & wire.TSN_MASK).to_bytes(4)
                 self._fail("the peer sent a DATA chunk with no data", (NO_USER_DATA, tsn))
             except SctpParseError as error:
-                self._dropped += 1
+                self.drops.add("malformed")
                 logger.debug("dropped a packet: %s", error)
             waiting = receiver.packets_unacknowledged
             if waiting >= self._packets_per_sack or (receiver.gap_reports_owed and waiting):

@@ -5,6 +5,7 @@ import struct
 from bisect import bisect_right
 from typing import Final
 
+from ..._model.drops import Drops
 from ..serial import UINT32, unwrap
 from .chunks import PLAIN_SACK, PLAIN_SACK_HEADER, ForwardTsn, Sack
 from .packet import (
@@ -48,7 +49,7 @@ class DataReceiver:
         self.sack_deadline = math.inf
         self.packets_unacknowledged = 0
         self.gap_reports_owed = 0
-        self.dropped = 0
+        self.drops = Drops()
         self._reassembly = reassembly
         self._capacity = capacity
         self._a_rwnd = capacity
@@ -124,7 +125,7 @@ class DataReceiver:
         if index < len(self._firsts):
             limit += self._capacity if ahead == 1 else self._capacity // 4
         if self._reassembly.used >= limit or ahead > _MAX_TSNS_AHEAD:
-            self.dropped += 1
+            self.drops.add("unexpected" if ahead > _MAX_TSNS_AHEAD else "reader-behind")
             return None
         self._record(tsn, index)
         return tsn

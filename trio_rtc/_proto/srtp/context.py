@@ -4,6 +4,7 @@ The sender keeps a replay list too. It refuses an index that it has used, or tha
 list to tell, so no mistake above this layer can reuse a keystream.
 """
 
+from ..._model.drops import DropReason
 from ..._model.keys import SrtpKeys
 from ..serial import RTP_WINDOW_SIZE, UINT16, ReplayWindow, unwrap
 from .ciphers import RTCP_HEADER_SIZE, RTCP_INDEX_MASK, make_transform
@@ -83,6 +84,22 @@ class SrtpReceiver:
     @property
     def has_opened_rtp(self) -> bool:
         return bool(self._windows)
+
+    def why_refused(self, ssrc: int, sequence: int) -> DropReason:
+        """The likely reason that `unprotect` has just returned None."""
+        if (window := self._windows.get(ssrc)) is None:
+            return "too-many-streams" if len(self._windows) >= MAX_SOURCES else "unauthentic"
+        index = unwrap(sequence, window.highest, UINT16)
+        if window.is_new(index):
+            return "unauthentic"
+        return "late" if window.highest - index >= RTP_WINDOW_SIZE else "duplicate"
+
+    def why_rtcp_refused(self, datagram: bytes) -> DropReason:
+        if len(datagram) < _MIN_RTCP_SIZE + self._tag_size:
+            return "malformed"
+        window = self._rtcp_windows.get(int.from_bytes(datagram[4:8]))
+        index = self._rtcp.rtcp_word(datagram) & RTCP_INDEX_MASK
+        return "unauthentic" if window is None or window.is_new(index) else "duplicate"
 
     def unprotect(
         self, datagram: bytes, header_size: int, ssrc: int, sequence: int

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import attrs
 
+from ..._model.drops import Drops
 from ..._model.states import IceRole, IceState
 from ..._model.stats import IceStats
 from ..._proto.ice import Generation, LocalSide, Pair, candidate_stats
@@ -16,7 +17,6 @@ _MAX_SERVERS_NAMED = 4
 class Counters:
     packets_sent: int = 0
     packets_received: int = 0
-    packets_dropped: int = 0
     bytes_sent: int = 0
     bytes_received: int = 0
 
@@ -25,6 +25,7 @@ def snapshot(
     state: IceState,
     role: IceRole | None,
     counters: Counters,
+    drops: Drops,
     side: LocalSide | None,
     generations: Iterable[Generation | None],
     selected: Pair | None,
@@ -41,6 +42,8 @@ def snapshot(
         state=state,
         role=role,
         **attrs.asdict(counters),
+        packets_dropped=drops.total,
+        drops=drops.snapshot(),
         local_candidates=tuple(local),
         remote_candidates=tuple(dict.fromkeys(map(candidate_stats, remote))),
         pairs=tuple(pair.stats() for pair in sorted(pairs, key=lambda pair: -pair.priority)),

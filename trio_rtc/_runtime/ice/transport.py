@@ -15,10 +15,10 @@ owner made, and they may call back in.
 import math
 from collections.abc import Callable, Sequence
 
-import attrs
 import trio
 
 from ..._model.candidate import Candidate
+from ..._model.drops import Drops
 from ..._model.ice_server import IceServer
 from ..._model.signalling import IceCredentials
 from ..._model.states import GatheringState, IceRole, IceState
@@ -75,7 +75,9 @@ class IceTransport:
         self._gatherers: dict[LocalSide, Gatherer] = {}  # of the generations in use
         self.recovery = RecoveryTimer(recovery_time)
         self._consent_recovery = RecoveryTimer(recovery_time)
-        self._counters = Counters()
+        self._counters = self.traffic = Counters()
+        self.drops = Drops()  # The protocols above add theirs.
+        self._port_drops = 0  # that it holds
         self._route: tuple[Port, Address] | None = None
         self._last_selected: Pair | None = None
         self._reported: object = None
@@ -133,9 +135,10 @@ class IceTransport:
 
     def _snapshot(self, selected: Pair | None) -> IceStats:
         shown = self.agent.carrier, self.agent.newest
-        dropped = self._counters.packets_dropped + self._ports.dropped
-        counters = attrs.evolve(self._counters, packets_dropped=dropped)
-        return snapshot(self.state, self.role, counters, self.agent.local, shown, selected)
+        counted, self._port_drops = self._port_drops, self._ports.dropped
+        self.drops.add("unknown-address", self._port_drops - counted)
+        counters, drops = self._counters, self.drops
+        return snapshot(self.state, self.role, counters, drops, self.agent.local, shown, selected)
 
     # What the owner does
 
@@ -210,13 +213,13 @@ class IceTransport:
         """Send on the selected pair. It never blocks or raises, and counts what can't go."""
         counters = self._counters
         if self._route is None:
-            counters.packets_dropped += len(datagrams)
+            self.drops.add("no-path", len(datagrams))
             return
         port, address = self._route
         dropped = port.send(datagrams, address)
         size = len(datagrams[0]) if len(datagrams) == 1 else sum(map(len, datagrams))
         if dropped:
-            counters.packets_dropped += dropped
+            self.drops.add("send-failed", dropped)
             size -= sum(map(len, datagrams[-dropped:]))
         counters.packets_sent += len(datagrams) - dropped
         counters.bytes_sent += size
@@ -235,9 +238,6 @@ class IceTransport:
         """See `Port.set_patient`."""
         for port in self._ports.bases:
             port.set_patient(patient)
-
-    def count_drop(self, n: int = 1) -> None:
-        self._counters.packets_dropped += n
 
     async def release(self) -> None:
         """See the TURN allocations released. Only `close` may follow."""
@@ -271,7 +271,7 @@ class IceTransport:
         counters = self._counters
         pairs = base.peers.get(source)
         if pairs is None:
-            counters.packets_dropped += len(datagrams)
+            self.drops.add("unknown-address", len(datagrams))
             return
         counters.packets_received += len(datagrams)
         counters.bytes_received += sum(map(len, datagrams))
@@ -313,7 +313,7 @@ class IceTransport:
                 try:
                     self._receive_stun(port, base, Message.parse(datagram), source, now)
                 except StunError:
-                    self._counters.packets_dropped += 1
+                    self.drops.add("malformed")
             self._settle(now, paced=False)
         return rest
 
@@ -324,7 +324,7 @@ class IceTransport:
             if any(g.queries.receive(base, source, message, now) for g in self._gatherers.values()):
                 return
         elif source not in base.peers and not self._remote.allows(source[0]):
-            self._counters.packets_dropped += 1
+            self.drops.add("address-refused")
             if self.agent.newest is not None:
                 self.agent.newest.evidence.note(f"remote_address_filter refused {source[0]}")
             return

@@ -1,9 +1,11 @@
 """The packets that wait for their turn, in the order of their sound."""
 
 import bisect
+import math
 from operator import attrgetter
 from typing import NamedTuple
 
+from ..._model.drops import Drops
 from ..._model.media import RtpPacket
 from ..._proto.serial import UINT16, UINT32, serial_difference
 from .decoding import TICKS, Decoding, Decodings
@@ -26,12 +28,24 @@ class Piece(NamedTuple):
     length: int
     packet: RtpPacket
     decoding: Decoding
+    others: int  # how many packets without sound had come before it
     fec: bool = False
 
     @property
     def is_blank(self) -> bool:
         """Whether it is Opus's DTX or silence. A pause may follow."""
         return len(self.packet.payload) <= _MAX_BLANK_SIZE
+
+    def most_missed_since(self, last: "Piece") -> float:
+        """The ticks since ``last`` that can have been missed. The rest was the sender's pause."""
+        lost = 0
+        if self.packet.ssrc == last.packet.ssrc:
+            step = serial_difference(
+                self.packet.sequence_number, last.packet.sequence_number, UINT16
+            )
+            lost = max(step - self.fec + last.fec - 1 - (self.others - last.others), 0)
+        sound = lost * max(self.length, last.length)
+        return sound if self.start - last.start - last.length > sound or last.is_blank else math.inf
 
 
 class Lineup:
@@ -44,7 +58,8 @@ class Lineup:
     def __init__(self, shape: Shape) -> None:
         self.waiting: list[Piece] = []
         self.delay = DelayTarget()
-        self.dropped = 0  # packets that were malformed, or too late
+        self.drops = Drops()
+        self._others = 0
         self._decodings = Decodings(shape)
         self._newest: Piece | None = None
 
@@ -52,14 +67,16 @@ class Lineup:
         """``position`` is how far the timeline has been played."""
         decoding = self._decodings.find(packet.codec)
         if decoding is None or not packet.payload:
+            self._others += 1
             return  # a telephone event, comfort noise or padding
         if not (length := decoding.length(packet.payload)):
-            self.dropped += 1
+            self.drops.add("malformed")
             return
         newest = self._newest
         start = position if newest is None else self._place(packet, newest)
-        piece = Piece(start, length, packet, decoding)
-        self.dropped += not self._hold(piece, position)
+        piece = Piece(start, length, packet, decoding, self._others)
+        if not self._hold(piece, position):
+            self.drops.add("late")
         if newest is None or start > newest.start:
             self._newest = piece
             if newest is None or start == newest.start + newest.length:
@@ -67,7 +84,7 @@ class Lineup:
             if (packet.sequence_number - newest.packet.sequence_number) % UINT16 == 1:
                 return  # a pause, and not a loss
         if length := decoding.fec_length(packet.payload):
-            self._hold(Piece(start - length, length, packet, decoding, fec=True), position)
+            self._hold(piece._replace(start=start - length, length=length, fec=True), position)
 
     def _place(self, packet: RtpPacket, newest: Piece) -> int:
         last, end = newest.packet, newest.start + newest.length

@@ -18,6 +18,7 @@ that is not enough.
 
 import math
 
+from ..._engine.media.played_sound import PlayedSound
 from .decoding import TICKS, Decoding
 from .lineup import SHORTEST_FRAME, Lineup, Piece
 from .pcm import Shape, level
@@ -46,6 +47,8 @@ class Playout:
         self.shape = Shape(TICKS, 1)  # of what `pull` last returned
         self._frame_size = self.shape.size(FRAME_TIME)
         self.position = 0
+        self.played = PlayedSound()
+        self._last: Piece | None = None  # that was played
         # There is too much to cut, so the frame that was last pulled is to take no time.
         self.overfull = False
         self._decoding: Decoding | None = None
@@ -100,6 +103,7 @@ class Playout:
                 self._bridge(now, size - len(self._ready))
         samples = bytes(self._ready[:size])
         del self._ready[:size]
+        self.played.played_time += FRAME_TIME
         return samples
 
     def _lag(self, now: float) -> float:
@@ -116,17 +120,29 @@ class Playout:
         try:
             samples = piece.decoding.decode(piece.packet.payload, piece.length, piece.fec)
         except ValueError:
-            self.lineup.dropped += not piece.fec
+            self.lineup.drops.add("malformed", not piece.fec)
             return True
         if piece.decoding is not self._decoding:
             self._change_codec(piece)
         elif self._missed > self._concealment - _FADE:
             samples = fade_in(samples, self.shape)
+        if self._missed or piece.fec:
+            self._count_repairs(piece)
+        self._last = piece
         self._ready += samples
         self.position = piece.start + piece.length
         self._waited = self._missed = 0
         self._concealment = _COMFORT_NOISE if piece.is_blank else _CONCEALMENT
         return True
+
+    def _count_repairs(self, piece: Piece) -> None:
+        """Only the piece that ends a gap shows whether that was a loss or a pause."""
+        played = self.played
+        if piece.fec:
+            played.recovered_time += piece.length / TICKS
+        if self._last and (missed := min(self._missed, piece.most_missed_since(self._last))):
+            played.concealed_time += missed / TICKS
+            played.concealments += 1
 
     def _change_codec(self, piece: Piece) -> None:
         self._decoding = piece.decoding
