@@ -15,6 +15,7 @@ DropReason: TypeAlias = Literal[
     "no-channel",
     "no-path",
     "not-ready",
+    "overload",
     "reader-behind",
     "reader-closed",
     "replaced-source",
