@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 from trio.lowlevel import in_trio_task
 
+from ._log import Journal
+
 _C = TypeVar("_C", bound=type)
 
 _WRONG_THREAD = (
@@ -26,11 +28,12 @@ def require_trio() -> None:
 class Home:
     """The thread that may use something: the one that made it, and any once it is ``closed``."""
 
-    __slots__ = ("closed", "thread")
+    __slots__ = ("closed", "journal", "thread")
 
     def __init__(self) -> None:
         self.thread = get_ident()
         self.closed = False
+        self.journal: Journal | None = None  # of the connection that it belongs to, if any
 
     def check(self) -> None:
         if get_ident() != self.thread and not self.closed:

@@ -2,4 +2,9 @@
 
 
 def warnings(caplog):
-    return [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+    """Their texts, without the connection's name."""
+    return [
+        record.getMessage().removeprefix(f"[{getattr(record, 'connection', '')}] ")
+        for record in caplog.records
+        if record.levelname == "WARNING"
+    ]

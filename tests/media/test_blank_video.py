@@ -6,6 +6,7 @@ import trio
 
 from trio_rtc import Codec, EncodedFrame, RtpPacket, media
 
+from ..lab import logs
 from ..lab.cameras import Camera
 from ..lab.media_kit import open_flow, packet, play, vp8_frame
 from . import samples
@@ -16,7 +17,7 @@ H264 = Codec("video/H264", 90000)
 
 @pytest.fixture
 def warnings(caplog):
-    return lambda: [r.getMessage() for r in caplog.records if r.levelname == "WARNING"]
+    return lambda: logs.warnings(caplog)
 
 
 async def watch(net, packets, unit="frames", **options):

@@ -1,6 +1,5 @@
 """Media that this process publishes: `trio_rtc.sfu` makes it, and `trio_rtc.media` feeds it."""
 
-import logging
 from typing import final
 
 import trio
@@ -8,6 +7,7 @@ from trio.lowlevel import enable_ki_protection
 
 from .._engine.forwarding.local import LocalSender
 from .._home import at_home
+from .._log import get_logger
 from .._model.media import Codec, EncodedFrame, RtpPacket
 from .._model.states import Kind
 from .._proto.payload import PayloadError
@@ -16,7 +16,7 @@ from .._runtime.waiting import WaitQueue, Wakeups
 from .._util import NoPublicConstructor
 from .arguments import check_type
 
-logger = logging.getLogger("trio_rtc.media")
+logger = get_logger("trio_rtc.media")
 
 
 @final

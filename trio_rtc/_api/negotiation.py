@@ -26,6 +26,7 @@ from typing import Any
 import trio
 
 from .._engine.session import PeerSession
+from .._log import about, get_logger
 from .._model.errors import InvalidStateError, NegotiationError
 from .._model.signalling import IceCandidate, SessionDescription
 from .._proto.ice import LocalSide
@@ -34,7 +35,7 @@ from .._runtime.errors import error_for
 from .arguments import check_type
 from .peer_connection import PeerConnection
 
-logger = logging.getLogger("trio_rtc.signalling")
+logger = get_logger("trio_rtc.signalling")
 
 FIRST_BACKOFF, MAX_BACKOFF = 4.0, 16.0  # between copies of an offer, and between restarts
 JITTER = 0.25  # so that the calls which one outage hit don't all come back together
@@ -114,6 +115,7 @@ class Dialogue:
     """What one signalling channel has carried, and so what is to be sent on it next."""
 
     def __init__(self, pc: PeerConnection, *, polite: bool) -> None:
+        self.journal = pc._driver.journal
         self._pc = pc
         self._driver = pc._driver
         self._negotiator = pc._driver.connection.negotiator
@@ -309,7 +311,8 @@ async def _restart_ice(pc: PeerConnection, polite: bool) -> None:
 
     while True:
         await _until(pc._driver, lambda: lost() and not _is_over(pc._driver))
-        await _mend(pc, polite)
+        with about(pc._driver.journal):
+            await _mend(pc, polite)
 
 
 async def _mend(pc: PeerConnection, polite: bool) -> None:

@@ -1,5 +1,6 @@
 """`open_peer_connection`: checks the configuration and puts a connection together."""
 
+import secrets
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import get_args
@@ -22,10 +23,19 @@ from .peer_connection import PeerConnection
 _ALL_FEEDBACK: tuple[Feedback, ...] = get_args(Feedback)
 _DEFAULT_ICE_OPTIONS = IceOptions()
 _DEFAULT_LIMITS = Limits()
+_MAX_NAME_LENGTH = 200
+
+
+def _check_name(name: str) -> None:
+    check_type("name", name, str)
+    # A name that came from a user must not be able to forge lines of the log.
+    if not (0 < len(name) <= _MAX_NAME_LENGTH and name.isprintable()):
+        raise ValueError(f"name must be 1 to {_MAX_NAME_LENGTH} printable characters")
 
 
 def open_peer_connection(
     *,
+    name: str | None = None,
     ice_servers: Sequence[IceServer] = (),
     ice_options: IceOptions = _DEFAULT_ICE_OPTIONS,
     certificate: Certificate | None = None,
@@ -44,6 +54,8 @@ def open_peer_connection(
     or a cancellation closes at once. Either way no task or socket is left.
 
     Args:
+        name: What the log and the trace call this connection, such as a user's or a call's id. It
+            is never sent to the peer. By default it is a short random one.
         ice_servers: STUN and TURN servers. There is no default server.
         ice_options: Which addresses, ports and protocols ICE may use.
         certificate: Our DTLS identity. By default each connection makes its own.
@@ -60,13 +72,15 @@ def open_peer_connection(
         allow_rsa_1024: Accept a peer whose RSA key has 1024 to 2047 bits, as some old devices' do.
             Whoever factors such a key can pose as that peer.
     """
+    if name is not None:
+        _check_name(name)
     ice_servers = sequence_of("ice_servers", ice_servers, IceServer)
     codecs = sequence_of("codecs", codecs, Codec)
     header_extensions = sequence_of("header_extensions", header_extensions, str)
     feedback = sequence_of("feedback", feedback, str)
-    for name in feedback:
-        if name not in _ALL_FEEDBACK:
-            raise ValueError(f"feedback {name!r} is not one of {', '.join(_ALL_FEEDBACK)}")
+    for kind in feedback:
+        if kind not in _ALL_FEEDBACK:
+            raise ValueError(f"feedback {kind!r} is not one of {', '.join(_ALL_FEEDBACK)}")
     check_type("ice_options", ice_options, IceOptions)
     check_type("pacing", pacing, bool)
     check_type("allow_rsa_1024", allow_rsa_1024, bool)
@@ -91,6 +105,7 @@ def open_peer_connection(
         driver = Driver(
             scope,
             negotiator,
+            name=name or secrets.token_hex(4),
             ice_servers=ice_servers,
             ice_options=ice_options,
             certificate=identity,

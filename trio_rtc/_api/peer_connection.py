@@ -16,6 +16,7 @@ from .._model.states import (
     ConnectionState,
     Direction,
     DtlsState,
+    FailureCode,
     GatheringState,
     IceState,
     Kind,
@@ -56,7 +57,8 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         self._media = TransceiverSet(self._negotiator, driver.media, driver, self._apply_plan)
 
     def __repr__(self) -> str:
-        return f"<PeerConnection {self.connection_state}, signaling {self.signaling_state}>"
+        states = f"{self.connection_state}, signaling {self.signaling_state}"
+        return f"<PeerConnection {self.name!r} {states}>"
 
     def _open(self) -> Connection:
         progress.check_open(self._driver)
@@ -297,6 +299,11 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         return self._connection.stats(self._driver.now())
 
     @property
+    def name(self) -> str:
+        """What the log and the trace call it. Log records have it as ``connection``."""
+        return self._driver.journal.name
+
+    @property
     def connection_state(self) -> ConnectionState:
         """ICE and DTLS together. A peer's close leaves it ``"connected"``: see `wait_ended`."""
         return self._connection.state().connection_state
@@ -334,6 +341,11 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
     def failure_reason(self) -> str | None:
         """Why the session or ICE failed, and what to try."""
         return self._connection.failure_reason
+
+    @property
+    def failure_code(self) -> FailureCode | None:
+        """The kind of `failure_reason`, as a stable word for programs and metrics."""
+        return self._connection.failure_code
 
     @property
     def local_description(self) -> SessionDescription | None:

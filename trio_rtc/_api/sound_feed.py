@@ -23,6 +23,7 @@ class SoundFeed:
     """
 
     def __init__(self, track: Track, owner: TrackQueue, driver: Driver, *, shared: bool) -> None:
+        self.journal = driver.journal
         self._track = track
         self._owner = owner
         self._driver = driver

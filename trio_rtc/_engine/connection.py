@@ -37,6 +37,7 @@ from .._model.states import (
     ConnectionState,
     DtlsState,
     Ending,
+    FailureCode,
     IceState,
     PeerState,
 )
@@ -83,6 +84,7 @@ class Connection:
         self._earlier_channels: deque[DataChannelStats] = deque(maxlen=MAX_EARLIER_CHANNELS)
         self._early_hellos: list[bytes] = []
         self._ice_usable = False
+        self._ice_failure: FailureCode = "no-path"  # the latest, which outlasts a restart
         self._remote_ice: RemoteIce | None = None  # of the last plan that had one
         self._final_stats: PeerStats | None = None
 
@@ -194,8 +196,10 @@ class Connection:
             self.session.ice_lost()
         self._ice_usable = ice.usable
         self.session.choose_prompting(now)
+        if (judged := self._agent.judged) is not None and judged.failure is not None:
+            self._ice_failure = judged.failure_code
         if ice.gave_up is not None:
-            self.end_session(Ending("failed", ice.gave_up), now)
+            self.end_session(Ending("failed", ice.gave_up, self._ice_failure), now)
         elif ice.consent_lapsed and (ending := self.session.consent_lapsed(ice.gave_up_sending)):
             self.end_session(ending, now)
         self._setup.on_change()
@@ -270,6 +274,16 @@ class Connection:
         if ending is not None and ending.kind == "failed":
             return ending.reason
         return self._ice.failure_reason
+
+    @property
+    def failure_code(self) -> FailureCode | None:
+        ending = self._shown.ending
+        if ending is not None and ending.kind == "failed":
+            return ending.code
+        if self._ice.failure_reason is None:
+            return None
+        judged = self._agent.judged
+        return judged.failure_code if judged else self._ice_failure
 
     def state(self) -> PeerState:
         return PeerState(

@@ -5,12 +5,12 @@ A session exists before anything is negotiated, so that channels can be created 
 and *ended*. It never comes back: a new peer gets a new session.
 """
 
-import logging
 import math
 from collections.abc import Callable
 
 import attrs
 
+from .._log import get_logger
 from .._model.certificate import Certificate
 from .._model.limits import Limits
 from .._model.plan import Plan, SctpPlan
@@ -25,7 +25,7 @@ from .media import MediaRouter
 from .peer_stacks import is_ffmpeg, joins_hello_fragments
 from .prompter import Prompter
 
-logger = logging.getLogger("trio_rtc.session")
+logger = get_logger("trio_rtc.session")
 
 # The datagrams that may wait for the record loop: a few socket reads' worth once the session has
 # started, and one handshake's worth before that.
@@ -198,7 +198,7 @@ class PeerSession:
                 " stopped sending to it; check that our packets reach it, or restart ICE"
             )
         if gave_up is not None and not self._receives_media:
-            return Ending("failed", gave_up)
+            return Ending("failed", gave_up, "path-lost")
         if gave_up is not None and self._sctp_plan is not None and self.channels.ending is None:
             self.channels.end(Ending("failed", gave_up))
             self._egress.sctp, self._sctp_started, self._data_given_up = None, False, True
@@ -248,7 +248,7 @@ class PeerSession:
         if ending is not None and ending.kind == "failed" and not self._data_given_up:
             return ending
         if dtls.state == "failed":
-            return Ending("failed", dtls.failure_reason or "the DTLS handshake failed")
+            return Ending("failed", dtls.failure_reason or "the DTLS handshake failed", "dtls")
         return _PEER_CLOSED if dtls.state == "closed" else None
 
     def end(self, ending: Ending, now: float) -> None:

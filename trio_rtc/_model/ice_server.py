@@ -1,7 +1,6 @@
 """STUN and TURN servers as the application names them (RFC 7064, RFC 7065)."""
 
 import ipaddress
-import logging
 import re
 import ssl
 from collections.abc import Mapping, Sequence
@@ -9,7 +8,9 @@ from typing import Any, Literal, Self, TypeAlias
 
 import attrs
 
-logger = logging.getLogger("trio_rtc.ice")
+from .._log import get_logger
+
+logger = get_logger("trio_rtc.ice")
 
 ServerTransport: TypeAlias = Literal["udp", "tcp", "tls"]
 

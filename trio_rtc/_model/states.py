@@ -29,6 +29,7 @@ SignalingState: TypeAlias = Literal[
 ]
 DataChannelState: TypeAlias = Literal["connecting", "open", "closing", "closed"]
 EndingKind: TypeAlias = Literal["closed", "peer-closed", "failed"]
+FailureCode: TypeAlias = Literal["no-path", "path-lost", "ice-refused", "dtls", "sctp"]
 
 
 @attrs.frozen
@@ -37,6 +38,7 @@ class Ending:
 
     kind: EndingKind
     reason: str
+    code: FailureCode | None = attrs.field(default=None, eq=False)  # of a failed session
 
 
 CONNECTION_CLOSED = Ending("closed", "the connection is closed")

@@ -39,6 +39,7 @@ from .._engine.egress import Egress
 from .._engine.media import MediaRouter
 from .._engine.peer_stacks import OUR_SOFTWARE
 from .._engine.session import PeerSession, SessionSetup
+from .._log import Journal
 from .._model.certificate import Certificate
 from .._model.ice_server import IceServer
 from .._model.limits import Limits
@@ -61,6 +62,7 @@ class Driver:
         scope: trio.CancelScope,
         negotiator: Negotiator,
         *,
+        name: str,
         ice_servers: Sequence[IceServer],
         ice_options: IceOptions,
         certificate: Certificate,
@@ -72,6 +74,7 @@ class Driver:
     ) -> None:
         self.wakeups = Wakeups()
         self.home = self.wakeups.home
+        self.journal = self.home.journal = Journal(name)
         self.changes = WaitQueue(self.wakeups, ordered=False)
         self.closing = False
         self.closed = False
@@ -84,6 +87,7 @@ class Driver:
             on_datagrams=self._on_datagrams,
             on_change=self._on_ice_change,
             software=OUR_SOFTWARE,
+            journal=self.journal,
             heard_at=lambda: self.connection.session.heard_at,
         )
         self._batching = Batching(trio.current_time)

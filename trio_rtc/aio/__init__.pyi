@@ -24,6 +24,7 @@ from trio_rtc import (
     DtlsStats,
     DtmfEvent,
     EncodedFrame,
+    FailureCode,
     Feedback,
     GatheringState,
     Goodbye,
@@ -83,6 +84,7 @@ __all__ = [
     "DtlsStats",
     "DtmfEvent",
     "EncodedFrame",
+    "FailureCode",
     "Feedback",
     "GatheringState",
     "Goodbye",
@@ -435,6 +437,10 @@ class PeerConnection:
         """
 
     @property
+    def failure_code(self) -> FailureCode | None:
+        """The kind of `failure_reason`, as a stable word for programs and metrics."""
+
+    @property
     def failure_reason(self) -> str | None:
         """Why the session or ICE failed, and what to try."""
 
@@ -458,6 +464,10 @@ class PeerConnection:
     @property
     def local_description(self) -> SessionDescription | None:
         """The pending local description, or else the current one, with the candidates so far."""
+
+    @property
+    def name(self) -> str:
+        """What the log and the trace call it. Log records have it as ``connection``."""
 
     @property
     def pending_local_description(self) -> SessionDescription | None:
@@ -799,6 +809,7 @@ def open_ice_agent(
 
 def open_peer_connection(
     *,
+    name: str | None = None,
     ice_servers: Sequence[IceServer] = (),
     ice_options: IceOptions = ...,
     certificate: Certificate | None = None,
@@ -817,6 +828,8 @@ def open_peer_connection(
     or a cancellation closes at once. Either way no task or socket is left.
 
     Args:
+        name: What the log and the trace call this connection, such as a user's or a call's id. It
+            is never sent to the peer. By default it is a short random one.
         ice_servers: STUN and TURN servers. There is no default server.
         ice_options: Which addresses, ports and protocols ICE may use.
         certificate: Our DTLS identity. By default each connection makes its own.

@@ -4,7 +4,6 @@ Trio needs one task to enter and leave a block, so a Trio task does both when it
 asyncio's side the block therefore belongs to no task.
 """
 
-import logging
 from contextlib import AbstractAsyncContextManager
 from typing import Generic, TypeVar
 
@@ -12,9 +11,10 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from .._home import Home
+from .._log import get_logger
 from ._guest import Guest, call_in_trio, local
 
-logger = logging.getLogger("trio_rtc.aio")
+logger = get_logger("trio_rtc.aio")
 
 _T = TypeVar("_T")
 

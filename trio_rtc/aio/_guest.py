@@ -17,7 +17,6 @@ import atexit
 import contextlib
 import contextvars
 import gc
-import logging
 import os
 import threading
 from collections import deque
@@ -27,11 +26,12 @@ from typing import Any, TypeVar
 import trio
 from trio.lowlevel import Abort, Task, enable_ki_protection
 
+from .._log import get_logger
 from .._runtime.errors import ClosedError
 from ._call import Call, is_cancellation
 from ._hosting import forget_run, start_run
 
-logger = logging.getLogger("trio_rtc.aio")
+logger = get_logger("trio_rtc.aio")
 
 _T = TypeVar("_T")
 

@@ -1,6 +1,5 @@
 """A remote track's sound as PyAV frames, on the clock."""
 
-import logging
 import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Literal, final
 import trio
 
 from .._home import Home, at_home
+from .._log import get_logger
 from .._runtime.errors import ClosedError
 from .._util import NoPublicConstructor
 from . import _metronome
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .._api.sound_feed import SoundFeed
     from ._sound.pcm import Shape
 
-logger = logging.getLogger("trio_rtc.media")
+logger = get_logger("trio_rtc.media")
 
 _FRAME_TIME = _metronome.TICK_TIME
 _FRAME_RATE = 50
@@ -44,6 +44,7 @@ class _Clockwork:
     def __init__(self, feed: "SoundFeed", shape: "Shape") -> None:
         from ._sound import pcm, playout
 
+        self.journal = feed.journal
         self._shape = shape
         self._feed = feed
         self._playout = playout.Playout(self._shape)

@@ -12,12 +12,15 @@ from typing import TYPE_CHECKING
 
 import attrs
 
+from .._log import about
 from .._model.media import Codec, EncodedFrame
 from .._proto.payload.formats import format_class
 from ._support import Worker, require_av
 from ._video_encoder import VideoEncoder, open_video_encoder
 
 if TYPE_CHECKING:
+    import av
+
     from .._api.local_source import LocalSource
     from .._api.sender import RtpSender
     from ._ffmpeg.decoding import VideoDecoding
@@ -47,11 +50,17 @@ class Outlet:
                 await self._begin_transcoding()
             if self._transcoder is not None:
                 decoding, encoder = self._transcoder
-                if (picture := await self._worker.run(decoding.decode_newest, [own])) is not None:
+                if (picture := await self._decode(decoding, [own])) is not None:
                     await encoder.send(picture)
                 return
             self._keep(own)
         self._sender.send_frame(frame)
+
+    async def _decode(
+        self, decoding: "VideoDecoding", frames: list[EncodedFrame]
+    ) -> "av.VideoFrame | None":
+        with about(self._sender._home.journal):
+            return await self._worker.run(decoding.decode_newest, frames)
 
     def _keep(self, frame: EncodedFrame) -> None:
         if frame.keyframe:
@@ -71,7 +80,7 @@ class Outlet:
         from ._ffmpeg.decoding import VideoDecoding
 
         decoding, kept, self._kept = VideoDecoding(), self._kept, []
-        await self._worker.run(decoding.decode_newest, kept)
+        await self._decode(decoding, kept)
         encoder = await self._stack.enter_async_context(open_video_encoder(self._sender))
         self._transcoder = decoding, encoder
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from .._home import require_trio
+from .._log import about
 from .._model.codecs import find_format
 from .._model.media import EncodedFrame
 from ._audio_encoder import open_audio_encoder
@@ -291,7 +292,8 @@ async def play_file(
         )
         starts = [math.inf if each.start is None else each.start for each in opened.streams]
         pace = _Pace(start=min(starts) if len(starts) > 1 else math.inf, may_jump=opened.may_jump)
-        await _play(opened, senders, None if live else pace)
+        with about(sender._home.journal):
+            await _play(opened, senders, None if live else pace)
 
 
 async def _play(

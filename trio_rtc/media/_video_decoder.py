@@ -9,6 +9,7 @@ import attrs
 import trio
 
 from .._home import Home, at_home
+from .._log import about
 from .._model.errors import RtcError
 from .._model.media import EncodedFrame
 from .._proto.payload.formats import format_class
@@ -64,7 +65,8 @@ class _NewestPicture:
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._collect)
-            await self._decode()
+            with about(self._track._home.journal):
+                await self._decode()
 
     async def take(self) -> "av.VideoFrame":
         await trio.lowlevel.checkpoint()

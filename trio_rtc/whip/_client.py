@@ -1,6 +1,5 @@
 """The client side of WHIP (RFC 9725 4) and WHEP, with WHEP's counter-offer."""
 
-import logging
 import math
 import re
 from collections.abc import AsyncIterator, Sequence
@@ -21,6 +20,7 @@ from .. import (
     SessionDescription,
 )
 from .._home import at_home, require_trio
+from .._log import get_logger
 from .._util import NoPublicConstructor
 from ._errors import HttpError
 from ._fragments import (
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
     from ._http import Http, Reply
 
-logger = logging.getLogger("trio_rtc.whip")
+logger = get_logger("trio_rtc.whip")
 
 # Seconds to gather candidates before a description is sent. Later ones are trickled.
 GATHERING_WAIT = 0.5

@@ -1,13 +1,13 @@
 """WHIP's header fields: bearer tokens (RFC 6750) and ICE servers in ``Link`` (RFC 9725 4.6)."""
 
 import hmac
-import logging
 import re
 from collections.abc import Iterable, Iterator
 
 from .. import IceServer
+from .._log import get_logger
 
-logger = logging.getLogger("trio_rtc.whip")
+logger = get_logger("trio_rtc.whip")
 
 MAX_LINK_SERVERS = 8
 

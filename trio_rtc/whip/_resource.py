@@ -1,6 +1,5 @@
 """The server's side of one session: its connection, its handler and its ICE (RFC 9725 4.3)."""
 
-import logging
 import secrets
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
@@ -20,11 +19,12 @@ from .. import (
     SessionDescription,
 )
 from .._home import at_home
+from .._log import Journal, get_logger
 from .._util import NoPublicConstructor
 from ._errors import HttpError
 from ._fragments import SdpFragment, live_sections
 
-logger = logging.getLogger("trio_rtc.whip")
+logger = get_logger("trio_rtc.whip")
 
 Handler: TypeAlias = Callable[["Request"], Awaitable[object]]
 OpenConnection: TypeAlias = Callable[[], AbstractAsyncContextManager[PeerConnection]]
@@ -82,6 +82,7 @@ class Resource:
     """
 
     def __init__(self, offer: SessionDescription, token: str | None, scope: Mapping[str, Any]):
+        self.journal: Journal | None = None
         self.token = token
         self.scope = scope
         self.etag = _new_etag()
@@ -107,6 +108,7 @@ class Resource:
             self._ended.set()
 
     async def _handle(self, handler: Handler, connection: PeerConnection) -> None:
+        self.journal = connection._home.journal
         try:
             connection.set_remote_description(self._offer)
         except NegotiationError as error:

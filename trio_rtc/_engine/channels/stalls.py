@@ -1,18 +1,18 @@
 """Warns, once for each cause, when the connection is up and data can't flow."""
 
-import logging
 import math
 from collections.abc import Collection, Container, Iterable, Iterator
 from typing import Final
 
 import attrs
 
+from ..._log import get_logger
 from ..._proto.sctp import Association
 from ..batching import NEXT_PASS
 from .channel import Channel
 from .streams import EarlyMessages, charge_for
 
-logger = logging.getLogger("trio_rtc.sctp")
+logger = get_logger("trio_rtc.sctp")
 
 # Time enough for a handshake through heavy loss, another offer, or an application that is busy.
 _STALL_TIME: Final = 10.0

@@ -5,13 +5,13 @@ association reports. A channel may be created before there is an association. It
 the DTLS role is known, and opens when the peer's INIT has said how many streams there are.
 """
 
-import logging
 from collections import deque
 from collections.abc import Callable, Container, Iterator
 from itertools import groupby
 from operator import itemgetter
 from typing import Final
 
+from ..._log import get_logger
 from ..._model.errors import InvalidStateError
 from ..._model.limits import Limits
 from ..._model.plan import SctpPlan
@@ -25,7 +25,7 @@ from .options import MAX_STREAM_ID, make_open, optional_number
 from .stalls import NOT_NEGOTIATED, Obstacle, Stalls, obstacles_of
 from .streams import EarlyMessages, StreamIds, charge_for
 
-logger = logging.getLogger("trio_rtc.sctp")
+logger = get_logger("trio_rtc.sctp")
 
 MAX_CLOSED_STATS: Final = 256  # closed channels that stay in the stats
 # SCTP waits this much longer than recovery_time before it gives up on a silent peer. ICE takes 30 s

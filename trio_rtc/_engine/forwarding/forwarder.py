@@ -8,6 +8,7 @@ the old keyframe goes at once, and the frames since then follow as fast as the p
 import math
 from collections.abc import Callable, Iterable, Sequence
 
+from ..._log import Journal
 from ..._model.media import Codec, RtpPacket
 from ..._proto.payload.bursts import Burst
 from ..media.sender import Sender
@@ -35,6 +36,8 @@ class Forwarder:
 
     ``max_size`` and ``paused`` are the application's. ``replay_rate`` is in bits per second.
     """
+
+    journal: Journal | None = None  # the viewer's, though this runs in the publisher's task
 
     def __init__(self, feed: Feed, sender: Sender, flush: Callable[[float], None]) -> None:
         self.feed = feed

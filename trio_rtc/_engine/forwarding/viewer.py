@@ -1,8 +1,8 @@
 """All that is forwarded to one connection: turns its estimate into a layer for each sender."""
 
-import logging
 import math
 
+from ..._log import Journal, get_logger
 from ..._model.codecs import find_format, find_stand_in
 from ..._model.media import Codec
 from ..media.allocator import BitrateAllocator
@@ -13,7 +13,7 @@ from .layer import ANSWER_TIME
 from .planner import MARGIN, PAUSED, Planner, VideoSteps, cost_of
 from .selector import ALL_LAYERS
 
-logger = logging.getLogger("trio_rtc.media")
+logger = get_logger("trio_rtc.media")
 
 _PLAN_INTERVAL = 0.19
 _CONTENT_INTERVAL = 0.89  # while every video has its best step, and nothing changes
@@ -27,6 +27,8 @@ _REPLAY_SHARE = 0.9
 
 
 class Viewer:
+    journal: Journal | None = None  # of its connection
+
     def __init__(self, allocator: BitrateAllocator, now: float) -> None:
         self.forwarders: dict[Forwarder, None] = {}
         self._allocator = allocator

@@ -1,10 +1,10 @@
 """Says why video that keeps coming, or going, gives no picture."""
 
-import logging
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+from ..._log import get_logger
 from ..._model.media import Codec
 from ..._proto.payload import PayloadError, vp8
 from ..._proto.payload.formats import format_class, picture_size
@@ -12,7 +12,7 @@ from ..._proto.serial import UINT32, serial_difference
 from .source import Source
 from .track_queue import TrackQueue
 
-logger = logging.getLogger("trio_rtc.media")
+logger = get_logger("trio_rtc.media")
 
 PATIENCE = 5.0  # seconds
 _MAX_REQUEST_GAP = 4.0  # A browser that has no picture asks at least every 3 s.

@@ -3,15 +3,15 @@
 Both are normal for a moment, while an offer or an answer is on its way. So only what lasts is said.
 """
 
-import logging
 import math
 from collections.abc import Collection
 
+from ..._log import get_logger
 from ..._model.plan import TransceiverState
 from .demuxer import RtpDemuxer
 from .timers import Timers
 
-logger = logging.getLogger("trio_rtc.media")
+logger = get_logger("trio_rtc.media")
 
 STRAY_TIME = 3.0  # for which one source's packets must have found no track
 _STRAY_GAP = 2.5  # A longer pause ends the count.

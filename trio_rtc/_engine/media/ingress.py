@@ -1,10 +1,10 @@
 """The way in for one session: decrypts each datagram, notes its arrival and hands it to a track."""
 
-import logging
 import math
 from collections import Counter, deque
 from collections.abc import Callable
 
+from ..._log import get_logger
 from ..._model.codecs import is_opus
 from ..._model.keys import SrtpKeys
 from ..._model.media import NO_EXTENSIONS, RtpPacket
@@ -34,7 +34,7 @@ from .send_stream import RTX_OVERHEAD
 from .timers import Timers
 from .track import ReceiveSettings
 
-logger = logging.getLogger("trio_rtc.media")
+logger = get_logger("trio_rtc.media")
 
 # A peer may start to send as it answers, so its media can overtake the answer. These packets wait
 # for the description that explains them.

@@ -9,6 +9,7 @@ import logging
 import secrets
 from collections.abc import Callable
 
+from ..._log import get_logger
 from ..._model.limits import MAX_DATAGRAM_SIZE
 from ..._model.media import Codec, EncodedFrame, RtpPacket
 from ..._model.plan import Format, TransceiverState
@@ -31,7 +32,7 @@ from .send_settings import MAX_PACKET_SIZE, SendSettings
 from .send_stream import RTX_OVERHEAD, SendStream, first_sequence_number
 from .timers import Timers
 
-logger = logging.getLogger("trio_rtc.media")
+logger = get_logger("trio_rtc.media")
 
 MAX_COMPLAINTS = 16
 

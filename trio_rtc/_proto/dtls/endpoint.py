@@ -5,13 +5,13 @@ the association with a reason. Once connected, only records that are authentic a
 effect.
 """
 
-import logging
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
 
 from cryptography.exceptions import UnsupportedAlgorithm
 
+from ..._log import get_logger
 from ..._model.certificate import Certificate, key_and_der
 from ..._model.keys import SrtpKeys
 from ..._model.limits import MAX_DATAGRAM_SIZE
@@ -43,7 +43,7 @@ from .wire import (
     name_of,
 )
 
-logger = logging.getLogger("trio_rtc.dtls")
+logger = get_logger("trio_rtc.dtls")
 
 # This is long because a peer may answer ICE checks while our description is still on its way to it,
 # and it can't complete the handshake without that description.

@@ -6,6 +6,7 @@ from ipaddress import ip_address, ip_network
 import attrs
 
 from ..._model.candidate import Candidate
+from ..._model.states import FailureCode
 from .consent import CONSENT_TIME
 from .pair import Pair
 
@@ -39,6 +40,12 @@ class Evidence:
     def note(self, reason: str) -> None:
         if reason not in self.set_aside and len(self.set_aside) < MAX_REASONS:
             self.set_aside.append(reason)
+
+
+def code_of(reason: str, evidence: Evidence, *, worked: bool) -> FailureCode:
+    if reason in (REVOKED, _mismatch(evidence)):
+        return "ice-refused"
+    return "path-lost" if worked else "no-path"
 
 
 def no_local_candidates(evidence: Evidence) -> str:

@@ -8,14 +8,14 @@ connected, completed <-> disconnected            the selected pair is silent; an
 disconnected -> failed                           no answer for 30 s and no traffic, which is final
 """
 
-import logging
 import math
 
 import attrs
 
+from ..._log import get_logger
 from ..._model.candidate import Candidate
 from ..._model.signalling import IceCredentials
-from ..._model.states import IceState
+from ..._model.states import FailureCode, IceState
 from ..stun import Address, Attribute, ErrorCode, Message, MessageClass
 from . import diagnosis
 from .checklist import MAX_REMOTE_CANDIDATES, Checklist
@@ -26,7 +26,7 @@ from .local import LocalSide
 from .nomination import Nomination
 from .pair import SILENCE_TIME, Base, Output, Pair
 
-logger = logging.getLogger("trio_rtc.ice")
+logger = get_logger("trio_rtc.ice")
 
 # RFC 8863 4: even with no pair left to check, the peer's own checks may yet arrive.
 PATIENCE = 39.5
@@ -65,6 +65,7 @@ class Generation:
         self.evidence = diagnosis.Evidence()
         self.state: IceState = "new"
         self.failure: str | None = None
+        self.failure_code: FailureCode = "no-path"  # valid while there is a failure
         self.ended = False  # failed for good: it neither asks nor answers
         self.retired_at = math.inf  # since then it only answers
         self._first_request = math.inf
@@ -313,6 +314,7 @@ class Generation:
     def _fail(self, reason: str) -> None:
         logger.info("ICE failed: %s", reason)
         self.failure = reason
+        self.failure_code = diagnosis.code_of(reason, self.evidence, worked=self._has_worked)
         self._gives_up = math.inf
 
     # Time

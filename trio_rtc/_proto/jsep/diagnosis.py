@@ -4,9 +4,9 @@ Negotiation succeeds when sections are rejected, and the rest of the call works,
 would tell the application. What either side has stopped or paused on purpose is not reported.
 """
 
-import logging
 from collections.abc import Iterable, Iterator, Sequence
 
+from ..._log import get_logger
 from ..._model.codecs import defining_parameters, is_dtmf, is_fec
 from ..._model.media import Codec
 from ..._model.plan import MediaPlan
@@ -16,7 +16,7 @@ from .directions import sends
 from .exchange import Exchange
 from .red import is_red
 
-logger = logging.getLogger("trio_rtc.sdp")
+logger = get_logger("trio_rtc.sdp")
 
 # A peer chooses the names that a warning quotes, and must not make it long.
 _MAX_LISTED = 8

@@ -1,11 +1,11 @@
 """The peer's descriptions, and the candidates that it trickles into them (RFC 8838, 8840)."""
 
-import logging
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
 import attrs
 
+from ..._log import get_logger
 from ..._model.candidate import Candidate, Trickled
 from ..._model.errors import NegotiationError
 from ..._model.plan import RemoteIce
@@ -13,7 +13,7 @@ from ..._model.signalling import IceCredentials, SessionDescription
 from ..sdp import Sdp, Section, Transport, parse, split_lines
 from ..sdp.parse import MAX_CANDIDATES
 
-logger = logging.getLogger("trio_rtc.sdp")
+logger = get_logger("trio_rtc.sdp")
 
 MAX_TRICKLED = 1024  # per description; further candidates are dropped
 

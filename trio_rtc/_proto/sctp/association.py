@@ -1,11 +1,11 @@
 """One SCTP association: checks packets, routes their chunks, and polls its parts for output."""
 
-import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Final
 
+from ..._log import get_logger
 from ..._model.states import PRIORITY_WEIGHTS, Ending, Priority
 from ..._model.stats import SctpStats
 from . import packet as wire
@@ -29,7 +29,7 @@ from .shutdown import PEER_CLOSED, Shutdown, ending_of_abort
 from .streams import OutboundStream
 from .timing import RoundTrip
 
-logger = logging.getLogger("trio_rtc.sctp")
+logger = get_logger("trio_rtc.sctp")
 
 # Other stacks send only a few packets for each SACK, so they get one for every second packet
 # (RFC 9260 6.2). Our own sender needs just one for a burst, whose end it flags.
@@ -473,7 +473,7 @@ class Association:
     def _fail(self, reason: str, *causes: tuple[int, bytes]) -> None:
         if self._peer is not None and causes:
             self._outbox.goodbyes.append(chunk(wire.ABORT, serialize_parameters(*causes)))
-        self._die(Ending("failed", reason))
+        self._die(Ending("failed", reason, "sctp"))
 
     def _die(self, ending: Ending) -> None:
         logger.debug("association ended: %s", ending.reason)

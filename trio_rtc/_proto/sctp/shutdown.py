@@ -26,7 +26,7 @@ def ending_of_abort(value: bytes) -> Ending:
         if cause != USER_INITIATED_ABORT:
             name = CAUSE_NAMES.get(cause, f"cause {cause}")
             quoted = f" {detail[:_MAX_QUOTED]!r}" if detail else ""
-            return Ending("failed", f"the peer aborted SCTP: {name}{quoted}")
+            return Ending("failed", f"the peer aborted SCTP: {name}{quoted}", "sctp")
     return PEER_CLOSED
 
 

@@ -5,14 +5,14 @@ line's number. If the line is only a hint, such as one candidate among several, 
 skipped, because devices get such lines wrong and still work.
 """
 
-import logging
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ..._log import get_logger
 from ..._model.errors import NegotiationError
 
-logger = logging.getLogger("trio_rtc.sdp")
+logger = get_logger("trio_rtc.sdp")
 
 _QUOTED_LENGTH = 80
 _NAME_END = re.compile(r"\s?:|\s")

@@ -5,13 +5,13 @@ nothing but the end of gathering.
 """
 
 import functools
-import logging
 import math
 from collections.abc import Callable, Iterable
 from ipaddress import ip_address
 
 import trio
 
+from ..._log import get_logger
 from ..._model.ice_server import IceServer, ServerUrl, server_urls
 from ..._proto.ice import Base, LocalSide, ReflexiveQueries
 from ..net import Host, Port, describe
@@ -19,7 +19,7 @@ from .options import IceOptions
 from .ports import Ports
 from .tasks import Tasks
 
-logger = logging.getLogger("trio_rtc.ice")
+logger = get_logger("trio_rtc.ice")
 
 GATHERING_TIME = 4.9  # the documented bound is five seconds
 

@@ -7,12 +7,12 @@ needs no spare number in ``port_range``.
 import errno
 import functools
 import itertools
-import logging
 from collections.abc import Collection, Iterable, Iterator
 from ipaddress import ip_address
 
 import trio
 
+from ..._log import get_logger
 from ..._model.ice_server import IceServer, ServerUrl
 from ..._proto.ice import AddressEvent, Base, Transmit, host_base, relay_base
 from ..net import (
@@ -28,7 +28,7 @@ from ..net import (
 from .options import IceOptions
 from .tasks import Tasks
 
-logger = logging.getLogger("trio_rtc.ice")
+logger = get_logger("trio_rtc.ice")
 
 MAX_LOCAL_ADDRESSES = 32
 # An address that can't be bound is passed over, but these errors would hit every address in turn.

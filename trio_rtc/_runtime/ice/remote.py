@@ -1,20 +1,20 @@
 """Decides which of the peer's addresses may be used, and resolves its mDNS names."""
 
 import functools
-import logging
 from collections.abc import Callable
 from ipaddress import ip_address
 
 import attrs
 import trio
 
+from ..._log import get_logger
 from ..._model.candidate import Candidate
 from ..._proto.ice import Generation
 from ..net import Host, describe
 from .options import IceOptions
 from .tasks import Tasks
 
-logger = logging.getLogger("trio_rtc.ice")
+logger = get_logger("trio_rtc.ice")
 
 # Per generation. A browser has one name for each of its addresses.
 MAX_NAMES = 32

@@ -4,13 +4,16 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
+from ..._log import Journal, about
+
 _Work = Callable[[], Awaitable[None]]
 
 
 class Tasks:
-    __slots__ = ("_early", "_nursery")
+    __slots__ = ("_early", "_journal", "_nursery")
 
-    def __init__(self) -> None:
+    def __init__(self, journal: Journal | None = None) -> None:
+        self._journal = journal
         self._early: list[tuple[_Work, str]] = []
         self._nursery: trio.Nursery | None = None
 
@@ -18,7 +21,8 @@ class Tasks:
         if self._nursery is None:
             self._early.append((work, name))
         else:
-            self._nursery.start_soon(work, name=name)
+            with about(self._journal):
+                self._nursery.start_soon(work, name=name)
 
     @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:

@@ -18,6 +18,7 @@ from collections.abc import Callable, Sequence
 import attrs
 import trio
 
+from ..._log import Journal
 from ..._model.candidate import Candidate
 from ..._model.ice_server import IceServer
 from ..._model.signalling import IceCredentials
@@ -43,7 +44,7 @@ class IceTransport:
     generation in which they did. ``on_change`` is called when any public attribute has changed.
 
     An owner that authenticates that data gives ``heard_at``, the time of the last that was good.
-    ``software`` names the owner in our checks and answers.
+    ``software`` names the owner in our checks and answers, and ``journal`` in the log.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class IceTransport:
         on_datagrams: Callable[[list[bytes], int], None],
         on_change: Callable[[], None],
         software: bytes | None = None,
+        journal: Journal | None = None,
         heard_at: Callable[[], float] = lambda: -math.inf,
     ) -> None:
         self._host = host_of(network)
@@ -68,7 +70,8 @@ class IceTransport:
         self._heard_at = heard_at
         self.agent = Agent(lite=options.lite, software=software)
         self._alarm = Alarm()
-        self._tasks = Tasks()
+        self.journal = journal
+        self._tasks = Tasks(journal)
         self._tasks.start(lambda: self._alarm.run(self._turn), "ICE check scheduler")
         self._ports = Ports(self._host, options, self, self._tasks)
         self._remote = RemoteCandidates(self._host, options, self._tasks, self._alarm.wake)

@@ -5,10 +5,10 @@ if the server still holds an allocation for ours. Once allocated, it stays with 
 """
 
 import ipaddress
-import logging
 
 import trio
 
+from ..._log import get_logger
 from ..._model.ice_server import IceServer, ServerTransport, ServerUrl
 from ..._proto.demux import ABOVE_STUN
 from ..._proto.stun import ErrorCode
@@ -19,7 +19,7 @@ from .port import Port, PortOwner
 from .turn_race import TurnRace
 from .turn_transport import DialError, TurnDialer
 
-_log = logging.getLogger("trio_rtc.turn")
+_log = get_logger("trio_rtc.turn")
 
 MAX_REDIRECTS = 3
 MAX_MISMATCHES = 3  # RFC 8656 7.4

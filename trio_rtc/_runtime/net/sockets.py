@@ -9,7 +9,6 @@ except that the last may be shorter.
 """
 
 import errno
-import logging
 import os
 import socket
 import struct
@@ -20,10 +19,11 @@ from typing import Any
 
 import trio
 
+from ..._log import get_logger
 from .abc import Address, Deliver, describe
 from .poller import Poller, choose_poller
 
-_log = logging.getLogger("trio_rtc.net")
+_log = get_logger("trio_rtc.net")
 
 MAX_BATCH = 128  # datagrams read before other tasks get a turn
 # If a shared socket read only one batch each time that it was scheduled, it would fall behind the

@@ -6,7 +6,6 @@ send. When there are too many, an incoming connection replaces the oldest, so th
 lock a real peer out.
 """
 
-import logging
 import math
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -14,11 +13,12 @@ from typing import TypeAlias
 
 import trio
 
+from ..._log import get_logger
 from ..._proto.stun import is_stun
 from .abc import Address, Deliver, Listener, Stream, describe
 from .tcp_connection import TcpConnection
 
-_log = logging.getLogger("trio_rtc.net")
+_log = get_logger("trio_rtc.net")
 
 STRANGER_TIME = 10.0
 MAX_STRANGER_FRAME = 2048  # a check with the longest legal username is under 700 bytes

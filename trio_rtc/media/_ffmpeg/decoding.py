@@ -1,6 +1,5 @@
 """Decodes a peer's video. What can't be decoded is logged and left out, never raised."""
 
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from fractions import Fraction
@@ -9,11 +8,12 @@ from typing import Any, cast
 import av
 from av.codec.codec import UnknownCodecError
 
+from ..._log import get_logger
 from ..._model.media import EncodedFrame
 from .._timeline import Timeline
 from .codecs import Names, find_names
 
-logger = logging.getLogger("trio_rtc.media")
+logger = get_logger("trio_rtc.media")
 
 MAX_PIXELS = 4096 * 4096  # a few bytes can declare a picture of gigabytes
 _VIDEO_CLOCK_RATE = 90_000

@@ -1,6 +1,5 @@
 """Reads whatever FFmpeg can open, and decides which streams can be sent as they are."""
 
-import logging
 import re
 import threading
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -12,6 +11,7 @@ from av.bitstream import BitStreamFilterContext
 from av.container import Flags, InputContainer
 from av.stream import Disposition, Stream
 
+from ..._log import get_logger
 from ..._model.codecs import find_format, h264_profile, same_format
 from ..._model.media import Codec, EncodedFrame
 from ..._proto.payload import PayloadError
@@ -22,7 +22,7 @@ from .._ogg import is_plain_opus
 from .codecs import find_names
 from .viewing import Viewing
 
-logger = logging.getLogger("trio_rtc.media")
+logger = get_logger("trio_rtc.media")
 
 _Frame = TypeVar("_Frame", av.AudioFrame, av.VideoFrame)
 
