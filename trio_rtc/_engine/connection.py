@@ -81,6 +81,7 @@ class Connection:
         self._shown = self.session
         self._earlier_sessions = 0
         self._earlier_dropped = 0
+        self._earlier_abandoned = 0
         self._earlier_channels: deque[DataChannelStats] = deque(maxlen=MAX_EARLIER_CHANNELS)
         self._early_hellos: list[bytes] = []
         self._ice_usable = False
@@ -179,6 +180,7 @@ class Connection:
         if earlier is not session:
             self._earlier_sessions += earlier.started
             self._earlier_dropped += earlier.dropped
+            self._earlier_abandoned += earlier.channels.abandoned
             self._earlier_channels += earlier.channels.stats()[1]
 
     # The network
@@ -284,6 +286,11 @@ class Connection:
             return None
         judged = self._agent.judged
         return judged.failure_code if judged else self._ice_failure
+
+    @property
+    def undelivered_messages(self) -> int:
+        tables = {self._shown.channels, self.session.channels}
+        return self._earlier_abandoned + sum(table.abandoned for table in tables)
 
     def state(self) -> PeerState:
         return PeerState(
