@@ -27,7 +27,6 @@ There are two ways to end. `Driver.linger` delivers what is queued for as long a
 acknowledging it. `Driver.close` is synchronous: it sends the goodbyes once and cancels the tasks.
 """
 
-import logging
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -40,6 +39,7 @@ from .._engine.egress import Egress
 from .._engine.media import MediaRouter
 from .._engine.peer_stacks import OUR_SOFTWARE
 from .._engine.session import PeerSession, SessionSetup
+from .._log import Journal, get_logger
 from .._model.certificate import Certificate
 from .._model.ice_server import IceServer
 from .._model.limits import Limits
@@ -52,7 +52,7 @@ from .lag import current_lag
 from .net.abc import Network
 from .waiting import WaitQueue, Wakeups
 
-logger = logging.getLogger("trio_rtc.session")
+logger = get_logger("trio_rtc.session")
 
 _PORTION = 32  # datagrams that a strained loop handles between two looks at its allowance
 
@@ -68,6 +68,7 @@ class Driver:
         scope: trio.CancelScope,
         negotiator: Negotiator,
         *,
+        name: str,
         ice_servers: Sequence[IceServer],
         ice_options: IceOptions,
         certificate: Certificate,
@@ -79,6 +80,7 @@ class Driver:
     ) -> None:
         self.wakeups = Wakeups()
         self.home = self.wakeups.home
+        self.journal = self.home.journal = Journal(name)
         self.changes = WaitQueue(self.wakeups, ordered=False)
         self.closing = False
         self.closed = False
@@ -92,6 +94,7 @@ class Driver:
             on_datagrams=self._on_datagrams,
             on_change=self._on_ice_change,
             software=OUR_SOFTWARE,
+            journal=self.journal,
             heard_at=lambda: self.connection.session.heard_at,
         )
         self._batching = Batching(trio.current_time)

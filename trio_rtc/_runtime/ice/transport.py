@@ -17,6 +17,7 @@ from collections.abc import Callable, Sequence
 
 import trio
 
+from ..._log import Journal
 from ..._model.candidate import Candidate
 from ..._model.drops import Drops
 from ..._model.ice_server import IceServer
@@ -44,7 +45,7 @@ class IceTransport:
     generation in which they did. ``on_change`` is called when any public attribute has changed.
 
     An owner that authenticates that data gives ``heard_at``, the time of the last that was good.
-    ``software`` names the owner in our checks and answers.
+    ``software`` names the owner in our checks and answers, and ``journal`` in the log.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class IceTransport:
         on_datagrams: Callable[[list[bytes], int], None],
         on_change: Callable[[], None],
         software: bytes | None = None,
+        journal: Journal | None = None,
         heard_at: Callable[[], float] = lambda: -math.inf,
     ) -> None:
         self._host = host_of(network)
@@ -71,7 +73,8 @@ class IceTransport:
         self._alarm = Alarm()
         self._lag = current_lag()
         self._excused = self._lag.stalled
-        self._tasks = Tasks()
+        self.journal = journal
+        self._tasks = Tasks(journal)
         self._tasks.start(lambda: self._alarm.run(self._turn), "ICE check scheduler")
         self._ports = Ports(self._host, options, self, self._tasks)
         self._remote = RemoteCandidates(self._host, options, self._tasks, self._alarm.wake)

@@ -9,7 +9,6 @@ except that the last may be shorter.
 """
 
 import errno
-import logging
 import math
 import os
 import socket
@@ -21,11 +20,12 @@ from typing import Any
 
 import trio
 
+from ..._log import get_logger
 from ..lag import current_lag
 from .abc import Address, Deliver, describe
 from .poller import Poller, choose_poller
 
-_log = logging.getLogger("trio_rtc.net")
+_log = get_logger("trio_rtc.net")
 
 MAX_BATCH = 128  # datagrams read before other tasks get a turn
 # If a shared socket read only one batch each time that it was scheduled, it would fall behind the
