@@ -91,6 +91,17 @@ def samples():
     codec = rtc.Codec("audio/opus", 48000, channels=2, parameters={"stereo": "1"})
     values = [
         *stats(),
+        rtc.ProcessStats(
+            connections={"connected": 1},
+            connections_opened=2,
+            failures={"no-path": 3},
+            drops={"late": 4},
+            packets_sent=5,
+            packets_received=6,
+            bytes_sent=7,
+            bytes_received=8,
+            lag_time=0.5,
+        ),
         codec,
         rtc.EncodedFrame(data=b"frame", timestamp=960, codec=codec, keyframe=True),
         rtc.RtpPacket(payload=b"p", sequence_number=1, timestamp=2, extensions={"urn:x": b"\1"}),

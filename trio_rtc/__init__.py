@@ -51,12 +51,14 @@ from ._model.stats import (
     DtlsStats,
     IceStats,
     PeerStats,
+    ProcessStats,
     RtpStreamStats,
     SctpStats,
 )
 from ._runtime.errors import ClosedError, ConnectionFailedError, PeerClosedError
 from ._runtime.ice import IceOptions
 from ._runtime.net import Network, UdpMux
+from ._runtime.totals import get_process_stats
 from ._util import publish as _publish
 
 __all__ = [
@@ -102,6 +104,7 @@ __all__ = [
     "PeerState",
     "PeerStats",
     "Priority",
+    "ProcessStats",
     "ReceiverReport",
     "Remb",
     "RemoteTrack",
@@ -117,6 +120,7 @@ __all__ = [
     "SignalingState",
     "TrackState",
     "UdpMux",
+    "get_process_stats",
     "negotiate",
     "open_ice_agent",
     "open_peer_connection",

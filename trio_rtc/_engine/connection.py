@@ -70,7 +70,9 @@ def connection_state(ice: IceState, dtls: DtlsState) -> ConnectionState:
 
 
 class Connection:
-    def __init__(self, negotiator: Negotiator, setup: SessionSetup, epoch: float) -> None:
+    def __init__(
+        self, negotiator: Negotiator, setup: SessionSetup, name: str, epoch: float
+    ) -> None:
         """``epoch`` is the wall-clock time at which our own clock read zero."""
         self.negotiator = negotiator
         self.session = PeerSession(negotiator.plan.session, setup)
@@ -82,7 +84,9 @@ class Connection:
         self._shown = self.session
         self._earlier_sessions = 0
         self._earlier_opened = 0  # channels
-        self._epoch = epoch
+        self.failures: dict[str, int] = {}  # by code
+        self._has_failed = False
+        self._name, self._epoch = name, epoch
         self._fingerprint = setup.certificate.fingerprint if setup.certificate else None
         self._media.drops.whole = self._ice.drops
         self._earlier_abandoned = 0
@@ -208,7 +212,14 @@ class Connection:
             self.end_session(Ending("failed", ice.gave_up, self._ice_failure), now)
         elif ice.consent_lapsed and (ending := self.session.consent_lapsed(ice.gave_up_sending)):
             self.end_session(ending, now)
+        self._count_failure()
         self._setup.on_change()
+
+    def _count_failure(self) -> None:
+        """Once each time that the connection becomes "failed"."""
+        had_failed, self._has_failed = self._has_failed, self.connection_state == "failed"
+        if self._has_failed and not had_failed and (code := self.failure_code) is not None:
+            self.failures[code] = self.failures.get(code, 0) + 1
 
     def receive(self, datagrams: list[bytes], generation: int, now: float) -> None:
         """``generation`` is the newest in which the datagrams' source has passed a check."""
@@ -256,6 +267,7 @@ class Connection:
             self._show(self.session)
             self.session.end(ending, now)
             self.negotiator.end_session()
+            self._count_failure()
 
     def close(self, now: float) -> None:
         self.session.end(CONNECTION_CLOSED, now)
@@ -273,6 +285,10 @@ class Connection:
     @property
     def dtls_state(self) -> DtlsState:
         return "closed" if self._final_stats else self._shown.dtls_state
+
+    @property
+    def connection_state(self) -> ConnectionState:
+        return connection_state(self._ice.state, self.dtls_state)
 
     @property
     def failure_reason(self) -> str | None:
@@ -298,7 +314,7 @@ class Connection:
 
     def state(self) -> PeerState:
         return PeerState(
-            connection_state=connection_state(self._ice.state, self.dtls_state),
+            connection_state=self.connection_state,
             signaling_state=self.negotiator.signaling_state,
             gathering_state=self._ice.gathering_state,
             ice_state=self._ice.state,
@@ -325,14 +341,9 @@ class Connection:
             data_channels=(*self._earlier_channels, *channels),
             inbound_rtp=inbound,
             outbound_rtp=outbound,
+            name=self._name,
             wall_clock_time=self._epoch + now,
             estimated_bitrate=self._media.shown_bitrate(),
             data_channels_opened=opened,
-            drops=self.drops(),
-        )
-
-    def drops(self) -> dict[str, int]:
-        """Any thread may call this."""
-        return dict(
-            Counter(self._ice.drops.snapshot()) + Counter(self._media.stream_drops.snapshot())
+            drops=dict(Counter(ice.drops) + Counter(self._media.stream_drops.snapshot())),
         )

@@ -50,6 +50,7 @@ from .alarm import Alarm
 from .ice import IceOptions, IceTransport
 from .lag import current_lag
 from .net.abc import Network
+from .totals import TOTALS, Account
 from .waiting import WaitQueue, Wakeups
 
 logger = get_logger("trio_rtc.session")
@@ -119,11 +120,13 @@ class Driver:
             allow_rsa_1024=allow_rsa_1024,
             on_change=self.changes.notify,
         )
-        self.connection = Connection(negotiator, setup, time.time() - self.now())
+        self.connection = Connection(negotiator, setup, name, time.time() - self.now())
         self._scope = scope
         self._linger_time = limits.linger_time
         self._record_alarm = Alarm()
         self._media_alarm, self._media_timers = Alarm(), self.media.timers
+        self._account = Account(self.connection, self.ice, self.media.stream_drops, self.lag)
+        TOTALS.open(self._account)
 
     # Tasks
 
@@ -258,5 +261,6 @@ class Driver:
         self.closing = self.closed = True
         self._scope.cancel()
         self.connection.close(now)
+        TOTALS.close(self._account)
         self.wakeups.run()
         self.home.closed = True

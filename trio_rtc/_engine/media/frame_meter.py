@@ -94,6 +94,7 @@ class ReceivedFrames:
         self._known: dict[int, _Arriving] = {}  # by timestamp
         self._line: list[_Arriving] = []
         self._touched: _Arriving | None = None  # by the last packet
+        self._newest: int | None = None  # the timestamp of the furthest frame
 
     def add(self, packet: RtpPacket, ahead: int, now: float) -> None:
         """``ahead`` is what `Reception.admit` has just returned for it."""
@@ -145,6 +146,7 @@ class ReceivedFrames:
         earlier = self._touched
         if key is not None:
             self._touched = self._place(packet, highest + min(ahead, 0), key, now)
+            self._newest = packet.timestamp if ahead > 0 else self._newest
         for frame in (earlier, self._touched):  # A frame without a marker ends with the next.
             if frame and self._is_whole(frame) and frame.key and frame.last > self._passed:
                 self._line = [each for each in self._line if each.first >= frame.first]
@@ -153,7 +155,8 @@ class ReceivedFrames:
             self._advance(now)
 
     def _fall_out_of_step(self, highest: int, now: float) -> None:
-        self._in_step, self._passed = False, highest
+        self._in_step, self._passed, self._touched = False, highest, None
+        self._newest = self._finished if self.timestamp is None else self.timestamp
         if self._finished is not None:
             self._remember(self._finished, _Arriving(highest, highest, now, whole=True))
         if self.timestamp is not None:
@@ -206,17 +209,12 @@ class ReceivedFrames:
             else:
                 break
             self._passed = max(self._passed, line.pop(0).last)
-        if len(line) <= 1 and reception.has_all(self._passed + 1, reception.highest):
-            self._fall_in_step()
-
-    def _fall_in_step(self) -> None:
-        latest = self._line.pop() if self._line else self._touched
-        timestamp = next((t for t, each in reversed(self._known.items()) if each is latest), None)
-        if latest is not None and not latest.whole and latest.last > self._passed:
-            self.timestamp, self._key = timestamp, latest.key
-        else:
-            self._finished = timestamp
-        self._in_step, self._touched = True, None
+        if len(line) > 1 or not reception.has_all(self._passed + 1, reception.highest):
+            return
+        if not line:
+            self._in_step, self._finished = True, self._newest
+        elif line[0].begun or reception.has_all(line[0].first - 1, line[0].first):
+            self._in_step, self.timestamp, self._key = True, self._newest, line.pop().key
 
     def measure(self, now: float) -> None:
         self._rate.measure(self._frames, now)

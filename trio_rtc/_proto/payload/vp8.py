@@ -12,7 +12,7 @@ _LONG_PICTURE_ID = 0x80
 _OUR_DESCRIPTOR_SIZE = 4
 
 _START_CODE = b"\x9d\x01\x2a"  # RFC 6386 9.1
-_SHOW_FRAME = 0x10
+_SHOW_FRAME, _SHOWN_DELTA = 0x10, 0x11
 
 
 def _parse_descriptor(payload: bytes) -> tuple[int, int, int]:
@@ -91,8 +91,12 @@ class Vp8(PayloadFormat):
 
     @classmethod
     def is_ordinary(cls, payload: bytes) -> bool:
-        head = cls.frame_head(payload)
-        return is_shown(head) and not cls.is_keyframe(head)
+        try:
+            if payload[0] & (_START | _PARTITION) != _START:
+                return True
+            return payload[_parse_descriptor(payload)[2]] & _SHOWN_DELTA == _SHOWN_DELTA
+        except (PayloadError, IndexError):
+            return True
 
     @classmethod
     def size_in(cls, payload: bytes) -> tuple[int, int]:
