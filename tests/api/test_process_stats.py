@@ -1,5 +1,6 @@
 """The totals of a process, through the lives of its connections."""
 
+import asyncio
 import gc
 import sys
 import threading
@@ -11,6 +12,7 @@ import pytest
 import trio
 
 import trio_rtc
+import trio_rtc.aio
 from trio_rtc import get_process_stats
 from trio_rtc.testing import connect
 
@@ -113,3 +115,13 @@ async def test_a_thread_never_sees_a_counter_go_down(net):
     for name in readings[0]:
         values = [reading[name] for reading in readings]
         assert values == sorted(values), name
+
+
+def test_it_counts_the_connections_of_asyncio_too():
+    async def main():
+        async with trio_rtc.aio.open_peer_connection():
+            return await asyncio.to_thread(trio_rtc.aio.get_process_stats)
+
+    before = get_process_stats()
+    assert asyncio.run(main()).connections["new"] == before.connections["new"] + 1
+    assert growth(before) == {"connections_opened": 1}

@@ -8,7 +8,6 @@ import attrs
 import pytest
 import trio
 
-import trio_rtc
 from trio_rtc import Codec, EncodedFrame, Limits, sfu
 from trio_rtc.testing import connect
 
@@ -86,8 +85,10 @@ async def test_an_outage_is_a_pause_and_a_freeze(net):
 
 @pytest.mark.slow
 async def test_parity_is_counted_at_both_ends(net):
-    codecs = [*trio_rtc.DEFAULT_CODECS, Codec("video/flexfec-03", 90000)]
-    async with open_flow(net, codecs=codecs) as flow:
+    async with open_flow(net) as flow:
+        net.set_link(flow.host_a, delay=0.15)
+        flow.a.restart_ice()  # so that the long round trip is known
+        await connect(flow.a, flow.b)
         net.set_link(flow.host_a, delay=0.15, loss=0.05)
         await play(flow.sender, [vp8_frame(n) for n in range(300)])
         net.set_link(flow.host_a, delay=0.15)
@@ -152,6 +153,8 @@ async def test_what_a_sender_drops_has_its_reason(net):
 
 async def test_what_a_receiver_drops_has_its_reason(net):
     async with open_flow(net, limits=Limits(track_buffer_packets=10), feedback=()) as flow:
+        for host in (flow.host_a, flow.host_b):
+            net.set_link(host, delay=DELAY, mtu=9000)
         with hooks.capture(net) as seen:
             await play(flow.sender, [vp8_frame(n, 1000) for n in range(15)])
         real = next(each for each in seen if len(each.data) > 1000)
@@ -166,10 +169,16 @@ async def test_what_a_receiver_drops_has_its_reason(net):
             await play(flow.sender, [vp8_frame(15, 3000)])
         await play(flow.sender, [vp8_frame(16, 1000)])
         await drain(flow.track.frames)
+        await flow.track.frames.aclose()
+        await play(flow.sender, [vp8_frame(17, 1000)])
         stats = flow.b.get_stats()
     reasons = ["duplicate", "unauthentic", "malformed", "too-large", "unknown-address"]
     assert (stats.ice.drops, stats.ice.packets_dropped) == (dict.fromkeys(reasons, 1), 5)
-    assert stats.inbound_rtp[0].drops == {"reader-behind": 5, "incomplete-frame": 2}
+    assert stats.inbound_rtp[0].drops == {
+        "reader-behind": 5,
+        "incomplete-frame": 2,
+        "reader-closed": 1,
+    }
     assert stats.drops == Counter(stats.ice.drops) + Counter(stats.inbound_rtp[0].drops)
 
 

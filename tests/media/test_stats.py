@@ -53,7 +53,7 @@ async def hear(net, payloads, change, decoders=1):
             media.open_audio_decoder(track.clone()) as other,
             trio.open_nursery() as nursery,
         ):
-            heard = [collect(nursery, each) for each in (one, other)[:decoders]]
+            heard = [collect(nursery, each) for each in (other, one)[:decoders]]
             start = trio.current_time()
             for number, data in enumerate(payloads):
                 if (changed := change(number)) is not None:

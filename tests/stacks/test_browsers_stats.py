@@ -10,6 +10,14 @@ from tests.lab.waiting import eventually
 from trio_rtc import media
 
 REPORT = "async pc => Object.fromEntries(await pc.getStats())"
+STALL = """async pc => {
+  const sender = pc.getSenders().find(each => each.track.kind == "video"), track = sender.track;
+  await sender.replaceTrack(null);
+  await new Promise(resolve => setTimeout(resolve, 1000));
+  await sender.replaceTrack(track);
+}"""
+# W3C defines these, but Chromium gives them only for one kind, while media flows, or with FlexFEC.
+ONLY_OURS = {"framesPerSecond", "fecPacketsReceived", "nackCount", "packetsDiscarded"}
 STOP = "pc => Promise.all(pc.getSenders().map(sender => sender.replaceTrack(null)))"
 
 
@@ -42,24 +50,15 @@ def check_shapes(ours, theirs):
         known = {name: type(value) for each in same for name, value in each.items()}
         assert entry["timestamp"] == pytest.approx(same[0]["timestamp"], abs=10_000)
         for name, value in entry.items():
-            if (entry["type"], name) not in ONLY_OURS:
+            if name in known or name not in ONLY_OURS:
                 assert name in known, (entry["type"], name)
                 assert {type(value), known[name]} in ({known[name]}, {int, float}), name
 
 
-# Chromium gives these only while media flows, or with FlexFEC.
-ONLY_OURS = {
-    ("inbound-rtp", "framesPerSecond"),
-    ("outbound-rtp", "framesPerSecond"),
-    ("inbound-rtp", "fecPacketsReceived"),
-}
-
-
 def check_transport(ours, theirs):
     near, far = find(ours, "transport"), find(theirs, "transport")
-    names = "dtlsState", "tlsVersion", "dtlsCipher"
+    names = "dtlsState", "tlsVersion", "dtlsCipher", "srtpCipher"
     assert pick(near, *names) == pick(far, *names)
-    assert near["srtpCipher"].endswith(far["srtpCipher"].removeprefix("SRTP_"))
     assert {near["dtlsRole"], far["dtlsRole"]} == {"client", "server"}
     assert {near["iceRole"], far["iceRole"]} == {"controlling", "controlled"}
     assert near["bytesReceived"] == pytest.approx(far["bytesSent"], rel=0.03)
@@ -77,27 +76,26 @@ def check_transport(ours, theirs):
         far, *names, "messagesReceived", "bytesReceived"
     )
     names = "dataChannelsOpened", "dataChannelsClosed"
-    assert pick(find(ours, "peer-connection"), *names) == [1, 0]
+    assert pick(find(ours, "peer-connection"), *names) == pick(
+        find(theirs, "peer-connection"), *names
+    )
 
 
-def check_stream(sending, receiving, kind):
+def check_stream(sending, receiving, kind, sent_probes=False):
     sent, got = find(sending, "outbound-rtp", kind), find(receiving, "inbound-rtp", kind)
-    names = "ssrc", "mid", "frameWidth", "frameHeight", "nackCount", "pliCount"
+    names = "ssrc", "mid", "frameWidth", "frameHeight", "pliCount"
     assert pick(sent, *names) == pick(got, *names)
+    assert sent["nackCount"] == got.get("nackCount", 0)
     names = "mimeType", "payloadType", "clockRate", "channels"
     assert pick(sending[sent["codecId"]], *names) == pick(receiving[got["codecId"]], *names)
     assert sent.get("framesSent") == got.get("framesReceived")
-    # Chromium also counts the packets with which either side probes for bandwidth.
-    packets = sent["packetsSent"] - sent["retransmittedPacketsSent"]
-    extra = got.get("retransmittedPacketsReceived", 0)
-    assert packets == pytest.approx(got["packetsReceived"] - extra, abs=PROBES[kind])
-    size = got["bytesReceived"] - got.get("retransmittedBytesReceived", 0)
-    assert sent["bytesSent"] - sent["retransmittedBytesSent"] == pytest.approx(size, rel=0.01)
+    # Chromium's figures for video include the packets with which either side probes for bandwidth.
+    for unit in ("packets", "bytes"):
+        first_sent = sent[f"{unit}Sent"] - sent[f"retransmitted{unit.title()}Sent"]
+        first_got = got[f"{unit}Received"] - got.get(f"retransmitted{unit.title()}Received", 0)
+        assert first_sent >= first_got > 0 if sent_probes else first_sent == first_got
     assert sending[sent["remoteId"]]["packetsLost"] == got["packetsLost"] == 0
     assert 0 < receiving[got["remoteId"]]["packetsSent"] <= sent["packetsSent"]
-
-
-PROBES = {"audio": 0, "video": 0}
 
 
 @pytest.mark.parametrize("codec", ["VP8", "H264"])
@@ -114,15 +112,21 @@ async def test_chromium_has_the_same_names_and_figures(open_peer, codec):
                 for kind in ("audio", "video"):
                     await wait_for_stats(peer, type, kind)
             await eventually(pc.get_stats, has_reports)
+            await peer.call(STALL)
+            await wait_for_stats(
+                peer, "inbound-rtp", "video", lambda s: s["totalFreezesDuration"] > 0.8
+            )
             await peer.call(STOP)
             await trio.sleep(1)
             ours, theirs = pc.get_stats().to_w3c(), await peer.call(REPORT)
-            import json
-
-            json.dump([ours, theirs], open(f"/tmp/stats_{codec}.json", "w"))
             nursery.cancel_scope.cancel()
     check_shapes(ours, theirs)
     check_transport(ours, theirs)
+    # The stall came back to Chromium in the echo. Its jitter buffer may hide short freezes.
+    frozen = [find(each, "inbound-rtp", "video")["totalFreezesDuration"] for each in (ours, theirs)]
+    assert frozen[0] == pytest.approx(frozen[1], abs=0.7)
+    heard = find(ours, "inbound-rtp", "audio")
+    assert heard["totalSamplesReceived"] == round(48_000 * heard["totalSamplesDuration"]) > 48_000
     for kind in ("audio", "video"):
         check_stream(ours, theirs, kind)
-        check_stream(theirs, ours, kind)
+        check_stream(theirs, ours, kind, sent_probes=kind == "video")

@@ -37,7 +37,11 @@ class SoundFeed:
         self.next_arrival = self._queue.next_arrival
         # What the decoder counts for the stats.
         self.drops = self._queue.drops[None]
-        self.played = self._queue.played = PlayedSound()
+        self.played = PlayedSound()
+
+    def begin_playing(self) -> None:
+        """Have ``played`` show in the stats. A decoder that nobody reads has no say in them."""
+        self._queue.played = self.played
 
     @property
     def ended(self) -> bool:

@@ -48,6 +48,7 @@ from trio_rtc import (
     PeerState,
     PeerStats,
     Priority,
+    ProcessStats,
     ReceiverReport,
     Remb,
     RtcError,
@@ -60,6 +61,7 @@ from trio_rtc import (
     SignalingState,
     TrackState,
     UdpMux,
+    get_process_stats,
 )
 from trio_rtc.aio import media as media
 from trio_rtc.aio import sfu as sfu
@@ -110,6 +112,7 @@ __all__ = [
     "PeerState",
     "PeerStats",
     "Priority",
+    "ProcessStats",
     "ReceiverReport",
     "Remb",
     "RemoteTrack",
@@ -125,6 +128,7 @@ __all__ = [
     "SignalingState",
     "TrackState",
     "UdpMux",
+    "get_process_stats",
     "negotiate",
     "open_ice_agent",
     "open_peer_connection",

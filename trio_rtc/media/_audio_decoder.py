@@ -101,6 +101,7 @@ class _Clockwork:
             self._playout.lineup.add(self._feed.take(), 0)
             if not self._playout.is_empty:
                 self._started, self._tick = True, self._tick_for(arrival)
+                self._feed.begin_playing()
                 return True
         return False
 

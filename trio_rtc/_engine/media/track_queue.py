@@ -174,7 +174,8 @@ class TrackQueue:
     def forget_layer(self, rid: str | None) -> None:
         if (buffer := self._buffers.pop(rid, None)) is not None:
             self._add_frames(buffer.flush())
-        self.drops.pop(rid, None)
+        if rid is not None:  # A reader of sound holds on to the other.
+            self.drops.pop(rid, None)
 
     def flush(self) -> None:
         """Nothing more will come, so stop waiting for repair."""
