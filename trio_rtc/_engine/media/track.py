@@ -219,6 +219,9 @@ class Track:
 
     def remove_queues(self, *queues: TrackQueue) -> None:
         self._collect()
+        for queue in self.queues if queues else ():
+            if queue.mode is None:  # Others have read what it dropped.
+                queue.drops.clear()
         self.queues = tuple(queue for queue in self.queues if queue not in queues)
 
     def refill(self, queue: TrackQueue, packets: list[RtpPacket], now: float) -> None:
@@ -315,10 +318,10 @@ class Track:
         """Credit each layer's present source with what the readers have counted."""
         for rid, source in self.layers.items():
             for queue in self.queues:
-                drops = queue.drops[rid].take() if rid in queue.drops else ()
-                # A track that is only read through its clones has lost nothing.
-                for reason, count in drops if queue.mode or len(self.queues) == 1 else ():
-                    source.drops.add(reason, count)
+                # A track that is only read through its clones has lost nothing, as yet.
+                if rid in queue.drops and (queue.mode is not None or len(self.queues) == 1):
+                    for reason, count in queue.drops[rid].take():
+                        source.drops.add(reason, count)
         played = [queue.played.take() for queue in self.queues if queue.played is not None]
         if played and self.layers:
             source = next(iter(self.layers.values()))
