@@ -10,6 +10,7 @@ from ._api.opening import open_peer_connection
 from ._api.peer_connection import PeerConnection
 from ._api.remote_track import RemoteTrack
 from ._api.sender import RtpSender
+from ._api.trace import Trace
 from ._api.transceiver import RtpTransceiver
 from ._model.certificate import Certificate
 from ._model.codecs import DEFAULT_CODECS
@@ -115,6 +116,7 @@ __all__ = [
     "SenderReport",
     "SessionDescription",
     "SignalingState",
+    "Trace",
     "TrackState",
     "UdpMux",
     "negotiate",

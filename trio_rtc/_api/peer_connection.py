@@ -34,6 +34,7 @@ from .data_channel import DataChannel
 from .iterators import LocalCandidates, StateWatch
 from .remote_track import RemoteTrack
 from .sender import RtpSender
+from .trace import Trace
 from .transceiver import RtpTransceiver, TransceiverSet
 
 _T = TypeVar("_T")
@@ -92,6 +93,7 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         if description is not None:
             check_type("description", description, SessionDescription)
         applied = connection.set_local_description(description, self._driver.now())
+        self._driver.recorder.note_description("local", applied)
         self._driver.flush()
         return applied
 
@@ -104,6 +106,7 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         connection = self._open()
         check_type("description", description, SessionDescription)
         connection.set_remote_description(description, self._driver.now())
+        self._driver.recorder.note_description("remote", description)
         self._driver.flush()
 
     @enable_ki_protection
@@ -300,6 +303,10 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
     def get_stats(self) -> PeerStats:
         """A snapshot of the counters. After `close` they keep their final values."""
         return self._connection.stats(self._driver.now())
+
+    def get_trace(self) -> Trace:
+        """The connection's history so far, for ``trio-rtc report``. It still works after close."""
+        return Trace._create(self._driver.recorder.to_dict(self._driver.now()))
 
     @property
     def name(self) -> str:

@@ -63,6 +63,7 @@ class SessionSetup:
     key_log: Callable[[str], None] | None
     allow_rsa_1024: bool
     on_change: Callable[[], None]
+    on_ending: Callable[[float], None]  # while the session still has its counters
 
 
 class PeerSession:
@@ -264,6 +265,7 @@ class PeerSession:
         closing = ending.kind == "closed"
         if self.ending is not None and not closing:
             return
+        self._setup.on_ending(now)
         self._setup.media.end_session(ending, now)
         self.channels.end(ending)
         if (dtls := self._dtls) is not None:

@@ -33,10 +33,11 @@ class ReplayWindow:
     nothing, whatever the size.
     """
 
-    __slots__ = ("_anchor", "_gaps", "_mask", "_size", "highest")
+    __slots__ = ("_anchor", "_gaps", "_mask", "_size", "highest", "missing")
 
     def __init__(self, first: int = 0, size: int = WINDOW_SIZE) -> None:
         self.highest = self._anchor = first - 1
+        self.missing = 0  # of the numbers from ``first`` to ``highest``
         self._size = size
         # Bit n of the gaps is set while the number ``anchor - n`` has not come. All above it have.
         self._gaps = self._mask = (1 << size) - 1
@@ -55,10 +56,12 @@ class ReplayWindow:
                 older = self._gaps << min(number - self._anchor, self._size)
                 self._gaps = (older | (1 << min(ahead, self._size)) - 2) & self._mask
                 self._anchor = number
+                self.missing += ahead - 1
             self.highest = number
             return True
         if self.is_new(number):
             self._gaps ^= 1 << self._anchor - number
+            self.missing -= 1
             return True
         return False
 

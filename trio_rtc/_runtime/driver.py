@@ -39,6 +39,7 @@ from .._engine.egress import Egress
 from .._engine.media import MediaRouter
 from .._engine.peer_stacks import OUR_SOFTWARE
 from .._engine.session import PeerSession, SessionSetup
+from .._engine.trace import Recorder
 from .._log import Journal, get_logger
 from .._model.certificate import Certificate
 from .._model.ice_server import IceServer
@@ -95,6 +96,7 @@ class Driver:
             on_change=self._on_ice_change,
             software=OUR_SOFTWARE,
             journal=self.journal,
+            on_turn=self._trace_turn,
             heard_at=lambda: self.connection.session.heard_at,
         )
         self._batching = Batching(trio.current_time)
@@ -117,9 +119,13 @@ class Driver:
             limits=limits,
             key_log=key_log,
             allow_rsa_1024=allow_rsa_1024,
-            on_change=self.changes.notify,
+            on_change=self._on_change,
+            on_ending=lambda now: self.recorder.flush(now),
         )
         self.connection = Connection(negotiator, setup)
+        self.recorder: Recorder = Recorder(
+            self.journal, self.connection, setup, self.lag, lambda: self.now(), time.time()
+        )
         self._scope = scope
         self._linger_time = limits.linger_time
         self._record_alarm = Alarm()
@@ -163,6 +169,8 @@ class Driver:
         self._batching.turn()
         self.connection.process(now)
         self.flush(now)
+        if now >= self.recorder.due:
+            self.recorder.turn(now)
         if strained:
             lag.end(self.now())
 
@@ -171,6 +179,8 @@ class Driver:
             if (now := self.now()) >= self._media_timers.deadline:
                 self._media_timers.run(now)
             self.flush(now)
+            if now >= self.recorder.due:
+                self.recorder.turn(now)
 
     def _on_datagrams(self, datagrams: list[bytes], generation: int) -> None:
         lag = self.lag
@@ -182,6 +192,14 @@ class Driver:
             self.connection.receive(datagrams[start : start + _PORTION], generation, now)
             self.flush(now)
             lag.end(self.now())
+
+    def _trace_turn(self, now: float) -> None:
+        if now >= self.recorder.due:
+            self.recorder.turn(now)
+
+    def _on_change(self) -> None:
+        self.changes.notify()
+        self.recorder.note_changes()
 
     def _on_ice_change(self) -> None:
         self.connection.ice_changed(self.now())
@@ -258,5 +276,6 @@ class Driver:
         self.closing = self.closed = True
         self._scope.cancel()
         self.connection.close(now)
+        self.recorder.seal()
         self.wakeups.run()
         self.home.closed = True

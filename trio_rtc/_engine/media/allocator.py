@@ -187,6 +187,10 @@ class BitrateAllocator:
             return min(allowed, MAX_BITRATE) if rembs else estimate
         return estimate if self._reports.heard else None
 
+    @property
+    def estimator(self) -> BandwidthEstimator | None:
+        return self._estimator
+
     def path_bitrate(self) -> int | None:
         """The `estimate`, or what SCTP has found while no media is being sent."""
         estimate, sctp = self.estimate(self._clock()), self._egress.sctp

@@ -267,6 +267,16 @@ class MediaRouter:
     def heard_at(self) -> float:
         return self._ingress.heard_at if self._ingress else -math.inf
 
+    @property
+    def tracks(self) -> list[Track]:
+        return self._demuxer.tracks
+
+    def reported_losses(self) -> tuple[int, int]:
+        """The packets of the streams that the peer reports on, and how many it says were lost."""
+        streams = [layer.stream for _, layer in self._by_ssrc.values()]
+        counts = [(s.packets, s.last_report.packets_lost) for s in streams if s.last_report]
+        return sum(count[0] for count in counts), sum(count[1] for count in counts)
+
     def _send_reports(self, now: float) -> None:
         self._handler.send_reports(now)
 

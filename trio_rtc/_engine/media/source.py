@@ -32,6 +32,7 @@ _MAX_OVERLOADED_GAP = 4
 _NACK_SIZE = 256  # sequence numbers in one message, so that it fits a datagram
 _LOOK_BACK = 16  # packets asked for before the earliest, while the stream's start is missing
 _RECENT_SOUNDS = 12  # packets, which is further than redundancy reaches
+_GAP_PACKETS, _GAP_TIME = 10, 0.8  # A shorter gap is loss, and one with fewer packets a pause.
 _SILENCE = 127  # RFC 6464 3, in -dBov
 
 
@@ -47,6 +48,7 @@ class Source:
         self.heard_at = -math.inf
         self.dropped = self.shed = 0
         self.interrupted = False  # Packets were shed since the last that was admitted.
+        self.last_gap = (-math.inf, -math.inf)  # from when until when it lost all that was sent
         self.clock = SourceClock()
         self.decoder: FecDecoder | None = None  # only while parity is coming
         self.parity_at = -math.inf
@@ -89,6 +91,8 @@ class Source:
         self._format = form
         if ahead > 1:
             hole = range(reception.highest - ahead + 1, reception.highest)
+            if len(hole) >= _GAP_PACKETS and now - self.heard_at >= _GAP_TIME:
+                self.last_gap = self.heard_at, now
             self._note_hole(hole, self.heard_at, now)
         elif ahead < 1 and self._missing is not None:
             self._missing.arrived(packet.sequence_number, repair, now)
@@ -198,6 +202,13 @@ class Source:
         """It has stopped sending, so there is nothing to ask it for."""
         self.live = self._keyframe_due = False
         self._missing, self._sought, self.decoder = None, range(0), None
+
+    def gauges(self) -> tuple[int, int, float]:
+        """The packets expected, those that the network lost, and the latest frame's transit."""
+        if (reception := self._reception) is None:
+            return 0, 0, 0.0
+        lost = reception.lost
+        return reception.received + lost, max(0, lost - self.shed), reception.transit
 
     # Reports
 

@@ -175,6 +175,18 @@ class BandwidthEstimator:
         """`bitrate` without its passing cuts, for a source that can't follow those."""
         return self.capacity * _USE
 
+    @property
+    def heard_at(self) -> float:
+        return self._heard_at
+
+    @property
+    def queue(self) -> float:
+        return self._meter.queue
+
+    def is_limit(self, now: float) -> bool:
+        """Whether the senders use all of a capacity that the path has shown to be its limit."""
+        return self.bounded and self.send_rate >= _IN_USE * self.bitrate(now)
+
     def was_congested(self, now: float) -> bool:
         """Whether there has just been a queue, or loss that was not random."""
         return now - self._congested_at < _PROBE_INTERVAL

@@ -127,6 +127,12 @@ class DtlsEndpoint:
         """Records that were malformed, forged, replayed or out of place."""
         return self._inbound.dropped
 
+    @property
+    def losses(self) -> tuple[int, int]:
+        """How many records the peer has sent under its present key, and how many never came."""
+        reader = self._reader
+        return (reader.window.highest + 1, reader.window.missing) if reader else (0, 0)
+
     def start(
         self, now: float, round_trip_time: float | None, *, may_fragment_hello: bool = False
     ) -> None:

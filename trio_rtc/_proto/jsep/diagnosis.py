@@ -116,7 +116,7 @@ class SectionWarnings:
                 f"the peer rejected {_name(ours)}. It may have none of the codecs that we offered"
                 f" ({_codecs_of(ours)}); add one of its own to `codecs`"
             )
-        self._say(("rejected", ours.media), text)
+        self._say(("rejected" if ours.formats else "data-rejected", ours.media), text)
 
     def _we_rejected(self, exchange: Exchange, ours: Section, theirs: Section) -> None:
         if theirs.media not in ("audio", "video") or "RTP/" not in theirs.protocol.upper():
@@ -142,7 +142,7 @@ class SectionWarnings:
     def _say(self, key: tuple[str, str], text: str) -> None:
         if key not in self._said:
             self._said.add(key)
-            logger.warning("%s", text)
+            logger.warning("%s", text, code=key[0])
 
 
 def _offered_sections(exchange: Exchange) -> Iterator[tuple[Section, Section]]:

@@ -99,6 +99,10 @@ class Reception:
         return least
 
     @property
+    def transit(self) -> float:
+        return self._transit
+
+    @property
     def highest(self) -> int:
         """The extended highest sequence number received."""
         return self._window.highest

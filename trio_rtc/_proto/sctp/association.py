@@ -164,6 +164,22 @@ class Association:
         return self._sender.bitrate
 
     @property
+    def losses(self) -> tuple[int, int]:
+        """How many DATA chunks have been sent, copies included, and how many were lost."""
+        sender = self._sender
+        sent = sender.scheduler.next_tsn - sender.initial_tsn + sender.retransmissions
+        return sent, sender.flight.losses
+
+    @property
+    def round_trip(self) -> RoundTrip:
+        return self._round_trip
+
+    @property
+    def unanswered_since(self) -> float:
+        """The time of the first timeout since the peer last took data, or infinity."""
+        return self._sender.timer.unanswered_since if self._sender.is_ignored else math.inf
+
+    @property
     def waiting_priority(self) -> Priority | None:
         """The highest among the streams that have data queued, or lost and not yet sent again."""
         return _PRIORITIES.get(self._sender.waiting_weight)

@@ -45,6 +45,7 @@ class Flight:
         self.lost: dict[int, deque[Segment]] = {}  # by weight: to send, if still in that state
         self.suspects: set[int] = set()
         self.flight_size = self.charge = 0
+        self.losses = 0  # chunks declared lost, less those that turned out to have arrived
         self.loss_deadline = math.inf
         self.timed = -math.inf  # when the segment that gave the last round-trip sample was sent
         self._round_trip = round_trip
@@ -74,6 +75,7 @@ class Flight:
         if sack is not None:
             arrived += self._take_blocks(sack.gap_blocks)
             for tsn in sack.duplicates:
+                self.losses -= 1
                 self._acquit(unwrap(tsn, cumulative_tsn, UINT32))
         return self._settle(arrived, now) if arrived else 0
 
@@ -127,6 +129,8 @@ class Flight:
             segment.message.segments.remove(segment)
         if segment.state != IN_FLIGHT:
             self.flight_size += len(segment.data)  # it was taken off when declared lost
+            if segment.state == LOST:
+                self.losses -= segment.last - segment.first + 1
             self._acquit(segment.first)
         if segment.sends > 1 and now - segment.sent_at < _TOO_SOON * self._round_trip.min_rtt:
             self._acquit(segment.first)

@@ -62,6 +62,7 @@ class DataSender:
         self.open_weights: Counter[int] = Counter()  # of the streams that are open
         self.bitrate: float | None = None  # at which DATA last arrived while more was waiting
         self._rate_since, self._rate_bytes = math.inf, 0
+        self.initial_tsn = initial_tsn
         self.retransmissions = 0
         self.progress = 0
         self.answered_at = -math.inf  # when a SACK last answered a timeout and took nothing
@@ -209,7 +210,11 @@ class DataSender:
         if losses:
             self._note_congestion(losses)
             for segment in losses:
-                self.flight.mark_lost(segment)
+                self._declare_lost(segment)
+
+    def _declare_lost(self, segment: Segment) -> None:
+        self.flight.losses += segment.last - segment.first + 1
+        self.flight.mark_lost(segment)
 
     def _note_congestion(self, losses: list[Segment]) -> None:
         if any(segment.first > self._recovery_tsn for segment in losses):
@@ -240,7 +245,7 @@ class DataSender:
         elif segments and not (self.scheduler.pending and self._rwnd() > 0):
             # There is no new data to probe with. A peer that has taken none yet may have ignored
             # what came with the COOKIE ECHO, and libpeer acknowledges all before whatever it gets.
-            self.flight.mark_lost(segments[-1 if self.progress else 0])
+            self._declare_lost(segments[-1 if self.progress else 0])
 
     def restart(self) -> None:
         """If the timer has been backing off, resend everything now from the initial window."""

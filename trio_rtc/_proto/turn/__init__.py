@@ -16,10 +16,11 @@ retransmission and authentication of every request. ``framing`` has the ChannelD
 splits a TCP or TLS stream into messages.
 """
 
-from .client import TurnClient, TurnFailure
+from .client import REFUSED_CREDENTIALS, TurnClient, TurnFailure
 from .framing import StreamSplitter, pack_channel_data, unpack_channel_data
 
 __all__ = [
+    "REFUSED_CREDENTIALS",
     "StreamSplitter",
     "TurnClient",
     "TurnFailure",

@@ -36,10 +36,12 @@ _FIRST_CHANNEL_BYTE = 0x40
 _REFRESH_TIME = 25.0
 _MIN_REFRESH_TIME = 1.0
 
-_CREDENTIALS = "the server refused the username or credential; check them, and their expiry time"
+REFUSED_CREDENTIALS = (
+    "the server refused the username or credential; check them, and their expiry time"
+)
 _ADVICE: dict[int | None, str] = {
-    ErrorCode.UNAUTHENTICATED: _CREDENTIALS,
-    ErrorCode.WRONG_CREDENTIALS: _CREDENTIALS,
+    ErrorCode.UNAUTHENTICATED: REFUSED_CREDENTIALS,
+    ErrorCode.WRONG_CREDENTIALS: REFUSED_CREDENTIALS,
     ErrorCode.ALLOCATION_MISMATCH: "the server still holds an allocation for our port",
     ErrorCode.ALLOCATION_QUOTA_REACHED: "this user has too many allocations; raise the quota",
     ErrorCode.INSUFFICIENT_CAPACITY: "the server has no room for another allocation",

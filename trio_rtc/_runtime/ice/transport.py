@@ -46,6 +46,7 @@ class IceTransport:
 
     An owner that authenticates that data gives ``heard_at``, the time of the last that was good.
     ``software`` names the owner in our checks and answers, and ``journal`` in the log.
+    ``on_turn`` is called after each turn of the scheduler, and each batch of STUN.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class IceTransport:
         on_change: Callable[[], None],
         software: bytes | None = None,
         journal: Journal | None = None,
+        on_turn: Callable[[float], None] = lambda now: None,
         heard_at: Callable[[], float] = lambda: -math.inf,
     ) -> None:
         self._host = host_of(network)
@@ -69,6 +71,7 @@ class IceTransport:
         self._on_datagrams = on_datagrams
         self._on_change = on_change
         self._heard_at = heard_at
+        self._on_turn = on_turn
         self.agent = Agent(lite=options.lite, software=software)
         self._alarm = Alarm()
         self._lag = current_lag()
@@ -133,6 +136,11 @@ class IceTransport:
     @property
     def peer_began_at(self) -> float:
         return self.agent.carrier.peer_began_at if self.agent.carrier else -math.inf
+
+    @property
+    def traffic(self) -> tuple[int, int]:
+        """The bytes sent and received, without checks."""
+        return self._counters.bytes_sent, self._counters.bytes_received
 
     def stats(self) -> IceStats:
         return self._final_stats or self._snapshot(self.agent.selected)
@@ -377,6 +385,7 @@ class IceTransport:
         if news != self._reported and self._final_stats is None:
             self._reported = news
             self._on_change()
+        self._on_turn(now)
 
     def _update(self, now: float, *, paced: bool) -> None:
         if self._final_stats is not None:

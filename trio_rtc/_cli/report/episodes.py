@@ -1,0 +1,162 @@
+"""Finds the stretches of a call's series in which something was wrong.
+
+One fault has many symptoms. An outage loses packets and makes the estimate fall, a blocked loop
+makes every delay look long, and a narrow link loses what overflows its queue. So the causes are
+looked for in that order, and each in the rows that those before it leave unexplained.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from statistics import median
+from typing import TypeAlias
+
+from .loading import Row
+
+Span: TypeAlias = tuple[float, float]
+Episode: TypeAlias = list[Row]
+
+# The lag in one reading that counts at all, and that is worth a finding on its own.
+_SOME_LAG, _LONG_STALL = 0.05, 0.4
+_CHRONIC_LAG = 0.05  # of the time
+
+# Delays beyond the jitter of an ordinary path: one way, and of a round trip.
+_QUEUE, _ROUND_TRIP_RISE = 0.08, 0.08
+_CHECK_INTERVAL = 7.0  # A side that only receives measures the round trip about this often.
+_LEAST_TRAFFIC = 16_000  # bits per second that could fill a link
+_NARROW_TIME = 3.0
+_AMPLE = (
+    5_000_000  # A bulk transfer fills any link. One this wide is no fault, unless it was wider.
+)
+
+_TOLERABLE_LOSS = 0.01
+_SURE_LOSSES = 5  # beyond the tolerable
+
+
+def span_of(rows: Sequence[Row]) -> Span:
+    return rows[0].start, rows[-1].end
+
+
+def outside(rows: Iterable[Row], spans: Sequence[Span]) -> list[Row]:
+    return [row for row in rows if not any(a < row.end and row.start < b for a, b in spans)]
+
+
+def _group(rows: Iterable[Row], gap: float) -> list[Episode]:
+    episodes: list[Episode] = []
+    for row in rows:
+        if episodes and row.start - episodes[-1][-1].end <= gap:
+            episodes[-1].append(row)
+        else:
+            episodes.append([row])
+    return episodes
+
+
+def _within(rows: Iterable[Row], start: float, end: float) -> list[Row]:
+    return [row for row in rows if start < row.end and row.start < end]
+
+
+def typical(rows: Iterable[Row], value: Callable[[Row], float | None]) -> float:
+    return median([each for row in rows if (each := value(row)) is not None] or [0.0])
+
+
+def stalls(rows: Sequence[Row]) -> list[Episode]:
+    def is_bad(episode: Episode) -> bool:
+        lag, (start, end) = sum(row.lag for row in episode), span_of(episode)
+        is_chronic = lag >= max(_LONG_STALL, _CHRONIC_LAG * (end - start))
+        return is_chronic or any(row.stall >= _LONG_STALL for row in episode)
+
+    lagging = [r for r in rows if max(r.stall, r.lag / max(r.seconds, 1)) >= _SOME_LAG]
+    return list(filter(is_bad, _group(lagging, _NARROW_TIME)))
+
+
+def narrows(rows: Sequence[Row], way: str, path_changes: Sequence[float]) -> list[Episode]:
+    """Where the path had no room for more, by the sender's own measurements or else by delay."""
+    busy = [row for row in rows if row.bitrate(way) >= _LEAST_TRAFFIC]
+    found = []
+    if way == "out":
+        held = [r for r in busy if r.limited >= r.seconds / 2 or (r.queue_out or 0) >= _QUEUE]
+        found = [e for e in _group(held, _NARROW_TIME) if sum(r.seconds for r in e) >= _NARROW_TIME]
+    # The round trip does not say which way the queue is, so it is put down to the busier.
+    other = "in" if way == "out" else "out"
+    unsure = [r for r in busy if r.queue_out is None or way == "in"]
+    unsure = [r for r in unsure if r.bitrate(way) > r.bitrate(other) or (r.queue_in or 0) >= _QUEUE]
+    for episode in _group(_delayed(rows, unsure, way, path_changes), _CHECK_INTERVAL):
+        if _is_queue(rows, episode, way):
+            found.append(_while_slow(busy, episode, way))
+    merged = _group(sorted({r for each in found for r in each}, key=lambda r: r.end), _NARROW_TIME)
+    return [each for each in merged if not _is_ample(rows, each, way)]
+
+
+def _delayed(
+    rows: Sequence[Row], candidates: Sequence[Row], way: str, path_changes: Sequence[float]
+) -> list[Row]:
+    def path(row: Row) -> int:
+        return sum(time < row.end for time in path_changes)
+
+    least: dict[int, float] = {}
+    for row in rows:
+        if row.round_trip_time is not None:
+            least[path(row)] = min(least.get(path(row), math.inf), row.round_trip_time)
+
+    def is_delayed(row: Row) -> bool:
+        if way == "in" and row.queue_in is not None and row.queue_in >= _QUEUE:
+            return True
+        rise = (row.round_trip_time or 0) - least.get(path(row), math.inf) - (row.queue_out or 0)
+        return rise >= _ROUND_TRIP_RISE
+
+    return list(filter(is_delayed, candidates))
+
+
+def _rate_before(rows: Sequence[Row], start: float, way: str) -> float:
+    return typical(_within(rows, start - 2 * _CHECK_INTERVAL, start), lambda row: row.bitrate(way))
+
+
+def _is_queue(rows: Sequence[Row], episode: Episode, way: str) -> bool:
+    """Jitter delays only some packets, and a longer route changes nothing but the delay."""
+    start, end = span_of(episode)
+    during = _within(rows, start, max(end, start + _NARROW_TIME + 1))
+    before, rate = _rate_before(rows, start, way), typical(during, lambda row: row.bitrate(way))
+    if _LEAST_TRAFFIC < rate < 0.8 * before and way == "in" and any(r.queue_in for r in episode):
+        return True  # The sender met a queue, and has slowed down.
+    measured = [r for r in during if r.round_trip_time is not None or r.queue_in is not None]
+    if len(episode) < 2 or end - start < _NARROW_TIME or len(episode) < len(measured) / 2:
+        return False
+    overflows = sum(row.losses(way)[1] for row in during) >= _SURE_LOSSES
+    return overflows or abs(rate - before) > 0.15 * before or start < _CHECK_INTERVAL
+
+
+def _while_slow(busy: Sequence[Row], episode: Episode, way: str) -> Episode:
+    """A sender that adapts keeps the queue short, so the episode lasts as long as the rate does."""
+    start, end = span_of(episode)
+    rate = typical(_within(busy, start, end + _NARROW_TIME), lambda row: row.bitrate(way))
+    rows, before = _within(busy, start, end), _rate_before(busy, start, way)
+    if rate < 0.85 * before:
+        for row in _within(busy, end, math.inf):
+            if row.bitrate(way) > (rate + before) / 2 or row.start > rows[-1].end + _NARROW_TIME:
+                break
+            rows.append(row)
+    return rows
+
+
+def _is_ample(rows: Sequence[Row], episode: Episode, way: str) -> bool:
+    rate = typical(episode, lambda row: row.bitrate(way))
+    return rate >= max(_AMPLE, _rate_before(rows, episode[0].start, way) / 2)
+
+
+def losses(rows: Sequence[Row], way: str) -> list[Episode]:
+    """The runs of rows that lost clearly more than is tolerable."""
+    episodes: list[Episode] = []
+    run: Episode = []
+    excess = most = 0.0
+    best = 0  # the length of the run at its most
+    for row in (*rows, None):
+        if row is not None:
+            expected, lost = row.losses(way)
+            run.append(row)
+            excess += lost - _TOLERABLE_LOSS * expected
+            if excess > most:
+                most, best = excess, len(run)
+        if row is None or excess <= 0 or (excess < most - _SURE_LOSSES and len(run) > best + 10):
+            if most >= _SURE_LOSSES:
+                episodes.append(run[:best])
+            run, excess, most, best = [], 0.0, 0.0, 0
+    return episodes
