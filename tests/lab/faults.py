@@ -35,6 +35,7 @@ class Stage:
     options: dict = attrs.Factory(dict)
     muted: bool = False
     hosts: tuple = ()
+    senders: list = attrs.Factory(list)
 
     def set_link(self, direction="both", **fault):
         self.net.set_link(self.hosts[0], direction=direction, **{"delay": 0.01} | self.link | fault)
@@ -51,6 +52,7 @@ class Stage:
             for part in self.traffic.split("+"):
                 if part in ("video", "fixed", "audio"):
                     sender = a.add_track("audio" if part == "audio" else "video")
+                    self.senders.append(sender)
                     sender.set_bitrate_range(0, 64_000 if part == "audio" else self.bitrate)
                     nursery.start_soon(self._send_media, sender, part)
                     nursery.start_soon(self._read_media, b)

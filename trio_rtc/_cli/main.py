@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import trio
 
-from . import demo, echo, probe
+from . import demo, echo, probe, report
 
-_COMMANDS = {"demo": demo, "echo": echo, "probe": probe}
+_COMMANDS = {"demo": demo, "echo": echo, "probe": probe, "report": report}
 _INTERRUPTED = 130  # what a shell reports for SIGINT
 
 

@@ -58,6 +58,7 @@ from trio_rtc import (
     SenderReport,
     SessionDescription,
     SignalingState,
+    Trace,
     TrackState,
     UdpMux,
 )
@@ -123,6 +124,7 @@ __all__ = [
     "SenderReport",
     "SessionDescription",
     "SignalingState",
+    "Trace",
     "TrackState",
     "UdpMux",
     "negotiate",
@@ -453,6 +455,9 @@ class PeerConnection:
 
     def get_stats(self) -> PeerStats:
         """A snapshot of the counters. After `close` they keep their final values."""
+
+    def get_trace(self) -> Trace:
+        """The connection's history so far, for ``trio-rtc report``. It still works after close."""
 
     @property
     def ice_state(self) -> IceState:

@@ -14,6 +14,7 @@ HEALTHY = "No fault found."
 _AFTERMATH = 5.0
 _LEAD = 1.0
 _STEADY_ROWS, _STEADY_TIME = 3, 8.0  # Loss in fewer rows than this, and less time, is a burst.
+_BURST = 0.15  # of the packets in its rows
 _WAYS = {"out": "to the peer", "in": "from the peer"}
 
 
@@ -34,10 +35,10 @@ def diagnose(call: Call) -> list[Finding]:
     rows = outside(call.rows, [(start - _LEAD, end + _AFTERMATH) for start, end in spans])
     path_changes = [event.time for event in call.of_type("pair")][1:]
     for way in _WAYS:
-        narrows = episodes.narrows(rows, way, path_changes)
-        found += _narrow_link(narrows, way)
-        full = [(a - _AFTERMATH, b + _AFTERMATH) for a, b in map(span_of, narrows)]
-        found += _loss(episodes.losses(outside(rows, full), way), way)
+        full = episodes.full_links(rows, way, path_changes)
+        found += _narrow_link(episodes.narrows(full, way), way)
+        spans = [(start - _AFTERMATH, end + _AFTERMATH) for start, end in map(span_of, full)]
+        found += _loss(episodes.losses(outside(rows, spans), way), way)
     return [*found, *_failures(call, {finding.cause for finding in found}), *_warnings(call)]
 
 
@@ -146,6 +147,12 @@ def _loss(found: Sequence[Episode], way: str) -> Iterator[Finding]:
         lossy = [row.seconds for row in episode if row.losses(way)[1] > 0]
         return len(lossy) >= _STEADY_ROWS or sum(lossy) >= _STEADY_TIME
 
+    def is_burst(episode: Episode) -> bool:
+        """A transfer overshoots as it starts, which is no fault."""
+        is_heavy = lost(episode) >= _BURST * sum(row.losses(way)[0] for row in episode)
+        is_bulk = any(row.bitrate(way) >= episodes.AMPLE for row in episode)
+        return is_heavy and not is_bulk and not is_steady(episode)
+
     if steady := [each for each in found if is_steady(each)]:
         worst = max(steady, key=lost)
         share = lost(worst) / max(lost(worst), sum(row.losses(way)[0] for row in worst))
@@ -156,7 +163,7 @@ def _loss(found: Sequence[Episode], way: str) -> Iterator[Finding]:
         )
         title += f" {words.between(*span_of(worst))}"
         yield _worst_of("loss", title, advice, list(map(span_of, steady)))
-    if bursts := [each for each in found if not is_steady(each)]:
+    if bursts := [each for each in found if is_burst(each)]:
         worst = max(bursts, key=lost)
         title = f"{lost(worst):.0f} packets {_WAYS[way]} were lost in a burst"
         advice = "It was too brief to tell a break in the path from a queue that overflowed."

@@ -24,9 +24,8 @@ _QUEUE, _ROUND_TRIP_RISE = 0.08, 0.08
 _CHECK_INTERVAL = 7.0  # A side that only receives measures the round trip about this often.
 _LEAST_TRAFFIC = 16_000  # bits per second that could fill a link
 _NARROW_TIME = 3.0
-_AMPLE = (
-    5_000_000  # A bulk transfer fills any link. One this wide is no fault, unless it was wider.
-)
+AMPLE = 5_000_000
+_SHORT_QUEUE = 0.02
 
 _TOLERABLE_LOSS = 0.01
 _SURE_LOSSES = 5  # beyond the tolerable
@@ -68,12 +67,12 @@ def stalls(rows: Sequence[Row]) -> list[Episode]:
     return list(filter(is_bad, _group(lagging, _NARROW_TIME)))
 
 
-def narrows(rows: Sequence[Row], way: str, path_changes: Sequence[float]) -> list[Episode]:
+def full_links(rows: Sequence[Row], way: str, path_changes: Sequence[float]) -> list[Episode]:
     """Where the path had no room for more, by the sender's own measurements or else by delay."""
     busy = [row for row in rows if row.bitrate(way) >= _LEAST_TRAFFIC]
     found = []
     if way == "out":
-        held = [r for r in busy if r.limited >= r.seconds / 2 or (r.queue_out or 0) >= _QUEUE]
+        held = filter(_is_held_back, busy)
         found = [e for e in _group(held, _NARROW_TIME) if sum(r.seconds for r in e) >= _NARROW_TIME]
     # The round trip does not say which way the queue is, so it is put down to the busier.
     other = "in" if way == "out" else "out"
@@ -82,8 +81,38 @@ def narrows(rows: Sequence[Row], way: str, path_changes: Sequence[float]) -> lis
     for episode in _group(_delayed(rows, unsure, way, path_changes), _CHECK_INTERVAL):
         if _is_queue(rows, episode, way):
             found.append(_while_slow(busy, episode, way))
-    merged = _group(sorted({r for each in found for r in each}, key=lambda r: r.end), _NARROW_TIME)
-    return [each for each in merged if not _is_ample(rows, each, way)]
+    found += [_while_slow(busy, e, way) for e in losses(busy, way) if _overflowed(rows, e, way)]
+    return _group(sorted({r for each in found for r in each}, key=lambda r: r.end), _NARROW_TIME)
+
+
+def narrows(full: Sequence[Episode], way: str) -> list[Episode]:
+    """A bulk transfer fills any link, so a wide one is a fault only if media did not fit."""
+
+    def is_narrow(row: Row) -> bool:
+        is_media = row.media_limited > 0 if way == "out" else row.queue_in is not None
+        return is_media or row.bitrate(way) < AMPLE
+
+    parts = [part for each in full for part in _group(filter(is_narrow, each), _NARROW_TIME)]
+    return [part for part in parts if part[-1].end - part[0].start >= _NARROW_TIME]
+
+
+def _is_held_back(row: Row) -> bool:
+    limited = max(row.media_limited, row.data_limited)
+    return limited >= row.seconds / 2 or (row.queue_out or 0) >= _QUEUE
+
+
+def _overflowed(rows: Sequence[Row], lossy: Episode, way: str) -> bool:
+    """A short queue shows more as loss than as delay. Random loss adds no delay at all."""
+    start, end = span_of(lossy)
+    during = _within(rows, start, max(end, start + _NARROW_TIME + 1))
+    before, rate = _rate_before(rows, start, way), typical(during, lambda row: row.bitrate(way))
+    least = min([r.round_trip_time for r in rows if r.round_trip_time is not None] or [0.0])
+    rise = typical(during, lambda row: row.round_trip_time) - 1.25 * least
+    if way == "in":
+        usual = typical(_within(rows, start - _CHECK_INTERVAL, start), lambda row: row.queue_in)
+        rise = max(rise, typical(lossy, lambda row: row.queue_in) - 2 * usual)
+    has_changed = rate < 0.7 * before or before < _LEAST_TRAFFIC
+    return rate >= _LEAST_TRAFFIC and rise >= _SHORT_QUEUE and has_changed
 
 
 def _delayed(
@@ -129,17 +158,12 @@ def _while_slow(busy: Sequence[Row], episode: Episode, way: str) -> Episode:
     start, end = span_of(episode)
     rate = typical(_within(busy, start, end + _NARROW_TIME), lambda row: row.bitrate(way))
     rows, before = _within(busy, start, end), _rate_before(busy, start, way)
-    if rate < 0.85 * before:
+    if rows and rate < 0.85 * before:
         for row in _within(busy, end, math.inf):
             if row.bitrate(way) > (rate + before) / 2 or row.start > rows[-1].end + _NARROW_TIME:
                 break
             rows.append(row)
     return rows
-
-
-def _is_ample(rows: Sequence[Row], episode: Episode, way: str) -> bool:
-    rate = typical(episode, lambda row: row.bitrate(way))
-    return rate >= max(_AMPLE, _rate_before(rows, episode[0].start, way) / 2)
 
 
 def losses(rows: Sequence[Row], way: str) -> list[Episode]:

@@ -36,7 +36,8 @@ class Row:
     lost_out: float
     expected_in: float
     lost_in: float
-    limited: float
+    media_limited: float
+    data_limited: float
     lag: float
     stall: float
     round_trip_time: float | None

@@ -99,6 +99,7 @@ def plot(
         f'<path class="{line.style}" d="{_path(frame, rows, line, top)}"/>' for line in lines[::-1]
     )
     legend = "".join(f'<span class="key {line.style}">{line.label}</span>' for line in lines)
+    marks = "".join(f"<span>{each}</span>" for each in (unit(top), unit(top / 2), "0"))
     shades = "".join(
         f'<i class="shade {finding.cause}" {frame.box(*span)}></i>'
         for finding in frame.findings
@@ -107,7 +108,7 @@ def plot(
     )
     return (
         f"<figure><figcaption><b>{title}</b>{legend}</figcaption>"
-        f'<div class="values"><span>{unit(top)}</span><span>{unit(top / 2)}</span><span>0</span></div>'
+        f'<div class="values">{marks}</div>'
         f'<div class="area">{shades}<svg viewBox="0 -2 {_WIDTH} {_HEIGHT + 3}" role="img"'
         f' aria-label="{title}" preserveAspectRatio="none">{paths}</svg></div>'
         f"{_time_axis(frame)}</figure>"

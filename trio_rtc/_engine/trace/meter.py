@@ -29,6 +29,7 @@ class Meter:
     __slots__ = (
         "_base_expiry",
         "_chunks",
+        "_data_rate",
         "_egress",
         "_feedback",
         "_ice",
@@ -47,27 +48,28 @@ class Meter:
         self._feedback = self._reports = self._chunks = self._records = _NOTHING
         self._sources: dict[int, tuple[int, int, float, float]] = {}
         self._base_expiry = -math.inf
+        self._data_rate: float | None = None
 
     def peek(self, since: float, now: float) -> tuple[float, ...]:
         """`read`, without changing what the next reading is."""
         return copy.copy(self).read(since, now)
 
     def read(self, since: float, now: float) -> tuple[float, ...]:
-        """Packets expected and lost out and in, whether the path was our limit, and the gauges."""
+        """The row's columns in their order, but for the bytes and the lag. Limits are 0 or 1."""
         pair = self._ice.agent.selected
         round_trip = queue = NONE
         if pair is not None and pair.last_answer > since and pair.round_trip_time is not None:
             round_trip = pair.round_trip_time
         expected_in, lost_in, queue_in = self._read_sources(since, now)
         expected_out = lost_out = 0
-        limited, estimate = False, math.inf
+        media_limited, data_limited, estimate = False, False, math.inf
         allocator, egress = self._media.allocator, self._egress
         if (estimator := allocator.estimator) is not None:
             expected_out, lost_out = self._read_feedback(estimator.heard)
             if expected_out:
                 estimate = allocator.estimate(now) or math.inf
             if estimator.heard_at > since:
-                queue, limited = estimator.queue, estimator.is_limit(now)
+                queue, media_limited = estimator.queue, estimator.is_limit(now)
                 round_trip = max(round_trip, estimator.round_trip_time + queue)
         if (sctp := egress.sctp) is not None and egress.dtls is not None:
             chunks, records = sctp.losses, egress.dtls.losses
@@ -79,13 +81,15 @@ class Meter:
             if sent and (timing := sctp.round_trip).measured:
                 waited = min(timing.srtt, timing.latest) - timing.min_rtt
                 round_trip, queue = max(round_trip, timing.srtt), max(queue, waited)
-                if sctp.waiting_priority is not None:
-                    limited |= waited > _DATA_QUEUE
+                # SCTP measures its rate afresh only while data has to wait.
+                if sctp.bitrate != self._data_rate:
+                    self._data_rate = sctp.bitrate
+                    data_limited = waited > max(_DATA_QUEUE, timing.min_rtt / 4)
                     if estimate == math.inf:
                         estimate = sctp.bitrate or math.inf
         return (
             *(expected_out, lost_out, expected_in, lost_in),
-            *(limited, round_trip, queue, queue_in, estimate),
+            *(media_limited, data_limited, round_trip, queue, queue_in, estimate),
         )
 
     def _read_feedback(self, transport_wide: bool) -> tuple[int, int]:

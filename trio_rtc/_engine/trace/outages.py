@@ -62,6 +62,10 @@ class Outages:
         if (pair := self._ice.agent.selected) is not None:
             answered_at, round_trip = pair.last_answer, pair.round_trip_time or 0.0
             heard_at = max(heard_at, answered_at, pair.last_request)
+        sctp, before = self._egress.sctp, self._progress
+        self._progress = sctp.progress if sctp else before
+        if self._progress != before:
+            answered_at = max(answered_at, heard_at)
         if self.is_open:
             self._follow(heard_at, answered_at, now)
         elif now - answered_at > SILENT_PATIENCE:
@@ -96,17 +100,14 @@ class Outages:
     def _open(self, asked_at: float, heard_at: float, heard_again: float) -> None:
         self.is_open = True
         self._asked_at, self._heard_at, self._heard_again = asked_at, heard_at, heard_again
-        self._progress = self._egress.sctp.progress if self._egress.sctp else 0
 
     def _follow(self, heard_at: float, answered_at: float, now: float) -> None:
         if heard_at > self._heard_at:
             self._heard_again = min(self._heard_again, heard_at)
-        estimator, sctp = self._media.allocator.estimator, self._egress.sctp
-        if (
-            max(answered_at, estimator.heard_at if estimator else -math.inf) > self._asked_at
-            or (sctp is not None and sctp.progress != self._progress)
-            or (self._ice.agent.needs.receive_only and self._heard_again < math.inf)
-        ) and heard_at > self._heard_at:
+        if (estimator := self._media.allocator.estimator) is not None:
+            answered_at = max(answered_at, estimator.heard_at)
+        is_answered = answered_at > self._heard_at or self._ice.agent.needs.receive_only
+        if is_answered and heard_at > self._heard_at:
             start, kind = self.current(now)
             end = now if kind == "one-way" else self._heard_again
             logger.info("the outage is over, after %.1f s", end - start)

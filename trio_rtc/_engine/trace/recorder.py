@@ -24,8 +24,8 @@ logger = get_logger("trio_rtc.session")
 FORMAT, VERSION = "trio-rtc-trace", 1
 
 _INTERVAL = 0.95  # Turns come when they will, so this makes rows of about a second.
-# While fewer bytes a second than this pass, a row lasts for this long, or for a third of the quiet so
-# far. So a connection that is idle for a month adds three dozen rows.
+# While fewer bytes a second than this pass, a row lasts for this long, or for a third of the quiet
+# so far. So a connection that is idle for a month adds three dozen rows.
 _QUIET_RATE, _QUIET_TIME = 600, 10.0
 _MAX_PAIRS = 24
 _STATES = "signaling", "gathering", "ice", "dtls"
@@ -35,7 +35,7 @@ _PLAIN_LOGGERS = frozenset(
     f"trio_rtc.{each}" for each in ("ice", "media", "sctp", "sdp", "session")
 )
 
-_UNMEASURED = (0, 0, 0, 0, False, NONE, NONE, NONE, math.inf)
+_UNMEASURED = (0, 0, 0, 0, False, False, NONE, NONE, NONE, math.inf)
 
 _Totals: TypeAlias = tuple[float, int, int, float]  # the time, bytes sent and received, and lag
 
@@ -204,7 +204,8 @@ class Recorder:
         self, start: _Totals, end: _Totals, reading: tuple[float, ...], stall: float
     ) -> tuple[float, tuple[float, ...]]:
         seconds, sent, received, lag = map(sub, end, start)
-        row = sent, received, *reading[:4], reading[4] * seconds, lag, stall, *reading[5:]
+        held = reading[4] * seconds, reading[5] * seconds
+        row = sent, received, *reading[:4], *held, lag, stall, *reading[6:]
         return end[0] - self._origin, row
 
     def flush(self, now: float) -> None:

@@ -176,8 +176,8 @@ class Association:
 
     @property
     def unanswered_since(self) -> float:
-        """The time of the first timeout since the peer last took data, or infinity."""
-        return self._sender.timer.unanswered_since if self._sender.is_ignored else math.inf
+        """Since when data has waited for a peer that has room for it, or infinity."""
+        return self._sender.unanswered_since
 
     @property
     def waiting_priority(self) -> Priority | None:

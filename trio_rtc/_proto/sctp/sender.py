@@ -93,6 +93,13 @@ class DataSender:
         return self.timer.unanswered_since < math.inf and not self._window_is_small
 
     @property
+    def unanswered_since(self) -> float:
+        segments = self.flight.unacknowledged
+        if not segments or self._window_is_small:
+            return math.inf
+        return min(self.timer.unanswered_since, segments[0].sent_at)
+
+    @property
     def _window_is_small(self) -> bool:
         return self.a_rwnd < _SMALL_WINDOW * self._room
 
