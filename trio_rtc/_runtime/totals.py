@@ -30,7 +30,7 @@ class Account:
     def __init__(self, connection: Connection, ice: IceTransport, streams: Drops, lag: Lag) -> None:
         self.connection = weakref.ref(connection)
         self.lag = lag
-        self._traffic = ice.traffic
+        self._traffic = ice.counters
         self._drops = ice.drops, streams
         self._failures = connection.failures
 

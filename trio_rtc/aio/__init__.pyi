@@ -59,6 +59,7 @@ from trio_rtc import (
     SenderReport,
     SessionDescription,
     SignalingState,
+    Trace,
     TrackState,
     UdpMux,
     get_process_stats,
@@ -126,6 +127,7 @@ __all__ = [
     "SenderReport",
     "SessionDescription",
     "SignalingState",
+    "Trace",
     "TrackState",
     "UdpMux",
     "get_process_stats",
@@ -457,6 +459,9 @@ class PeerConnection:
 
     def get_stats(self) -> PeerStats:
         """A snapshot of the counters. After `close` they keep their final values."""
+
+    def get_trace(self) -> Trace:
+        """The connection's history so far, for ``trio-rtc report``. It still works after close."""
 
     @property
     def ice_state(self) -> IceState:

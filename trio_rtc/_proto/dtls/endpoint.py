@@ -132,6 +132,12 @@ class DtlsEndpoint:
     def drops(self) -> Drops:
         return self._inbound.drops
 
+    @property
+    def losses(self) -> tuple[int, int]:
+        """How many records the peer has sent under its present key, and how many never came."""
+        reader = self._reader
+        return (reader.window.highest + 1, reader.window.missing) if reader else (0, 0)
+
     def start(
         self, now: float, round_trip_time: float | None, *, may_fragment_hello: bool = False
     ) -> None:

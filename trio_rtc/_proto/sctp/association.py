@@ -159,6 +159,22 @@ class Association:
         return self._sender.bitrate
 
     @property
+    def losses(self) -> tuple[int, int]:
+        """How many DATA chunks have been sent, copies included, and how many were lost."""
+        sender = self._sender
+        sent = sender.scheduler.next_tsn - sender.initial_tsn + sender.retransmissions
+        return sent, sender.flight.losses
+
+    @property
+    def round_trip(self) -> RoundTrip:
+        return self._round_trip
+
+    @property
+    def unanswered_since(self) -> float:
+        """Since when data has waited for a peer that has room for it, or infinity."""
+        return self._sender.unanswered_since
+
+    @property
     def waiting_priority(self) -> Priority | None:
         """The highest among the streams that have data queued, or lost and not yet sent again."""
         return _PRIORITIES.get(self._sender.waiting_weight)
