@@ -270,6 +270,9 @@ async def test_a_connection_keeps_its_openers_context_and_a_call_has_its_callers
     await asyncio.gather(a.aclose(), b.aclose())
     assert keys == {"alice", "bob"}
     assert "caller" in seen and None not in seen
+    ours = [each for each in caplog.records if each.name.startswith("trio_rtc")]
+    assert {each.connection for each in ours} == {a.name, b.name}
+    assert a.get_trace().to_dict()["name"] == a.name
 
 
 @in_real_time

@@ -58,7 +58,7 @@ async def test_it_holds_no_secret_and_no_payload(net):
     secrets += [line.split()[-1] for line in keys] + ["private", "hunter2", "our-user"]
     for pc in pair.a, pair.b:
         text = json.dumps(pc.get_trace().to_dict())
-        assert "a=rtpmap" in text and "typ relay" in text
+        assert "a=rtpmap" in text and "typ relay" in text and "(error 401)" in text
         assert [each for each in [*secrets, relay.credential] if each in text] == []
 
 
@@ -90,7 +90,7 @@ async def test_warnings_are_kept_whatever_the_logs_level(net, caplog):
         pair.a.add_transceiver("audio", direction="recvonly")
         await connect(pair.a, pair.b)
         with trio.move_on_after(1):
-            await trio_rtc.negotiate(pair.a, send=trio.sleep, receive=receive, polite=True)
+            await trio_rtc.negotiate(pair.a, trio.sleep, receive, polite=True)
     first, *others = [each["text"] for each in events(pair.a, "warning")]
     assert first.startswith("nothing will flow in the audio section")
     assert others == ["dropping a signalling message: ..."] * 2

@@ -30,7 +30,8 @@ def causes(trace):
         ("game", blocked_loop(0.15, times=40), "blocked-loop"),
         ("video", mute(), None),
         ("chat", None, None),
-        ("video", link_fault(100, delay=0.08, jitter=0.015), None),
+        ("video", link_fault(100, delay=0.08), None),
+        ("game", link_fault(100, delay=0.08, jitter=0.015), None),
     ],
 )
 async def test_both_sides_name_the_cause(net, traffic, fault, cause):

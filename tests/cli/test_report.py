@@ -106,7 +106,8 @@ def test_any_damaged_field_is_refused_or_shown(value):
     for node, key in list(places(trace)):
         good, node[key] = node[key], value
         try:
-            assert render(call := parse(trace), diagnose(call)).endswith("</html>\n")
+            call = parse(trace)
+            assert render(call, diagnose(call)).endswith("</html>\n")
         except BadTraceError:
             refused += 1
         node[key] = good

@@ -122,13 +122,14 @@ async def test_keyframes_that_never_arrive_whole(net, warnings):
     assert "every keyframe loses packets" in said
 
 
-async def test_frames_that_the_decoder_refuses(open_link, warnings):
+async def test_frames_that_the_decoder_refuses(open_link, warnings, caplog):
     async with open_link("opus", "VP8") as link, media.open_video_decoder(link.video_track):
         key = samples.video_frames("VP8")[0].data
         frames = [EncodedFrame(data=key[:12], timestamp=n * 9000) for n in range(20)]
         await media.play_frames(each(frames), link.video)
     [said] = warnings()
     assert said.startswith("vp8 video can't be decoded, because FFmpeg refuses its frames")
+    assert caplog.records[0].connection is not None  # though it was made in a thread
 
 
 async def test_a_stream_that_decodes_is_not_mentioned(net, no_threads, warnings):

@@ -189,16 +189,19 @@ async def test_a_handler_refuses_by_raising_or_by_returning(net):
 
 async def test_a_handlers_rtc_error_ends_only_its_session_and_a_bug_propagates(net, caplog):
     async def handler(request):
+        names.append(request.connection.name)
         await request.accept(partial=True)
         if request.token:
             raise KeyError("bug")
         await request.accept()
 
+    names = []
     with pytest.RaisesGroup(KeyError, flatten_subgroups=True):
         async with open_site(net, handler) as site:
             assert (await site.post(sample("no-common-audio-codec"))).status_code == 201
             await trio.sleep(1)
             assert "already been answered" in caplog.text
+            assert {record.connection for record in caplog.records} == {names[0]}
             await site.post(Authorization="Bearer x")
             await trio.sleep_forever()
 

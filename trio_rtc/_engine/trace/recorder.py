@@ -1,6 +1,7 @@
 """Keeps one connection's trace."""
 
 import math
+import re
 from collections.abc import Callable
 from operator import sub
 from typing import Any, TypeAlias
@@ -35,9 +36,15 @@ _PLAIN_LOGGERS = frozenset(
     f"trio_rtc.{each}" for each in ("ice", "media", "sctp", "sdp", "session")
 )
 
+_PHRASE = re.compile(r"""(?<=error \d{3}) (?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 _UNMEASURED = (0, 0, 0, 0, False, False, NONE, NONE, NONE, math.inf)
 
 _Totals: TypeAlias = tuple[float, int, int, float]  # the time, bytes sent and received, and lag
+
+
+def _in_our_words(text: str) -> str:
+    """Without the phrase of a server's error, which could quote our username."""
+    return _PHRASE.sub("", text)[:MAX_TEXT]
 
 
 def _describe(candidate: CandidateStats) -> str:
@@ -138,7 +145,7 @@ class Recorder:
         if (code := connection.failure_code) != self._failure:
             self._failure = code
             if code is not None:
-                self._add(now, "failure", code, (connection.failure_reason or "")[:MAX_TEXT])
+                self._add(now, "failure", code, _in_our_words(connection.failure_reason or ""))
                 self._add(now, "checks", self._pairs())
         if connection.session.ending is not None:
             self._outages.abandon(now)
@@ -154,10 +161,8 @@ class Recorder:
             noted = self._errors[1] if self._errors[0] == local.generation else 0
             self._errors = local.generation, len(local.server_errors)
             for url, why in list(local.server_errors.items())[noted:]:
-                # The server's own words follow ours, and it could quote our username.
-                refused = why.startswith(REFUSED_CREDENTIALS)
-                text = REFUSED_CREDENTIALS if refused else why[:MAX_TEXT]
-                self._add(now, "server-error", url, "credentials" if refused else None, text)
+                code = "credentials" if why.startswith(REFUSED_CREDENTIALS) else None
+                self._add(now, "server-error", url, code, _in_our_words(why))
 
     def _pairs(self) -> list[dict[str, Any]]:
         return [
