@@ -63,13 +63,11 @@ def _find_journal() -> Journal | None:
 class NamingLogger(logging.LoggerAdapter[logging.Logger]):
     """A call may pass ``code``, a stable word by which a trace's reader knows the warning."""
 
-    def log(
-        self, level: int, msg: object, *args: object, code: str | None = None, **kwargs: Any
-    ) -> None:
+    def log(self, level: int, msg: object, *args: object, **kwargs: Any) -> None:
         is_wanted = self.logger.isEnabledFor(level)
         if not is_wanted and level < logging.WARNING:
             return
-        journal, template = _find_journal(), str(msg)
+        journal, template, code = _find_journal(), str(msg), kwargs.pop("code", None)
         if journal is not None:
             if level >= logging.WARNING:
                 text = template % args if args else template

@@ -37,8 +37,9 @@ def test_it_prints_the_diagnosis_and_writes_a_page(report, tmp_path):
     status, out, err = report(json.dumps(SAMPLE, indent=1).encode("utf-16"))
     assert (status, err) == (0, "")
     page = (tmp_path / "call.html").read_text(encoding="utf-8")
-    assert "outage: No packets from the peer from 47 s on, and once more." in out
-    assert "<h3>No packets from the peer from 47 s on, and once more.</h3>" in page
+    assert "outage: No packets from the peer from 47 s on." in out
+    assert "It also happened between 12 s and 17 s." in out
+    assert "<h3>No packets from the peer from 47&nbsp;s on.</h3>" in page
     assert "svg" in elements(page) and elements(page).isdisjoint({"script", "src"})
 
 

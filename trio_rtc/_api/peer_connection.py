@@ -92,8 +92,8 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         connection = self._open()
         if description is not None:
             check_type("description", description, SessionDescription)
-        applied = connection.set_local_description(description, self._driver.now())
-        self._driver.recorder.note_description("local", applied)
+        applied = connection.set_local_description(description, now := self._driver.now())
+        self._driver.recorder.note_description("local", applied, now)
         self._driver.flush()
         return applied
 
@@ -105,8 +105,8 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         """
         connection = self._open()
         check_type("description", description, SessionDescription)
-        connection.set_remote_description(description, self._driver.now())
-        self._driver.recorder.note_description("remote", description)
+        connection.set_remote_description(description, now := self._driver.now())
+        self._driver.recorder.note_description("remote", description, now)
         self._driver.flush()
 
     @enable_ki_protection

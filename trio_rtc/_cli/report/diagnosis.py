@@ -15,6 +15,7 @@ _AFTERMATH = 5.0
 _LEAD = 1.0
 _STEADY_ROWS, _STEADY_TIME = 3, 8.0  # Loss in fewer rows than this, and less time, is a burst.
 _BURST = 0.15  # of the packets in its rows
+_MAX_LISTED = 3
 _WAYS = {"out": "to the peer", "in": "from the peer"}
 
 
@@ -46,10 +47,14 @@ def _sentence(text: str) -> str:
     return text[:1].upper() + text[1:].rstrip(".") + "." if text else ""
 
 
-def _worst_of(cause: str, title: str, advice: str, spans: Sequence[Span]) -> Finding:
-    """``title`` tells of the worst of the spans."""
-    more = {1: "", 2: ", and once more"}.get(len(spans), f", and {len(spans) - 1} more times")
-    return Finding(cause, _sentence(title + more), advice, tuple(spans))
+def _worst_of(cause: str, title: str, advice: str, spans: Sequence[Span], worst: Span) -> Finding:
+    """``title`` tells of the ``worst`` of the spans."""
+    others = [span for span in spans if span != worst]
+    if others:
+        listed = ", ".join(words.between(*span) for span in others[:_MAX_LISTED])
+        more = f", and {len(others) - _MAX_LISTED} more like it" if others[_MAX_LISTED:] else ""
+        advice = f"It also happened {listed}{more}. {advice}"
+    return Finding(cause, _sentence(title), advice, tuple(spans))
 
 
 def _distinct(events: Sequence[Event], field: str) -> list[Event]:
@@ -97,7 +102,7 @@ def _outages(call: Call) -> Iterator[Finding]:
             when = words.between(*span)
             if event.end is None:
                 when = f"from {words.moment(event.time)} on"
-            yield _worst_of("outage", f"{what} {when}", advice, spans)
+            yield _worst_of("outage", f"{what} {when}", advice, spans, span)
 
 
 def _blocked_loop(stalls: Sequence[Episode]) -> Iterator[Finding]:
@@ -117,7 +122,7 @@ def _blocked_loop(stalls: Sequence[Episode]) -> Iterator[Finding]:
             " this process, and move it to a thread; or the machine had no CPU to spare."
         )
         title += f"{' in all' if len(worst) > 1 else ''} {words.between(*span(worst))}"
-        yield _worst_of("blocked-loop", title, advice, list(map(span, stalls)))
+        yield _worst_of("blocked-loop", title, advice, list(map(span, stalls)), span(worst))
 
 
 def _narrow_link(narrows: Sequence[Episode], way: str) -> Iterator[Finding]:
@@ -132,11 +137,11 @@ def _narrow_link(narrows: Sequence[Episode], way: str) -> Iterator[Finding]:
     if narrows:
         worst = max(narrows, key=lambda episode: sum(row.seconds for row in episode))
         rate, when = words.bitrate(typical(worst, carried)), words.between(*span_of(worst))
-        advice = "The link was full. Send less, or look for other traffic that shares it."
+        advice = "Send less, or look for other traffic that shares the link."
         if (waited := max(map(queue, worst))) >= 0.05:
             advice = f"Packets waited in its queue for up to {words.length(waited)}. {advice}"
         title = f"the path {_WAYS[way]} carried only about {rate} {when}"
-        yield _worst_of("narrow-link", title, advice, list(map(span_of, narrows)))
+        yield _worst_of("narrow-link", title, advice, list(map(span_of, narrows)), span_of(worst))
 
 
 def _loss(found: Sequence[Episode], way: str) -> Iterator[Finding]:
@@ -162,13 +167,13 @@ def _loss(found: Sequence[Episode], way: str) -> Iterator[Finding]:
             " rate limiter. Repairs may have hidden some of it."
         )
         title += f" {words.between(*span_of(worst))}"
-        yield _worst_of("loss", title, advice, list(map(span_of, steady)))
+        yield _worst_of("loss", title, advice, list(map(span_of, steady)), span_of(worst))
     if bursts := [each for each in found if is_burst(each)]:
         worst = max(bursts, key=lost)
         title = f"{lost(worst):.0f} packets {_WAYS[way]} were lost in a burst"
         advice = "It was too brief to tell a break in the path from a queue that overflowed."
         title += f" {words.between(*span_of(worst))}"
-        yield _worst_of("burst", title, advice, list(map(span_of, bursts)))
+        yield _worst_of("burst", title, advice, list(map(span_of, bursts)), span_of(worst))
 
 
 def _failures(call: Call, causes: set[str]) -> Iterator[Finding]:

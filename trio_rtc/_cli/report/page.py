@@ -51,13 +51,14 @@ def _section(title: str, body: str) -> str:
 
 
 def _prose(text: str) -> str:
-    return re.sub("`([^`]+)`", r"<code>\1</code>", escape(text))
+    text = re.sub(r"(?<=\d) (?=(?:m?s|[kMG]?bit/s)\b)", "&nbsp;", escape(text))
+    return re.sub("`([^`]+)`", r"<code>\1</code>", text)
 
 
 def _finding(finding: Finding) -> str:
     return (
         f'<div class="finding {finding.cause}"><small>{finding.cause.replace("-", " ")}</small>'
-        f"<h3>{escape(finding.title)}</h3><p>{_prose(finding.advice)}</p></div>"
+        f"<h3>{_prose(finding.title)}</h3><p>{_prose(finding.advice)}</p></div>"
     )
 
 
@@ -103,12 +104,13 @@ def _plots(frame: Frame) -> str:
         Line("queue out", "out", lambda row: row.queue_out),
         Line("queue in", "in", lambda row: row.queue_in),
     ]
+    has_lag = any(row.lag for row in frame.call.rows)
     lag = [Line("share of the time", "own", lambda row: min(row.lag / row.seconds, 1))]
     return (
         plot(frame, "Bitrate", rates, words.bitrate, 10_000)
         + plot(frame, "Packet loss", losses, words.percent, 0.1)
         + plot(frame, "Delay", delays, words.length, 0.1)
-        + plot(frame, "Our loop blocked", lag, words.percent, 1)
+        + (plot(frame, "Our loop blocked", lag, words.percent, 1) if has_lag else "")
     )
 
 

@@ -68,7 +68,7 @@ def _tick(time: int, end: float, step: int) -> str:
 def _ceiling(value: float) -> float:
     """The next round number, whose half is round too."""
     power = 10.0 ** math.floor(math.log10(value))
-    return next((n * power for n in (1, 2, 3, 4, 6, 8) if n * power >= value), 10 * power)
+    return next((n * power for n in (1, 1.5, 2, 3, 4, 6, 8) if n * power >= value), 10 * power)
 
 
 def _path(frame: Frame, rows: Sequence[Row], line: Line, top: float) -> str:
@@ -128,9 +128,8 @@ _TONES = {
 def _bar(frame: Frame, start: float, end: float, style: str, label: str) -> str:
     if not frame.shows(start, end):
         return ""
+    text = f"<span>{escape(label)}</span>"
     hint = escape(f"{label}, {words.between(start, end)}")
-    fits = frame.share(end) - frame.share(start) > 0.022 * len(label)
-    text = escape(label) if fits else ""
     return f'<i class="{style}" title="{hint}" {frame.box(start, end)}>{text}</i>'
 
 

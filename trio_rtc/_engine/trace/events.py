@@ -41,8 +41,13 @@ class Events:
         return [
             {"time": round(time, 3), "type": kind}
             | dict(zip(TYPES[kind][0], map(_plain, values), strict=True))
-            for time, kind, *values in sorted((*self._items, *more), key=lambda item: item[0])
+            for time, kind, *values in sorted((*self._items, *more), key=_order)
         ]
+
+
+def _order(item: tuple[Any, ...]) -> tuple[float, bool]:
+    """A description is noted once it has been applied, but comes before what it caused."""
+    return item[0], item[1] != "description"
 
 
 def _plain(value: object) -> object:

@@ -34,6 +34,7 @@ class Meter:
         "_feedback",
         "_ice",
         "_media",
+        "_progress",
         "_records",
         "_reports",
         "_sources",
@@ -48,6 +49,7 @@ class Meter:
         self._feedback = self._reports = self._chunks = self._records = _NOTHING
         self._sources: dict[int, tuple[int, int, float, float]] = {}
         self._base_expiry = -math.inf
+        self._progress = 0
         self._data_rate: float | None = None
 
     def peek(self, since: float, now: float) -> tuple[float, ...]:
@@ -70,7 +72,6 @@ class Meter:
                 estimate = allocator.estimate(now) or math.inf
             if estimator.heard_at > since:
                 queue, media_limited = estimator.queue, estimator.is_limit(now)
-                round_trip = max(round_trip, estimator.round_trip_time + queue)
         if (sctp := egress.sctp) is not None and egress.dtls is not None:
             chunks, records = sctp.losses, egress.dtls.losses
             sent, lost = _growth(chunks, self._chunks)
@@ -78,7 +79,8 @@ class Meter:
             self._chunks, self._records = chunks, records
             expected_in, lost_in = expected_in + expected, lost_in + missed
             expected_out, lost_out = expected_out + sent, lost_out + lost
-            if sent and (timing := sctp.round_trip).measured:
+            progress, self._progress = self._progress, sctp.progress
+            if progress != sctp.progress and (timing := sctp.round_trip).measured:
                 waited = min(timing.srtt, timing.latest) - timing.min_rtt
                 round_trip, queue = max(round_trip, timing.srtt), max(queue, waited)
                 # SCTP measures its rate afresh only while data has to wait.

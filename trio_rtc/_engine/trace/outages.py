@@ -18,6 +18,7 @@ logger = get_logger("trio_rtc.session")
 # The seconds that an answer may be overdue: from a silent peer, and from one that is heard.
 SILENT_PATIENCE, HEARD_PATIENCE = 1.5, 3.0
 _IN_FLIGHT = 1.0  # What comes this soon after a question may have left before the path broke.
+_UNREPORTED = 10  # packets. Fewer may be a thin stream's last, or have had their report lost.
 _RETRY_TIME = 2.0  # A path that is back may take this long to bring an answer.
 
 
@@ -93,7 +94,8 @@ class Outages:
         estimator = self._media.allocator.estimator
         if estimator is not None and estimator.heard and self._sent != sent:
             since = max(since, estimator.heard_at)  # Feedback is an answer too.
-            others = min(others, max(egress.log.unreported_since(1), estimator.heard_at))
+            unreported_since = egress.log.unreported_since(_UNREPORTED)
+            others = min(others, max(unreported_since, estimator.heard_at))
         # If a later check was answered, the path works and the peer ignores something.
         return min(since, others) if others > answered_at - _IN_FLIGHT else since
 

@@ -112,8 +112,8 @@ class Recorder:
     def _add(self, now: float, kind: str, *values: object) -> None:
         self._events.add(now - self._origin, kind, *values)
 
-    def note_description(self, side: str, description: SessionDescription) -> None:
-        self._add(self._clock(), "description", side, description.type, sdp.pack(description.sdp))
+    def note_description(self, side: str, description: SessionDescription, now: float) -> None:
+        self._add(now, "description", side, description.type, sdp.pack(description.sdp))
 
     def _note_warning(self, name: str, template: str, text: str, code: str | None) -> None:
         try:
