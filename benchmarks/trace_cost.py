@@ -129,6 +129,7 @@ def report_memory(what, *args):
     def run():
         return trio.run(measure_memory, *args, clock=trio.testing.MockClock(autojump_threshold=0))
 
+    run()  # The first fills caches.
     with_it = run()
     with patch("trio_rtc._runtime.driver.Recorder", NoRecorder):
         print(f"{what}: {(with_it - run()) / 1024:.1f} KiB")
@@ -141,10 +142,8 @@ def main():
         for load in LOADS:
             trio.run(measure_cpu, load, watch)
     tracemalloc.start()
-    report_memory("(warming up)", 1, 5, OFFER.read_text())
-    report_memory("(warming up)", 1, 5, None)
     report_memory("after a browser's offer and our answer", 5, 10, OFFER.read_text())
-    report_memory("audio, video and data, idle for 5 minutes", 3, 300, None)
+    report_memory("audio, video and data, idle for 5 minutes", 2, 300, None)
 
 
 if __name__ == "__main__":

@@ -25,8 +25,9 @@ logger = get_logger("trio_rtc.session")
 FORMAT, VERSION = "trio-rtc-trace", 1
 
 _INTERVAL = 0.95  # Turns come when they will, so this makes rows of about a second.
-# While fewer bytes a second than this pass, a row lasts for this long, or for a third of the quiet
-# so far. So a connection that is idle for a month adds three dozen rows.
+_IDLE_INTERVAL = 3.9  # While nothing at all passes, about one turn for each consent check will do.
+# While fewer bytes a second than this pass, a row lasts for this long, or for half of the quiet
+# so far. So a connection that is idle for a month adds two dozen rows.
 _QUIET_RATE, _QUIET_TIME = 600, 10.0
 _MAX_PAIRS = 24
 _STATES = "signaling", "gathering", "ice", "dtls"
@@ -140,9 +141,10 @@ class Recorder:
                     self._add(now, "state", name, new)
             if "disconnected" in (ice.state, self._states[2]) and ice.state != self._states[2]:
                 logger.info("ICE is %s", ice.state)
+                self.due = -math.inf
             self._states = states
-            self.due = -math.inf
-        if (code := connection.failure_code) != self._failure:
+        code = connection.failure_code if "failed" in states else None
+        if code != self._failure:
             self._failure = code
             if code is not None:
                 self._add(now, "failure", code, _in_our_words(connection.failure_reason or ""))
@@ -184,18 +186,21 @@ class Recorder:
             outages.excused_until = now
         if session.connected:
             outages.check(session.heard_at, now)
+        interval = _INTERVAL
         if now >= last[0] + _INTERVAL:
             self._last_turn = totals = (now, *self._ice.traffic, self._lag.total)
             size = totals[1] + totals[2] - last[1] - last[2]
             if size >= _QUIET_RATE * (now - last[0]) or lag > STALL or outages.is_open:
                 self._take_row(last, totals, lag)
                 self._quiet_since = now
-            elif now - self._last_row[0] > max(_QUIET_TIME, (now - self._quiet_since) / 3):
+            elif now - self._last_row[0] > max(_QUIET_TIME, (now - self._quiet_since) / 2):
                 self._take_row(self._last_row, totals, 0.0)
+            if not size:
+                interval = _IDLE_INTERVAL
             if self._ice.agent.selected is not self._pair:
                 self._note_path(now)
         # The end of an outage is timed as closely as the turns allow.
-        self.due = -math.inf if outages.is_open else self._last_turn[0] + _INTERVAL
+        self.due = -math.inf if outages.is_open else self._last_turn[0] + interval
 
     def _take_row(self, start: _Totals, end: _Totals, stall: float) -> None:
         if start is not self._last_row:  # The quiet time that has just ended gets its own row.
