@@ -114,6 +114,7 @@ class Driver:
             ice=self.ice,
             egress=self._egress,
             batching=self._batching,
+            lag=self.lag,
             media=self.media,
             certificate=certificate,
             limits=limits,
@@ -172,7 +173,7 @@ class Driver:
         if now >= self.recorder.due:
             self.recorder.turn(now)
         if strained:
-            lag.end(self.now())
+            self._charge()
 
     def _media_turn(self) -> None:
         if not self.closed:
@@ -191,7 +192,11 @@ class Driver:
             lag.begin(now := self.now())
             self.connection.receive(datagrams[start : start + _PORTION], generation, now)
             self.flush(now)
-            lag.end(self.now())
+            self._charge()
+
+    def _charge(self) -> None:
+        if self.lag.end(now := self.now()):
+            self._media_alarm.arm(now)
 
     def _trace_turn(self, now: float) -> None:
         if now >= self.recorder.due:
