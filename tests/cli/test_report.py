@@ -37,8 +37,9 @@ def test_it_prints_the_diagnosis_and_writes_a_page(report, tmp_path):
     status, out, err = report(json.dumps(SAMPLE, indent=1).encode("utf-16"))
     assert (status, err) == (0, "")
     page = (tmp_path / "call.html").read_text(encoding="utf-8")
-    assert "outage: No packets from the peer from 47 s on, and once more." in out
-    assert "<h3>No packets from the peer from 47 s on, and once more.</h3>" in page
+    assert "outage: No packets from the peer from 47 s on." in out
+    assert "It also happened between 12 s and 17 s." in out
+    assert "<h3>No packets from the peer from 47&nbsp;s on.</h3>" in page
     assert "svg" in elements(page) and elements(page).isdisjoint({"script", "src"})
 
 
@@ -106,7 +107,8 @@ def test_any_damaged_field_is_refused_or_shown(value):
     for node, key in list(places(trace)):
         good, node[key] = node[key], value
         try:
-            assert render(call := parse(trace), diagnose(call)).endswith("</html>\n")
+            call = parse(trace)
+            assert render(call, diagnose(call)).endswith("</html>\n")
         except BadTraceError:
             refused += 1
         node[key] = good
