@@ -9,13 +9,26 @@ import attrs
 from .pickling import loads_older_pickles
 
 Feedback: TypeAlias = Literal["nack", "rtx", "pli", "fir", "remb", "twcc"]
+"""A kind of feedback or repair that a connection can negotiate.
+
+``"nack"`` asks for lost packets, and ``"rtx"`` resends them in a stream of their own. ``"pli"`` and
+``"fir"`` ask for a keyframe. ``"remb"`` and ``"twcc"`` tell a sender what the path can carry.
+"""
 
 NO_EXTENSIONS: Mapping[str, bytes] = MappingProxyType({})
 
 
 @attrs.frozen
 class Codec:
-    """A media format. ``mime_type``, such as ``"video/VP8"``, is compared without case."""
+    """A media format.
+
+    Attributes:
+        mime_type: The kind and the codec's name, such as ``"video/VP8"``. It is compared without
+            case.
+        clock_rate: The ticks of its timestamps in a second: 48000 for Opus and 90000 for video.
+        channels: The number of audio channels in the SDP, if it gives one. It is 2 for all Opus.
+        parameters: The settings in its ``a=fmtp`` line, such as ``{"useinbandfec": "1"}``.
+    """
 
     mime_type: str = attrs.field(eq=str.lower)
     clock_rate: int
@@ -28,8 +41,19 @@ class Codec:
 class RtpPacket:
     """One RTP packet, which any sender can forward as it stands.
 
-    When sending, ``ssrc`` only tells sources apart, and a ``codec`` of None means the sender's.
-    ``captured_at`` is as in `EncodedFrame`.
+    Attributes:
+        payload: The encoded media, which for video is a piece of a frame. It is empty in padding.
+        sequence_number: Counts the packets of a stream, and wraps to 0 after 65535.
+        timestamp: The media's time in ticks of the codec's clock, which wraps after 32 bits. All
+            the packets of a frame have the same.
+        marker: Set on the last packet of a video frame, and on the first of audio after a pause.
+        ssrc: The number of the stream. When sending, it only tells sources apart.
+        csrcs: The numbers of the streams that a mixer made this one from.
+        codec: The payload's format. When sending, None means the sender's.
+        extensions: The values of the RTP header extensions, by their URIs.
+        rid: The name of its simulcast layer, or None without simulcast.
+        received_at: When it arrived, on Trio's clock. None for a packet that was made here.
+        captured_at: As `EncodedFrame.captured_at`.
     """
 
     payload: bytes
@@ -50,12 +74,18 @@ class RtpPacket:
 class EncodedFrame:
     """One whole frame: an Opus packet, a VP8 frame, an H.264 or H.265 Annex B access unit.
 
-    ``timestamp`` is in ticks of the codec's clock, unwrapped. ``follows_gap`` says that something
-    before this frame was lost or dropped.
-
-    ``captured_at`` is the moment that the timestamp stands for, on Trio's clock. A sender passes it
-    on in its reports, for lip sync. On receipt it is None until the peer's first report, and late
-    by the path's delay, which is the same for all the tracks of a stream.
+    Attributes:
+        data: The bytes that an encoder made, and that a decoder takes.
+        timestamp: The frame's time in ticks of the codec's clock. Unlike a packet's, it doesn't
+            wrap.
+        codec: The format of ``data``. When sending, None means the sender's.
+        keyframe: Whether a decoder can start at this frame.
+        follows_gap: Whether something before this frame was lost or dropped.
+        rid: The name of its simulcast layer, or None without simulcast.
+        received_at: When it arrived, on Trio's clock. None for a frame that was made here.
+        captured_at: The moment that the timestamp stands for, on Trio's clock. A sender passes it
+            on in its reports, for lip sync. On receipt it is None until the peer's first report,
+            and late by the path's delay, which is the same for all the tracks of a stream.
     """
 
     data: bytes

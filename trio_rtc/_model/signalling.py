@@ -32,7 +32,13 @@ def _read(value: object, what: str, key: str, kind: type[_T]) -> _T | None:
 
 @attrs.frozen
 class SessionDescription:
-    """An offer, an answer, a provisional answer or a rollback."""
+    """An offer, an answer, a provisional answer or a rollback.
+
+    Attributes:
+        type: Which of those it is. ``"pranswer"`` is the provisional answer, and ``"rollback"``
+            withdraws an offer that has no answer yet.
+        sdp: The text that describes the session. A rollback needs none.
+    """
 
     type: DescriptionType = attrs.field(validator=attrs.validators.in_(get_args(DescriptionType)))
     sdp: str = attrs.field(default="", validator=_TEXT)
@@ -60,7 +66,16 @@ class SessionDescription:
 
 @attrs.frozen
 class IceCandidate:
-    """A trickled candidate. An empty ``candidate`` marks the end of candidates."""
+    """An address at which a peer may be reached, sent apart from its description ("trickled").
+
+    Attributes:
+        candidate: The SDP attribute, which begins with ``candidate:``. An empty one marks the end
+            of candidates.
+        sdp_mid: The name of the description's section that it belongs to.
+        sdp_mline_index: The position of that section, from 0.
+        username_fragment: That of the `IceCredentials` it goes with, which tells the candidates
+            from before and after an ICE restart apart.
+    """
 
     candidate: str = attrs.field(validator=_TEXT)
     sdp_mid: str | None = attrs.field(default=None, kw_only=True, validator=_OPTIONAL_TEXT)
@@ -101,7 +116,12 @@ class IceCandidate:
 
 @attrs.frozen
 class IceCredentials:
-    """One side's ICE username fragment and password."""
+    """One side's ICE username fragment and password.
+
+    Attributes:
+        username_fragment: Names this side in connectivity checks. A restart changes it.
+        password: The secret that authenticates those checks.
+    """
 
     username_fragment: str = attrs.field(validator=_TEXT)
     password: str = attrs.field(repr=False, validator=_TEXT)
