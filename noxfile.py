@@ -95,6 +95,13 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual as a web site, in build/docs/html. Any warning is an error."""
+    session.install("--no-compile", "-e", ".", *nox.project.dependency_groups(PYPROJECT, "docs"))
+    session.run("python", "-m", "docs.site")
+
+
+@nox.session
 def speech(session: nox.Session) -> None:
     """The tests that download and run speech models. Arguments go to pytest."""
     # Compiling all of PyTorch takes far longer than compiling the part that is used, once.
