@@ -1,11 +1,15 @@
 """Run every `python` block of README.md and docs/.
 
 The blocks of a page run in order and share their names, as one program (`__name__` is
-"__main__") in an empty folder. A block may use `await` at its top level; it then gets a Trio run
-of its own. `REPOSITORY` is the path of the checkout.
+"__main__") in an empty folder.
 
-Set-up and checks that a reader need not see go in a comment, which runs in its turn. There,
-`printed()` returns what the page has printed so far:
+A visible block must also run when it is pasted into a file of its own. So it imports what it uses,
+and has `await` only inside functions. One that begins with "# Continues the example above." may use
+the names of the visible block before it.
+
+Set-up and checks that a reader need not see go in a comment, which runs in its turn. It may use
+`await` at its top level, and then gets a Trio run of its own. There, `REPOSITORY` is the path of
+the checkout, and `printed()` returns what the page has printed so far:
 
     <!-- test
     trio.run(function_defined_above)
@@ -20,9 +24,12 @@ A page runs only in the private network namespace, unless each of its connection
 """
 
 import ast
+import builtins
 import inspect
 import re
+import symtable
 import sys
+import textwrap
 import types
 from pathlib import Path
 
@@ -35,6 +42,7 @@ BLOCK = re.compile(
     r"|<!-- test\n(?P<hidden>.*?)^(?P=indent)-->)",
     re.MULTILINE | re.DOTALL,
 )
+CONTINUES = "# Continues the example above."
 OPENERS = ("open_peer_connection", "open_ice_agent", "open_udp_mux")
 USES_REAL_NETWORK = re.compile(r"aiortc|httpx|hypercorn|whip|socket|subprocess|run_process")
 SLOW_PAGES = (
@@ -59,6 +67,33 @@ def read_blocks(page):
         source = "".join(line.removeprefix(match["indent"]) for line in lines)
         padding = "\n" * (text.count("\n", 0, match.start()) + 1)
         yield ast.parse(padding + source, str(page)), match["visible"] is not None
+
+
+def globals_used(table):
+    yield from (each.get_name() for each in table.get_symbols() if each.is_global())
+    for child in table.get_children():
+        yield from globals_used(child)
+
+
+def faults_when_pasted(text):
+    """Yield what would stop each visible block in a file of its own."""
+    known = set()
+    for match in BLOCK.finditer(text):
+        if not match["visible"]:
+            continue
+        source = textwrap.dedent(match["visible"])
+        line = text.count("\n", 0, match.start()) + 1
+        try:
+            compile(source, "block", "exec")
+        except SyntaxError as error:
+            yield f"line {line + error.lineno}: {error.msg}"
+            continue
+        table = symtable.symtable(source, "block", "exec")
+        if not source.startswith(CONTINUES):
+            known = set(dir(builtins))
+        known |= {each.get_name() for each in table.get_symbols() if each.is_local()}
+        if unknown := sorted(set(globals_used(table)) - known):
+            yield f"line {line}: the block doesn't define {', '.join(unknown)}"
 
 
 def needs_namespace(trees):
@@ -110,6 +145,34 @@ def test_the_code_of_a_page_runs(page, request, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [page.name])
     uncalled = run_page(page, vars(program))
     assert not uncalled, "call these from a <!-- test --> comment"
+
+
+@pytest.mark.parametrize(
+    "page",
+    [*(each.values[0] for each in PAGES), REPOSITORY / "examples" / "README.md"],
+    ids=lambda page: str(page.relative_to(REPOSITORY)),
+)
+def test_each_block_can_be_pasted(page):
+    assert list(faults_when_pasted(page.read_text(encoding="utf-8"))) == []
+
+
+@pytest.mark.parametrize(
+    ("block", "fault"),
+    [
+        ("import os\nasync def f(x):\n    await x(os, len)", None),
+        (f"{CONTINUES}\nshown.sleep", None),
+        ("import trio\nasync with trio.open_nursery():\n    pass", "outside"),
+        ("import trio\nawait trio.sleep(0)", "outside"),
+        ("import trio\nasync for _ in trio:\n    pass", "outside"),
+        ("def f():\n    return [shown for _ in 'ab']", "define shown"),
+        ("def f(x: shown):\n    pass", "define shown"),
+        (f"{CONTINUES}\nhidden.sleep", "define hidden"),
+    ],
+)
+def test_a_block_that_cannot_be_pasted_is_found(block, fault):
+    before = "```python\nimport trio as shown\n```\n<!-- test\nimport trio as hidden\n-->\n"
+    found = list(faults_when_pasted(f"{before}```python\n{block}\n```\n"))
+    assert [fault in each for each in found] == ([True] if fault else [])
 
 
 def test_hidden_blocks_run_and_uncalled_functions_are_found(tmp_path):
