@@ -5,7 +5,7 @@ extensions = ["myst_parser", "sphinx_copybutton", "docs.site.extension"]
 
 myst_heading_anchors = 4  # as on GitHub
 default_role = "py:obj"
-smartquotes = False
+smartquotes_action = "D"  # dashes only
 highlight_language = "text"
 
 add_module_names = False

@@ -1,9 +1,11 @@
 """Sphinx hooks that link names to their entries, and check that the reference is whole."""
 
 import functools
+import inspect
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import takewhile
 
 import attrs
 from docutils import nodes
@@ -33,7 +35,7 @@ VARIABLES = {
     "session": "Session",
     "mux": "UdpMux",
 }
-MENTION = re.compile(r"(?:await )?([\w.]+)(?:\([^()]*\))?")
+MENTION = re.compile(r"(?:await )?([\w.]+)(?:\(.*\))?")
 
 
 def public_paths() -> Iterator[str]:
@@ -75,17 +77,38 @@ def resolve(
     return text if links.UNLINKED.fullmatch(name) else None
 
 
-def mentioned(code: str) -> str | None:
-    """The name that a piece of code in a guide surely means. A plain word could be anything."""
-    if not (mention := MENTION.fullmatch(code)):
+@functools.cache
+def parameter_names() -> set[str]:
+    functions = (getattr(value, "__func__", value) for _, value in surface.surface())
+    signatures = map(inspect.signature, filter(inspect.isfunction, functions))
+    return {name for signature in signatures for name in signature.parameters}
+
+
+def subjects(code: nodes.Element) -> list[str]:
+    """In a table, what the cells before it and the first heading name, which may be its class."""
+    row = code
+    while row is not None and not isinstance(row, nodes.row):
+        row = row.parent
+    if row is None:
+        return []
+    earlier = takewhile(lambda cell: code not in cell.findall(nodes.literal), row)
+    cells = (*earlier, row.parent.parent.next_node(nodes.entry))
+    return [found.astext() for cell in cells if (found := cell.next_node(nodes.literal))]
+
+
+def mentioned(code: nodes.Element) -> str | None:
+    """The name that a piece of code in a guide surely means."""
+    if not (mention := MENTION.fullmatch(code.astext())):
         return None
     first, dot, rest = mention[1].partition(".")
-    name = VARIABLES.get(first, first) + dot + rest if dot else first
-    if name.startswith("trio.") and links.address(name):
-        return name
-    path = path_of(name)
-    is_export = path is not None and path.rpartition(".")[0] in surface.MODULES
-    return path if is_export or "_" in name or dot else None
+    if dot:
+        name = f"{VARIABLES.get(first, first)}.{rest}"
+        return name if first == "trio" and links.address(name) else path_of(name)
+    for owner in (*subjects(code), *surface.MODULES):
+        if path := path_of(f"{owner}.{first}"):
+            return path
+    # A plain word could be anything, and so could a member that an argument is named after.
+    return path_of(first) if "_" in first and first not in parameter_names() else None
 
 
 def link_mentions(app: Sphinx, doctree: nodes.document) -> None:
@@ -97,7 +120,7 @@ def link_mentions(app: Sphinx, doctree: nodes.document) -> None:
         taken = (nodes.title, nodes.reference, addnodes.pending_xref)
         if any(isinstance(each, taken) for each in ancestors):
             continue
-        if path := mentioned(code.astext()):
+        if path := mentioned(code):
             link = addnodes.pending_xref(
                 "", refdomain="py", reftype="obj", reftarget=path, refdoc=app.env.docname
             )

@@ -54,8 +54,8 @@ def code_page(repository: Path, path: str) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def toctree(caption: str, names: Sequence[str]) -> str:
-    return "\n".join(["\n```{toctree}", ":hidden:", f":caption: {caption}", *names, "```\n"])
+def toctree(caption: str, option: str, names: Sequence[str]) -> str:
+    return "\n".join(["\n```{toctree}", option, f":caption: {caption}", *names, "```\n"])
 
 
 def sidebar(index: str, reference: Sequence[str]) -> str:
@@ -64,9 +64,9 @@ def sidebar(index: str, reference: Sequence[str]) -> str:
     for section in index.split("\n## ")[1:]:
         rows = re.findall(r"^\| \[([^]]+)\]\(([\w-]+\.md)\)", section, re.MULTILINE)
         if rows:
-            groups.append(toctree(section.partition("\n")[0], [f"{a} <{b}>" for a, b in rows]))
-    # The last group is for contributors, and stays last.
-    return "".join([*groups[:-1], toctree("API reference", reference), *groups[-1:]])
+            names = [f"{title} <{page}>" for title, page in rows]
+            groups.append(toctree(section.partition("\n")[0], ":hidden:", names))
+    return "".join([*groups, toctree("API reference", ":maxdepth: 1", reference)])
 
 
 def manual(repository: Path, reference: Sequence[str]) -> dict[str, str]:

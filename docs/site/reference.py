@@ -45,6 +45,8 @@ def directive(kind: str, signature: str, options: Mapping[str, str], *content: s
 
 
 def default_text(value: object) -> str:
+    if isinstance(value, Mapping):
+        return repr(dict(value))
     return surface.exported_name(value) or surface.value_text(value)
 
 
@@ -200,7 +202,10 @@ def asyncio_sections() -> Iterator[str]:
         if same:
             links = ", ".join(f"`~{module}.{name}`" for name in sorted(same))
             parts.append(f"These are the same objects as in `{module}`: {links}.")
-        yield page(face.__name__, module_head(face.__name__), *parts, underline="-")
+        if module == "trio_rtc":
+            parts.insert(0, "The :doc:`guide to asyncio </asyncio>` has what differs from Trio.")
+        underline = "=" if module == "trio_rtc" else "-"
+        yield page(face.__name__, module_head(face.__name__), *parts, underline=underline)
 
 
 def pages() -> dict[str, str]:
@@ -209,6 +214,5 @@ def pages() -> dict[str, str]:
     for module in surface.MODULES[1:]:
         entries = (entry(*each) for each in exported(module))
         found[module.rpartition(".")[2]] = page(module, module_head(module), *entries)
-    guide = "The :doc:`guide to asyncio </asyncio>` has what differs from Trio."
-    found["aio"] = page("trio_rtc.aio", guide, *asyncio_sections())
+    found["aio"] = "\n".join(asyncio_sections())
     return {f"reference/{name}.rst": text for name, text in found.items()}
