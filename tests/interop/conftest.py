@@ -2,8 +2,6 @@
 
 import pytest
 
-from .examples import open_example  # noqa: F401
-
 
 def pytest_itemcollected(item):
     item.add_marker(pytest.mark.slow)

@@ -5,4 +5,5 @@ table that a test is evidence for; see `table.py`.
 """
 
 from tests.interop.conftest import _in_namespace, pytest_itemcollected, we_offer  # noqa: F401
-from tests.interop.examples import open_example  # noqa: F401
+
+from .examples import open_example  # noqa: F401

@@ -5,12 +5,13 @@ from functools import partial
 import pytest
 import trio
 
-from tests.interop.examples import STAT, WINDOW, hear
 from tests.interop.media_tools import poll
 from tests.interop.sound import HEARD_PITCH, SCRIPTED_MICROPHONE
 from tests.interop.web import CLOSED, CONNECTED, EXAMPLES, keep_screenshot, open_server
 from tests.lab.firewall import dropping
 from tests.lab.waiting import eventually
+
+from .examples import STAT, WINDOW, hear
 
 KEY = "(type, key) => void dispatchEvent(new KeyboardEvent(type, {key}))"
 # The strongest of red, green and blue in the floor just ahead of the robot.

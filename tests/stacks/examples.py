@@ -6,10 +6,9 @@ from functools import partial
 
 import pytest
 
+from tests.interop.sound import HEARD_PITCH
+from tests.interop.web import CLOSED, CONNECTED, EXAMPLES, open_server
 from tests.lab.waiting import eventually
-
-from .sound import HEARD_PITCH
-from .web import CLOSED, CONNECTED, EXAMPLES, open_server
 
 STAT = (
     """async name => Math.max(0, ...[...(await pc.getStats()).values()].map(s => s[name] ?? 0))"""

@@ -6,10 +6,9 @@ import random
 import httpx
 import pytest
 
+from tests.interop.web import CLOSED, CONNECTED, EXAMPLES, keep_screenshot, open_server
 from tests.lab.waiting import eventually
 from tests.proto.sdp.samples import sample
-
-from .web import CLOSED, CONNECTED, EXAMPLES, keep_screenshot, open_server
 
 LOG = "() => [...document.querySelectorAll('#log li')].map(line => line.textContent)"
 MARKUP = "<img src=x onerror=boom()> & <b>hello</b>"

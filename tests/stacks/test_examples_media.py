@@ -4,13 +4,13 @@ from functools import partial
 
 import pytest
 
+from tests.interop.media_tools import poll
+from tests.interop.sound import HEARD_PITCH, SCRIPTED_MICROPHONE
+from tests.interop.web import EXAMPLES, keep_screenshot
 from tests.lab.waiting import eventually
 from tests.media import samples
 
 from .examples import STAT, hear
-from .media_tools import poll
-from .sound import HEARD_PITCH, SCRIPTED_MICROPHONE
-from .web import EXAMPLES, keep_screenshot
 
 # The mean grey level of the picture that has come from Python, and its largest colour difference.
 REMOTE_PICTURE = """() => {
