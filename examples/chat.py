@@ -9,7 +9,7 @@ import trio
 from trio_rtc import DataChannel, RtcError
 from trio_rtc.whip import Request
 
-MAX_LENGTH = 2000
+MAX_LENGTH = 2000  # as in pages/messages.js
 
 members: set[DataChannel] = set()
 numbers = itertools.count(1)
@@ -31,8 +31,11 @@ async def member(request: Request) -> None:
     try:
         broadcast(name, "joined")
         async for message in channel:
-            if isinstance(message, str):
-                broadcast(f"{name}:", message[:MAX_LENGTH])
+            if isinstance(message, str) and len(message) <= MAX_LENGTH:
+                broadcast(f"{name}:", message)
+            else:
+                rule = f"a message is text of at most {MAX_LENGTH} characters"
+                await channel.send(json.dumps({"name": "Not sent:", "text": rule}))
     finally:
         members.remove(channel)
         broadcast(name, "left")

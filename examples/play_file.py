@@ -11,14 +11,19 @@ from pathlib import Path
 
 import serving
 import trio
+from notices import Notices
 
 from trio_rtc import media, sfu
 from trio_rtc.whip import Request
+
+# The error itself may hold a camera's address and password.
+FAILED = "The source could not be played. The server's terminal says why."
 
 
 class Cinema:
     def __init__(self, router: sfu.Router, args: argparse.Namespace) -> None:
         self.router, self.args = router, args
+        self.has_failed = False
         self.prepare()
 
     def prepare(self) -> None:
@@ -30,23 +35,28 @@ class Cinema:
         source, live = self.args.source, self.args.live
         while True:
             await self.wanted.wait()
+            self.has_failed = False
             try:
                 await media.play_file(source, audio=self.audio, video=self.video, live=live)
             except (OSError, media.MediaFileError) as error:
                 print(error, file=sys.stderr)
+                self.has_failed = True
             for publication in self.showing:
                 publication.close()
             self.prepare()
 
     async def watch(self, request: Request) -> None:
         senders = [request.connection.add_track(each.kind) for each in self.showing]
+        page = Notices(request)
         await request.accept()
-        await request.connection.wait_connected()
+        await page.wait_connected()
         for publication, sender in zip(self.showing, senders, strict=True):
             self.router.subscribe(publication, sender)
         self.wanted.set()
         await publication.wait_ended()
+        failed = self.has_failed
         await trio.sleep(0.5)  # Let the browser show what it has buffered.
+        await page.say_last(FAILED if failed else "That was the end.", failed=failed)
 
 
 async def main(args: argparse.Namespace) -> None:

@@ -70,6 +70,8 @@ class Call:
                     job.cancel()
         except* (aio.RtcError, TimeoutError) as errors:
             logger.info("the call has ended: %r", errors.exceptions[0])
+        except* Exception:  # or `end` would raise it at each later operator
+            logger.exception("the call has failed")
 
     async def move_to(self, websocket: WebSocket) -> asyncio.Task[None]:
         if self.signalling is not None:  # We may not have noticed yet that its socket is dead.
@@ -81,7 +83,8 @@ class Call:
     async def _signal(self, websocket: WebSocket) -> None:
         try:
             await aio.negotiate(self.pc, websocket.send_json, websocket.receive_json, polite=True)
-        except (WebSocketDisconnect, aio.RtcError, ValueError) as error:
+        # Starlette raises RuntimeError for a socket that a send has found closed.
+        except (WebSocketDisconnect, RuntimeError, aio.RtcError, ValueError, KeyError) as error:
             logger.info("signalling has ended: %r", error)
 
     async def end(self) -> None:

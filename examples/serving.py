@@ -1,6 +1,7 @@
 """What the Trio examples share: serve a page, and take its offers by WHIP or on a WebSocket."""
 
 import argparse
+import io
 import logging
 import signal
 import sys
@@ -12,8 +13,8 @@ import trio
 from options import PAGES, url_of
 from options import parser as parser
 
-from trio_rtc import DEFAULT_CODECS, Codec, IceOptions, open_peer_connection, open_udp_mux
-from trio_rtc.whip import Request, open_endpoint
+from trio_rtc import DEFAULT_CODECS, Codec, IceOptions, RtcError, open_peer_connection, open_udp_mux
+from trio_rtc.whip import HttpError, Request, open_endpoint
 
 try:
     import hypercorn.trio
@@ -58,7 +59,11 @@ async def serve(
     ``sockets`` are handlers of WebSockets, by path. ``beside`` runs while it serves.
     """
     logging.basicConfig()  # Warnings say why a call carries nothing.
-    app = Starlette(routes=[Route("/", FileResponse(PAGES / page))])
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A file's name may be in any script.
+    # A browser that kept the page would show it for the next example at this address.
+    uncached = {"Cache-Control": "no-cache"}
+    app = Starlette(routes=[Route("/", lambda _: FileResponse(PAGES / page, headers=uncached))])
     app.routes.append(Mount("/pages", StaticFiles(directory=PAGES)))
     app.routes.extend(WebSocketRoute(path, handler) for path, handler in sockets.items())
     config, url, port = await _listen(args.host, args.port)
@@ -70,7 +75,7 @@ async def serve(
             sys.exit(f"Can't use UDP port {port}: {error}")
         opener = partial(open_peer_connection, codecs=codecs, ice_options=IceOptions(mux=mux))
         for path, handler in handlers.items():
-            endpoint = open_endpoint(handler, open_connection=opener, origins=())
+            endpoint = open_endpoint(_contained(handler), open_connection=opener, origins=())
             app.routes.append(
                 Route(path + "{rest:path}", await stack.enter_async_context(endpoint))
             )
@@ -80,6 +85,21 @@ async def serve(
             print(f"Open {url} and press Ctrl-C to stop", flush=True)
             await anext(signals)
             nursery.cancel_scope.cancel()
+
+
+def _contained(handler: Handler) -> Handler:
+    """An endpoint lets a handler's unexpected error end the program. Here it ends one call."""
+
+    async def handle(request: Request) -> None:
+        try:
+            await handler(request)
+        except* (RtcError, trio.EndOfChannel):
+            raise  # The endpoint knows what these mean.
+        except* Exception:
+            logging.exception("a call has failed")
+            raise HttpError(500, "it met an error, which its terminal shows") from None
+
+    return handle
 
 
 async def _listen(host: str, port: int) -> tuple[hypercorn.Config, str, int]:

@@ -18,7 +18,9 @@ def run(args: argparse.Namespace, app: FastAPI, page: str | None = None) -> None
     """Serve ``app``, with ``pages/<page>`` at ``/``, until Ctrl-C."""
     logging.basicConfig()  # Warnings say why a call carries nothing.
     if page is not None:
-        app.add_api_route("/", lambda: FileResponse(PAGES / page))
+        # A browser that kept the page would show it for the next example at this address.
+        uncached = {"Cache-Control": "no-cache"}
+        app.add_api_route("/", lambda: FileResponse(PAGES / page, headers=uncached))
         app.mount("/pages", StaticFiles(directory=PAGES))
     try:  # Bind first, so that the port is known and a failure is one line.
         family = socket.AF_INET6 if ":" in args.host else socket.AF_INET

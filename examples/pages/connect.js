@@ -1,45 +1,27 @@
-// What the example pages share: a small WHIP client, and the #status badge.
+// A small WHIP and WHEP client, for a call of call.js.
 
-function showStatus(state, text = state) {
-  const badge = document.querySelector("#status");
-  badge.dataset.state = state;
-  badge.textContent = text;
+import { say } from "./call.js";
+
+// Offer the call to the endpoint at `path`, and end the session there when the call ends.
+export async function connect(call, path, { token } = {}) {
+  if (token && /[^!-~]/.test(token)) throw new Error("A token has only ASCII letters, digits and punctuation.");
+  const { pc } = call, headers = token ? { Authorization: `Bearer ${token}` } : {};
+  await pc.setLocalDescription();
+  if (call.ended) return;
+  // The server learns our address from our checks, so the offer needn't wait for candidates.
+  const url = call.notices ? `${path}?notices` : path;
+  const response = await call.post(url, { "Content-Type": "application/sdp", ...headers }, pc.localDescription.sdp);
+  call.atEnd(() => fetch(response.headers.get("Location"), { method: "DELETE", headers, keepalive: true }).catch(() => {}));
+  await pc.setRemoteDescription({ type: "answer", sdp: await response.text() });
 }
 
-// Offer `pc` to the endpoint at `path`. Resolves to a function that hangs up; `onEnd` is called
-// once, whichever side ends the session.
-async function connect(pc, path, { token, onEnd } = {}) {
-  const authorization = token ? { Authorization: `Bearer ${token}` } : {};
-  let session, ended;
-  function end(state, text) {
-    if (ended) return;
-    ended = true;
-    pc.close();
-    if (session) fetch(session, { method: "DELETE", headers: authorization, keepalive: true }).catch(() => {});
-    showStatus(state, text);
-    onEnd?.();
-  }
-  const hangUp = () => end("closed");
-  addEventListener("pagehide", hangUp);
-  pc.addEventListener("connectionstatechange", () =>
-    pc.connectionState == "failed" ? end("failed") : showStatus(pc.connectionState));
-  try {
-    showStatus("connecting");
-    await pc.setLocalDescription();
-    // The server learns our address from our checks, so the offer needn't wait for candidates.
-    const response = await fetch(path, {
-      method: "POST",
-      headers: { "Content-Type": "application/sdp", ...authorization },
-      body: pc.localDescription.sdp,
-    });
-    if (!response.ok) throw new Error((await response.json()).detail);
-    session = response.headers.get("Location");
-    await pc.setRemoteDescription({ type: "answer", sdp: await response.text() });
-    // When the server closes, only the DTLS transport says so.
-    const dtls = pc.sctp?.transport ?? pc.getReceivers().find(each => each.transport).transport;
-    dtls.addEventListener("statechange", () => dtls.state == "closed" && hangUp());
-  } catch (error) {
-    end("failed", error.message);
-  }
-  return hangUp;
+// Show what the handler says through notices.py, and pass each notice on. Call it before `connect`.
+export function showNotices(call, onNotice) {
+  call.notices = call.pc.createDataChannel("notices", { negotiated: true, id: 0 });
+  call.notices.onmessage = ({ data }) => {
+    const notice = JSON.parse(data);
+    if (call.ended) return;
+    onNotice?.(notice);
+    notice.end ? call.end(notice.text, notice.end) : say(notice.text);
+  };
 }

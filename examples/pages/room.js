@@ -1,10 +1,10 @@
 // The page of room.py. Beside the messages of `negotiate`, it sends {audio, video, tile} whenever one
 // of them changes, and is sent {you, people}. Each person's stream has that person's id.
 
+import { $, LOST, NO_ANSWER, NO_PATH, UNREACHABLE, explain, nameDevices, say, showStatus } from "./call.js";
 import { negotiate } from "./negotiate.js";
 
 const CAPTURE = { audio: true, video: { width: 1280, height: 720 } };
-const DEVICES = { audio: "microphone", video: "camera" };
 const LAYERS = [
   { rid: "q", scaleResolutionDownBy: 4, maxBitrate: 120_000 },
   { rid: "h", scaleResolutionDownBy: 2, maxBitrate: 500_000 },
@@ -12,28 +12,9 @@ const LAYERS = [
 ];
 const GAP = 8; // between tiles, as in room.css
 const STALL_TIME = 3000, SILENCE_TIME = 20000;
-const LOST = "The connection to the server was lost. Join again when it is back.";
 
-const $ = (selector, within = document) => within.querySelector(selector);
 const grid = $("#grid");
 let call = null; // The connection is also `window.pc`, for the browser's console.
-
-function say(text) {
-  $("#notice").textContent = text;
-  $("#notice").hidden = !text;
-}
-
-function showStatus(state, text = state) {
-  $("#status").dataset.state = state;
-  if ($("#status").textContent != text) $("#status").textContent = text;
-}
-
-function explain(error, devices) {
-  if (!navigator.mediaDevices) return "Browsers allow a camera and a microphone only on localhost or over HTTPS. You can still watch and listen.";
-  if (error.name == "NotAllowedError") return `This page is not allowed to use your ${devices}. Allow it in the browser's site settings, then use the buttons below.`;
-  if (error.name == "NotFoundError") return `No ${devices} was found.`;
-  return `Your ${devices} could not be started. Another program may be using it.`;
-}
 
 class Call {
   tracks = { audio: null, video: null };
@@ -65,7 +46,7 @@ class Call {
     this.clock = setInterval(() => this.noteStalls(), 500);
 
     const socket = (this.socket = new WebSocket(`/room?${new URLSearchParams({ name })}`));
-    socket.onclose = ({ reason }) => this.end(reason || (socket.onmessage ? LOST : "The server can't be reached. Try again in a moment."));
+    socket.onclose = ({ reason }) => this.end(reason || (socket.onmessage ? LOST : UNREACHABLE));
     socket.onopen = () => {
       const receive = negotiate(pc, message => this.send(message));
       socket.onmessage = ({ data }) => {
@@ -79,7 +60,7 @@ class Call {
   }
 
   expectConnection() {
-    this.giveUp = setTimeout(() => this.end(this.id ? LOST : "No call could be made. A firewall may be blocking it."), SILENCE_TIME);
+    this.giveUp = setTimeout(() => this.end(this.id ? LOST : this.pc.remoteDescription ? NO_PATH : NO_ANSWER), SILENCE_TIME);
   }
 
   send(message) {
@@ -96,8 +77,8 @@ class Call {
     for (const track of Object.values(this.tracks)) track?.stop();
     grid.replaceChildren();
     showRoom(false);
-    showStatus("closed", "not connected");
-    say(why);
+    showStatus("closed");
+    say(why, "failed");
   }
 
   // Camera and microphone
@@ -106,8 +87,7 @@ class Call {
     // One question for both. If that fails, either may still work alone.
     if (await this.capture("audio", "video")) {
       const [audio, video] = [await this.capture("audio"), await this.capture("video")];
-      const devices = [audio && DEVICES.audio, video && DEVICES.video].filter(Boolean);
-      if (devices.length && call == this) say(explain(video ?? audio, devices.join(" or ")));
+      if ((audio || video) && call == this) say(`${explain(video ?? audio, { audio, video })} You can still watch and listen.`, "warning");
     }
     this.busy = {};
     this.draw();
@@ -127,7 +107,7 @@ class Call {
     this.tracks[kind]?.stop();
     this.tracks[kind] = track;
     this.senders[kind].replaceTrack(track).catch(console.error);
-    if (track) track.onended = () => (this.use(kind, null), say(`Your ${DEVICES[kind]} has stopped.`));
+    if (track) track.onended = () => (this.use(kind, null), say(`Your ${nameDevices({ [kind]: true })} has stopped.`, "warning"));
     if (kind == "video") this.preview = track && new MediaStream([track]);
     if (kind == "video" && track) this.fitLayers(track.getSettings()).catch(console.error);
     this.draw();
@@ -152,7 +132,7 @@ class Call {
       this.busy[kind] = true;
       const error = await this.capture(kind);
       this.busy[kind] = false;
-      if (call == this) say(error ? explain(error, DEVICES[kind]) : "");
+      if (call == this) say(error ? explain(error, { [kind]: true }) : "", "warning");
     } else if (kind == "audio") track.enabled = !track.enabled;
     else this.use(kind, null); // so that the camera's light goes out
     this.draw();
@@ -189,7 +169,7 @@ class Call {
       const tile = grid.appendChild($("#tile").content.firstElementChild.cloneNode(true));
       tile.style.setProperty("--hue", [...name].reduce((hue, letter) => (31 * hue + letter.codePointAt(0)) % 360, 0));
       $("bdi", tile).textContent = isMe ? `${name} (you)` : name;
-      $("b", tile).textContent = [...name][0].toUpperCase();
+      $("b", tile).textContent = initial(name);
       $("video", tile).onresize = () => this.draw();
       this.tiles.set(id, tile);
     }
@@ -217,6 +197,9 @@ class Call {
   }
 }
 
+// In many scripts, and in emoji, one letter is several code points.
+const initial = name => (Intl.Segmenter ? new Intl.Segmenter().segment(name).containing(0).segment : [...name][0]).toUpperCase();
+
 // Gives the tiles the number of columns that makes them largest, and returns a tile's longer side.
 function arrange(count) {
   let best = { width: 0, height: 0 };
@@ -233,9 +216,11 @@ function arrange(count) {
 }
 
 function showRoom(inside) {
+  const focused = document.activeElement;
   $("#lobby").hidden = inside;
   grid.hidden = $("#controls").hidden = !inside;
-  $("#start").disabled = !!call;
+  [$("#start").hidden, $("#cancel").hidden] = [!!call, !call];
+  if (focused.closest("[hidden]")) $(inside ? "#audio" : call ? "#cancel" : "#start").focus();
 }
 
 $("#name").value = sessionStorage.name ?? "";
@@ -249,6 +234,8 @@ $("#lobby").onsubmit = event => {
 };
 // The second click of a double click would undo the first, or land on whatever has just appeared.
 addEventListener("click", event => event.detail > 1 && event.target.closest("button") && (event.preventDefault(), event.stopPropagation()), true);
+// So would a key that is held.
+addEventListener("keydown", event => event.repeat && ["Enter", " "].includes(event.key) && event.target.closest("button") && event.preventDefault());
 for (const kind of ["audio", "video"]) $(`#${kind}`).onclick = () => call?.toggle(kind);
-$("#stop").onclick = window.onpagehide = () => call?.end();
+$("#stop").onclick = $("#cancel").onclick = window.onpagehide = () => call?.end();
 new ResizeObserver(() => call?.draw()).observe(grid);

@@ -19,6 +19,8 @@ from ..whip import Endpoint, HttpError
 
 MAX_BODY_SIZE = 262_144
 BODY_TIMEOUT = 10.0
+# What echo.html shares with the examples' pages, which the wheel doesn't have.
+_SHARED = {"call.js": "text/javascript", "messages.js": "text/javascript", "style.css": "text/css"}
 
 
 async def _read_offer(request: Request) -> SessionDescription:
@@ -48,7 +50,12 @@ def _application(endpoint: Endpoint) -> Any:
 
     page = files(__package__).joinpath("echo.html").read_text(encoding="utf-8")
     cors = Middleware(CORSMiddleware, allow_origins=["*"], allow_methods=["POST"])
-    routes = [Route("/", HTMLResponse(page)), Route("/offer", offer, methods=["POST"])]
+    # A browser that kept the page would show it for the next program at this address.
+    uncached = HTMLResponse(page, headers={"Cache-Control": "no-cache"})
+    routes = [Route("/", uncached), Route("/offer", offer, methods=["POST"])]
+    for name, media_type in _SHARED.items():
+        content = (files(__package__) / "pages" / name).read_bytes()
+        routes.append(Route(f"/pages/{name}", Response(content, media_type=media_type)))
     return Starlette(routes=routes, middleware=[cors])
 
 
