@@ -26,6 +26,7 @@ async def test_the_page_echoes_camera_microphone_and_chat(open_browser, tmp_path
     async with open_server(tmp_path, *ECHO) as server:
         assert server.url.startswith("http://127.0.0.1:")
         page = await browser.open_page(server.url)
+        await page.wait_for("() => !!document.querySelector('#start').onclick")
         await page.click("#start")
         await page.wait_for("() => !document.querySelector('#send').disabled")
         await page.type("#message", MARKUP)
@@ -41,7 +42,7 @@ async def test_the_page_echoes_camera_microphone_and_chat(open_browser, tmp_path
         assert stats["Audio"].startswith("opus, ")
         await keep_screenshot(page, "echo")
 
-        await page.click("#hang-up")
+        await page.click("#stop")
         await eventually(lambda: "A peer left" in server.output())
         await page.click("#start")
         await page.wait_for(CONNECTED)

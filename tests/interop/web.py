@@ -4,7 +4,7 @@ import os
 import re
 import signal
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 import trio
@@ -32,6 +32,19 @@ class Server:
     def forget_output(self):
         """For a traceback or a warning that the test has caused on purpose."""
         self._forgotten += len(self.output())
+
+    @contextmanager
+    def frozen(self):
+        """Its port takes connections, and nothing answers."""
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
+
+    @property
+    def port(self):
+        return self.url.rstrip("/").rpartition(":")[2]
 
     async def interrupt(self):
         """Ctrl-C has to end it with no error, no traceback and no warning."""
@@ -68,4 +81,9 @@ async def open_server(folder, *arguments, port="0"):
 async def keep_screenshot(page, name):
     """With TRIO_RTC_SCREENSHOTS naming a folder, save the page there for a person to look at."""
     if folder := os.environ.get("TRIO_RTC_SCREENSHOTS"):
-        await page.screenshot(Path(folder) / f"{name}.png")
+        before = await page.call("() => [innerWidth, innerHeight]")
+        for screen, size in ("desktop", (1100, 800)), ("phone", (360, 640)):
+            await page.resize(*size)
+            await page.call("() => new Promise(done => setTimeout(done, 200))")
+            await page.screenshot(Path(folder) / f"{name}-{screen}.png")
+        await page.resize(*before)

@@ -1,6 +1,7 @@
 """Open, script and photograph any page in Chromium, through the Chrome DevTools Protocol."""
 
 import base64
+import itertools
 import json
 import socket
 import threading
@@ -78,13 +79,7 @@ class Page(ScriptedPage):
         attached = await devtools.command("Target.attachToTarget", targetId=target, flatten=True)
         page = cls(devtools, target, attached["sessionId"])
         await page.command("Runtime.enable")
-        await page.command(
-            "Emulation.setDeviceMetricsOverride",
-            width=width,
-            height=height,
-            deviceScaleFactor=1,
-            mobile=False,
-        )
+        await page.resize(width, height)
         await page.navigate(url)
         return page
 
@@ -114,11 +109,26 @@ class Page(ScriptedPage):
         await self.call("selector => document.querySelector(selector).focus()", selector)
         await self.command("Input.insertText", text=text)
 
-    async def choose_file(self, selector, path):
-        """Pick `path` in a file input."""
+    async def double_click(self, selector):
+        """With the mouse, so the second click lands on whatever is there by then."""
+        find = "selector => document.querySelector(selector).getBoundingClientRect().toJSON()"
+        box = await self.call(find, selector)
+        mouse = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+        for count, event in itertools.product((1, 2), ("mousePressed", "mouseReleased")):
+            await self.command(
+                "Input.dispatchMouseEvent", type=event, button="left", clickCount=count, **mouse
+            )
+
+    async def resize(self, width, height):
+        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        await self.command("Emulation.setDeviceMetricsOverride", **size)
+
+    async def choose_file(self, selector, *paths):
+        """Pick `paths` in a file input."""
         expression = f"document.querySelector({json.dumps(selector)})"
         element = (await self.command("Runtime.evaluate", expression=expression))["result"]
-        await self.command("DOM.setFileInputFiles", objectId=element["objectId"], files=[str(path)])
+        files = [str(path) for path in paths]
+        await self.command("DOM.setFileInputFiles", objectId=element["objectId"], files=files)
 
     async def screenshot(self, path):
         """Save the window as a PNG."""

@@ -1,6 +1,5 @@
 """An example as a program, with its page open in Chromium and its call connected."""
 
-import os
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -10,6 +9,7 @@ from tests.interop.sound import HEARD_PITCH
 from tests.interop.web import CLOSED, CONNECTED, EXAMPLES, open_server
 from tests.lab.waiting import eventually
 
+NOTICE = "() => document.querySelector('#notice').textContent"
 STAT = (
     """async name => Math.max(0, ...[...(await pc.getStats()).values()].map(s => s[name] ?? 0))"""
 )
@@ -20,7 +20,7 @@ SMALL_CAMERA = """() => {
   navigator.mediaDevices.getUserMedia = wanted =>
     capture({...wanted, video: wanted.video && {width: 320, height: 180}});
 }"""
-WINDOW = {} if os.environ.get("TRIO_RTC_SCREENSHOTS") else {"width": 400, "height": 500}
+WINDOW = {"width": 400, "height": 500}
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from tests.interop.web import CLOSED, CONNECTED, EXAMPLES, keep_screenshot, open
 from tests.lab.firewall import dropping
 from tests.lab.waiting import eventually
 
-from .examples import STAT, WINDOW, hear
+from .examples import NOTICE, STAT, WINDOW, hear
 
 KEY = "(type, key) => void dispatchEvent(new KeyboardEvent(type, {key}))"
 # The strongest of red, green and blue in the floor just ahead of the robot.
@@ -53,10 +53,12 @@ async def test_the_robot_is_driven_and_its_call_outlives_a_socket_and_an_outage(
             await page.call(KEY, "keyup", "ArrowDown")  # which the robot can't be told
             await eventually(partial(page.call, UFRAG), lambda now: now != ufrag)
             assert trio.current_time() - began > 3
+            await eventually(partial(page.call, NOTICE), lambda text: "out of reach" in text)
         await page.wait_for(f"() => place.number > {before['number']}")
         assert await page.call("() => place.y") == pytest.approx(before["y"], abs=2.5)
         await keeps_decoding(page)
         assert await page.call("() => pc == first")
+        await eventually(partial(page.call, NOTICE), lambda text: text == "")
 
 
 async def test_a_later_page_takes_the_robot_over_and_finds_it_again_after_a_crash(
@@ -74,11 +76,11 @@ async def test_a_later_page_takes_the_robot_over_and_finds_it_again_after_a_cras
         first = await take_control(server.url)
         second = await take_control(server.url)
         await first.wait_for(CLOSED)
+        assert "Somebody else has taken control" in await first.call(NOTICE)
         await keeps_decoding(second)
         await second.call("() => { window.first = pc }")
         assert "Traceback" not in server.output()
-    port = server.url.rstrip("/").rpartition(":")[2]
-    async with open_server(tmp_path, EXAMPLES / "robot.py", port=port) as server:
+    async with open_server(tmp_path, EXAMPLES / "robot.py", port=server.port) as server:
         await second.wait_for("() => pc != first && pc.connectionState == 'connected'")
         await keeps_decoding(second)
         await server.interrupt()

@@ -1,7 +1,5 @@
 """examples/room.py, run as a program and used through its page."""
 
-import itertools
-
 import pytest
 import trio
 
@@ -102,15 +100,6 @@ async def room(open_browser, tmp_path):
         assert ada.page.errors == ben.page.errors == []
 
 
-async def double_click(page, selector):
-    box = await page.call(
-        "s => document.querySelector(s).getBoundingClientRect().toJSON()", selector
-    )
-    place = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2, "button": "left"}
-    for count, event in itertools.product((1, 2), ("mousePressed", "mouseReleased")):
-        await page.command("Input.dispatchMouseEvent", type=event, clickCount=count, **place)
-
-
 async def test_devices_that_are_denied_or_stopped_come_back(room):
     server, ada, ben = room
     await ada.page.call(DENY, ["audio", "video"])
@@ -125,7 +114,7 @@ async def test_devices_that_are_denied_or_stopped_come_back(room):
         for button in buttons:
             await one.page.click(button)
     await all_get_each_other(ada, ben)
-    await double_click(ben.page, "#video")
+    await ben.page.double_click("#video")
     await ada.sees_marked("faceless", ben.name)
     await ben.page.click("#video")
     await ada.gets_media(ben.name)

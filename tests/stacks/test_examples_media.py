@@ -6,11 +6,11 @@ import pytest
 
 from tests.interop.media_tools import poll
 from tests.interop.sound import HEARD_PITCH, SCRIPTED_MICROPHONE
-from tests.interop.web import EXAMPLES, keep_screenshot
+from tests.interop.web import CLOSED, EXAMPLES, keep_screenshot
 from tests.lab.waiting import eventually
 from tests.media import samples
 
-from .examples import STAT, hear
+from .examples import NOTICE, STAT, hear
 
 # The mean grey level of the picture that has come from Python, and its largest colour difference.
 REMOTE_PICTURE = """() => {
@@ -86,8 +86,12 @@ async def test_a_call_is_recorded(open_example, tmp_path, suffix, ending):
         await keep_screenshot(page, "record_file")
         if ending == "stop":
             await page.click("#stop")
-            await eventually(lambda: "Finished" in server.output())
+            await page.wait_for(CLOSED)
+            await keep_screenshot(page, "record_file-saved")
     (path,) = tmp_path.glob(f"*.{suffix}")
+    assert f"Finished {path.name}" in server.output()
+    told = {"stop": f"is saved as {path.name}", "Ctrl-C": "terminal says whether the recording"}
+    assert told[ending] in await page.call(NOTICE)
     pictures = samples.decode_file(path, "video")
     assert len(pictures) >= 20
     red, green, _ = pictures[-1].to_ndarray(format="rgb24").mean(axis=(0, 1))
@@ -98,8 +102,9 @@ async def test_a_call_is_recorded(open_example, tmp_path, suffix, ending):
 async def test_keys_are_heard(open_example):
     async with open_example("dtmf") as (server, page):
         await page.wait_for("() => !document.querySelector('#keys').disabled")
-        for key in "1100*#":
+        for key in "1100*":
             await page.click(f"button[value='{key}']")
+        await page.command("Input.dispatchKeyEvent", type="keyDown", key="#")
         await page.wait_for("() => document.querySelector('#heard').textContent == '1100*#'")
         await keep_screenshot(page, "dtmf")
     assert "Key # for 1" in server.output()

@@ -1,7 +1,4 @@
-"""The chat, file transfer and broadcast examples, driven through their pages in Chromium."""
-
-import hashlib
-import random
+"""The chat and broadcast examples, driven through their pages in Chromium."""
 
 import httpx
 import pytest
@@ -10,10 +7,17 @@ from tests.interop.web import CLOSED, CONNECTED, EXAMPLES, keep_screenshot, open
 from tests.lab.waiting import eventually
 from tests.proto.sdp.samples import sample
 
+from .examples import NOTICE, WINDOW
+
 LOG = "() => [...document.querySelectorAll('#log li')].map(line => line.textContent)"
 MARKUP = "<img src=x onerror=boom()> & <b>hello</b>"
 
-REFUSED = "() => /right token/.test(document.querySelector('#status').innerText)"
+IS_DARK = "() => getComputedStyle(document.querySelector('video')).filter == 'brightness(0)'"
+# As a client that lacks the page's own check would.
+SEND_PAST_THE_PAGE = """() => {
+    const {send} = RTCDataChannel.prototype;
+    RTCDataChannel.prototype.send = function (text) { send.call(this, text.repeat(2001)) };
+}"""
 
 # Encoding and decoding a large picture would be most of the relay test's time.
 SMALL_CAMERA = """() => {
@@ -36,6 +40,26 @@ async def wait_for_line(page, line):
     await eventually(lambda: page.call(LOG), lambda lines: line in lines)
 
 
+async def is_told(page, words):
+    await eventually(lambda: page.call(NOTICE), lambda notice: words in notice)
+
+
+async def assert_long_text_is_not_cut(writer, reader):
+    longest = "😀" * 2000
+    await writer.type("#message", longest + "!")
+    await writer.click("#send")
+    await is_told(writer, "has 2001 characters, and the limit is 2000")
+    assert await writer.call("() => document.querySelector('#message').value") == longest + "!"
+    await writer.call("text => { document.querySelector('#message').value = text }", longest)
+    await writer.click("#send")
+    await wait_for_line(reader, f"Guest 2: {longest}")
+    assert await writer.call(NOTICE) == ""
+    await writer.call(SEND_PAST_THE_PAGE)
+    await writer.type("#message", "x")
+    await writer.click("#send")
+    await wait_for_line(writer, "Not sent: a message is text of at most 2000 characters")
+
+
 async def test_chat_passes_text_as_text_and_says_who_left(open_browser, tmp_path):
     browser = await open_browser("chromium")
     async with open_server(tmp_path, EXAMPLES / "chat.py") as server:
@@ -46,41 +70,19 @@ async def test_chat_passes_text_as_text_and_says_who_left(open_browser, tmp_path
         await second.type("#message", MARKUP)
         await second.click("#send")
         await wait_for_line(first, f"Guest 2: {MARKUP}")
+        await keep_screenshot(first, "chat")
+        await assert_long_text_is_not_cut(second, first)
         await second.navigate("about:blank")
         await wait_for_line(first, "Guest 2 left")
-        await keep_screenshot(first, "chat")
+        assert not any("xx" in line for line in await first.call(LOG))
         await server.interrupt()
         await first.wait_for(CLOSED)
     assert first.errors == []
 
 
-async def test_a_file_is_saved_whole_and_never_overwritten(open_browser, tmp_path):
-    content = random.Random(1).randbytes(3_000_000)
-    source, large = tmp_path / ".my <b>file.bin", tmp_path / "large"
-    source.write_bytes(content)
-    large.write_bytes(bytes(5_000_000))
-    browser = await open_browser("chromium")
-    command = (EXAMPLES / "file_transfer.py", "--max-size", "3000000")
-    async with open_server(tmp_path, *command) as server:
-        page = await browser.open_page(server.url)
-        for path, line in (
-            (source, f"Saved my__b_file.bin, SHA-256 {hashlib.sha256(content).hexdigest()}"),
-            (source, "Not saved: my__b_file.bin: File exists"),
-            (large, "Not saved: the file is over 3000000 bytes"),
-        ):
-            await page.wait_for("() => !document.querySelector('#file').disabled")
-            await page.choose_file("#file", path)
-            await wait_for_line(page, line)
-        await keep_screenshot(page, "file_transfer")
-        await server.interrupt()
-        await page.wait_for(CLOSED)
-    (saved,) = (tmp_path / "received").iterdir()
-    assert saved.read_bytes() == content
-    assert page.errors == []
-
-
 async def open_as(browser, server, button, *, codec="H264", token="secret"):
-    page = await browser.open_page(server.url)
+    page = await browser.open_page(server.url, **WINDOW)
+    await page.wait_for("() => !!document.querySelector('#publish')?.onclick")
     await page.call("codec => document.querySelector('#codec').value = codec", codec)
     await page.call(SMALL_CAMERA)
     await page.type("#token", token)
@@ -127,19 +129,31 @@ async def test_the_relay_serves_early_and_late_viewers_and_outlives_a_publisher(
         await assert_strangers_are_refused(server)
         early = await open_as(browser, server, "#watch")
         await early.wait_for(CONNECTED)
+        await is_told(early, "Nobody is publishing")
+        await keep_screenshot(early, "broadcast-waiting")
         publisher = await open_as(browser, server, "#publish", token="guess")
-        await publisher.wait_for(REFUSED)
+        await is_told(publisher, "needs the right token")
+        await publisher.type("#token", "й")
+        await publisher.click("#publish")
+        await is_told(publisher, "A token has only ASCII")
         await publisher.call("() => document.querySelector('#token').value = 'secret'")
         await publisher.click("#publish")
+        await is_told(publisher, "You are on the air")
         await wait_until_playing(early, "video/H264")
+        assert await early.call(NOTICE) == "" and not await early.call(IS_DARK)
         late = await open_as(browser, server, "#watch")
         await wait_until_playing(late, "video/H264")
         await keep_screenshot(late, "broadcast")
 
-        await open_as(browser, server, "#publish", codec="VP8")
+        successor = await open_as(browser, server, "#publish", codec="VP8")
         await publisher.wait_for(CLOSED)
+        await is_told(publisher, "Somebody else is publishing now")
         for viewer in (early, late):
             await wait_until_playing(viewer, "video/VP8")
+            assert await viewer.call(NOTICE) == ""
+        await successor.click("#stop")
+        await is_told(late, "Nobody is publishing")
+        assert await late.call(IS_DARK)
         await server.interrupt()
         await late.wait_for(CLOSED)
     assert early.errors == late.errors == []
