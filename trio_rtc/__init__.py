@@ -10,6 +10,7 @@ from ._api.opening import open_peer_connection
 from ._api.peer_connection import PeerConnection
 from ._api.remote_track import RemoteTrack
 from ._api.sender import RtpSender
+from ._api.trace import Trace
 from ._api.transceiver import RtpTransceiver
 from ._model.certificate import Certificate
 from ._model.codecs import DEFAULT_CODECS
@@ -34,6 +35,7 @@ from ._model.states import (
     DataChannelState,
     Direction,
     DtlsState,
+    FailureCode,
     GatheringState,
     IceAgentState,
     IceRole,
@@ -50,12 +52,14 @@ from ._model.stats import (
     DtlsStats,
     IceStats,
     PeerStats,
+    ProcessStats,
     RtpStreamStats,
     SctpStats,
 )
 from ._runtime.errors import ClosedError, ConnectionFailedError, PeerClosedError
 from ._runtime.ice import IceOptions
 from ._runtime.net import Network, UdpMux
+from ._runtime.totals import get_process_stats
 from ._util import publish as _publish
 
 __all__ = [
@@ -75,6 +79,7 @@ __all__ = [
     "DtlsStats",
     "DtmfEvent",
     "EncodedFrame",
+    "FailureCode",
     "Feedback",
     "GatheringState",
     "Goodbye",
@@ -100,6 +105,7 @@ __all__ = [
     "PeerState",
     "PeerStats",
     "Priority",
+    "ProcessStats",
     "ReceiverReport",
     "Remb",
     "RemoteTrack",
@@ -113,8 +119,10 @@ __all__ = [
     "SenderReport",
     "SessionDescription",
     "SignalingState",
+    "Trace",
     "TrackState",
     "UdpMux",
+    "get_process_stats",
     "negotiate",
     "open_ice_agent",
     "open_peer_connection",

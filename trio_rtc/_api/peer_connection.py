@@ -18,6 +18,7 @@ from .._model.states import (
     ConnectionState,
     Direction,
     DtlsState,
+    FailureCode,
     GatheringState,
     IceState,
     Kind,
@@ -36,6 +37,7 @@ from .data_channel import DataChannel
 from .iterators import LocalCandidates, StateWatch
 from .remote_track import RemoteTrack
 from .sender import RtpSender
+from .trace import Trace
 from .transceiver import RtpTransceiver, TransceiverSet
 
 _T = TypeVar("_T")
@@ -59,7 +61,8 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         self._media = TransceiverSet(self._negotiator, driver.media, driver, self._apply_plan)
 
     def __repr__(self) -> str:
-        return f"<PeerConnection {self.connection_state}, signaling {self.signaling_state}>"
+        states = f"{self.connection_state}, signaling {self.signaling_state}"
+        return f"<PeerConnection {self.name!r} {states}>"
 
     def _open(self) -> Connection:
         progress.check_open(self._driver)
@@ -97,7 +100,8 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         connection = self._open()
         if description is not None:
             check_type("description", description, SessionDescription)
-        applied = connection.set_local_description(description, self._driver.now())
+        applied = connection.set_local_description(description, now := self._driver.now())
+        self._driver.recorder.note_description("local", applied, now)
         self._driver.flush()
         return applied
 
@@ -109,7 +113,8 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         """
         connection = self._open()
         check_type("description", description, SessionDescription)
-        connection.set_remote_description(description, self._driver.now())
+        connection.set_remote_description(description, now := self._driver.now())
+        self._driver.recorder.note_description("remote", description, now)
         self._driver.flush()
 
     @enable_ki_protection
@@ -320,6 +325,15 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         """A snapshot of the counters. After `close` they keep their final values."""
         return self._connection.stats(self._driver.now())
 
+    def get_trace(self) -> Trace:
+        """The connection's history so far, for ``trio-rtc report``. It still works after close."""
+        return Trace._create(self._driver.recorder.to_dict(self._driver.now()))
+
+    @property
+    def name(self) -> str:
+        """What the log and the trace call it. Log records have it as ``connection``."""
+        return self._driver.journal.name
+
     @property
     def connection_state(self) -> ConnectionState:
         """ICE and DTLS together. A peer's close leaves it ``"connected"``: see `wait_ended`."""
@@ -366,6 +380,11 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
     def failure_reason(self) -> str | None:
         """Why the session or ICE failed, and what to try."""
         return self._connection.failure_reason
+
+    @property
+    def failure_code(self) -> FailureCode | None:
+        """The kind of `failure_reason`, as a stable word for programs and metrics."""
+        return self._connection.failure_code
 
     @property
     def local_description(self) -> SessionDescription | None:

@@ -5,6 +5,7 @@ import math
 import trio
 from trio.lowlevel import enable_ki_protection
 
+from .._engine.media.played_sound import PlayedSound
 from .._engine.media.track import Track
 from .._engine.media.track_queue import TrackQueue
 from .._model.media import RtpPacket
@@ -23,6 +24,7 @@ class SoundFeed:
     """
 
     def __init__(self, track: Track, owner: TrackQueue, driver: Driver, *, shared: bool) -> None:
+        self.journal = driver.journal
         self._track = track
         self._owner = owner
         self._driver = driver
@@ -33,7 +35,13 @@ class SoundFeed:
         self._waiters = WaitQueue(driver.wakeups, ordered=False)
         self._queue.on_media = self._waiters.notify
         self.next_arrival = self._queue.next_arrival
-        self.count_drops = self._queue.count_drops
+        # What the decoder counts for the stats.
+        self.drops = self._queue.drops[None]
+        self.played = PlayedSound()
+
+    def begin_playing(self) -> None:
+        """Have ``played`` show in the stats. A decoder that nobody reads has no say in them."""
+        self._queue.played = self.played
 
     @property
     def ended(self) -> bool:

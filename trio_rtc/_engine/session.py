@@ -5,13 +5,14 @@ A session exists before anything is negotiated, so that channels can be created 
 and *ended*. It never comes back: a new peer gets a new session.
 """
 
-import logging
 import math
 from collections.abc import Callable
 
 import attrs
 
+from .._log import get_logger
 from .._model.certificate import Certificate
+from .._model.drops import DropReason
 from .._model.limits import Limits
 from .._model.plan import Plan, SctpPlan
 from .._model.states import DtlsState, Ending
@@ -27,7 +28,7 @@ from .peer_stacks import is_ffmpeg, joins_hello_fragments
 from .prompter import Prompter
 from .stint import media_slice, record_slice, sctp_slice
 
-logger = logging.getLogger("trio_rtc.session")
+logger = get_logger("trio_rtc.session")
 
 # The datagrams that may wait for the record loop: a few socket reads' worth once the session has
 # started, and one handshake's worth before that.
@@ -68,12 +69,14 @@ class SessionSetup:
     key_log: Callable[[str], None] | None
     allow_rsa_1024: bool
     on_change: Callable[[], None]
+    on_ending: Callable[[float], None]  # while the session still has its counters
 
 
 class PeerSession:
     def __init__(self, number: int, setup: SessionSetup) -> None:
         self.number = number
         self.channels = ChannelTable(setup.limits, setup.batching, setup.on_change)
+        self.channels.drops.whole = setup.ice.drops
         self.inbox: list[bytes] = []
         self.started = False
         self.connected = False
@@ -83,7 +86,6 @@ class PeerSession:
         self._egress = setup.egress
         self._dtls: DtlsEndpoint | None = None
         self._final_stats = _NO_DTLS
-        self._dtls_dropped = 0
         self._early_media: list[bytes] = []
         self._late_media: list[bytes] = []
         self._late_packets: list[bytes] = []  # of SCTP, from one slice of the inbox
@@ -111,10 +113,6 @@ class PeerSession:
         return "connecting" if self.started else "new"
 
     @property
-    def dropped(self) -> int:
-        return self.channels.dropped + (self._dtls.dropped if self._dtls else self._dtls_dropped)
-
-    @property
     def heard_at(self) -> float:
         """When the peer last sent something that was authentic and no replay."""
         return max(self._data_heard_at, self._setup.media.heard_at)
@@ -135,6 +133,7 @@ class PeerSession:
                 key_log=self._setup.key_log,
                 allow_rsa_1024=self._setup.allow_rsa_1024,
             )
+            self._dtls.drops.whole = self._ice.drops
             self._origin = plan.remote_origin
         self._receives_media = any(section.receiving for section in plan.media)
         self._receives_only = plan.sctp is None and not any(each.sending for each in plan.media)
@@ -209,7 +208,7 @@ class PeerSession:
                 " stopped sending to it; check that our packets reach it, or restart ICE"
             )
         if gave_up is not None and not self._receives_media:
-            return Ending("failed", gave_up)
+            return Ending("failed", gave_up, "path-lost")
         if gave_up is not None and self._sctp_plan is not None and self.channels.ending is None:
             self.channels.end(Ending("failed", gave_up))
             self._egress.sctp, self._sctp_started, self._data_given_up = None, False, True
@@ -225,7 +224,7 @@ class PeerSession:
     def shed_records(self) -> None:
         """Drop the oldest, so that the newest make the peer see the loss at once."""
         if self.connected and len(self.inbox) > _KEPT_RECORDS:
-            self._ice.count_drop(len(self.inbox) - _KEPT_RECORDS)
+            self._ice.drops.add("overload", len(self.inbox) - _KEPT_RECORDS)
             del self.inbox[:-_KEPT_RECORDS]
 
     def receive_media(self, datagrams: list[bytes], now: float) -> None:
@@ -269,7 +268,7 @@ class PeerSession:
                 if self._sctp_started:
                     self.channels.receive(packets[:count], now)
                 else:
-                    self._ice.count_drop(count)
+                    self._ice.drops.add("no-channel", count)
                 packets = packets[count:]
             if self._stint.check():
                 break
@@ -297,7 +296,7 @@ class PeerSession:
         if ending is not None and ending.kind == "failed" and not self._data_given_up:
             return ending
         if dtls.state == "failed":
-            return Ending("failed", dtls.failure_reason or "the DTLS handshake failed")
+            return Ending("failed", dtls.failure_reason or "the DTLS handshake failed", "dtls")
         waiting = self._late_packets or self._late_media  # which came before any close_notify
         return _PEER_CLOSED if dtls.state == "closed" and not waiting else None
 
@@ -306,11 +305,12 @@ class PeerSession:
         closing = ending.kind == "closed"
         if self.ending is not None and not closing:
             return
+        self._setup.on_ending(now)
         self._setup.media.end_session(ending, now)
         self.channels.end(ending)
         if (dtls := self._dtls) is not None:
             self._say_goodbye(dtls, ending, now)
-            self._dtls, self._final_stats, self._dtls_dropped = None, dtls.stats(), dtls.dropped
+            self._dtls, self._final_stats = None, dtls.stats()
         if self.ending is None:
             logger.info("session %d ended: %s", self.number, ending.reason)
             self.ending = ending
@@ -372,6 +372,7 @@ class PeerSession:
     def _hold(self, held: list[bytes], datagrams: list[bytes], limit: int) -> None:
         room = max(0, limit - len(held))
         if len(datagrams) > room:
-            self._ice.count_drop(len(datagrams) - room)
+            reason: DropReason = "backlog-full" if self.connected else "too-early"
+            self._ice.drops.add("unexpected" if self.ending else reason, len(datagrams) - room)
             datagrams = datagrams[:room]
         held += datagrams

@@ -27,7 +27,6 @@ There are two ways to end. `Driver.linger` delivers what is queued for as long a
 acknowledging it. `Driver.close` is synchronous: it sends the goodbyes once and cancels the tasks.
 """
 
-import logging
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -40,6 +39,8 @@ from .._engine.egress import Egress
 from .._engine.media import MediaRouter
 from .._engine.peer_stacks import OUR_SOFTWARE
 from .._engine.session import PeerSession, SessionSetup
+from .._engine.trace import Recorder
+from .._log import Journal, get_logger
 from .._model.certificate import Certificate
 from .._model.ice_server import IceServer
 from .._model.limits import Limits
@@ -50,9 +51,10 @@ from .alarm import Alarm
 from .ice import IceOptions, IceTransport
 from .lag import current_lag
 from .net.abc import Network
+from .totals import TOTALS, Account
 from .waiting import WaitQueue, Wakeups
 
-logger = logging.getLogger("trio_rtc.session")
+logger = get_logger("trio_rtc.session")
 
 _PORTION = 32  # datagrams that a strained loop handles between two looks at its allowance
 
@@ -68,6 +70,7 @@ class Driver:
         scope: trio.CancelScope,
         negotiator: Negotiator,
         *,
+        name: str,
         ice_servers: Sequence[IceServer],
         ice_options: IceOptions,
         certificate: Certificate,
@@ -79,6 +82,7 @@ class Driver:
     ) -> None:
         self.wakeups = Wakeups()
         self.home = self.wakeups.home
+        self.journal = self.home.journal = Journal(name)
         self.changes = WaitQueue(self.wakeups, ordered=False)
         self.closing = False
         self.closed = False
@@ -92,6 +96,8 @@ class Driver:
             on_datagrams=self._on_datagrams,
             on_change=self._on_ice_change,
             software=OUR_SOFTWARE,
+            journal=self.journal,
+            on_turn=self._trace_turn,
             heard_at=lambda: self.connection.session.heard_at,
         )
         self._batching = Batching(trio.current_time)
@@ -115,13 +121,19 @@ class Driver:
             limits=limits,
             key_log=key_log,
             allow_rsa_1024=allow_rsa_1024,
-            on_change=self.changes.notify,
+            on_change=self._on_change,
+            on_ending=lambda now: self.recorder.flush(now),
         )
-        self.connection = Connection(negotiator, setup)
+        self.connection = Connection(negotiator, setup, name, time.time() - self.now())
+        self.recorder: Recorder = Recorder(
+            self.journal, self.connection, setup, self.lag, lambda: self.now(), time.time()
+        )
         self._scope = scope
         self._linger_time = limits.linger_time
         self._record_alarm = Alarm()
         self._media_alarm, self._media_timers = Alarm(), self.media.timers
+        self._account = Account(self.connection, self.ice, self.media.stream_drops, self.lag)
+        TOTALS.open(self._account)
 
     # Tasks
 
@@ -161,6 +173,8 @@ class Driver:
         self._batching.turn()
         self.connection.process(now)
         self.flush(now)
+        if now >= self.recorder.due:
+            self.recorder.turn(now)
         if strained:
             self._charge()
 
@@ -169,6 +183,8 @@ class Driver:
             if (now := self.now()) >= self._media_timers.deadline:
                 self._media_timers.run(now, self._batching.stint.timer())
             self.flush(now)
+            if now >= self.recorder.due:
+                self.recorder.turn(now)
 
     def _on_datagrams(self, datagrams: list[bytes], generation: int) -> None:
         lag = self.lag
@@ -184,6 +200,14 @@ class Driver:
     def _charge(self) -> None:
         if self.lag.end(now := self.now()):
             self._media_alarm.arm(now)
+
+    def _trace_turn(self, now: float) -> None:
+        if now >= self.recorder.due:
+            self.recorder.turn(now)
+
+    def _on_change(self) -> None:
+        self.changes.notify()
+        self.recorder.note_changes()
 
     def _on_ice_change(self) -> None:
         self.connection.ice_changed(self.now())
@@ -260,5 +284,7 @@ class Driver:
         self.closing = self.closed = True
         self._scope.cancel()
         self.connection.close(now)
+        TOTALS.close(self._account)
+        self.recorder.seal()
         self.wakeups.run()
         self.home.closed = True

@@ -24,6 +24,7 @@ from trio_rtc import (
     DtlsStats,
     DtmfEvent,
     EncodedFrame,
+    FailureCode,
     Feedback,
     GatheringState,
     Goodbye,
@@ -47,6 +48,7 @@ from trio_rtc import (
     PeerState,
     PeerStats,
     Priority,
+    ProcessStats,
     ReceiverReport,
     Remb,
     RtcError,
@@ -57,8 +59,10 @@ from trio_rtc import (
     SenderReport,
     SessionDescription,
     SignalingState,
+    Trace,
     TrackState,
     UdpMux,
+    get_process_stats,
 )
 from trio_rtc.aio import media as media
 from trio_rtc.aio import sfu as sfu
@@ -83,6 +87,7 @@ __all__ = [
     "DtlsStats",
     "DtmfEvent",
     "EncodedFrame",
+    "FailureCode",
     "Feedback",
     "GatheringState",
     "Goodbye",
@@ -108,6 +113,7 @@ __all__ = [
     "PeerState",
     "PeerStats",
     "Priority",
+    "ProcessStats",
     "ReceiverReport",
     "Remb",
     "RemoteTrack",
@@ -121,8 +127,10 @@ __all__ = [
     "SenderReport",
     "SessionDescription",
     "SignalingState",
+    "Trace",
     "TrackState",
     "UdpMux",
+    "get_process_stats",
     "negotiate",
     "open_ice_agent",
     "open_peer_connection",
@@ -438,6 +446,10 @@ class PeerConnection:
         """
 
     @property
+    def failure_code(self) -> FailureCode | None:
+        """The kind of `failure_reason`, as a stable word for programs and metrics."""
+
+    @property
     def failure_reason(self) -> str | None:
         """Why the session or ICE failed, and what to try."""
 
@@ -447,6 +459,9 @@ class PeerConnection:
 
     def get_stats(self) -> PeerStats:
         """A snapshot of the counters. After `close` they keep their final values."""
+
+    def get_trace(self) -> Trace:
+        """The connection's history so far, for ``trio-rtc report``. It still works after close."""
 
     @property
     def ice_state(self) -> IceState:
@@ -461,6 +476,10 @@ class PeerConnection:
     @property
     def local_description(self) -> SessionDescription | None:
         """The pending local description, or else the current one, with the candidates so far."""
+
+    @property
+    def name(self) -> str:
+        """What the log and the trace call it. Log records have it as ``connection``."""
 
     @property
     def pending_local_description(self) -> SessionDescription | None:
@@ -809,6 +828,7 @@ def open_ice_agent(
 
 def open_peer_connection(
     *,
+    name: str | None = None,
     ice_servers: Sequence[IceServer] = (),
     ice_options: IceOptions = ...,
     certificate: Certificate | None = None,
@@ -827,6 +847,8 @@ def open_peer_connection(
     or a cancellation closes at once. Either way no task or socket is left.
 
     Args:
+        name: What the log and the trace call this connection, such as a user's or a call's id. It
+            is never sent to the peer. By default it is a short random one.
         ice_servers: STUN and TURN servers. There is no default server.
         ice_options: Which addresses, ports and protocols ICE may use.
         certificate: Our DTLS identity. By default each connection makes its own.

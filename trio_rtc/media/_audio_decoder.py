@@ -1,6 +1,5 @@
 """A remote track's sound as PyAV frames, on the clock."""
 
-import logging
 import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Literal, final
 import trio
 
 from .._home import Home, at_home
+from .._log import get_logger
 from .._runtime.errors import ClosedError
 from .._util import NoPublicConstructor
 from . import _metronome
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .._api.sound_feed import SoundFeed
     from ._sound.pcm import Shape
 
-logger = logging.getLogger("trio_rtc.media")
+logger = get_logger("trio_rtc.media")
 
 _FRAME_TIME = _metronome.TICK_TIME
 _FRAME_RATE = 50
@@ -44,9 +44,11 @@ class _Clockwork:
     def __init__(self, feed: "SoundFeed", shape: "Shape") -> None:
         from ._sound import pcm, playout
 
+        self.journal = feed.journal
         self._shape = shape
         self._feed = feed
         self._playout = playout.Playout(self._shape)
+        self._playout.lineup.drops, self._playout.played = feed.drops, feed.played
         self._resampler = pcm.SteadyResampler(self._shape)
         self._to_frame = pcm.to_frame
         self._margin = playout.MARGIN
@@ -99,6 +101,7 @@ class _Clockwork:
             self._playout.lineup.add(self._feed.take(), 0)
             if not self._playout.is_empty:
                 self._started, self._tick = True, self._tick_for(arrival)
+                self._feed.begin_playing()
                 return True
         return False
 
@@ -116,9 +119,6 @@ class _Clockwork:
         if feed.ended and playout.is_empty and feed.next_arrival() == math.inf:
             raise feed.ending()
         samples = playout.pull(now)
-        if lineup.dropped:
-            feed.count_drops(lineup.dropped)
-            lineup.dropped = 0
         first = self._count * shape.rate // _FRAME_RATE
         self._count += 1
         self._tick += not playout.overfull

@@ -1,6 +1,5 @@
 """The server's side of one session: its connection, its handler and its ICE (RFC 9725 4.3)."""
 
-import logging
 import secrets
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
@@ -20,13 +19,14 @@ from .. import (
     SessionDescription,
 )
 from .._home import at_home
+from .._log import Journal, get_logger
 from .._turns import in_turns
 from .._util import NoPublicConstructor
 from ._errors import HttpError
 from ._fragments import SdpFragment, live_sections
 from ._rate import RateLimit, weight_of
 
-logger = logging.getLogger("trio_rtc.whip")
+logger = get_logger("trio_rtc.whip")
 
 Handler: TypeAlias = Callable[["Request"], Awaitable[object]]
 OpenConnection: TypeAlias = Callable[[], AbstractAsyncContextManager[PeerConnection]]
@@ -99,6 +99,7 @@ class Resource:
         self.weight = weight_of(offer.sdp)
         self.patch_limit = RateLimit(PATCH_RATE, PATCH_BURST)
         self._desk = desk
+        self.journal: Journal | None = None
         self.token = token
         self.scope = scope
         self.etag = _new_etag()
@@ -124,6 +125,7 @@ class Resource:
             self._ended.set()
 
     async def _handle(self, handler: Handler, connection: PeerConnection) -> None:
+        self.journal = connection._home.journal
         try:
             await self._set_offer(connection, self._offer)
         except NegotiationError as error:

@@ -187,6 +187,10 @@ class BitrateAllocator:
             return min(allowed, MAX_BITRATE) if rembs else estimate
         return estimate if self._reports.heard else None
 
+    @property
+    def estimator(self) -> BandwidthEstimator | None:
+        return self._estimator
+
     def path_bitrate(self) -> int | None:
         """The `estimate`, or what SCTP has found while no media is being sent."""
         estimate, sctp = self.estimate(self._clock()), self._egress.sctp
@@ -257,6 +261,13 @@ class BitrateAllocator:
         """Like `share_for`, with a cautious guess until there is a report."""
         now = self._clock()
         return self._share_of(self.estimate(now) or _FIRST_BITRATE, demand, now)
+
+    def targets(self) -> dict[Demand, int]:
+        """`target_for` each sender that is active. Asking for it changes no later share."""
+        shares = self._shares
+        targets = {demand: self.target_for(demand) for demand in self._active}
+        self._shares = shares
+        return targets
 
     def room_for(self, demand: Demand, now: float) -> Room:
         """What a simulcast sender chooses its layers by. A passing backlog does not count."""

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Mapping
 
-from ..._model.media_events import Goodbye, KeyframeRequest, Nack, Remb, SenderReport
+from ..._model.drops import Drops
+from ..._model.media_events import Goodbye, KeyframeRequest, Nack, Remb
 from ..._proto.rtcp import (
     Bye,
     FullIntraRequest,
@@ -18,7 +19,7 @@ from ..._proto.rtcp.framing import MAX_COUNT
 from .allocator import BitrateAllocator
 from .demuxer import RtpDemuxer
 from .peer_clock import PeerClocks
-from .rtcp_sender import RtcpSender, unix_time
+from .rtcp_sender import RtcpSender
 from .send_layer import SendLayer
 from .track import SILENCE_TIME, Track
 from .transceiver import Transceiver
@@ -52,7 +53,7 @@ class RtcpHandler:
         self._layers = layers
         self._clocks = PeerClocks()
         self._repairs = self._visits = 0  # that are left for the packet in hand
-        self.skipped = 0  # messages beyond those
+        self.drops = Drops()  # messages beyond those
 
     def receive(self, packets: list[Packet], now: float) -> None:
         listed = False
@@ -81,7 +82,7 @@ class RtcpHandler:
 
     def _may_visit_all(self) -> bool:
         if self._visits <= 0:
-            self.skipped += 1
+            self.drops.add("too-large")
             return False
         self._visits -= max(len(self._layers), _MIN_VISITS)
         return True
@@ -91,18 +92,9 @@ class RtcpHandler:
     def _on_sender_report(self, ssrc: int, info: SenderInfo, now: float) -> None:
         track, source = self._demuxer.by_ssrc.get(ssrc, (None, None))
         if track is not None and source is not None and source.ssrc == ssrc:
-            source.on_sender_report(info, now)
+            report = source.on_sender_report(info, now)
             self._clocks.set(source.clock, track.plan.remote_stream_ids, info, now)
-            track.reports.put(
-                SenderReport(
-                    ssrc=ssrc,
-                    rid=source.rid,
-                    wall_clock_time=unix_time(info.ntp_time),
-                    timestamp=info.timestamp,
-                    packets=info.packets,
-                    payload_bytes=info.payload_bytes,
-                )
-            )
+            track.reports.put(report)
 
     def _on_bye(self, ssrcs: Collection[int]) -> None:
         for ssrc in ssrcs:
@@ -134,7 +126,7 @@ class RtcpHandler:
         if transceiver is not None and layer is not None and layer.stream.used:
             wanted = nack.sequences[: self._repairs]
             self._repairs -= len(wanted)
-            self.skipped += len(wanted) < len(nack.sequences)
+            self.drops.add("too-large", int(len(wanted) < len(nack.sequences)))
             if now >= self._rtcp.lag.overloaded_until:
                 layer.stream.resend(wanted, now)
             transceiver.reports.put(
@@ -196,5 +188,6 @@ class RtcpHandler:
 
 def _report_blocks(track: Track, now: float) -> list[ReportBlock]:
     sources = track.sources.values()
+    track.measure(now)
     track.mute(*[s for s in sources if s.live and now - s.heard_at > SILENCE_TIME])
     return [block for source in sources for block in source.report_blocks(now)]

@@ -9,6 +9,7 @@ if even that is not enough. `Lag` says when.
 import math
 from collections.abc import Callable
 
+from ..._model.drops import Drops
 from ..._proto.demux import RTCP_SECOND_BYTES
 from ..lag import Lag
 from .demuxer import RtpDemuxer
@@ -31,7 +32,7 @@ class Shedder:
     def __init__(
         self, lag: Lag, timers: Timers, demuxer: RtpDemuxer, sample: Callable[[bytes, float], bool]
     ) -> None:
-        self.dropped = 0  # of no stream that we know
+        self.drops = Drops()  # of no stream that we know
         self.paused = False
         self._lag = lag
         self._timers = timers
@@ -56,7 +57,7 @@ class Shedder:
             if route is not None and (drops_all or route[0].plan.kind == "video"):
                 self._drop(datagram, route[1], ssrc, now)
             elif drops_all and now < self._sampled_at + _SAMPLE_INTERVAL:
-                self.dropped += 1
+                self.drops.add("overload")
             else:
                 self._sampled_at = now
                 kept.append(datagram)
@@ -80,8 +81,8 @@ class Shedder:
         self._timers.schedule(self._resume, now + seconds)
 
     def _drop(self, datagram: bytes, source: Source, ssrc: int, now: float) -> None:
+        source.drops.add("overload")
         if ssrc != source.ssrc:
-            source.dropped += 1
             return
         source.shed += 1
         source.interrupted = True

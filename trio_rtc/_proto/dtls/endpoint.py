@@ -5,14 +5,15 @@ the association with a reason. Once connected, only records that are authentic a
 effect.
 """
 
-import logging
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
 
 from cryptography.exceptions import UnsupportedAlgorithm
 
+from ..._log import get_logger
 from ..._model.certificate import Certificate, key_and_der
+from ..._model.drops import Drops
 from ..._model.keys import SrtpKeys
 from ..._model.limits import MAX_DATAGRAM_SIZE
 from ..._model.states import DtlsRole, DtlsState
@@ -43,7 +44,7 @@ from .wire import (
     name_of,
 )
 
-logger = logging.getLogger("trio_rtc.dtls")
+logger = get_logger("trio_rtc.dtls")
 
 # This is long because a peer may answer ICE checks while our description is still on its way to it,
 # and it can't complete the handshake without that description.
@@ -125,7 +126,17 @@ class DtlsEndpoint:
     @property
     def dropped(self) -> int:
         """Records that were malformed, forged, replayed or out of place."""
-        return self._inbound.dropped
+        return self.drops.total
+
+    @property
+    def drops(self) -> Drops:
+        return self._inbound.drops
+
+    @property
+    def losses(self) -> tuple[int, int]:
+        """How many records the peer has sent under its present key, and how many never came."""
+        reader = self._reader
+        return (reader.window.highest + 1, reader.window.missing) if reader else (0, 0)
 
     def start(
         self, now: float, round_trip_time: float | None, *, may_fragment_hello: bool = False
@@ -231,7 +242,7 @@ class DtlsEndpoint:
     def _receive_datagram(self, datagram: bytes, payloads: list[bytes], now: float) -> None:
         inbound = self._inbound
         if self.state in ("failed", "closed") or (self.state == "new" and self._role == "client"):
-            inbound.dropped += 1
+            inbound.drops.add("unexpected")
             return
         queue: deque[bytes] = inbound.split(datagram)
         try:
@@ -239,7 +250,7 @@ class DtlsEndpoint:
                 keys = inbound.newest
                 record = inbound.open(queue.popleft())
                 if record is not None and not self._receive_record(record, payloads, now):
-                    inbound.dropped += 1
+                    inbound.drops.add("unexpected")
                 # New keys, or the end of the handshake, may make the held records usable.
                 if inbound.newest is not keys or self._handshake is None:
                     inbound.release_held(queue, last_time=self._handshake is None)

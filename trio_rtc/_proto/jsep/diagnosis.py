@@ -4,9 +4,9 @@ Negotiation succeeds when sections are rejected, and the rest of the call works,
 would tell the application. What either side has stopped or paused on purpose is not reported.
 """
 
-import logging
 from collections.abc import Iterable, Iterator, Sequence
 
+from ..._log import get_logger
 from ..._model.codecs import defining_parameters, is_dtmf, is_fec
 from ..._model.media import Codec
 from ..._model.plan import MediaPlan
@@ -16,7 +16,7 @@ from .directions import sends
 from .exchange import Exchange
 from .red import is_red
 
-logger = logging.getLogger("trio_rtc.sdp")
+logger = get_logger("trio_rtc.sdp")
 
 # A peer chooses the names that a warning quotes, and must not make it long.
 _MAX_LISTED = 8
@@ -121,7 +121,7 @@ class SectionWarnings:
                 f"the peer rejected {_name(ours)}. It may have none of the codecs that we offered"
                 f" ({_codecs_of(ours)}); add one of its own to `codecs`"
             )
-        self._say(("rejected", ours.media), text)
+        self._say(("rejected" if ours.formats else "data-rejected", ours.media), text)
 
     def _we_rejected(self, exchange: Exchange, ours: Section, theirs: Section) -> None:
         if theirs.media not in ("audio", "video") or "RTP/" not in theirs.protocol.upper():
@@ -149,7 +149,7 @@ class SectionWarnings:
     def _say(self, key: tuple[str, str], text: str) -> None:
         if key not in self._said:
             self._said.add(key)
-            logger.warning("%s", text)
+            logger.warning("%s", text, code=key[0])
 
 
 def _offered_sections(exchange: Exchange) -> Iterator[tuple[Section, Section]]:

@@ -1,11 +1,11 @@
 """One SCTP association: checks packets, routes their chunks, and polls its parts for output."""
 
-import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Final
 
+from ..._log import get_logger
 from ..._model.states import PRIORITY_WEIGHTS, Ending, Priority
 from ..._model.stats import SctpStats
 from . import packet as wire
@@ -29,7 +29,7 @@ from .shutdown import PEER_CLOSED, Shutdown, ending_of_abort
 from .streams import QUEUE_GRACE, OutboundStream
 from .timing import RoundTrip
 
-logger = logging.getLogger("trio_rtc.sctp")
+logger = get_logger("trio_rtc.sctp")
 
 # Other stacks send only a few packets for each SACK, so they get one for every second packet
 # (RFC 9260 6.2). Our own sender needs just one for a burst, whose end it flags.
@@ -93,12 +93,7 @@ class Association:
         self._established = self._dead = False
         self._routine = False  # Established, with nothing to send but DATA and SACKs.
         self._packets_per_sack = _PACKETS_PER_SACK
-        self._dropped = 0
-
-    @property
-    def dropped(self) -> int:
-        """Packets that were malformed or misaddressed, and chunks that met a full buffer."""
-        return self._dropped + self._receiver.dropped
+        self.drops = self._receiver.drops
 
     @property
     def awaits_fragments(self) -> bool:
@@ -162,6 +157,22 @@ class Association:
     def bitrate(self) -> float | None:
         """The bits per second of DATA when the path last set the pace, or None if it never has."""
         return self._sender.bitrate
+
+    @property
+    def losses(self) -> tuple[int, int]:
+        """How many DATA chunks have been sent, copies included, and how many were lost."""
+        sender = self._sender
+        sent = sender.scheduler.next_tsn - sender.initial_tsn + sender.retransmissions
+        return sent, sender.flight.losses
+
+    @property
+    def round_trip(self) -> RoundTrip:
+        return self._round_trip
+
+    @property
+    def unanswered_since(self) -> float:
+        """Since when data has waited for a peer that has room for it, or infinity."""
+        return self._sender.unanswered_since
 
     @property
     def waiting_priority(self) -> Priority | None:
@@ -261,7 +272,7 @@ class Association:
                 tsn = ((self._receiver.cumulative_tsn + 1) & wire.TSN_MASK).to_bytes(4)
                 self._fail("the peer sent a DATA chunk with no data", (NO_USER_DATA, tsn))
             except SctpParseError as error:
-                self._dropped += 1
+                self.drops.add("malformed")
                 logger.debug("dropped a packet: %s", error)
             waiting = receiver.packets_unacknowledged
             if waiting >= self._packets_per_sack or (receiver.gap_reports_owed and waiting):
@@ -476,7 +487,7 @@ class Association:
     def _fail(self, reason: str, *causes: tuple[int, bytes]) -> None:
         if self._peer is not None and causes:
             self._outbox.goodbyes.append(chunk(wire.ABORT, serialize_parameters(*causes)))
-        self._die(Ending("failed", reason))
+        self._die(Ending("failed", reason, "sctp"))
 
     def _die(self, ending: Ending) -> None:
         logger.debug("association ended: %s", ending.reason)

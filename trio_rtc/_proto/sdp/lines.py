@@ -5,15 +5,15 @@ line's number. If the line is only a hint, such as one candidate among several, 
 skipped, because devices get such lines wrong and still work.
 """
 
-import logging
 import re
 from collections.abc import Iterable, Iterator
 from operator import itemgetter
 from typing import NamedTuple
 
+from ..._log import get_logger
 from ..._model.errors import NegotiationError
 
-logger = logging.getLogger("trio_rtc.sdp")
+logger = get_logger("trio_rtc.sdp")
 
 _QUOTED_LENGTH = 80
 _MAX_SKIPS_LOGGED = 16  # for one level
@@ -117,7 +117,7 @@ class Attributes:
             yield match
 
     def skip(self, line: Line, cause: str) -> None:
-        if self._skips < _MAX_SKIPS_LOGGED and logger.isEnabledFor(logging.INFO):
+        if self._skips < _MAX_SKIPS_LOGGED:
             logger.info("skipping SDP line %d (%s): %s", line.number, line.quoted(), cause)
         self._skips += 1
 

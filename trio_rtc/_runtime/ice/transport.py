@@ -15,10 +15,11 @@ owner made, and they may call back in.
 import math
 from collections.abc import Callable, Sequence
 
-import attrs
 import trio
 
+from ..._log import Journal
 from ..._model.candidate import Candidate
+from ..._model.drops import Drops
 from ..._model.ice_server import IceServer
 from ..._model.signalling import IceCredentials
 from ..._model.states import GatheringState, IceRole, IceState
@@ -44,7 +45,8 @@ class IceTransport:
     generation in which they did. ``on_change`` is called when any public attribute has changed.
 
     An owner that authenticates that data gives ``heard_at``, the time of the last that was good.
-    ``software`` names the owner in our checks and answers.
+    ``software`` names the owner in our checks and answers, and ``journal`` in the log.
+    ``on_turn`` is called after each turn of the scheduler, and each batch of STUN.
     """
 
     def __init__(
@@ -57,6 +59,8 @@ class IceTransport:
         on_datagrams: Callable[[list[bytes], int], None],
         on_change: Callable[[], None],
         software: bytes | None = None,
+        journal: Journal | None = None,
+        on_turn: Callable[[float], None] = lambda now: None,
         heard_at: Callable[[], float] = lambda: -math.inf,
     ) -> None:
         self._host = host_of(network)
@@ -67,11 +71,13 @@ class IceTransport:
         self._on_datagrams = on_datagrams
         self._on_change = on_change
         self._heard_at = heard_at
+        self._on_turn = on_turn
         self.agent = Agent(lite=options.lite, software=software)
         self._alarm = Alarm()
         self._lag = current_lag()
         self._excused = self._lag.stalled
-        self._tasks = Tasks()
+        self.journal = journal
+        self._tasks = Tasks(journal)
         self._tasks.start(lambda: self._alarm.run(self._turn), "ICE check scheduler")
         self._ports = Ports(self._host, options, self, self._tasks)
         self._remote = RemoteCandidates(self._host, options, self._tasks, self._alarm.wake)
@@ -79,6 +85,8 @@ class IceTransport:
         self.recovery = RecoveryTimer(recovery_time)
         self._consent_recovery = RecoveryTimer(recovery_time)
         self._counters = Counters()
+        self.drops = Drops()  # The protocols above add theirs.
+        self._port_drops = 0  # that it holds
         self._route: tuple[Port, Address] | None = None
         self._last_selected: Pair | None = None
         self._reported: object = None
@@ -131,14 +139,24 @@ class IceTransport:
     def peer_began_at(self) -> float:
         return self.agent.carrier.peer_began_at if self.agent.carrier else -math.inf
 
+    @property
+    def counters(self) -> Counters:
+        return self._counters
+
+    @property
+    def traffic(self) -> tuple[int, int]:
+        """The bytes sent and received, without checks."""
+        return self._counters.bytes_sent, self._counters.bytes_received
+
     def stats(self) -> IceStats:
         return self._final_stats or self._snapshot(self.agent.selected)
 
     def _snapshot(self, selected: Pair | None) -> IceStats:
         shown = self.agent.carrier, self.agent.newest
-        dropped = self._counters.packets_dropped + self._ports.dropped
-        counters = attrs.evolve(self._counters, packets_dropped=dropped)
-        return snapshot(self.state, self.role, counters, self.agent.local, shown, selected)
+        counted, self._port_drops = self._port_drops, self._ports.dropped
+        self.drops.add("unknown-address", self._port_drops - counted)
+        counters, drops = self._counters, self.drops
+        return snapshot(self.state, self.role, counters, drops, self.agent.local, shown, selected)
 
     # What the owner does
 
@@ -216,13 +234,13 @@ class IceTransport:
         """Send on the selected pair. It never blocks or raises, and counts what can't go."""
         counters = self._counters
         if self._route is None:
-            counters.packets_dropped += len(datagrams)
+            self.drops.add("no-path", len(datagrams))
             return
         port, address = self._route
         dropped = port.send(datagrams, address)
         size = len(datagrams[0]) if len(datagrams) == 1 else sum(map(len, datagrams))
         if dropped:
-            counters.packets_dropped += dropped
+            self.drops.add("send-failed", dropped)
             size -= sum(map(len, datagrams[-dropped:]))
         counters.packets_sent += len(datagrams) - dropped
         counters.bytes_sent += size
@@ -241,9 +259,6 @@ class IceTransport:
         """See `Port.set_patient`."""
         for port in self._ports.bases:
             port.set_patient(patient)
-
-    def count_drop(self, n: int = 1) -> None:
-        self._counters.packets_dropped += n
 
     async def release(self) -> None:
         """See the TURN allocations released. Only `close` may follow."""
@@ -277,7 +292,7 @@ class IceTransport:
         counters = self._counters
         pairs = base.peers.get(source)
         if pairs is None:
-            counters.packets_dropped += len(datagrams)
+            self.drops.add("unknown-address", len(datagrams))
             return
         counters.packets_received += len(datagrams)
         counters.bytes_received += sum(map(len, datagrams))
@@ -319,7 +334,7 @@ class IceTransport:
                 try:
                     self._receive_stun(port, base, Message.parse(datagram), source, now)
                 except StunError:
-                    self._counters.packets_dropped += 1
+                    self.drops.add("malformed")
             self._settle(now, paced=False)
         return rest
 
@@ -330,7 +345,7 @@ class IceTransport:
             if any(g.queries.receive(base, source, message, now) for g in self._gatherers.values()):
                 return
         elif source not in base.peers and not self._remote.allows(source[0]):
-            self._counters.packets_dropped += 1
+            self.drops.add("address-refused")
             if self.agent.newest is not None:
                 self.agent.newest.evidence.note(f"remote_address_filter refused {source[0]}")
             return
@@ -377,6 +392,7 @@ class IceTransport:
         if news != self._reported and self._final_stats is None:
             self._reported = news
             self._on_change()
+        self._on_turn(now)
 
     def _update(self, now: float, *, paced: bool) -> None:
         if self._final_stats is not None:
