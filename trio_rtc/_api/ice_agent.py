@@ -21,7 +21,7 @@ from .._proto.stun import is_stun
 from .._runtime.errors import ClosedError, ConnectionFailedError
 from .._runtime.ice import IceOptions, IceTransport
 from .._runtime.lifetime import Background, Lifetime
-from .._runtime.net import Network
+from .._runtime.net import Network, host_of
 from .._runtime.waiting import WaitQueue, Wakeups
 from .._util import NoPublicConstructor
 from .arguments import check_type, sequence_of
@@ -64,7 +64,7 @@ def open_ice_agent(
         agent = IceAgent._create(scope, role, servers, ice_options, network)
         return agent, agent._transport.run
 
-    return Lifetime(build)
+    return Lifetime(build, host_of(network))
 
 
 @final

@@ -50,5 +50,5 @@ async def _open(host: Host, ip: IpAddress | None, port: int, tcp: bool) -> Async
         sockets = MuxSockets(host, ip, port, tcp, scope)
         return sockets, sockets.run
 
-    async with Lifetime(build) as sockets:
+    async with Lifetime(build, host) as sockets:
         yield UdpMux._create(sockets)

@@ -15,7 +15,7 @@ from .._proto.jsep import Negotiator
 from .._runtime.driver import Driver
 from .._runtime.ice import IceOptions
 from .._runtime.lifetime import Background, Lifetime
-from .._runtime.net.abc import Network
+from .._runtime.net import Network, host_of
 from .arguments import check_type, sequence_of
 from .peer_connection import PeerConnection
 
@@ -102,4 +102,4 @@ def open_peer_connection(
         )
         return PeerConnection._create(driver, limits), driver.run
 
-    return Lifetime(build)
+    return Lifetime(build, host_of(network))

@@ -7,6 +7,8 @@ from typing import Generic, Protocol, TypeVar
 import trio
 
 from .._home import require_trio
+from .net import Host
+from .resolution import FineTimers
 
 
 class _Closable(Protocol):
@@ -24,7 +26,8 @@ class Lifetime(Generic[_R]):
 
     ``build`` is given the connectivity scope, which the resource's ``close()`` must cancel, and
     returns the resource and the work to run in that scope. The user may call the resource before
-    that work has had its first turn.
+    that work has had its first turn. A resource that will list a machine's addresses names the
+    ``host``.
 
     The scope is shielded, so that a goodbye in the user's ``finally`` still goes out. Leaving the
     block normally is ``aclose()``, and leaving it any other way is ``close()``.
@@ -33,7 +36,10 @@ class Lifetime(Generic[_R]):
     _resource: _R
     _nursery: AbstractAsyncContextManager[trio.Nursery]
 
-    def __init__(self, build: Callable[[trio.CancelScope], tuple[_R, Background]]) -> None:
+    def __init__(
+        self, build: Callable[[trio.CancelScope], tuple[_R, Background]], host: Host | None = None
+    ) -> None:
+        self._host = host
         self._build = build
         self._entered = False
 
@@ -44,6 +50,8 @@ class Lifetime(Generic[_R]):
             raise RuntimeError("this context manager can be entered only once")
         self._entered = True
         await trio.lowlevel.checkpoint()
+        if self._host is not None:
+            await self._host.prepare_addresses()
         scope = trio.CancelScope(shield=True)
         self._resource, background = self._build(scope)
         self._nursery = trio.open_nursery()
@@ -73,5 +81,5 @@ class Lifetime(Generic[_R]):
 
 @trio.lowlevel.enable_ki_protection
 async def _run_in(scope: trio.CancelScope, background: Background) -> None:
-    with scope:
+    with scope, FineTimers():
         await background()

@@ -25,7 +25,16 @@ _T = TypeVar("_T")
 _Step = Callable[[], object]
 
 _TIMER_SLACK = 0.0002  # the same deadline comes out a little different each time
+_COARSEST_TICK = 0.001
 _RUNNER_ATTRIBUTES = ("clock", "guest_tick_scheduled", "main_task_outcome", "runq")
+
+
+def _made_fine(monotonic: Callable[[], float]) -> Callable[[], float]:
+    """On Windows before Python 3.13 it ticks every 15.6 ms, which would hide a growing queue."""
+    if time.get_clock_info("monotonic").resolution <= _COARSEST_TICK:
+        return monotonic
+    offset = monotonic() - time.perf_counter()
+    return lambda: time.perf_counter() + offset
 
 
 class _LoopClock(trio.abc.Clock):
@@ -34,6 +43,8 @@ class _LoopClock(trio.abc.Clock):
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         # uvloop's time is the monotonic clock too, but in whole milliseconds and often stale.
         self._now = loop.time if isinstance(loop, asyncio.BaseEventLoop) else time.monotonic
+        if self._now is time.monotonic or type(loop).time is asyncio.BaseEventLoop.time:
+            self._now = _made_fine(self._now)
 
     def start_clock(self) -> None:
         pass

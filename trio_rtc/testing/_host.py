@@ -61,6 +61,12 @@ class VirtualHost:
     def interface_addresses(self) -> list[IpAddress]:
         return [ipaddress.ip_address(ip) for ip in self.ips]
 
+    async def prepare_addresses(self) -> None:
+        pass
+
+    def forget_addresses(self) -> None:
+        pass
+
     def fittest(self, addresses: Sequence[IpAddress]) -> list[IpAddress]:
         return list(addresses)
 

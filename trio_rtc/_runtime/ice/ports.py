@@ -58,13 +58,23 @@ def choose_addresses(host: Host, options: IceOptions) -> list[str]:
 class Ports:
     """Maps ports to bases and back. A relay that is not yet allocated has None in ``bases``."""
 
-    __slots__ = ("_dropped_earlier", "_host", "_options", "_owner", "_tasks", "bases", "of")
+    __slots__ = (
+        "_begun",
+        "_dropped_earlier",
+        "_host",
+        "_options",
+        "_owner",
+        "_tasks",
+        "bases",
+        "of",
+    )
 
     def __init__(self, host: Host, options: IceOptions, owner: PortOwner, tasks: Tasks) -> None:
         self._host = host
         self._options = options
         self._owner = owner
         self._tasks = tasks
+        self._begun = False
         self.bases: dict[Port, Base | None] = {}
         self.of: dict[Base, Port] = {}
         self._dropped_earlier = 0  # by ports that have closed
@@ -77,6 +87,9 @@ class Ports:
         """The host bases for a new generation. If this raises, it has opened nothing."""
         if self._options.transport_policy == "relay":
             return []
+        if self._begun and self._options.mux is None:  # A restart often follows a change.
+            self._host.forget_addresses()
+        self._begun = True
         addresses = choose_addresses(self._host, self._options)
         kept = [b for b in self.of if b.relay_protocol is None and b.ip in addresses]
         opened = self._open_all([ip for ip in addresses if all(b.ip != ip for b in kept)], kept)

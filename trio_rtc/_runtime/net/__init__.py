@@ -20,7 +20,8 @@ Sending never blocks or raises. What can't be sent is dropped and counted, as on
 connection's ``close()`` can send its last packets without waiting.
 """
 
-from .abc import Address, Host, Network, describe
+from .abc import Address, Host, Network
+from .errors import describe, is_port_taken
 from .mux import UdpMux, mux_host, open_mux_ports
 from .port import Port, PortOwner, open_udp_port
 from .real import host_of
@@ -36,6 +37,7 @@ __all__ = [
     "UdpMux",
     "describe",
     "host_of",
+    "is_port_taken",
     "mux_host",
     "open_mux_ports",
     "open_relay_port",

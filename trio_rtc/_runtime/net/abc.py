@@ -63,6 +63,12 @@ class Host(Protocol):
     def interface_addresses(self) -> list[IpAddress]:
         """The machine's addresses now, loopback too, but not link-local IPv6."""
 
+    async def prepare_addresses(self) -> None:
+        """Where listing them is slow, do it now in a thread. Elsewhere this is no checkpoint."""
+
+    def forget_addresses(self) -> None:
+        """They may have changed, so a list that was prepared must not be used."""
+
     def fittest(self, addresses: Sequence[IpAddress]) -> list[IpAddress]:
         """These of our addresses, less each for which another of them is a better candidate.
 
@@ -101,8 +107,3 @@ class Network(metaclass=NoPublicConstructor):
 
     def __init__(self, host: Host) -> None:
         self._host = host
-
-
-def describe(error: OSError) -> str:
-    """The system's words for an error, without its number."""
-    return error.strerror or str(error) or type(error).__name__

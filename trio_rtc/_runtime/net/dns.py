@@ -15,7 +15,7 @@ from typing import Any
 import attrs
 import trio
 
-from .abc import describe
+from .errors import describe
 
 MAX_NAMES = 256  # being looked up at once
 

@@ -3,22 +3,20 @@
 ifaddr lists addresses without their state. Linux tells us that too; elsewhere all count as fit.
 """
 
-import ipaddress
 import socket
 import struct
 import sys
-from collections.abc import Iterator, Sequence
-from ipaddress import IPv6Address, IPv6Interface, IPv6Network
+from collections.abc import Sequence
+from ipaddress import IPv6Address, IPv6Network
 
 import attrs
-import ifaddr
 
+from . import adapters
 from .abc import IpAddress
 
 _SIOCGIFFLAGS = 0x8913
 _IFREQ = struct.Struct("16sH22x")
 _IFF_RUNNING = 0x40  # up, and with a carrier
-_IPV6_TABLE = "/proc/thread-self/net/if_inet6"
 _IFA_F_TEMPORARY, _IFA_F_DEPRECATED = 0x01, 0x20
 
 
@@ -30,14 +28,7 @@ class _Ipv6State:
 
 
 def list_addresses() -> list[IpAddress]:
-    return list(dict.fromkeys(ip for _, ip in _entries() if _is_usable(ip)))
-
-
-def _entries() -> Iterator[tuple[str, IpAddress]]:
-    for adapter in ifaddr.get_adapters():
-        for entry in adapter.ips:
-            text = entry.ip if isinstance(entry.ip, str) else entry.ip[0]
-            yield adapter.name, ipaddress.ip_address(text)
+    return list(dict.fromkeys(each.ip for each in adapters.listing.get() if _is_usable(each.ip)))
 
 
 def _is_usable(ip: IpAddress) -> bool:
@@ -52,7 +43,8 @@ def fittest(addresses: Sequence[IpAddress]) -> list[IpAddress]:
     """See `Host.fittest`."""
     if len(addresses) < 2:
         return list(addresses)
-    running = {ip for name, ip in _entries() if ip in addresses and _is_running(name)}
+    listed = adapters.listing.get()
+    running = {each.ip for each in listed if each.ip in addresses and _is_running(each.interface)}
     fit = [ip for ip in addresses if ip in running] or list(addresses)
     states = _ipv6_states() if any(ip.version == 6 and not ip.is_loopback for ip in fit) else {}
     current = [ip for ip in fit if ip not in states or not states[ip].deprecated]
@@ -81,17 +73,11 @@ def _is_running(interface: str) -> bool:
 
 
 def _ipv6_states() -> dict[IpAddress, _Ipv6State]:
-    try:
-        with open(_IPV6_TABLE, errors="replace") as table:
-            rows = [line.split() for line in table]
-    except OSError:
-        return {}
-    states: dict[IpAddress, _Ipv6State] = {}
-    for number, _, prefix, _, flags, interface in (row for row in rows if len(row) == 6):
-        address = IPv6Interface((int(number, 16), int(prefix, 16)))
-        states[address.ip] = _Ipv6State(
-            link=(interface, address.network),
-            temporary=bool(int(flags, 16) & _IFA_F_TEMPORARY),
-            deprecated=bool(int(flags, 16) & _IFA_F_DEPRECATED),
+    return {
+        row.address.ip: _Ipv6State(
+            link=(row.interface, row.address.network),
+            temporary=bool(row.flags & _IFA_F_TEMPORARY),
+            deprecated=bool(row.flags & _IFA_F_DEPRECATED),
         )
-    return states
+        for row in adapters.ipv6_table()
+    }

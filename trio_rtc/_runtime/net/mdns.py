@@ -16,11 +16,12 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 import attrs
-import ifaddr
 import trio
 
 from ..._proto.mdns import MdnsError, encode_name, parse_response, serialize_query
-from .abc import IpAddress, describe
+from . import adapters
+from .abc import IpAddress
+from .errors import describe
 from .sockets import MAX_BATCH, close_socket, new_socket, try_option, wait_readable
 
 MAX_ADDRESSES = 4  # of one name
@@ -65,12 +66,8 @@ async def resolve(name: str, interfaces: Sequence[IpAddress]) -> list[str]:
 def _links(addresses: list[IpAddress]) -> _Links:
     if ipv4 := tuple(ip.packed for ip in addresses if ip.version == 4):
         return _GROUP_V4, ipv4
-    return _GROUP_V6, tuple(
-        adapter.index.to_bytes(4, sys.byteorder)
-        for adapter in ifaddr.get_adapters()
-        if adapter.index
-        and any(e.is_IPv6 and ipaddress.ip_address(e.ip[0]) in addresses for e in adapter.ips)
-    )
+    indexes = dict.fromkeys(each.index for each in adapters.listing.get() if each.ip in addresses)
+    return _GROUP_V6, tuple(index.to_bytes(4, sys.byteorder) for index in indexes if index)
 
 
 @contextmanager

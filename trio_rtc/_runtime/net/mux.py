@@ -10,13 +10,16 @@ from typing import final
 import trio
 
 from ..._util import NoPublicConstructor
-from .abc import Host, IpAddress, describe
+from .abc import Host, IpAddress
+from .errors import describe, is_port_taken
 from .mux_router import MuxRouter, MuxShare
 from .port import Port, PortOwner
 from .tcp_peers import TcpPeers
 
 MAX_STRANGERS = 256  # TCP connections that have passed no check, on each address
-_ANY_PORT_TRIES = 8  # the port that the system picks for one socket may be taken for the next
+# The port that the system picks for one socket may be taken for the next. Windows may pick them in
+# order, and reserves TCP ports in blocks of a hundred, often several in a row.
+_ANY_PORT_TRIES = 1000
 
 
 class MuxSockets:
@@ -36,7 +39,7 @@ class MuxSockets:
             except OSError as error:
                 while self.routers:
                     self.routers.pop().close()
-                if error.errno != errno.EADDRINUSE or not tries_left:
+                if not is_port_taken(error) or not tries_left:
                     raise
 
     def _bind_all(self, wanted: IpAddress | None, port: int, tcp: bool) -> None:

@@ -22,13 +22,12 @@ import trio
 
 from ..._model.ice_server import ServerTransport
 from .abc import Address, DatagramSocket, Host
+from .errors import is_port_taken
 
 TcpType: TypeAlias = Literal["active", "passive"]
 
 _T = TypeVar("_T")
 
-# Windows refuses the ports that it has reserved, and Unix those below 1024.
-_TAKEN = {errno.EADDRINUSE, errno.EACCES}
 _random = random.SystemRandom()
 
 
@@ -145,7 +144,7 @@ def bind_in_range(bind: Callable[[str, int], _T], ip: str, port_range: range | N
         try:
             return bind(ip, port_range[(start + step) % len(port_range)])
         except OSError as error:
-            if error.errno not in _TAKEN:
+            if not is_port_taken(error):
                 raise
     raise OSError(
         errno.EADDRINUSE,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from . import dns, interfaces, mdns, sockets
+from . import adapters, dns, interfaces, mdns, sockets
 from .abc import Address, AddressFilter, DatagramSocket, Host, IpAddress, Listener, Network, Stream
 
 _ANY_PORT = 9  # connecting a UDP socket only looks up the route; nothing is sent
@@ -17,6 +17,12 @@ class RealHost:
 
     def interface_addresses(self) -> list[IpAddress]:
         return interfaces.list_addresses()
+
+    async def prepare_addresses(self) -> None:
+        await adapters.listing.prepare()
+
+    def forget_addresses(self) -> None:
+        adapters.listing.forget()
 
     def fittest(self, addresses: Sequence[IpAddress]) -> list[IpAddress]:
         return interfaces.fittest(addresses)
@@ -41,6 +47,7 @@ class RealHost:
     async def resolve_local(
         self, name: str, local_filter: AddressFilter | None = None
     ) -> list[str]:
+        await self.prepare_addresses()
         return await mdns.resolve(name, list(filter(local_filter, self.interface_addresses())))
 
 

@@ -20,7 +20,8 @@ from typing import Any
 
 import trio
 
-from .abc import Address, Deliver, describe
+from .abc import Address, Deliver
+from .errors import ICMP_REPORTS, describe
 from .poller import Poller, choose_poller
 
 _log = logging.getLogger("trio_rtc.net")
@@ -274,12 +275,17 @@ class UdpSocket:
             pass
         except OSError as error:
             if not self._closed:
-                self._refused(error)  # Windows reports an ICMP error for an earlier send here
+                self._refused(error)
 
     def _read_each(self, room: int) -> None:
         receive, batches = self._sock.recvfrom, self._batches
         for _ in range(room):
-            data, source = receive(_MAX_UDP_SIZE)
+            try:
+                data, source = receive(_MAX_UDP_SIZE)
+            except OSError as error:
+                if error.errno in ICMP_REPORTS:
+                    continue
+                raise
             if data:
                 batches.setdefault(source, []).append(data)
 
@@ -372,7 +378,7 @@ class TcpListener:
             await wait_readable(self._sock)
             try:
                 sock, remote = self._sock.accept()
-            except (BlockingIOError, ConnectionAbortedError):
+            except (BlockingIOError, ConnectionAbortedError, ConnectionResetError):
                 continue
             sock.setblocking(False)
             return TcpStream(sock, remote[:2])

@@ -10,7 +10,8 @@ from collections.abc import Callable
 
 import trio
 
-from .abc import Stream, describe
+from .abc import Stream
+from .errors import describe
 
 MAX_BACKLOG = 256 << 10  # bytes that the system has not taken; beyond it, data is dropped
 # Urgent messages have a higher limit, so that ICE checks and TURN refreshes are still accepted when

@@ -15,7 +15,8 @@ from typing import TypeAlias
 import trio
 
 from ..._proto.stun import is_stun
-from .abc import Address, Deliver, Listener, Stream, describe
+from .abc import Address, Deliver, Listener, Stream
+from .errors import describe
 from .tcp_connection import TcpConnection
 
 _log = logging.getLogger("trio_rtc.net")

@@ -19,7 +19,8 @@ import trio
 from ..._model.ice_server import ServerUrl
 from ..._proto.stun import StunError
 from ..._proto.turn import StreamSplitter
-from .abc import Address, AddressFilter, DatagramSocket, Host, describe
+from .abc import Address, AddressFilter, DatagramSocket, Host
+from .errors import describe
 from .port import bind_in_range
 from .tcp_connection import TcpConnection, Tls
 
