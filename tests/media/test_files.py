@@ -182,7 +182,7 @@ async def test_a_bad_file_gives_its_good_frames_then_says_why(opener, make, good
     frames = []
     with pytest.raises(media.MediaFileError, match=message) as caught:
         await read(opener, path, frames)
-    assert str(path) in str(caught.value)
+    assert repr(str(path)) in str(caught.value)
     assert len(frames) == good
 
 

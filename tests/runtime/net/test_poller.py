@@ -115,7 +115,7 @@ async def test_sockets_read_alone_when_there_can_be_no_poller(monkeypatch):
     def refuse():
         raise OSError("too many open files")
 
-    monkeypatch.setattr(poller.select, "epoll", refuse)
+    monkeypatch.setattr(poller, "_new_epoll", refuse)
     async with open_readers() as (_, readers):
         await check_all_hear(readers)
 

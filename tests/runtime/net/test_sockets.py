@@ -29,6 +29,8 @@ class Troubled:
             return getattr(self._sock, name)
 
         def fail(*args):
+            if self.raised >= self._times:
+                return getattr(self._sock, name)(*args)
             self.raised += 1
             raise self._error
 

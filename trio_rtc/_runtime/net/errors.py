@@ -1,7 +1,6 @@
 """What the errors of sockets mean, on any system."""
 
 import errno
-import socket
 
 # Windows refuses the ports that it has reserved, and Unix those below 1024, with EACCES. Python
 # turns Winsock's WSAEACCES into that.
@@ -31,7 +30,8 @@ _WINSOCK_WORDS = {
     11001: "Name or service not known",
     11002: "Temporary failure in name resolution",
 }
-_NO_WORDS = "Unknown error", "Windows Error 0x"  # how the C library and Python say so
+# What the C library and Python say when they have no words.
+_NO_WORDS = "Unknown error", "Windows Error 0x", "getaddrinfo failed"
 
 # By these, Windows tells a UDP socket's reader that an earlier datagram met a closed port or ran
 # out of hops. Other systems tell only a connected socket.
@@ -51,6 +51,6 @@ def describe(error: OSError) -> str:
     if words.startswith(_NO_WORDS):
         return _WINSOCK_WORDS.get(error.errno, f"Winsock error {error.errno}")
     # An error of our own has one of these numbers too, but no `winerror`, and keeps its words.
-    if getattr(error, "winerror", None) or isinstance(error, socket.gaierror):
+    if getattr(error, "winerror", None):
         return _WINSOCK_WORDS.get(error.errno, words)
     return words

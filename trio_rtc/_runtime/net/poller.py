@@ -12,7 +12,7 @@ import select
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NoReturn, Protocol
+from typing import Any, NoReturn, Protocol
 
 import trio
 from trio.lowlevel import RunVar, Task
@@ -29,6 +29,15 @@ _current: RunVar["Poller | None"] = RunVar("poller", None)
 _patient: RunVar["Poller | None"] = RunVar("patient poller", None)
 
 
+if sys.platform == "linux":
+    _new_epoll, _EPOLLIN = select.epoll, select.EPOLLIN
+else:
+    _EPOLLIN = 0
+
+    def _new_epoll() -> Any:
+        raise OSError("there is no epoll")
+
+
 class Reader(Protocol):
     def read(self, room: int) -> None:
         """Add so many datagrams to the next batch."""
@@ -41,9 +50,7 @@ class Poller:
     """It lasts for as long as any task is in `serve`."""
 
     def __init__(self, pause: float = 0.0) -> None:
-        if sys.platform != "linux":
-            raise OSError("there is no epoll")
-        self._epoll = select.epoll()
+        self._epoll = _new_epoll()
         self._crew: Crew[Reader] = Crew(self._lead)
         self._served: dict[int, tuple[Task, trio.CancelScope]] = {}
         self._pause = pause
@@ -54,7 +61,7 @@ class Poller:
         self.users += 1
         entry = trio.lowlevel.current_task(), trio.CancelScope()
         try:
-            self._epoll.register(fd, select.EPOLLIN)
+            self._epoll.register(fd, _EPOLLIN)
             self._served[fd] = entry
             with entry[1]:
                 await self._crew.join(reader)

@@ -198,6 +198,7 @@ class UdpSocket:
         return dropped
 
     def _send_train(self, train: list[bytes], size: int, to: Address) -> int:
+        assert sys.platform == "linux"
         control = [(socket.IPPROTO_UDP, _UDP_SEGMENT, _SEGMENT_SIZE.pack(size))]
         try:
             self._sock.sendmsg([b"".join(train)], control, 0, to)
@@ -290,6 +291,7 @@ class UdpSocket:
                 batches.setdefault(source, []).append(data)
 
     def _read_trains(self, room: int) -> None:
+        assert sys.platform == "linux"
         receive, batches = self._sock.recvmsg, self._batches
         while room > 0:
             data, control, _, source = receive(_MAX_UDP_SIZE, _CONTROL_SIZE)

@@ -1,7 +1,9 @@
 """Opens FFmpeg's video encoders for live use: no look-ahead, no B-frames, and few threads."""
 
 import bisect
+import ctypes
 import os
+import sys
 from collections.abc import Mapping
 from fractions import Fraction
 from typing import cast
@@ -61,6 +63,13 @@ def _count_threads(pixels: int) -> int:
     return max(1, min((cores or 1) // 2, _MAX_THREADS))
 
 
+def _quieten_svt() -> None:
+    """The variable is the only way to keep SVT-AV1's banner off stderr."""
+    level = os.environ.setdefault("SVT_LOG", "1")
+    if sys.platform == "win32":  # Its C runtime is not Python's, and has its own environment.
+        ctypes.CDLL("msvcrt")._wputenv(f"SVT_LOG={level}")
+
+
 def _live_options(setup: Setup, pixels: int, threads: int) -> dict[str, str]:
     vpx = {"deadline": "realtime", "lag-in-frames": "0", "qmin": "5", "qmax": "63"}
     vpx["g"] = vpx["keyint_min"] = _NEVER  # when they are equal, a cut doesn't make a keyframe
@@ -94,7 +103,7 @@ def _live_options(setup: Setup, pixels: int, threads: int) -> dict[str, str]:
                 "x265-params": f"{_X265_PARAMETERS}:pools={pools}",
             }
         case "libsvtav1":
-            os.environ.setdefault("SVT_LOG", "1")  # the only way to keep its banner off stderr
+            _quieten_svt()
             return {"preset": "11", "svtav1-params": f"{_SVT_PARAMETERS}:lp={threads}"}
     return {}
 
