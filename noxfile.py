@@ -130,6 +130,12 @@ def stacks(session: nox.Session) -> None:
     session.run("pytest", "-ra", "-n2", "--dist=loadfile", "tests/stacks", *session.posargs)
 
 
+@nox.session(venv_backend="venv")  # which has pip
+def windows(session: nox.Session) -> None:
+    """The demo and part of the tests on Windows CPython, under Wine. Arguments go to pytest."""
+    session.run("python", "-m", "tests.windows", *session.posargs)
+
+
 @nox.session(reuse_venv=True)
 def quick(session: nox.Session) -> None:
     """ruff, import-linter and the tests that are not slow. Arguments go to pytest."""

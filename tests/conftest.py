@@ -12,6 +12,7 @@ import trio.testing
 
 from trio_rtc.testing import open_virtual_network
 
+from .lab import fence
 from .lab import namespace as network_namespace
 from .lab.fixtures import (  # noqa: F401
     NO_NAMESPACE_REASON,
@@ -50,6 +51,8 @@ def pytest_configure(config):
     reason = config.stash[NO_NAMESPACE_REASON] = network_namespace.why_unavailable()
     if reason is None:
         network_namespace.isolate()
+    else:
+        fence.put_up()
     give_up_real_time()
 
 

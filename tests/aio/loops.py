@@ -3,6 +3,9 @@
 import asyncio
 import functools
 import selectors
+import sys
+
+import pytest
 
 
 class _JumpingSelector(selectors.DefaultSelector):
@@ -44,6 +47,9 @@ async def settle():
 
 def run(coroutine, loop_factory=VirtualLoop):
     """Like `asyncio.run`, but what the loop would only have logged fails the test."""
+    if loop_factory is VirtualLoop and sys.platform != "linux":
+        coroutine.close()
+        pytest.skip("without epoll, Trio waits in a thread, which knows only real time")
     reported = []
     with asyncio.Runner(loop_factory=loop_factory) as runner:
         runner.get_loop().set_exception_handler(lambda _, details: reported.append(details))
