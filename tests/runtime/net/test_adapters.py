@@ -6,7 +6,6 @@ import platform
 import socket
 import struct
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from ipaddress import ip_address
 
@@ -28,10 +27,11 @@ class System:
 
     def __init__(self, monkeypatch, *, slow):
         self.ips, self.seconds = [LOOPBACK], 0.01 if slow else 0
-        self.blocked = []
+        self.blocked, self._spent = [], 0.0
         self.may_answer = threading.Event()
         self.may_answer.set()
         monkeypatch.setattr(ifaddr, "get_adapters", self._list)
+        monkeypatch.setattr(adapters, "_cost_clock", lambda: self._spent)
         monkeypatch.setattr(adapters, "listing", adapters.Listing(slow=slow))
         for name in "FRESH_TIME", "MAX_AGE":  # however busy this machine is
             monkeypatch.setattr(adapters, name, 1000)
@@ -39,7 +39,7 @@ class System:
     def _list(self):
         self.blocked.append(trio.lowlevel.in_trio_run())
         assert self.may_answer.wait(20)
-        time.sleep(self.seconds)
+        self._spent += self.seconds
         return [ifaddr.Adapter("lo", "lo", [ifaddr.IP(ip, 8, "lo") for ip in self.ips])]
 
 

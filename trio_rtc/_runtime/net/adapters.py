@@ -26,6 +26,8 @@ from .abc import IpAddress
 
 SLOW = 0.003  # seconds for one listing
 _SAMPLES = 3  # So many in a row must be slow, since any one may have been interrupted.
+# Processor time doesn't mistake a busy machine for a slow listing, but on Windows it is too coarse.
+_cost_clock = time.perf_counter if sys.platform == "win32" else time.thread_time
 # `prepare` renews a list that is older than the first, and none is used beyond the second.
 FRESH_TIME, MAX_AGE = 0.5, 3.0
 
@@ -62,10 +64,10 @@ class Listing:
 
     def get(self, max_age: float | None = None) -> list[AdapterAddress]:
         max_age = MAX_AGE if max_age is None else max_age
-        began, found = self._latest
-        if not self._is_slow() or time.perf_counter() - began > max_age:
-            began, found = time.perf_counter(), _ask_system()
-            self._costs.append(time.perf_counter() - began)
+        made_at, found = self._latest
+        if not self._is_slow() or time.perf_counter() - made_at > max_age:
+            before, found = _cost_clock(), _ask_system()
+            self._costs.append(_cost_clock() - before)
             self._latest = time.perf_counter(), found
         return found
 
