@@ -209,10 +209,9 @@ class UdpSocket:
         return dropped
 
     def _send_train(self, train: list[bytes], size: int, to: Address) -> int:
-        assert sys.platform == "linux"
         control = [(socket.IPPROTO_UDP, _UDP_SEGMENT, _SEGMENT_SIZE.pack(size))]
         try:
-            self._sock.sendmsg([b"".join(train)], control, 0, to)
+            self._sock.sendmsg([b"".join(train)], control, 0, to)  # type: ignore[attr-defined, unused-ignore]
         except OSError as error:
             if error.errno not in _GSO_REFUSALS:
                 self._refused(error)
@@ -324,8 +323,7 @@ class UdpSocket:
                 batches.setdefault(source, []).append(data)
 
     def _read_trains(self, room: int) -> None:
-        assert sys.platform == "linux"
-        receive, batches = self._sock.recvmsg, self._batches
+        receive, batches = self._sock.recvmsg, self._batches  # type: ignore[attr-defined, unused-ignore]
         while room > 0:
             data, control, _, source = receive(_MAX_UDP_SIZE, _CONTROL_SIZE)
             if control:
