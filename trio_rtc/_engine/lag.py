@@ -10,9 +10,9 @@ There are three degrees of trouble.
    no consent check waits behind media, and the time spent on what they bring is measured.
 2. That time comes out of an *allowance*. Each pass of the scheduler grants a slice, and time spent
    on anything else earns more, so that a loop which was merely blocked can catch up. If the
-   allowance runs out, packets come faster than we can handle them. A share of the connections then
-   pause their incoming video (see `Shedder`), and data channels lose packets, which slows their
-   senders. If a second slice is overdrawn too, all media is dropped for the rest of the pass.
+   allowance runs out, packets come faster than we can handle them. That begins a *round*, in which
+   some connections pause their incoming media (see `Shedder`). Data channels lose packets, which
+   slows their senders. Far beyond the allowance, all media is dropped for the rest of the pass.
 3. While that goes on, or timers are late again and again, the loop is *overloaded*. Repairs and
    keyframes would add to the load, so few are asked for and none is sent.
 
@@ -25,13 +25,19 @@ import math
 # A busy but healthy loop runs its timers up to a few tens of milliseconds late.
 NOTICEABLE = 0.05
 STALL = 0.25  # Only the delay beyond this is excused, so timeouts pass even if every timer is late.
-SLICE = 0.1
-_GRACE = 0.5  # the allowance with which a strain begins, and that short pauses can earn
+_CALM_TIME = 4.0  # A strain lasts this long after its last sign, which outlasts a pause.
+
+_GRACE = 0.25  # the allowance of a loop that has been keeping up
 _EARNING = 2.0  # so a loop that packets keep two thirds busy catches up after any stall
-_CALM_TIME = 2.0
-_CHRONIC_TIME = 1.0
-_CHRONIC_GAP = 0.5
-_VICTIM_SHARE = 1 / 3
+_SLICE = 0.1
+# Soon after an overload a late pass gets a shorter slice, which keeps audio's delay down.
+_PUNCTUAL, _SHORT_SLICE = 0.005, 0.04
+_OVERDRAFT = 0.2
+_TIMER_INTERVAL = 0.02
+
+_ROUND_INTERVAL = 0.1  # time for the last round of shedding to take effect
+_STREAK_GAP = 0.5
+_CHRONIC_TIME, _CHRONIC_GAP = 1.0, 0.5  # Timers have been late for so long, with no longer break.
 _GOLDEN_RATIO = 0.6180339887498949
 
 
@@ -43,9 +49,10 @@ class Lag:
         self.strained = False
         self.overloaded_until = -math.inf
         self.allowance = _GRACE
-        self.shortfalls = 0  # how many times the allowance has run out
-        self._counted_until = self._calm_at = self._idle_from = -math.inf
-        self._chronic_from = self._chronic_until = -math.inf
+        self.rounds = self.streak = 0  # of shedding: in all, and in close succession
+        self._counted_until = self._calm_at = self._idle_from = self._round_at = -math.inf
+        self._chronic_from = self._chronic_until = self._timed_at = -math.inf
+        self._paused_at = -math.inf
         self._began = self._lot = 0.0
 
     def timer_ran(self, due: float, now: float) -> None:
@@ -54,7 +61,12 @@ class Lag:
             self.note(due, now)
         if self.strained:
             self.strained = now < self._calm_at
-            self.allowance = max(self.allowance, SLICE)
+            granted = _SHORT_SLICE if now - due > _PUNCTUAL and self._is_wary(now) else _SLICE
+            self.allowance = max(self.allowance, granted)
+
+    def _is_wary(self, now: float) -> bool:
+        """Whether a recent overload may come back when the pauses end."""
+        return now < self.overloaded_until + _CALM_TIME
 
     def note(self, due: float, now: float) -> None:
         """Something that was ``due`` at one time is being done at another."""
@@ -64,7 +76,7 @@ class Lag:
         self.stalled += max(0.0, now - max(due + STALL, self._counted_until))
         self._counted_until = now
         self.strain(due, now)
-        if now - due > SLICE:
+        if now - due > _SLICE:
             if due > self._chronic_until:
                 self._chronic_from = now
             elif due - self._chronic_from > _CHRONIC_TIME:
@@ -78,23 +90,39 @@ class Lag:
 
     def begin(self, now: float) -> None:
         """Work on received packets begins. Only a strained loop needs to say so."""
-        earned = _EARNING * (now - self._idle_from)
-        self.allowance = max(self.allowance, min(self.allowance + earned, max(_GRACE, earned)))
+        if not self._is_wary(now):
+            earned = _EARNING * (now - self._idle_from)
+            self.allowance = max(self.allowance, min(self.allowance + earned, max(_GRACE, earned)))
         self._began = now
 
-    def end(self, now: float) -> None:
+    def end(self, now: float) -> bool:
+        """Returns whether the caller should set a timer, to show when this pass is over."""
         had_some = self.allowance >= 0
-        self.allowance -= now - self._began
-        self._idle_from = now
+        if (spent := now - self._began) > _SLICE:
+            if self._began > self._paused_at + _CHRONIC_TIME:
+                spent = 0.0  # By itself it was a pause, as for the garbage collector.
+            self._paused_at = now
+        self.allowance -= spent
+        self._idle_from = self._began + spent
         if self.allowance < 0:
-            self.shortfalls += had_some
             self.overloaded_until = now + _CHRONIC_TIME
             self._calm_at = now + _CALM_TIME
+            if had_some and now > self._round_at + _ROUND_INTERVAL:
+                self.streak = self.streak + 1 if now < self._round_at + _STREAK_GAP else 1
+                self.rounds += 1
+                self._round_at = now
+        if wants_timer := now > self._timed_at + _TIMER_INTERVAL:
+            self._timed_at = now
+        return wants_timer
+
+    def is_shedding(self, now: float) -> bool:
+        return now < self._round_at + _STREAK_GAP
+
+    @property
+    def is_desperate(self) -> bool:
+        return self.allowance < -_OVERDRAFT
 
     def draw(self) -> float:
         """A number from 0 to 1. They are spread evenly, and a simulation can replay them."""
         self._lot = (self._lot + _GOLDEN_RATIO) % 1
         return self._lot
-
-    def picks_victim(self) -> bool:
-        return self.draw() < _VICTIM_SHARE
