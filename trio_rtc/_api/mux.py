@@ -56,5 +56,5 @@ async def _open(
         sockets = MuxSockets(host, ip, port, tcp, scope)
         return sockets, sockets.run
 
-    async with Lifetime(build) as sockets:
+    async with Lifetime(build, host) as sockets:
         yield UdpMux._create(sockets)

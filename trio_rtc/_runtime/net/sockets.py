@@ -22,7 +22,8 @@ import trio
 
 from ..._log import get_logger
 from ..lag import current_lag
-from .abc import Address, Deliver, describe
+from .abc import Address, Deliver
+from .errors import ICMP_REPORTS, describe
 from .poller import Poller, choose_poller
 
 _log = get_logger("trio_rtc.net")
@@ -210,7 +211,7 @@ class UdpSocket:
     def _send_train(self, train: list[bytes], size: int, to: Address) -> int:
         control = [(socket.IPPROTO_UDP, _UDP_SEGMENT, _SEGMENT_SIZE.pack(size))]
         try:
-            self._sock.sendmsg([b"".join(train)], control, 0, to)
+            self._sock.sendmsg([b"".join(train)], control, 0, to)  # type: ignore[attr-defined, unused-ignore]
         except OSError as error:
             if error.errno not in _GSO_REFUSALS:
                 self._refused(error)
@@ -307,17 +308,22 @@ class UdpSocket:
             pass
         except OSError as error:
             if not self._closed:
-                self._refused(error)  # Windows reports an ICMP error for an earlier send here
+                self._refused(error)
 
     def _read_each(self, room: int) -> None:
         receive, batches = self._sock.recvfrom, self._batches
         for _ in range(room):
-            data, source = receive(_MAX_UDP_SIZE)
+            try:
+                data, source = receive(_MAX_UDP_SIZE)
+            except OSError as error:
+                if error.errno in ICMP_REPORTS:
+                    continue
+                raise
             if data:
                 batches.setdefault(source, []).append(data)
 
     def _read_trains(self, room: int) -> None:
-        receive, batches = self._sock.recvmsg, self._batches
+        receive, batches = self._sock.recvmsg, self._batches  # type: ignore[attr-defined, unused-ignore]
         while room > 0:
             data, control, _, source = receive(_MAX_UDP_SIZE, _CONTROL_SIZE)
             if control:
@@ -409,7 +415,7 @@ class TcpListener:
             await wait_readable(self._sock)
             try:
                 sock, remote = self._sock.accept()
-            except (BlockingIOError, ConnectionAbortedError):
+            except (BlockingIOError, ConnectionAbortedError, ConnectionResetError):
                 continue
             sock.setblocking(False)
             return TcpStream(sock, remote[:2])
