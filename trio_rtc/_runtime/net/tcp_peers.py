@@ -15,7 +15,8 @@ import trio
 
 from ..._log import get_logger
 from ..._proto.stun import is_stun
-from .abc import Address, Deliver, Listener, Stream, describe
+from .abc import Address, Deliver, Listener, Stream
+from .errors import describe
 from .tcp_connection import TcpConnection
 
 _log = get_logger("trio_rtc.net")
