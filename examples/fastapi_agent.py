@@ -7,11 +7,13 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 import serving_asyncio
 from fastapi import FastAPI
+from options import LIMITS
 
-from trio_rtc.aio import media, whip
+from trio_rtc.aio import media, open_peer_connection, whip
 
 RATE = 16_000
 LOUDNESS = 500  # the RMS level that counts as speech
@@ -56,7 +58,8 @@ async def call(request: whip.Request) -> None:
 
 @asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-    async with whip.open_endpoint(call, origins=()) as endpoint:
+    opener = partial(open_peer_connection, limits=LIMITS)
+    async with whip.open_endpoint(call, open_connection=opener, origins=()) as endpoint:
         app.mount("/call", endpoint)
         yield
 

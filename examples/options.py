@@ -1,8 +1,12 @@
-"""What every example has, whichever server it runs under: its options, and its pages."""
+"""What every example has, whichever server it runs under: its options, limits and pages."""
 
 import argparse
 from pathlib import Path
 
+from trio_rtc import Limits
+
+# Whoever can open the page can connect, so each connection is held to what the examples need.
+LIMITS = Limits(max_memory=64 << 20, max_transceivers=32, max_data_channels=64)
 PAGES = Path(__file__).parent / "pages"
 
 

@@ -12,6 +12,7 @@ try:
     from fastapi import FastAPI
     from fastapi.responses import RedirectResponse
     from loguru import logger
+    from options import LIMITS
     from pipecat.frames import frames
     from pipecat.pipeline.pipeline import Pipeline
     from pipecat.pipeline.worker import PipelineWorker
@@ -20,6 +21,8 @@ try:
     from pipecat.workers.runner import WorkerRunner
     from pipecat_ai_prebuilt.frontend import PipecatPrebuiltUI
     from pipecat_webrtc import Call, TrioRtcTransport, make_router
+
+    from trio_rtc import aio
 except ModuleNotFoundError as error:
     sys.exit(f"{error}. This example needs: pip install '.[av]' --group pipecat")
 
@@ -102,7 +105,9 @@ async def bot(call: Call) -> None:
 
 
 app = FastAPI()
-app.include_router(make_router(bot))
+app.include_router(
+    make_router(bot, open_connection=lambda: aio.open_peer_connection(limits=LIMITS))
+)
 app.mount("/client", PipecatPrebuiltUI)
 app.add_api_route("/", lambda: RedirectResponse("/client/"))
 

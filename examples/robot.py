@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 import serving_asyncio
 from fastapi import FastAPI, WebSocket, WebSocketDisconnect
+from options import LIMITS
 from rover import Rover
 
 from trio_rtc import aio
@@ -111,7 +112,7 @@ async def signal(websocket: WebSocket, name: str, resume: bool = False) -> None:
         if not resume:
             if call is not None:
                 await call.end()
-            call = app.state.call = Call(name, await aio.open_peer_connection())
+            call = app.state.call = Call(name, await aio.open_peer_connection(limits=LIMITS))
         elif call is None or call.task.done():
             return await websocket.close(START_AGAIN)
         elif call.name != name:

@@ -7,6 +7,7 @@ from uuid import uuid4
 
 import serving
 import trio
+from options import LIMITS
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 import trio_rtc
@@ -70,7 +71,8 @@ async def visit(router: sfu.Router, socket: WebSocket) -> None:
     me = Person(socket.query_params.get("name", "").strip()[:MAX_NAME] or "Guest")
     people.append(me)
     try:
-        async with open_peer_connection(codecs=CODECS) as pc, trio.open_nursery() as nursery:
+        connection = open_peer_connection(codecs=CODECS, limits=LIMITS)
+        async with connection as pc, trio.open_nursery() as nursery:
             nursery.start_soon(show_room, router, me, pc, socket)
             await trio_rtc.negotiate(pc, socket.send_json, receive, polite=True)
             nursery.cancel_scope.cancel()

@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 import trio
-from options import PAGES, url_of
+from options import LIMITS, PAGES, url_of
 from options import parser as parser
 
 from trio_rtc import DEFAULT_CODECS, Codec, IceOptions, open_peer_connection, open_udp_mux
@@ -68,7 +68,8 @@ async def serve(
             mux = await stack.enter_async_context(open_udp_mux(port)) if one_port else None
         except OSError as error:
             sys.exit(f"Can't use UDP port {port}: {error}")
-        opener = partial(open_peer_connection, codecs=codecs, ice_options=IceOptions(mux=mux))
+        options = IceOptions(mux=mux)
+        opener = partial(open_peer_connection, codecs=codecs, ice_options=options, limits=LIMITS)
         for path, handler in handlers.items():
             endpoint = open_endpoint(handler, open_connection=opener, origins=())
             app.routes.append(

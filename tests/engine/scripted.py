@@ -59,13 +59,13 @@ def section(number, formats=(VP8,), **fields):
 
 
 class Peer:
-    def __init__(self, *sections, pacing=False):
+    def __init__(self, *sections, pacing=False, limits=None):
         self.now, self.sent = 0.0, []
         self.egress = Egress(self.sent.extend, Batching(lambda: self.now), pacing=pacing)
         self.lag = Lag()
         self.router = MediaRouter(
             lag=self.lag,
-            limits=Limits(),
+            limits=limits or Limits(),
             cname="us",
             egress=self.egress,
             clock=lambda: self.now,
@@ -90,9 +90,12 @@ class Peer:
         payload=KEYFRAME,
         timestamp=0,
         marker=True,
+        csrcs=(),
     ):
         second = marker << 7 | payload_type
-        header = HeaderWriter(dict(elements)).write(second, sequence, timestamp, ssrc, 0)
+        header = HeaderWriter(dict(elements), None, csrcs).write(
+            second, sequence, timestamp, ssrc, 0
+        )
         parts = (header, payload) if payload else pad_empty(header)
         if datagram := self.sender.protect(*parts, ssrc, sequence):
             self.router.receive([datagram], self.now)

@@ -1,5 +1,6 @@
 """The media engine against a scripted peer that has the keys, and is odd or broken."""
 
+import gc
 import math
 import random
 import tracemalloc
@@ -167,6 +168,7 @@ def test_a_track_that_nobody_reads_holds_bounded_memory(mode):
             peer.sent.clear()
         held = tracemalloc.get_traced_memory()[0]
         peer.router.end_session(CONNECTION_CLOSED, peer.now)
+        gc.collect()  # Otherwise Python's free lists count, unless earlier tests had filled them.
         assert held < 1500 * Limits().track_buffer_packets
         assert tracemalloc.get_traced_memory()[0] < 100_000
     finally:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from .._engine.forwarding.feed import Feed
 from .._engine.media.track import Track
 from .._engine.media.track_queue import TrackQueue
-from .._model.media import RtpPacket
 from .._runtime.driver import Driver
 from .._runtime.waiting import WaitQueue
 
@@ -12,7 +12,7 @@ from .._runtime.waiting import WaitQueue
 class PacketTap(WaitQueue):
     """A reader with no task. It is served like one, as soon as the engine is at rest.
 
-    So ``on_packets`` gets all that a batch of datagrams has brought, in the socket reader's task,
+    So the ``feed`` gets all that a batch of datagrams has brought, in the socket reader's task,
     and may call into any connection. An ``owner`` that has never been read is paused meanwhile,
     until somebody does read it.
     """
@@ -22,14 +22,15 @@ class PacketTap(WaitQueue):
         track: Track,
         owner: TrackQueue,
         driver: Driver,
-        on_packets: Callable[[list[RtpPacket], float], None],
+        feed: Feed,
         on_end: Callable[[], None],
     ) -> None:
         super().__init__(driver.wakeups)
         self._track = track
         self._owner = owner
         self._driver = driver
-        self._on_packets = on_packets
+        self._feed = feed
+        track.feeds += (feed,)
         self._on_end = on_end
         self._borrowed = owner.mode is None and not owner.paused
         packets = owner.take_all() if self._borrowed else []
@@ -47,11 +48,12 @@ class PacketTap(WaitQueue):
             if (source := layers.get(packet.rid)) is None or source.ssrc == packet.ssrc:
                 packets.append(packet)
         if packets:
-            self._on_packets(packets, self._driver.now())
+            self._feed.deliver(packets, self._driver.now())
         if self._track.ending is not None:
             self._on_end()
 
     def close(self) -> None:
+        self._track.feeds = tuple(feed for feed in self._track.feeds if feed is not self._feed)
         self._track.remove_queues(self._queue)
         self._queue.close()
         if self._borrowed and not (self._owner.closed or self._owner.abandoned):

@@ -6,11 +6,16 @@
 import argparse
 import signal
 import sys
+from functools import partial
 
 import trio
 
-from .. import DataChannel, PeerConnection, RemoteTrack, RtcError
+from .. import DataChannel, Limits, PeerConnection, RemoteTrack, RtcError, open_peer_connection
 from ..whip import Request, open_endpoint
+
+# Anyone may connect. Channels are few because each one's task holds a message while it waits.
+LIMITS = Limits(max_memory=32 << 20, max_transceivers=8, max_data_channels=8)
+MAX_CONNECTIONS = 32
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,8 +40,10 @@ async def run(args: argparse.Namespace) -> int:
         return 1
     host = f"[{args.host}]" if ":" in args.host else args.host
     url = f"http://{host}:{listeners[0].socket.getsockname()[1]}/"
+    opener = partial(open_peer_connection, limits=LIMITS)
+    opening = open_endpoint(_echo, open_connection=opener, max_connections=MAX_CONNECTIONS)
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-        async with open_endpoint(_echo) as endpoint, trio.open_nursery() as nursery:
+        async with opening as endpoint, trio.open_nursery() as nursery:
             await nursery.start(serve, listeners, endpoint)
             print(f"Open {url} and press Ctrl-C to stop", flush=True)
             await anext(signals)

@@ -76,6 +76,7 @@ class Connection:
         self._ice = setup.ice
         self._agent = setup.ice.agent
         self._media = setup.media
+        self._media.memory.data_size = lambda: self.session.channels.held
         # The getters speak of an ended session until its successor has been negotiated.
         self._shown = self.session
         self._earlier_sessions = 0

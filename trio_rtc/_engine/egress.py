@@ -35,7 +35,7 @@ from .._proto.sctp import Association
 from .._proto.srtp import SrtpSender
 from .batching import Batching
 from .channels import Stalls
-from .outgoing import OutgoingRtp, RtpOrigin
+from .outgoing import SENT_WEIGHT, OutgoingRtp, RtpOrigin
 from .pacer import HEADERS, DataBudget, Pacer
 
 
@@ -56,6 +56,7 @@ class Egress:
         self.pacing = pacing
         self._writable = False
         self.tag_size = 0  # what SRTP adds to a packet
+        self.spend: Callable[[int], object] = int  # the router's `MemoryBudget.spend`
         self._send = send
         self._batching = batching
         self.reset()
@@ -150,6 +151,8 @@ class Egress:
         """
         datagrams: list[bytes] = []
         pacer, only_rtp, self.only_rtp = self.pacer, self.only_rtp, False
+        if self._sealed or self._rtp:
+            self.spend(SENT_WEIGHT * (len(self._sealed) + len(self._rtp)))
         paced_at = pacer.deadline
         if self._sealed:
             datagrams, self._sealed = self._sealed, datagrams

@@ -29,6 +29,15 @@ class EventQueue(Generic[_T]):
     def take(self) -> _T | None:
         return self._items.popleft() if self._items else None
 
+    @property
+    def count(self) -> int:
+        return len(self._items or ())
+
+    def shed(self, keep: float) -> None:
+        """Keep only the newest fraction."""
+        for _ in range(self.count - int(keep * self.count)):
+            self.take()
+
     def clear(self) -> None:
         self._items = None
         self.on_change()

@@ -5,6 +5,9 @@ from typing import Protocol, TypeAlias
 from .._model.plan import Format
 from .._proto.rtp.header import MARKER_FLAG, HeaderWriter
 
+# The most bytes of memory that a packet takes while it waits or is kept, with a writer of its own.
+SENT_WEIGHT = 2600
+
 # An RTP packet that waits in plaintext: the header's writer, its second byte (marker and payload
 # type), the sequence number, timestamp, SSRC and payload. Then, for its stream's use, the format
 # and whether the packet was relayed from a peer, and the stream to tell when it leaves. This is a

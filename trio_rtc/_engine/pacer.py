@@ -136,6 +136,10 @@ class Pacer:
         """The bytes of this stream's video."""
         return lane.size if (lane := self._lanes.get(origin)) else 0
 
+    def count(self, origin: RtpOrigin) -> int:
+        """The packets of this stream's video."""
+        return len(lane.packets) if (lane := self._lanes.get(origin)) else 0
+
     def backlog_time(self, origin: RtpOrigin) -> float:
         """For how long a further packet of this stream would wait at the usual pace."""
         ahead = self._repairs_size + self.waiting(origin) * len(self._lanes)

@@ -22,6 +22,7 @@ from .channels import ChannelTable
 from .egress import Egress
 from .ice import IceTransportInterface
 from .media import MediaRouter
+from .media.ingress import MAX_RECEIVED_SIZE
 from .peer_stacks import is_ffmpeg, joins_hello_fragments
 from .prompter import Prompter
 
@@ -68,7 +69,9 @@ class SessionSetup:
 class PeerSession:
     def __init__(self, number: int, setup: SessionSetup) -> None:
         self.number = number
-        self.channels = ChannelTable(setup.limits, setup.batching, setup.on_change)
+        self.channels = ChannelTable(
+            setup.limits, setup.batching, setup.on_change, setup.media.memory.spend
+        )
         self.inbox: list[bytes] = []
         self.started = False
         self.connected = False
@@ -228,6 +231,8 @@ class PeerSession:
         elif self.connected:
             media.receive(datagrams, now)
         else:
+            # One byte too many is enough for the router to refuse a packet as too large.
+            datagrams = [datagram[: MAX_RECEIVED_SIZE + 1] for datagram in datagrams]
             self._hold(self._early_media, datagrams, MAX_EARLY_MEDIA if self._dtls else 0)
 
     def process(self, now: float) -> Ending | None:

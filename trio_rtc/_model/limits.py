@@ -1,6 +1,10 @@
 """The bounds that an application can set, and the datagram size that every layer keeps to."""
 
+from typing import NamedTuple
+
 import attrs
+
+from .pickling import loads_older_pickles
 
 # The smallest IPv6 path (1280) less IPv6 and UDP headers (48) and a TURN Send indication (48).
 MAX_DATAGRAM_SIZE = 1184
@@ -8,6 +12,16 @@ MAX_DATAGRAM_SIZE = 1184
 # RFC 9260 6: an endpoint's receive window is at least 1500 bytes; the field has 32 bits.
 _WINDOW_RANGE = range(1500, 2**32)
 _MAX_STREAMS = 65535
+
+_USUAL_MEMORY, _MIN_MEMORY = 256 << 20, 1 << 20
+_MESSAGES_IN_MEMORY = 16  # so that the receive window's share holds two
+_SIZES = (
+    "receive_buffer_size",
+    "send_buffer_size",
+    "max_data_channels",
+    "max_transceivers",
+    "track_buffer_packets",
+)
 
 
 def _positive_int(_: object, field: "attrs.Attribute[int]", value: int) -> None:
@@ -24,6 +38,7 @@ def _seconds(_: object, field: "attrs.Attribute[float]", value: float) -> None:
         raise ValueError(f"{field.name} must be 0 or more seconds, not {value}")
 
 
+@loads_older_pickles
 @attrs.frozen(kw_only=True)
 class Limits:
     """Bounds on one connection's memory and waiting. Sizes are bytes and times are seconds.
@@ -39,6 +54,10 @@ class Limits:
             Once it has a reader, one video frame of up to three times as many is not counted.
         recovery_time: From ICE ``"failed"`` to the end of the session.
         linger_time: A graceful close gives up after this long without progress.
+        max_memory: All the media and messages that the connection holds, whatever the other
+            limits allow. Past it the oldest media is dropped, and data channels wait. At least
+            1 MiB, and 16 times ``max_message_size``. None means 256 MiB, multiplied by the most
+            that any buffer or count above has been multiplied from its default.
     """
 
     max_message_size: int = attrs.field(default=262_144, validator=_positive_int)
@@ -49,6 +68,9 @@ class Limits:
     track_buffer_packets: int = attrs.field(default=1024, validator=_positive_int)
     recovery_time: float = attrs.field(default=30.0, validator=_seconds)
     linger_time: float = attrs.field(default=5.0, validator=_seconds)
+    max_memory: int | None = attrs.field(
+        default=None, validator=attrs.validators.optional(_positive_int)
+    )
 
     def __attrs_post_init__(self) -> None:
         if self.receive_buffer_size < 2 * self.max_message_size:
@@ -62,3 +84,38 @@ class Limits:
             )
         if self.max_data_channels > _MAX_STREAMS:
             raise ValueError(f"max_data_channels can't be over {_MAX_STREAMS}")
+        least = max(_MIN_MEMORY, _MESSAGES_IN_MEMORY * self.max_message_size)
+        if self.max_memory is not None and self.max_memory < least:
+            raise ValueError(
+                f"max_memory ({self.max_memory}) must be at least {least} bytes, which is the"
+                f" larger of 1 MiB and {_MESSAGES_IN_MEMORY} times max_message_size"
+            )
+
+
+class MemoryShares(NamedTuple):
+    """A connection's memory, and the most that each part which can't drop anything may take."""
+
+    total: int
+    receive_window: int  # Data that fills gaps may take as much again.
+    send_queues: int
+    flight: int  # sent, and not yet acknowledged
+    channels: int  # the channels that the peer opens, with their labels
+    stream_state: int  # SCTP's records of the peer's streams, resets and unfinished messages
+    sources: int  # a number of SSRCs
+
+
+def memory_shares(limits: Limits) -> MemoryShares:
+    total = limits.max_memory
+    if total is None:
+        fields = attrs.fields_dict(Limits)
+        sizes = (_USUAL_MEMORY * getattr(limits, name) // fields[name].default for name in _SIZES)
+        total = max(_USUAL_MEMORY, *sizes)
+    return MemoryShares(
+        total=total,
+        receive_window=min(limits.receive_buffer_size, total // 8),
+        send_queues=total // 4,
+        flight=total // 16,
+        channels=total // 16,
+        stream_state=total // 4,
+        sources=total // 512,
+    )

@@ -4,7 +4,7 @@ A protocol keeps its counters as unbounded integers, and unwraps each number as 
 wrapped numbers compare by the shorter way round, as in serial number arithmetic (RFC 1982).
 """
 
-from typing import Final
+from typing import Final, Self
 
 UINT16: Final = 1 << 16
 UINT32: Final = 1 << 32
@@ -40,6 +40,13 @@ class ReplayWindow:
         self._size = size
         # Bit n of the gaps is set while the number ``anchor - n`` has not come. All above it have.
         self._gaps = self._mask = (1 << size) - 1
+
+    @classmethod
+    def after(cls, highest: int, size: int) -> Self:
+        """A window that has admitted every number up to ``highest``."""
+        window = cls(highest + 1, size)
+        window._gaps = 0
+        return window
 
     def is_new(self, number: int) -> bool:
         """Whether `admit` would take the number."""

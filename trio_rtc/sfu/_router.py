@@ -85,7 +85,7 @@ class Router(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         publication = Publication._create(feed, board)
         if track._queue.overflowed or track._queue.mode is not None:
             track.request_keyframe()  # Its last one has gone.
-        tap = PacketTap(track._track, track._queue, track._driver, feed.deliver, publication.close)
+        tap = PacketTap(track._track, track._queue, track._driver, feed, publication.close)
         publication._release = tap.close
         board.add_publication(publication)
         tap.serve()

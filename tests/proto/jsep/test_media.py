@@ -358,6 +358,17 @@ def test_the_ssrc_of_flexfec_is_announced_only_with_a_new_track_to_a_peer_that_h
     assert announced(a) == [False, True]
 
 
+def test_an_ssrc_is_never_given_out_twice_even_across_the_wrap():
+    side, ssrcs = new(), []
+    side._transceivers._next_ssrc = 2**32 - 40
+    for _ in range(10):
+        state = side.add_transceiver("video", "sendonly", [], ["a", "b", "c"])
+        ssrcs += [ssrc + offset for ssrc in state.layers.values() for offset in range(3)]
+        side.stop_transceiver(state)
+    assert len(set(ssrcs)) == 90
+    assert all(1 < ssrc < 2**32 for ssrc in ssrcs)
+
+
 def test_no_parity_goes_to_a_peer_that_would_not_know_its_ssrc():
     a = new()
     a.add_track("video", [])

@@ -21,7 +21,7 @@ class Table(ChannelTable):
 
     def __init__(self, limits=None):
         self.batching, self.sctp, self.budget = Batching(lambda: 0.0), None, math.inf
-        super().__init__(limits or Limits(), self.batching, lambda: None)
+        super().__init__(limits or Limits(), self.batching, lambda: None, lambda size: None)
 
     @property
     def deadline(self):

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from trio_rtc._model.keys import SrtpKeys
 from trio_rtc._proto.serial import RTP_WINDOW_SIZE
 from trio_rtc._proto.srtp import SrtpReceiver, SrtpSender
-from trio_rtc._proto.srtp.context import MAX_SOURCES
 
 CM = "SRTP_AES128_CM_HMAC_SHA1_80"
 PROFILES = {
@@ -128,8 +127,54 @@ def test_a_hole_can_be_filled_once_and_only_within_the_window():
 
 
 def test_sources_beyond_the_limit_are_refused_and_the_others_go_on():
-    sender, receiver = SrtpSender(keys_for(CM)), SrtpReceiver(keys_for(CM))
-    for ssrc in range(MAX_SOURCES):
+    sender, receiver = SrtpSender(keys_for(CM)), SrtpReceiver(keys_for(CM), 200)
+    for ssrc in range(200):
         assert unprotect(receiver, protect(sender, 1, ssrc=ssrc))
-    assert unprotect(receiver, protect(sender, 1, ssrc=MAX_SOURCES)) is None
-    assert unprotect(receiver, protect(sender, 2, ssrc=0))
+    assert receiver.is_full
+    assert unprotect(receiver, protect(sender, 1, ssrc=200)) is None
+    assert all(unprotect(receiver, protect(sender, 2, ssrc=ssrc)) for ssrc in range(200))
+
+
+def report(sender, ssrc):
+    return sender.protect_rtcp(RTCP[:4] + ssrc.to_bytes(4) + RTCP[8:])
+
+
+def test_ended_sources_make_room_and_can_never_be_replayed():
+    sender, receiver = SrtpSender(keys_for(CM)), SrtpReceiver(keys_for(CM))
+    recorded = []
+    for ssrc in range(6000):
+        rtp, rtcp = protect(sender, 7, ssrc=ssrc), report(sender, ssrc)
+        assert unprotect(receiver, rtp)
+        assert receiver.unprotect_rtcp(rtcp)
+        recorded.append((rtp, rtcp))
+    held = receiver.held
+    assert not any(unprotect(receiver, rtp) for rtp, _ in recorded)
+    assert not any(receiver.unprotect_rtcp(rtcp) for _, rtcp in recorded)
+    assert receiver.held == held
+    assert not any(protect(sender, 7, b"other", ssrc) for ssrc in range(6000))
+
+
+@each_profile
+def test_a_retired_source_carries_on_with_its_roll_over_counter(profile):
+    sender, receiver = SrtpSender(keys_for(profile), 999), SrtpReceiver(keys_for(profile), 999)
+    theirs, recorded = libsrtp(profile, pylibsrtp.Policy.SSRC_ANY_INBOUND), []
+    others = iter(range(100, 999))
+    for index in range(30_000, 150_000, 30_000):
+        recorded.append(protect(sender, index))
+        assert theirs.unprotect(recorded[-1]) == header(index) + b"media"
+        assert unprotect(receiver, recorded[-1]) == b"media"
+        for _, ssrc in zip(range(150), others, strict=False):
+            assert unprotect(receiver, protect(sender, 1, ssrc=ssrc))
+        assert 7 not in sender._windows.keys() | receiver._windows.keys()
+        assert not any(unprotect(receiver, datagram) for datagram in recorded)
+        assert protect(sender, index) is protect(sender, index - 1) is None
+
+
+def test_a_busy_source_keeps_its_window_while_others_come_and_go():
+    sender, receiver = SrtpSender(keys_for(CM), 999), SrtpReceiver(keys_for(CM), 999)
+    assert unprotect(receiver, protect(sender, 1))
+    late = protect(sender, 2)
+    for number in range(3, 500):
+        assert unprotect(receiver, protect(sender, number))
+        assert unprotect(receiver, protect(sender, 1, ssrc=100 + number))
+    assert unprotect(receiver, late) == b"media"

@@ -5,6 +5,7 @@ theirs may come before or after it. The channel is ``"closing"`` from the first 
 ``"closed"`` after both, or when the association ends.
 """
 
+import sys
 from collections import deque
 from collections.abc import Callable
 from typing import Final
@@ -23,6 +24,7 @@ from ..._proto.dcep import (
 from ..._proto.sctp import MESSAGE_CHARGE, Association, Delivery, OutboundStream
 from ..batching import Batching
 from ..events import ignore
+from .send_pool import SendPool
 from .streams import charge_for
 
 USER_PPIDS: Final = frozenset({PPID_STRING, PPID_BINARY, PPID_STRING_EMPTY, PPID_BINARY_EMPTY})
@@ -31,6 +33,13 @@ PEER_CLOSED_CHANNEL: Final = Ending("peer-closed", "the peer closed the data cha
 
 # What has been read goes back to the window about a packet at a time.
 _RELEASE_STEP: Final = 1000
+_WEIGHT: Final = 8000  # bytes of memory: its objects, the application's, and one small message
+_CLOSED_LABEL: Final = 256  # characters of its label that outlast a channel, in the stats
+
+
+def weight_of(options: Open) -> int:
+    """The bytes of memory that a channel takes when it is empty."""
+    return _WEIGHT + sys.getsizeof(options.label) + sys.getsizeof(options.protocol)
 
 
 class Channel:
@@ -46,6 +55,7 @@ class Channel:
         self,
         options: Open,
         batching: Batching,
+        pool: SendPool,
         *,
         negotiated: bool,
         on_done: Callable[["Channel"], None],
@@ -68,6 +78,8 @@ class Channel:
         self.reset_requested = self.outgoing_reset = self.incoming_reset = False
         self.reset_refused = False
         self._batching = batching
+        self._pool = pool
+        self._pooled = 0  # what its queue takes of the pool
         self._on_done = on_done
         self._known = False  # Whether the peer has shown that it has the channel.
         self._messages_sent = self._bytes_sent = 0
@@ -91,6 +103,11 @@ class Channel:
         if self.reset_requested or self.association is None:
             return -1 - self.outgoing_reset - self.incoming_reset
         return self.association.data_progress
+
+    @property
+    def unread(self) -> int:
+        """What its unread messages are charged."""
+        return self._bytes_unread + len(self.inbox) * MESSAGE_CHARGE
 
     def open(
         self, association: Association, stream_id: int, greeting: bytes | None, next_ssn: int = 0
@@ -141,6 +158,13 @@ class Channel:
         full = stream.buffered + size + waiting * MESSAGE_CHARGE > buffer_size
         if full and waiting and self._messages_sent:  # An empty buffer takes any message.
             return False
+        pool, charge = self._pool, size + MESSAGE_CHARGE
+        if pool.queued + charge > pool.free_until and not pool.admits(
+            self, charge, is_empty=not self._pooled
+        ):
+            return False
+        pool.queued += charge
+        self._pooled += charge
         self._messages_sent += 1
         self._bytes_sent += size
         has_room = association.send(stream, data, ppid, now)
@@ -165,10 +189,21 @@ class Channel:
         stream = self.stream
         if self.undelivered is None and stream is not None and self.association is not None:
             self.association.stop_sending(stream)
+            self._leave_pool()
             self._confirmed = stream.delivered if self._known else 0
         self.undelivered = self.undelivered or ending
 
+    def _leave_pool(self) -> None:
+        """Give the pool back what has left the queue."""
+        stream, left = self.stream, 0
+        if stream is not None and stream.queued > stream.taken:
+            left = stream.buffered + (stream.queued - stream.taken) * MESSAGE_CHARGE
+        if left < self._pooled:
+            freed, self._pooled = self._pooled - left, left
+            self._pool.release(freed)
+
     def _on_progress(self) -> None:
+        self._leave_pool()
         if self.state == "closing":
             self._reset_when_drained()
         self.on_change()
@@ -303,13 +338,15 @@ class Channel:
             if self.association is not None:
                 self.association.remove_stream(self.stream)
         self.stream = None
+        self._pool.waiting.pop(self, None)
+        self._leave_pool()
         self._on_done(self)
         self.on_change()
 
-    def stats(self) -> DataChannelStats:
+    def stats(self, *, final: bool = False) -> DataChannelStats:
         return DataChannelStats(
             id=self.id,
-            label=self.options.label,
+            label=self.options.label[: _CLOSED_LABEL if final else None],
             state=self.state,
             messages_sent=self._messages_sent,
             messages_received=self._messages_received,

@@ -28,6 +28,11 @@ class StreamIds:
         self._released: list[int] = []  # a heap
         self._in_heap: set[int] = set()
 
+    @property
+    def count(self) -> int:
+        """How many entries its tables have."""
+        return len(self.awaiting_ours) + len(self.awaiting_theirs) + len(self._in_heap)
+
     def is_taken(self, stream_id: int) -> bool:
         return (
             stream_id in self._owned
@@ -74,6 +79,11 @@ class EarlyMessages:
 
     def __contains__(self, stream_id: object) -> bool:
         return stream_id in self._held or stream_id in self._overflowed
+
+    @property
+    def count(self) -> int:
+        """How many entries its tables have."""
+        return 2 * len(self._held) + len(self._overflowed) + len(self._reset)
 
     @property
     def first_stream(self) -> int | None:

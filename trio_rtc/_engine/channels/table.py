@@ -13,15 +13,16 @@ from operator import itemgetter
 from typing import Final
 
 from ..._model.errors import InvalidStateError
-from ..._model.limits import Limits
+from ..._model.limits import Limits, memory_shares
 from ..._model.plan import SctpPlan
 from ..._model.states import CONNECTION_CLOSED, DtlsRole, Ending, Priority
 from ..._model.stats import DataChannelStats, SctpStats
 from ..._proto.dcep import ACK, PPID_DCEP, DcepParseError, Open, is_ack, is_open
-from ..._proto.sctp import Association, Delivery, StreamEvent
+from ..._proto.sctp import ENTRY_WEIGHT, Association, Delivery, StreamEvent
 from ..batching import Batching
-from .channel import USER_PPIDS, Channel
+from .channel import USER_PPIDS, Channel, weight_of
 from .options import MAX_STREAM_ID, make_open, optional_number
+from .send_pool import SendPool
 from .stalls import NOT_NEGOTIATED, Obstacle, Stalls, obstacles_of
 from .streams import EarlyMessages, StreamIds, charge_for
 
@@ -31,6 +32,7 @@ MAX_CLOSED_STATS: Final = 256  # closed channels that stay in the stats
 # SCTP waits this much longer than recovery_time before it gives up on a silent peer. ICE takes 30 s
 # to fail, and its verdict should come first, because it names the cause.
 EXTRA_PATIENCE: Final = 120.0
+_GROWTH: Final = 100  # A reset names a stream in two bytes, and each takes entries in our tables.
 
 _stream_and_ppid: Final = itemgetter(0, 1)
 
@@ -39,13 +41,26 @@ class ChannelTable:
     """Calls ``on_change`` when there is a new channel to accept, or when ``ending`` is set.
 
     `handle_timeout` is due at the association's deadline, and at that of ``stalls``.
+    ``spend`` is that of the connection's `MemoryBudget`.
     """
 
-    def __init__(self, limits: Limits, batching: Batching, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        limits: Limits,
+        batching: Batching,
+        on_change: Callable[[], None],
+        spend: Callable[[int], None],
+    ) -> None:
         self.ending: Ending | None = None
         self.stalls = Stalls()
         self._batching = batching
         self._limits = limits
+        self._shares = shares = memory_shares(limits)
+        self._pool = SendPool(shares.send_queues, spend)
+        self._spend = spend
+        self._leftovers: list[Channel] = []  # with unread messages of an earlier association
+        self._weight = 0  # of the channels themselves
+        self._unchecked = 0  # bytes received since the state of the streams was last measured
         self._on_change = on_change
         self._plan: SctpPlan | None = None
         self._association: Association | None = None
@@ -55,7 +70,7 @@ class ChannelTable:
         self._live: set[Channel] = set()  # not closed, or not accepted: what the limit counts
         self._unaccepted: dict[Channel, int] = {}  # with the size of each one's label and protocol
         self._unaccepted_text = 0
-        self._early = EarlyMessages(limits.receive_buffer_size)
+        self._early = EarlyMessages(shares.receive_window)
         self._ids = StreamIds(self._by_id, self._early)
         self._abandoned = 0
         self._closed_stats: deque[DataChannelStats] = deque(maxlen=MAX_CLOSED_STATS)
@@ -73,6 +88,19 @@ class ChannelTable:
     def dropped(self) -> int:
         """Packets, chunks and messages that were malformed or had no room."""
         return self._dropped + (self._association.dropped if self._association else 0)
+
+    @property
+    def held(self) -> int:
+        """Bytes of memory, at most."""
+        data = self._association.held if self._association else 0
+        return self._weight + self._pool.queued + data + self._stream_state()
+
+    def _stream_state(self) -> int:
+        """It includes the messages of earlier associations, which no window holds back."""
+        self._leftovers = [channel for channel in self._leftovers if channel.inbox]
+        size = sum(channel.unread for channel in self._leftovers)
+        size += (self._ids.count + self._early.count) * ENTRY_WEIGHT
+        return size + (self._association.stream_state if self._association else 0)
 
     # Opening
 
@@ -108,7 +136,10 @@ class ChannelTable:
         return channel
 
     def _add(self, options: Open, *, negotiated: bool) -> Channel:
-        channel = Channel(options, self._batching, negotiated=negotiated, on_done=self._on_done)
+        channel = Channel(
+            options, self._batching, self._pool, negotiated=negotiated, on_done=self._on_done
+        )
+        self._weight += weight_of(options)
         channel.max_message_size = self._plan.max_message_size if self._plan else None
         self._channels[channel] = None
         self._live.add(channel)
@@ -160,9 +191,10 @@ class ChannelTable:
                 local_port=self._plan.local_port,
                 remote_port=self._plan.remote_port,
                 max_packet_size=max_packet_size,
-                receive_buffer_size=self._limits.receive_buffer_size,
+                receive_buffer_size=self._shares.receive_window,
+                flight_memory=self._shares.flight,
                 max_message_size=self._limits.max_message_size,
-                larger_sizes={PPID_DCEP: self._limits.receive_buffer_size // 2},
+                larger_sizes={PPID_DCEP: self._shares.receive_window // 2},
                 is_opening=is_open,
                 round_trip_time=round_trip_time,
                 patience=self._limits.recovery_time + EXTRA_PATIENCE,
@@ -192,6 +224,7 @@ class ChannelTable:
         sctp = self._association
         if sctp is None:
             return
+        self._unchecked += sum(map(len, packets))
         sctp.receive(packets, now)
         if self._connecting and sctp.stream_count is not None:
             for channel in list(self._connecting):
@@ -200,8 +233,20 @@ class ChannelTable:
             self._dispatch(sctp, deliveries)
         elif sctp.window_is_shut or sctp.stuck_stream is not None:
             self.stalls.suspect()
+        if self._unchecked * _GROWTH > self._shares.stream_state // 4:
+            self._check_memory(sctp)
         if sctp.ending is not None:
             self._on_sctp_ending(sctp, sctp.ending)
+
+    def _check_memory(self, sctp: Association) -> None:
+        """The state of streams can be neither dropped nor held back. No real peer makes much."""
+        received, self._unchecked = self._unchecked, 0
+        self._spend(received * _GROWTH)
+        if self._stream_state() > self._shares.stream_state:
+            sctp.fail(
+                "the peer has used more SCTP streams, resets and unfinished messages than"
+                " Limits.max_memory has room for"
+            )
 
     def handle_timeout(self, now: float) -> None:
         sctp = self._association
@@ -299,11 +344,16 @@ class ChannelTable:
             raise DcepParseError(
                 "Limits.max_data_channels are open or not yet accepted; close some, or raise it"
             )
-        if self._unaccepted_text + len(data) > self._limits.receive_buffer_size:
+        if self._unaccepted_text + len(data) > self._shares.receive_window:
             raise DcepParseError(
                 "the labels of those not yet accepted fill the buffer; call accept_data_channel"
             )
-        return Open.parse(data)
+        options = Open.parse(data)
+        if self._weight + weight_of(options) > self._shares.channels:
+            raise DcepParseError(
+                "the channels fill their share of Limits.max_memory; close some, or raise it"
+            )
+        return options
 
     # Closing
 
@@ -354,7 +404,8 @@ class ChannelTable:
         if not channel.inbox and channel in self._channels:
             del self._channels[channel]
             channel.association = None
-            self._closed_stats.append(channel.stats())
+            self._weight -= weight_of(channel.options)
+            self._closed_stats.append(channel.stats(final=True))
             self._abandoned += channel.abandoned
 
     def shutdown(self) -> None:
@@ -382,6 +433,7 @@ class ChannelTable:
         if (sctp := self._association) is not None:
             self._dropped, self._progress = self.dropped, self.progress
             self._association, self._final_stats = None, sctp.stats()
+            self._leftovers = [channel for channel in self._channels if channel.inbox]
 
     def _end_channels(
         self, ending: Ending, *, cleanly: bool = False, spared: Container[Channel] = ()

@@ -87,6 +87,19 @@ class KeyframeCache:
             )
         )
 
+    @property
+    def count(self) -> int:
+        """How many packets it holds."""
+        return len(self.packets) + len(self._still)
+
+    def shed(self, keep: float) -> None:
+        """Keep only a fraction of `count`: the keyframe if that fits, then the newest packets."""
+        room, still = int(keep * self.count), self.keyframe()
+        self._still = still if len(still) <= room else []
+        recent = min(room - len(self._still), _RECENT)
+        self.packets = dict(list(self.packets.items())[-recent:]) if recent else {}
+        self.whole = self._unsized = False
+
     def _look_at(self, item: Parsed, now: float) -> bool:
         form = self._format
         if isinstance(form, NalFormat):

@@ -18,6 +18,7 @@ from .selector import ALL_LAYERS
 from .speaker import Voice
 
 _OPENING_TIME = 0.4
+_MAX_LAYERS = 32  # twice what one description can name
 _number_of = attrgetter("number")
 _source_of = attrgetter("ssrc", "rid")
 
@@ -54,7 +55,7 @@ class Feed:
         for (_, rid), run in groupby(packets, _source_of):
             layer = self.layers.get(rid)
             if layer is None:  # A later description has named it.
-                layer = self.layers[rid] = Layer(rid, self._request_keyframe)
+                layer = self._add_layer(rid)
             if self.voice is not None:
                 sounds = list(run)
                 self.voice.hear(sounds)
@@ -75,6 +76,13 @@ class Feed:
             if layer.waiting and (layer.cache.began_at != keyframe or layer.cache is not cache):
                 for viewer in list(layer.waiting):
                     viewer.advance(now)
+
+    def _add_layer(self, rid: str | None) -> Layer:
+        unused = [each for each in self.layers.values() if not (each.viewers or each.waiting)]
+        if len(self.layers) >= _MAX_LAYERS and unused:
+            del self.layers[min(unused, key=attrgetter("heard_at")).rid]
+        layer = self.layers[rid] = Layer(rid, self._request_keyframe)
+        return layer
 
     def steps(self, now: float) -> list[Step]:
         """The choices for video, from the least to the best. All viewers share the list.

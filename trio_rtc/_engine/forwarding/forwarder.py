@@ -263,6 +263,8 @@ class Forwarder:
             return self.forward([cache.packets[number] for number in sorted(cache.packets)], now)
         layer.waiting[self] = None
         keyframe = cache.keyframe()
+        if not keyframe:  # Asking has entered the source's engine, which was short of memory.
+            return self.interrupt(now)
         self._send_selected(keyframe, now, hurry=True)
         self._next, self._credit = keyframe[-1].number + 1, (0.0, now)
 

@@ -6,7 +6,6 @@ from collections import Counter, deque
 from collections.abc import Callable
 
 from ..._model.codecs import is_opus
-from ..._model.keys import SrtpKeys
 from ..._model.media import NO_EXTENSIONS, RtpPacket
 from ..._model.plan import Format
 from ..._proto.demux import RTCP_SECOND_BYTES
@@ -33,7 +32,7 @@ from .rtcp_sender import RtcpSender
 from .send_stream import RTX_OVERHEAD
 from .shedder import Shedder
 from .timers import Timers
-from .track import ReceiveSettings
+from .track import ARRIVAL_WEIGHT, ReceiveSettings
 
 logger = logging.getLogger("trio_rtc.media")
 
@@ -46,6 +45,12 @@ MAX_RECEIVED_SIZE = 2048
 _REFUSALS_TO_WARN = 20
 _TOO_LARGE = f"its packets are over {MAX_RECEIVED_SIZE} bytes: set the sender's MTU to 1200"
 _WRONG_KEYS = "none of it passes SRTP's authentication: the sender must use the keys from DTLS"
+_TOO_MANY = (
+    "it has used more SSRCs than Limits.max_memory lets us remember: raise that, or begin a new"
+    " session with restart_ice(new_peer=True)"
+)
+_RTCP_GROWTH = 200  # A NACK names 17 packets in four bytes, and each becomes an int.
+_CSRC_WEIGHT = 40
 # A source's packets are kept for recovery until this long after its last parity.
 _PARITY_MEMORY = 2.0
 
@@ -78,17 +83,19 @@ def _unwrap_red(
 class RtpIngress:
     def __init__(
         self,
-        keys: SrtpKeys,
+        srtp: SrtpReceiver,
         timers: Timers,
         rtcp: RtcpSender,
         demuxer: RtpDemuxer,
         on_rtcp: Callable[[list[Packet], float], None],
         warnings: RoutingWarnings,
+        spend: Callable[[int], None],
     ) -> None:
         self.dropped = 0
         self._refusals: Counter[str] = Counter()
         self.heard_at = -math.inf  # when the last packet came that was authentic and new
-        self._srtp = SrtpReceiver(keys)
+        self._srtp = srtp
+        self._spend = spend
         self._timers = timers
         self._rtcp = rtcp
         self._demuxer = demuxer
@@ -103,6 +110,11 @@ class RtpIngress:
         self._feedback_from = -math.inf  # when the current interval began
         self._hurry_until = -math.inf
         self._unrouted: deque[tuple[bytes, bytes, float]] = deque()
+
+    @property
+    def held(self) -> int:
+        """Bytes of memory, at most."""
+        return self._srtp.held + len(self._unrouted) * ARRIVAL_WEIGHT
 
     def receive(self, datagrams: list[bytes], now: float) -> None:
         if self._lag.strained or self.shedder.paused:
@@ -131,6 +143,7 @@ class RtpIngress:
             self.dropped += 1
             return
         self.heard_at = now
+        self._spend(len(compound) * _RTCP_GROWTH)
         try:
             packets = parse_compound(compound)
         except PartlyMalformedError as error:
@@ -143,6 +156,8 @@ class RtpIngress:
         header = flags, second, sequence, _, ssrc, size = parse_header(datagram)
         padded = self._srtp.unprotect(datagram, size, ssrc, sequence)
         if padded is None:
+            if self._srtp.is_full:
+                return self._refuse(_TOO_MANY)
             # Once any packet has passed, the keys are right, and these are mostly duplicates.
             return self._refuse(None if self._srtp.has_opened_rtp else _WRONG_KEYS)
         self.heard_at = now
@@ -207,6 +222,9 @@ class RtpIngress:
             sequence, payload = payload[0] << 8 | payload[1], payload[RTX_OVERHEAD:]
             if not source.wants_repair(sequence):
                 return
+        weight = size + len(payload) + (flags & MAX_CSRCS) * _CSRC_WEIGHT
+        if weight > track.largest_packet:
+            track.largest_packet = weight
         extensions = NO_EXTENSIONS
         if uris := numbers.uris:
             extensions = {uris[n]: value for n, value in elements.items() if n in uris}
@@ -235,6 +253,7 @@ class RtpIngress:
         """Its own SSRC does not matter, since it names the one that it protects."""
         if not payload:
             return  # a probe for bandwidth
+        self._spend(ARRIVAL_WEIGHT)
         try:
             parity = Parity.parse(payload)
         except RtpError:
@@ -255,6 +274,7 @@ class RtpIngress:
         self, route: Route, sequence: int, header: bytes, padded: bytes, now: float
     ) -> None:
         track, source = route
+        self._spend(ARRIVAL_WEIGHT)
         if source.decoder is None or now - source.parity_at > _PARITY_MEMORY:
             source.decoder = None
         else:

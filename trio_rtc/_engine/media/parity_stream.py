@@ -25,6 +25,11 @@ class ParityStream:
         """By how many bytes a parity may be longer than the packets that it covers."""
         return MAX_HEADER_SIZE + self.settings.writer.size - FIXED_SIZE if self.settings else 0
 
+    @property
+    def count(self) -> int:
+        """How many packets it holds."""
+        return self._encoder.count
+
     def add(self, packet: OutgoingRtp, datagram: bytes, share: float, now: float) -> bool:
         """Cover a packet that has left. Returns whether parity is due."""
         writer, second, sequence, _, _, payload, _, _, _ = packet

@@ -27,16 +27,18 @@ from functools import partial
 from weakref import WeakSet
 
 from ..._model.keys import SrtpKeys
-from ..._model.limits import Limits
+from ..._model.limits import Limits, memory_shares
 from ..._model.plan import MediaPlan, TransceiverState
 from ..._model.states import Ending
 from ..._model.stats import RtpStreamStats
-from ..._proto.srtp import SrtpSender
+from ..._proto.srtp import SrtpReceiver, SrtpSender
 from ..egress import Egress
 from ..lag import Lag
+from ..memory import Holder, MemoryBudget
 from .allocator import BitrateAllocator
 from .demuxer import RtpDemuxer
 from .diagnosis import RoutingWarnings
+from .holders import survey
 from .ingress import RtpIngress
 from .rtcp_handler import RtcpHandler
 from .rtcp_sender import RtcpSender
@@ -83,6 +85,9 @@ class MediaRouter:
         self._earlier_outbound: list[RtpStreamStats] = []
         self._earlier_dropped = 0
         self._egress = egress
+        self._clock = clock
+        self.memory = MemoryBudget(memory_shares(limits).total, self._survey)
+        egress.spend = self.memory.spend
         self.timers = Timers()
         self.allocator = BitrateAllocator(egress, self._demands, clock)
         self._rtcp = RtcpSender(egress, self.timers, cname, self._send_reports, lag)
@@ -160,6 +165,7 @@ class MediaRouter:
                 plan,
                 self._limits.track_buffer_packets,
                 transceiver.reports,
+                self.memory.spend,
             )
             self._unaccepted[transceiver.track] = None
             self._on_change()
@@ -188,6 +194,10 @@ class MediaRouter:
     def _demands(self) -> list[Demand]:
         return [transceiver.sender.demand for transceiver in self._transceivers.values()]
 
+    def _survey(self) -> tuple[list[Holder], int]:
+        holders, fixed = survey(self._transceivers.values(), self._removed or (), self._clock())
+        return holders, fixed + (self._ingress.held if self._ingress else 0)
+
     def _live_tracks(self) -> list[Track]:
         tracks = [transceiver.track for transceiver in self._transceivers.values()]
         return [track for track in tracks if track is not None and track.ending is None]
@@ -204,10 +214,17 @@ class MediaRouter:
             transceiver.plan for transceiver in self._transceivers.values()
         ):
             keys, self._keys, self._had_keys = self._keys, None, True
-            self._egress.start_media(SrtpSender(keys))
+            max_sources = memory_shares(self._limits).sources
+            self._egress.start_media(SrtpSender(keys, max_sources))
             self._rtcp.set_clock(self._wall_clock(), now)
             self._ingress = RtpIngress(
-                keys, self.timers, self._rtcp, self._demuxer, self._handler.receive, self._warnings
+                SrtpReceiver(keys, max_sources),
+                self.timers,
+                self._rtcp,
+                self._demuxer,
+                self._handler.receive,
+                self._warnings,
+                self.memory.spend,
             )
             for transceiver in self._transceivers.values():
                 transceiver.sender.readiness_changed()

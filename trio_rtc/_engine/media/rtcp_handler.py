@@ -119,9 +119,9 @@ class RtcpHandler:
         if transceiver is not None and layer is not None and layer.stream.used:
             if now >= self._rtcp.lag.overloaded_until:
                 layer.stream.resend(nack.sequences, now)
-            transceiver.reports.put(
-                Nack(ssrc=nack.ssrc, sequence_numbers=nack.sequences[:MAX_SHOWN_NACKS])
-            )
+            shown = nack.sequences[:MAX_SHOWN_NACKS]
+            transceiver.longest_report = max(transceiver.longest_report, len(shown))
+            transceiver.reports.put(Nack(ssrc=nack.ssrc, sequence_numbers=shown))
 
     def _streams_meant_by(self, ssrc: int) -> list[int]:
         """A keyframe request that can't be about any one stream is taken to be about all video.
@@ -153,6 +153,7 @@ class RtcpHandler:
         self._allocator.on_remb(remb.bitrate, remb.ssrcs, now)
         message = Remb(ssrcs=remb.ssrcs, bitrate=remb.bitrate)
         for transceiver in {self._layers[ssrc][0] for ssrc in remb.ssrcs if ssrc in self._layers}:
+            transceiver.longest_report = max(transceiver.longest_report, len(remb.ssrcs))
             transceiver.reports.put(message)
 
     # Regular reports

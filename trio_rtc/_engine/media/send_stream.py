@@ -22,7 +22,7 @@ from ..._proto.rtp.loss_meter import LossMeter
 from ..._proto.rtp.protection import Protection
 from ..._proto.serial import UINT32, serial_difference
 from ..egress import Egress
-from ..outgoing import OutgoingRtp, unfold
+from ..outgoing import SENT_WEIGHT, OutgoingRtp, unfold
 from ..pacer import HEADERS
 from .parity_stream import ParityStream
 from .redundancy import Redundancy
@@ -41,6 +41,7 @@ _IDLE_TIME = 2.0  # RFC 3550 6.3.8: two report intervals
 _MAX_ROUND_TRIP = 60.0
 _CLOCK_SLACK = 0.01
 _MAX_UNREPORTED = 256  # packets of audio
+_NOTE_WEIGHT = 250  # bytes of memory, for a packet that is watched or repeated
 
 # With RTX, a packet is kept as plaintext and goes again under a new index. Without RTX it is kept
 # as the datagram, which goes again unchanged.
@@ -199,9 +200,9 @@ class SendStream:
             return
         if "nack" in form.feedback:
             if form.rtx_payload_type is None:
-                self._history.add_many(sequence, now, list, datagrams)
+                self._history.add_many(sequence, count, now, list, datagrams)
             else:
-                self._history.add_many(sequence, now, unfold, last, payloads)
+                self._history.add_many(sequence, count, now, unfold, last, payloads)
         if self._unreported is not None and "twcc" in form.feedback and writer.numbered:
             self._unreported += range(egress.log.next_number - count, egress.log.next_number)
         self.packets += count
@@ -367,6 +368,25 @@ class SendStream:
     def _drop_waiting(self) -> None:
         self.dropped += len(self._egress.pacer.drain(self))
         self._copying.clear()
+
+    @property
+    def held(self) -> int:
+        """The bytes of memory that its packets take, at most."""
+        packets = self._history.count + self._parity.count + self._egress.pacer.count(self)
+        return packets * SENT_WEIGHT + (len(self._watched) + len(self._repeated)) * _NOTE_WEIGHT
+
+    def shed(self, keep: float) -> None:
+        """Keep a fraction of `held`. The oldest history goes first, and what waits to go last."""
+        excess, history = (1 - keep) * self.held, self._history.count * SENT_WEIGHT
+        if excess < history:
+            return self._history.shed(1 - excess / history)
+        room = keep * self.held
+        self._history = History()
+        self._parity.pause()
+        self._watched.clear()
+        self._repeated.clear()
+        if self.held > room:
+            self._drop_waiting()
 
     def measure(self, now: float) -> bool:
         """Update ``bitrate`` before a round of reports. Returns whether it is still ``active``."""

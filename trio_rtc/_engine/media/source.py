@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Callable
 
 from ..._model.media import Codec, Feedback, RtpPacket
 from ..._model.plan import AUDIO_LEVEL_URI, Format
@@ -17,7 +18,7 @@ from ..._proto.rtcp import (
     SenderInfo,
 )
 from ..._proto.rtp.flexfec import FecDecoder
-from ..._proto.rtp.missing import MissingPackets
+from ..._proto.rtp.missing import MAX_MISSING, MISSING_WEIGHT, MissingPackets
 from ..._proto.rtp.receive_rate import Arrivals
 from ..._proto.rtp.reception import Reception
 from ..._proto.serial import UINT32, serial_difference
@@ -37,7 +38,13 @@ _SILENCE = 127  # RFC 6464 3, in -dBov
 
 class Source:
     def __init__(
-        self, timers: Timers, rtcp: RtcpSender, ssrc: int, rid: str | None, form: Format
+        self,
+        timers: Timers,
+        rtcp: RtcpSender,
+        ssrc: int,
+        rid: str | None,
+        form: Format,
+        spend: Callable[[int], None],
     ) -> None:
         self.ssrc = ssrc
         self.rid = rid
@@ -55,6 +62,7 @@ class Source:
         self.recent: deque[RtpPacket] | None = deque(maxlen=_RECENT_SOUNDS) if audio else None
         self._timers = timers
         self._rtcp = rtcp
+        self._spend = spend
         self._format = form  # of the latest packet
         self._reception: Reception | None = None
         self._rtx: tuple[int, Reception] | None = None  # the SSRC and reception of its RTX stream
@@ -141,6 +149,7 @@ class Source:
         if self.interrupted:
             self.interrupted = False
         elif "nack" in self.feedback and not (overloaded and len(sequences) > _MAX_OVERLOADED_GAP):
+            self._spend(min(len(sequences), MAX_MISSING) * MISSING_WEIGHT)
             if self._missing is None:
                 self._missing = MissingPackets()
             self._missing.round_trip_time = self._rtcp.path_round_trip_time
@@ -198,6 +207,23 @@ class Source:
         """It has stopped sending, so there is nothing to ask it for."""
         self.live = self._keyframe_due = False
         self._missing, self._sought, self.decoder = None, range(0), None
+
+    # Memory
+
+    def held(self, packet_weight: int) -> int:
+        """The bytes that it keeps for repairs, at most."""
+        size = len(self.recent or ()) * packet_weight
+        return size + sum(each.held for each in (self._missing, self.decoder) if each is not None)
+
+    def give_up_repairs(self, packet_weight: int, now: float, keep: float) -> None:
+        """Keep only a fraction of `held`. The list of lost packets is the last to go."""
+        size = keep * self.held(packet_weight)
+        self.decoder = None
+        if self.recent:
+            self.recent.clear()
+        if self.held(packet_weight) > size:
+            self._missing, self._sought = None, range(0)
+            self.request_keyframe(now)
 
     # Reports
 

@@ -1,6 +1,8 @@
 """The receiving half of a transceiver, for one session: its sources, its queues and its state."""
 
 import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from ..._model.media import RtpPacket
 from ..._model.media_events import DtmfEvent, RtcpMessage
@@ -25,6 +27,12 @@ from .source import KEYFRAME_INTERVAL, Source
 from .timers import Timers
 from .track_queue import Mode, TrackQueue
 
+if TYPE_CHECKING:
+    from ..forwarding.feed import Feed
+
+# The most bytes that one packet adds for one reader: itself, and a new source or the parameter sets
+# that are put before a keyframe.
+ARRIVAL_WEIGHT = 9000
 SILENCE_TIME = 5.0  # RFC 3550 6.3.5: five report intervals
 # A source gets back its layer from a newer one after the newer has been quiet for this long.
 _TAKEOVER_TIME = 0.5
@@ -64,6 +72,7 @@ class Track:
         plan: MediaPlan,
         capacity: int,
         reports: EventQueue[RtcpMessage],
+        spend: Callable[[int], None],
     ) -> None:
         self.plan = plan
         self.numbers = ReceiveSettings(plan)
@@ -75,6 +84,9 @@ class Track:
         self.muted = True
         self.max_bitrate: int | None = None
         self.ending: Ending | None = None
+        self.feeds: tuple[Feed, ...] = ()  # Routers' caches of this track count as its memory.
+        self.largest_packet = 0  # bytes
+        self._spend = spend
         self._capacity = capacity
         self._timers = timers
         self._rtcp = rtcp
@@ -86,12 +98,17 @@ class Track:
     def configure(self, plan: MediaPlan) -> None:
         if plan.receiving:
             self.plan = plan  # the ids of a track that has paused stay readable
+            self._count_drops()
+            self._early_requests &= {None, *plan.rids}
+            for queue in self.queues:
+                queue.keep_layers(plan.rids)
         self.numbers = ReceiveSettings(plan)
         if not plan.receiving:
             self.mute(*self.sources.values())
 
     def add_source(self, ssrc: int, rid: str | None) -> Source:
-        source = Source(self._timers, self._rtcp, ssrc, rid, self.plan.receive_formats[0])
+        form = self.plan.receive_formats[0]
+        source = Source(self._timers, self._rtcp, ssrc, rid, form, self._spend)
         self.sources[ssrc] = source
         return source
 
@@ -100,6 +117,7 @@ class Track:
     def deliver(
         self, source: Source, packet: RtpPacket, form: Format, repair: bool, now: float
     ) -> None:
+        self._spend(ARRIVAL_WEIGHT * len(self.queues))
         if not source.admit(packet, form, repair, now):
             return
         superseded = False
@@ -220,6 +238,7 @@ class Track:
 
     def refill(self, queue: TrackQueue, packets: list[RtpPacket], now: float) -> None:
         """Give a queue the packets that another has held."""
+        self._spend(ARRIVAL_WEIGHT * len(packets))
         for packet in packets:
             self._timers.schedule(self._release_frames, queue.put(packet, now))
         if self.ending is not None:
@@ -227,6 +246,7 @@ class Track:
 
     def choose(self, mode: Mode, now: float, queue: TrackQueue | None = None) -> None:
         queue = queue or self.queue
+        self._spend(ARRIVAL_WEIGHT * len(queue.held_packets()))
         queue.choose(mode)
         self._release_frames(now)
         if self.ending is not None:

@@ -9,7 +9,7 @@ A playout buffer reads "sound": packets, but like a reader of frames, only of th
 
 import math
 from collections import Counter, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Literal
 
 import attrs
@@ -26,6 +26,7 @@ from .large_frame import LARGE_FRAME_FACTOR, LargeFrame
 Mode = Literal["packets", "frames", "sound"]
 
 _PACKET_SIZE = 1200  # a frame counts as the packets of this size that it would fill
+_FRAME_WEIGHT = 500  # bytes of memory, besides its data
 
 
 def _weight(frame: EncodedFrame) -> int:
@@ -54,7 +55,7 @@ class TrackQueue:
         self._batches = 0
         # For a reader of packets it exists only from an overflow until the queue is next empty.
         self._large: LargeFrame | None = None
-        self._frames_weight = 0
+        self._frames_weight = self._frames_size = 0
         self._buffers: dict[str | None, RepairBuffer] = {}
         self._gaps: set[str | None] = set()  # layers that lost something since their last read
         self._dropped: Counter[str | None] = Counter()
@@ -184,6 +185,40 @@ class TrackQueue:
             self._add_frames(buffer.flush())
         del self._dropped[rid]
 
+    def keep_layers(self, rids: Collection[str]) -> None:
+        """Forget the losses of layers that the track no longer has."""
+        self._gaps &= {None, *rids}
+        for rid in self._dropped.keys() - {None, *rids, *self._buffers}:
+            del self._dropped[rid]
+
+    def held(self, packet_weight: int) -> int:
+        """Bytes of memory, at most, if each packet takes ``packet_weight``."""
+        size = len(self._packets) * packet_weight + self._frames_held
+        return size + sum(buffer.held(packet_weight) for buffer in self._buffers.values())
+
+    @property
+    def _frames_held(self) -> int:
+        return self._frames_size + len(self._frames) * _FRAME_WEIGHT
+
+    def shed(self, packet_weight: int, keep: float) -> None:
+        """Keep only a fraction of `held`. Unread media goes first, then unfinished frames."""
+        room = keep * self.held(packet_weight)
+        sizes = {buffer: buffer.held(packet_weight) for buffer in self._buffers.values()}
+        room -= sum(sizes.values())
+        for buffer in sorted(sizes, key=sizes.__getitem__, reverse=True):
+            if room < 0:
+                self._add_frames(buffer.give_up())
+                self.damaged |= buffer.needs_keyframe
+                room += sizes[buffer]
+        while self._frames and self._frames_held > room:
+            frame = self._pop_frame()
+            self._overflow(frame.rid, _weight(frame))
+        while self._packets and len(self._packets) * packet_weight > room:
+            packet = self._packets.popleft()
+            if self._large is not None:
+                self._large.remove((packet.ssrc, packet.timestamp), 1)
+            self._overflow(packet.rid, 1)
+
     def flush(self) -> None:
         """Nothing more will come, so stop waiting for repair."""
         for buffer in self._buffers.values():
@@ -200,7 +235,7 @@ class TrackQueue:
         self._buffers.clear()
         self._packets.clear()
         self._frames.clear()
-        self._frames_weight = 0
+        self._frames_weight = self._frames_size = 0
         self._large = None
 
     def _configure(self, buffer: RepairBuffer) -> None:
@@ -238,6 +273,7 @@ class TrackQueue:
         for frame in frames:
             queue.append((frame, self._batches))
             self._frames_weight += (weight := _weight(frame))
+            self._frames_size += len(frame.data)
             if large is not None:
                 large.add(self._batches, weight)
         while self._frames_weight > self._capacity and len(queue) > 1:
@@ -249,6 +285,7 @@ class TrackQueue:
     def _pop_frame(self) -> EncodedFrame:
         frame, batch = self._frames.popleft()
         self._frames_weight -= (weight := _weight(frame))
+        self._frames_size -= len(frame.data)
         if self._large is not None:
             self._large.remove(batch, weight)
         return frame

@@ -8,11 +8,12 @@ from .track import Track
 
 
 class Transceiver:
-    __slots__ = ("plan", "reports", "sender", "track")
+    __slots__ = ("longest_report", "plan", "reports", "sender", "track")
 
     def __init__(self, sender: Sender) -> None:
         self.sender = sender
         self.reports: EventQueue[RtcpMessage] = EventQueue()
+        self.longest_report = 0  # the most SSRCs or sequence numbers that one has listed
         self.plan: MediaPlan | None = None
         self.track: Track | None = None
 

@@ -44,10 +44,12 @@ def _checked_stream_ids(stream_ids: Sequence[str], default: tuple[str, ...]) -> 
 
 
 def _new(
-    kind: Kind, direction: Direction, stream_ids: tuple[str, ...], rids: tuple[str, ...] = ()
+    ssrc: int,
+    kind: Kind,
+    direction: Direction,
+    stream_ids: tuple[str, ...],
+    rids: tuple[str, ...] = (),
 ) -> TransceiverState:
-    # 0 and 1 are what receivers use for their RTCP.
-    ssrc = 4 + 4 * secrets.randbelow(2**30 - 1 - len(rids))
     return TransceiverState(
         kind=kind,
         ssrc=ssrc,
@@ -78,6 +80,7 @@ class Transceivers:
         self._settled: set[TransceiverState] = set()  # Those whose mid a final answer confirmed.
         # Those that the application has ever set to send, which `add_track` does not reuse.
         self._claimed: set[TransceiverState] = set()
+        self._next_ssrc = 4 + 4 * secrets.randbelow(2**30 - 1)
 
     @property
     def listed(self) -> tuple[TransceiverState, ...]:
@@ -95,7 +98,7 @@ class Transceivers:
         stream_ids = _checked_stream_ids(stream_ids, self._default_streams)
         if self._live() >= self._limit:
             raise InvalidStateError(f"there are already max_transceivers ({self._limit})")
-        transceiver = _new(kind, direction, stream_ids, rids)
+        transceiver = _new(self._take_ssrcs(len(rids)), kind, direction, stream_ids, rids)
         self.set_direction(transceiver, direction)
         self.all += (transceiver,)
         return transceiver
@@ -167,7 +170,7 @@ class Transceivers:
             if (live := live + 1) > self._limit:
                 raise NegotiationError(f"the offer needs over max_transceivers ({self._limit})")
             kind: Kind = "audio" if section.media == "audio" else "video"
-            found[section.mid] = _new(kind, "recvonly", self._default_streams)
+            found[section.mid] = _new(self._take_ssrcs(), kind, "recvonly", self._default_streams)
             found[section.mid].origin = "remote"
         return {section.mid: found[section.mid] for section in offered}
 
@@ -202,6 +205,17 @@ class Transceivers:
                     self._parked = exchange.media[ours.mid].transceiver
                     self._parked.current_direction = "stopped"
             self._remove(t for t in self.all if t.mid is not None and t not in self._settled)
+
+    def _take_ssrcs(self, layers: int = 1) -> int:
+        """The first of four SSRCs for each layer.
+
+        They count up from a random start, because SRTP would refuse one that had been used before.
+        0 and 1 are what receivers use for their RTCP.
+        """
+        count = 4 * max(layers, 1)
+        first = self._next_ssrc if self._next_ssrc + count <= 2**32 else 4
+        self._next_ssrc = first + count
+        return first
 
     def _live(self) -> int:
         return sum(each.direction != "stopped" for each in self.all)

@@ -70,6 +70,11 @@ class FrameAssembler:
         return form is not None and any(map(form.starts_keyframe, self._payloads[:2]))
 
     @property
+    def count(self) -> int:
+        """The packets of the frame in progress."""
+        return len(self._payloads)
+
+    @property
     def may_have_ended(self) -> bool:
         """Whether a frame is held only because its marker is in doubt."""
         return self._last is not None and self._last.marker

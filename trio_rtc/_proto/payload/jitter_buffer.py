@@ -7,6 +7,7 @@ missing. Packets beyond a hole are held until it is filled, until the first of t
 
 import heapq
 import math
+import sys
 from collections import OrderedDict
 
 from ..._model.media import EncodedFrame, RtpPacket
@@ -120,6 +121,19 @@ class ReorderBuffer:
     def flush(self) -> list[EncodedFrame]:
         """Stop waiting, and return the whole frames among what is held."""
         return self.handle_timeout(math.inf)
+
+    def held(self, packet_weight: int) -> int:
+        """Bytes of memory, at most. A table keeps its size when its packets have left."""
+        packets = len(self._held) + self._assembler.count
+        return packets * packet_weight + sys.getsizeof(self._held)
+
+    def give_up(self) -> list[EncodedFrame]:
+        """Like `flush`, but it also drops the frame in progress, and so holds nothing."""
+        frames = self.flush()
+        self._held.clear()
+        if self._assembler.count:
+            self._assembler.note_loss()
+        return frames
 
     def _hold(self, number: int, packet: RtpPacket, now: float) -> None:
         self._held[number] = packet, now

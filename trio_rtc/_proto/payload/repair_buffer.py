@@ -6,6 +6,7 @@ keyframe lies beyond the hole. Packets that it has gone past are not asked for a
 """
 
 import math
+import sys
 from collections.abc import Mapping
 from typing import Protocol
 
@@ -14,6 +15,7 @@ from ..serial import RTP_WINDOW_SIZE
 from .formats import format_class, starts_keyframe, starts_stream
 from .jitter_buffer import ReorderBuffer
 
+_PARTIAL_WEIGHT = 160  # bytes of memory
 _MAX_LEAD = 8  # packets of SEI that we look past, for the parameter sets that start a stream
 
 
@@ -52,6 +54,14 @@ class RepairBuffer(ReorderBuffer):
     @property
     def keyframe_under_way(self) -> bool:
         return self._begun_keyframe >= self._next or self._assembler.in_keyframe
+
+    def held(self, packet_weight: int) -> int:
+        partial = len(self._partial) * _PARTIAL_WEIGHT + sys.getsizeof(self._partial)
+        return super().held(packet_weight) + partial
+
+    def give_up(self) -> list[EncodedFrame]:
+        self._partial.clear()
+        return super().give_up()
 
     def _hold(self, number: int, packet: RtpPacket, now: float) -> None:
         super()._hold(number, packet, now)

@@ -23,6 +23,7 @@ from .header import FIXED_SIZE, RtpError, parse_extensions
 MAX_HEADER_SIZE = 32
 WINDOW_SIZE = 256  # packets that a decoder keeps
 MAX_EQUATIONS = 64
+_SYMBOL_WEIGHT = 2400  # bytes of memory, for a packet of 2048
 
 # These extensions are set as a packet leaves. libwebrtc takes them as zero, from this byte on.
 MUTABLE_EXTENSIONS = {
@@ -125,6 +126,11 @@ class FecEncoder:
         # The sequence number, time, symbol and size, and the code with its first parity's number.
         self._window: deque[tuple[int, float, int, int, int, int]] = deque(maxlen=_MAX_SPAN)
 
+    @property
+    def count(self) -> int:
+        """How many packets it holds."""
+        return len(self._window)
+
     def add(self, sequence: int, symbol: int, size: int, now: float) -> None:
         """``size`` is the packet's length past its fixed header."""
         self._packets += 1
@@ -167,6 +173,11 @@ class FecDecoder:
         self._newest = 0
         self._known: dict[int, int] = {}
         self._equations: list[tuple[int, int]] = []
+
+    @property
+    def held(self) -> int:
+        """Bytes of memory, at most."""
+        return (len(self._known) + len(self._equations)) * _SYMBOL_WEIGHT
 
     def add_packet(self, sequence: int, symbol: int) -> list[tuple[int, int]]:
         self._reach(sequence, sequence)

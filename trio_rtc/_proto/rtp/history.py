@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 # A packet is kept for this long, unless its stream sends this many more: over a second at
 # 70 Mbit/s, or four 4K keyframes.
@@ -14,12 +14,14 @@ MAX_RESENDS = 10
 _MIN_RESEND_GAP = 0.01
 
 _T = TypeVar("_T")
+# The first number, the time, the count of packets, and what makes them with which arguments.
+_Run: TypeAlias = tuple[int, float, int, Callable[..., Sequence[_T]], Any]
 
 
 class History(Generic[_T]):
     """The sending code writes to ``ring`` directly, which saves a call for each packet."""
 
-    __slots__ = ("_folded", "_resent", "ring")
+    __slots__ = ("_folded", "_folded_count", "_resent", "ring")
 
     def __init__(self) -> None:
         # Slot ``sequence % HISTORY_SIZE`` holds the sequence number, the time and the packet.
@@ -27,20 +29,40 @@ class History(Generic[_T]):
         # By slot: when the packet was first sent, how often it has been resent, and when last.
         self._resent: dict[int, tuple[float, int, float]] = {}
         # Runs of packets that nobody has asked about, as most never are. See `add_many`.
-        self._folded: deque[tuple[int, float, Callable[..., Sequence[_T]], Any]] | None = None
+        self._folded: deque[_Run[_T]] | None = None
+        self._folded_count = 0  # packets
+
+    @property
+    def count(self) -> int:
+        """How many packets it holds."""
+        return len(self.ring) + self._folded_count
 
     def add_many(
-        self, first: int, now: float, unfold: Callable[..., Sequence[_T]], *arguments: object
+        self,
+        first: int,
+        count: int,
+        now: float,
+        unfold: Callable[..., Sequence[_T]],
+        *arguments: object,
     ) -> None:
         """Keep packets from number ``first`` on, which ``unfold(*arguments)`` makes if need be."""
         if self._folded is None:
-            self._folded = deque(maxlen=HISTORY_SIZE)
-        self._folded.append((first, now, unfold, arguments))
+            self._folded = deque()
+        self._folded.append((first, now, count, unfold, arguments))
+        self._folded_count += count
+        if self._folded_count > 2 * HISTORY_SIZE:
+            self._trim_folded(HISTORY_SIZE)
+
+    def _trim_folded(self, count: int) -> None:
+        """Drop the oldest runs, as far as that leaves at least ``count`` packets."""
+        while self._folded and self._folded_count - self._folded[0][2] >= count:
+            self._folded_count -= self._folded.popleft()[2]
 
     def _entry(self, sequence: int) -> tuple[int, float, _T] | None:
         ring = self.ring
         while self._folded:
-            first, time, unfold, arguments = self._folded.popleft()
+            first, time, count, unfold, arguments = self._folded.popleft()
+            self._folded_count -= count
             for number, packet in enumerate(unfold(*arguments), first):
                 held = ring.get(slot := number % HISTORY_SIZE)
                 if held is None or held[1] <= time:
@@ -82,9 +104,20 @@ class History(Generic[_T]):
             self._resent[slot] = (self.ring[slot][1], MAX_RESENDS, -math.inf)
 
     def expire(self, now: float) -> None:
-        since = now - HISTORY_TIME
+        self._drop_before(now - HISTORY_TIME)
+
+    def shed(self, keep: float) -> None:
+        """Keep only the newest fraction. Packets that were sent together go together."""
+        runs = [(run[1], run[2]) for run in self._folded or ()]
+        runs += [(entry[1], 1) for entry in self.ring.values()]
+        room = keep * self.count
+        for time, count in sorted(runs, reverse=True):
+            if (room := room - count) < 0:
+                return self._drop_before(math.nextafter(time, math.inf))
+
+    def _drop_before(self, since: float) -> None:
         while self._folded and self._folded[0][1] < since:
-            self._folded.popleft()
+            self._folded_count -= self._folded.popleft()[2]
         self.ring = {slot: entry for slot, entry in self.ring.items() if entry[1] >= since}
         self._resent = {slot: entry for slot, entry in self._resent.items() if entry[0] >= since}
 

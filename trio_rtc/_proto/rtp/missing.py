@@ -10,6 +10,7 @@ Two times are learnt from how gaps get filled:
 
 import heapq
 import math
+import sys
 from collections.abc import Iterable
 
 import attrs
@@ -20,7 +21,9 @@ from .protection import copies_for
 MAX_MISSING = 3000
 MAX_REPAIR_TIME = 2.0  # about how long senders keep a packet
 MAX_REORDERING_TIME = 0.25
+MISSING_WEIGHT = 150  # the most bytes of memory that one more missing packet takes
 
+_GAP_WEIGHT, _NUMBER_WEIGHT = 300, 42
 _DEFAULT_ROUND_TRIP_TIME = 0.1
 _MIN_RETRY_TIME = 0.02
 _RETRY_FACTOR = 1.25
@@ -63,6 +66,7 @@ class MissingPackets:
     __slots__ = (
         "_doubts",
         "_gaps",
+        "_listed",
         "_loss",
         "_loss_until",
         "_repair_time",
@@ -77,6 +81,7 @@ class MissingPackets:
         self.reordering_time = 0.0
         self._gaps: dict[int, _Gap] = {}  # by sequence number
         self._schedule: list[_Gap] = []  # a heap
+        self._listed = 0  # the sequence numbers in its gaps
         self._repair_time: float | None = None
         self._doubts: list[tuple[float, float]] = []  # when first asked for, and how long it took
         self._uses_rtx = False
@@ -86,6 +91,12 @@ class MissingPackets:
     @property
     def deadline(self) -> float:
         return self._schedule[0].due_at if self._schedule else math.inf
+
+    @property
+    def held(self) -> int:
+        """Bytes of memory, at most."""
+        gaps = len(self._schedule) * _GAP_WEIGHT + self._listed * _NUMBER_WEIGHT
+        return gaps + sys.getsizeof(self._gaps)
 
     @property
     def copies(self) -> int:
@@ -108,6 +119,7 @@ class MissingPackets:
         if max(len(self._gaps) + len(sequences), len(self._schedule)) > MAX_MISSING:
             self._gaps.clear()
             self._schedule.clear()
+            self._listed = 0
             return False
         # A gap counts once, as copies that are sent together would not outlast a burst.
         passed, self._loss_until = max(0, sequences.stop - self._loss_until), sequences.stop
@@ -122,6 +134,7 @@ class MissingPackets:
         gap = _Gap([sequence & 0xFFFF for sequence in sequences], now, expires_at, due_at)
         self._gaps.update(dict.fromkeys(gap.sequences, gap))
         heapq.heappush(self._schedule, gap)
+        self._listed += len(sequences)
         return True
 
     def abandon(self, sequences: Iterable[int]) -> None:
@@ -174,11 +187,13 @@ class MissingPackets:
         requests, gaps, schedule = [], self._gaps, self._schedule
         while schedule and schedule[0].due_at <= now:
             gap = heapq.heappop(schedule)
+            self._listed -= len(gap.sequences)
             gap.sequences = [sequence for sequence in gap.sequences if gaps.get(sequence) is gap]
             if now >= gap.expires_at:
                 self.abandon(gap.sequences)
             elif gap.sequences:
                 requests += gap.sequences
+                self._listed += len(gap.sequences)
                 gap.requests += 1
                 gap.asked_at = min(gap.asked_at, now)
                 gap.due_at = now + self._wait_after(gap, now)

@@ -34,7 +34,14 @@ packages use only the association and the `OutboundStream` that they queue messa
 """
 
 from .association import Association
-from .reassembly import MESSAGE_CHARGE, Delivery, StreamEvent
+from .reassembly import ENTRY_WEIGHT, MESSAGE_CHARGE, Delivery, StreamEvent
 from .streams import OutboundStream
 
-__all__ = ["MESSAGE_CHARGE", "Association", "Delivery", "OutboundStream", "StreamEvent"]
+__all__ = [
+    "ENTRY_WEIGHT",
+    "MESSAGE_CHARGE",
+    "Association",
+    "Delivery",
+    "OutboundStream",
+    "StreamEvent",
+]

@@ -21,7 +21,7 @@ from .chunks import (
 from .handshake import InitHandshake, is_ours, make_init
 from .outbox import Outbox
 from .packet import DATA, HEADER_SIZE, CommonHeader, SctpParseError, chunk, serialize_parameters
-from .reassembly import Delivery, Reassembly
+from .reassembly import ENTRY_WEIGHT, Delivery, Reassembly
 from .receiver import DataReceiver, NoUserDataError
 from .reconfig import PeerRequests, StreamResets
 from .sender import DataSender
@@ -64,6 +64,7 @@ class Association:
         remote_port: int,
         max_packet_size: int,
         receive_buffer_size: int,
+        flight_memory: int,
         max_message_size: int,
         larger_sizes: Mapping[int, int],
         is_opening: Callable[[int, bytes], bool],
@@ -87,7 +88,7 @@ class Association:
         self._reassembly = Reassembly(max_message_size, larger_sizes, is_opening)
         self._shutdown = Shutdown()
         self._receiver = DataReceiver(self._reassembly, receive_buffer_size)
-        self._sender = DataSender(local.initial_tsn, self._room, self._round_trip)
+        self._sender = DataSender(local.initial_tsn, self._room, self._round_trip, flight_memory)
         self._resets = StreamResets(self._reassembly, local.initial_tsn)
         self._outbox = Outbox(ports, self._room, self._receiver)
         self._established = self._dead = False
@@ -99,6 +100,16 @@ class Association:
     def dropped(self) -> int:
         """Packets that were malformed or misaddressed, and chunks that met a full buffer."""
         return self._dropped + self._receiver.dropped
+
+    @property
+    def held(self) -> int:
+        """The bytes of memory that received and unacknowledged data take, at most."""
+        return self._reassembly.used + self._sender.held
+
+    @property
+    def stream_state(self) -> int:
+        """The bytes of memory that the peer's streams and resets take besides, at most."""
+        return (self._reassembly.entries + self._resets.entries) * ENTRY_WEIGHT
 
     @property
     def awaits_fragments(self) -> bool:
@@ -256,7 +267,7 @@ class Association:
                         offset = self._on_control(packet, offset, now)
             except NoUserDataError:
                 tsn = ((self._receiver.cumulative_tsn + 1) & wire.TSN_MASK).to_bytes(4)
-                self._fail("the peer sent a DATA chunk with no data", (NO_USER_DATA, tsn))
+                self.fail("the peer sent a DATA chunk with no data", (NO_USER_DATA, tsn))
             except SctpParseError as error:
                 self._dropped += 1
                 logger.debug("dropped a packet: %s", error)
@@ -437,9 +448,9 @@ class Association:
             return
         reason = f"the peer has not answered SCTP retransmissions for {silence:.0f} s"
         if self._established:
-            self._fail(reason)
+            self.fail(reason)
         elif not self.waits_for_handshake:
-            self._fail(f"{reason}: {self._handshake.obstacle}")
+            self.fail(f"{reason}: {self._handshake.obstacle}")
 
     def transport_lost(self) -> None:
         """No packet can get through. Until that changes, it is for ICE to say when to give up."""
@@ -470,7 +481,7 @@ class Association:
         self._die(Ending("closed", "the data channels are closed"))
         self.due = True
 
-    def _fail(self, reason: str, *causes: tuple[int, bytes]) -> None:
+    def fail(self, reason: str, *causes: tuple[int, bytes]) -> None:
         if self._peer is not None and causes:
             self._outbox.goodbyes.append(chunk(wire.ABORT, serialize_parameters(*causes)))
         self._die(Ending("failed", reason))

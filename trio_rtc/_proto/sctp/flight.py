@@ -57,6 +57,11 @@ class Flight:
         self._newest_round_trip = 0.0
         self._reordering = _MIN_REORDERING
 
+    @property
+    def count(self) -> int:
+        """How many segments it holds."""
+        return len(self.unacknowledged) + len(self._revocable)
+
     def acknowledge(self, cumulative_tsn: int, sack: Sack | None, now: float) -> int:
         """Apply a SACK whose cumulative TSN is in range. Returns the bytes newly acknowledged."""
         segments = self.unacknowledged

@@ -18,6 +18,7 @@ from .packet import BEGIN, END, SSN_MASK, UNORDERED, WHOLE
 
 # What a message or fragment costs beyond its bytes: about the size of the objects that hold it.
 MESSAGE_CHARGE: Final = 128
+ENTRY_WEIGHT: Final = 110  # bytes of memory: a number, and its place in a table
 
 _TOO_LARGE: Final = 0x100  # a flag of runs, beyond those of the wire
 
@@ -85,6 +86,13 @@ class Reassembly:
     @property
     def has_fragments(self) -> bool:
         return bool(self._by_last)
+
+    @property
+    def entries(self) -> int:
+        """How many times `ENTRY_WEIGHT` its tables take, beyond what is ``used``."""
+        numbers = len(self._reused_at) + len(self._next_ssn) + len(self._last_unordered)
+        containers = len(self._by_last) + len(self._by_stream) + len(self._early)
+        return numbers + len(self.restarted) + 4 * containers
 
     @property
     def waiting_stream(self) -> int | None:

@@ -67,10 +67,20 @@ class PeerRequests:
         self._seen = ReplayWindow(first_number, _NUMBER_WINDOW)
         self._last_deferred: ResetRequest | None = None
         self._performed: dict[int, ResetRequest] = {}  # by stream, oldest first
+        self._entries: int | None = 0  # None when they may have grown
 
     @property
     def highest_number(self) -> int:
         return self._seen.highest & TSN_MASK
+
+    @property
+    def entries(self) -> int:
+        """The size of its tables, as in `Reassembly.entries`. A listed stream is half of one."""
+        if self._entries is None:
+            kept = {id(each): each for each in (*self.deferred.values(), *self._performed.values())}
+            listed = sum(2 + len(each.streams) // 2 for each in kept.values())
+            self._entries = len(self._performed) + listed
+        return self._entries
 
     def on_request(self, kind: int, value: bytes, cumulative_tsn: int) -> None:
         wire_number, seen = parse_number(value), self._seen
@@ -115,6 +125,7 @@ class PeerRequests:
                 self._last_deferred = self.deferred.pop(number)
 
     def _perform(self, request: ResetRequest, cumulative_tsn: int) -> bool:
+        self._entries = None
         if request.last_tsn > cumulative_tsn:
             return False
         self._reassembly.reset(request.streams, request.last_tsn)
@@ -170,6 +181,10 @@ class StreamResets:
         self._wanted: dict[int, None] = {}
         self._request: ResetRequest | None = None
         self._presumed = False  # The last request was taken as performed, with no response.
+
+    @property
+    def entries(self) -> int:
+        return len(self._wanted) + self.theirs.entries
 
     def request(self, stream: int) -> None:
         """Reset an outgoing stream that has nothing unacknowledged."""

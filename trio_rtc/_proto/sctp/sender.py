@@ -34,6 +34,7 @@ _SILENCE_SHARE: Final = 1 / 8
 # Half the SSN space, so that no peer can mistake a new message for an old one. It also bounds
 # what we keep for a peer that acknowledges everything but one chunk.
 _MAX_TSNS_OUTSTANDING: Final = 32_000
+_SEGMENT_WEIGHT: Final = 1600  # bytes of memory, at most
 # The segments that are sent again at once when a zero window opens. If the peer refused more than
 # these, the usual loss detection finds them.
 _MAX_RESENT_ON_REOPENING: Final = 32
@@ -52,7 +53,10 @@ def _ask_for_sack(chunks: bytes, offset: int) -> bytes:
 class DataSender:
     """The sending half of an association. A packet here is its chunks, with no common header."""
 
-    def __init__(self, initial_tsn: int, packet_room: int, round_trip: RoundTrip) -> None:
+    def __init__(
+        self, initial_tsn: int, packet_room: int, round_trip: RoundTrip, memory: int
+    ) -> None:
+        self._memory = memory  # for what has been sent
         self.scheduler = Scheduler(initial_tsn, packet_room)
         self.flight = Flight(initial_tsn, round_trip)
         self.congestion = Congestion(packet_room, round_trip)
@@ -85,6 +89,11 @@ class DataSender:
         """Whether all that was queued has been acknowledged."""
         scheduler = self.scheduler
         return not scheduler.pending and self.flight.cumulative_tsn + 1 == scheduler.next_tsn
+
+    @property
+    def held(self) -> int:
+        """The bytes of memory that sent data takes, at most."""
+        return (self.flight.count + len(self._forward_tsn.segments)) * _SEGMENT_WEIGHT
 
     @property
     def is_ignored(self) -> bool:
@@ -258,7 +267,9 @@ class DataSender:
     def _rwnd(self) -> int:
         """What the peer's receive window has left for new data (RFC 9260 6.2.1)."""
         spare_tsns = self.flight.cumulative_tsn + _MAX_TSNS_OUTSTANDING - self.scheduler.next_tsn
-        return min(self.a_rwnd - self.flight.charge, spare_tsns * CHUNK_CHARGE)
+        # A segment of one tiny message takes four times what it is charged.
+        spare_memory = (self._memory - self.held) // 4
+        return min(self.a_rwnd - self.flight.charge, spare_tsns * CHUNK_CHARGE, spare_memory)
 
     def poll_lone(self, now: float, lead: bytes) -> bytes | None:
         """The packet for one small message with nothing else outstanding, if that is the case.

@@ -2,7 +2,8 @@
 
 DTLS exports a master key and salt for each direction. `SrtpSender` and `SrtpReceiver` each derive
 one transform for RTP and one for RTCP from them (``ciphers``), and keep the state of each SSRC
-(``context``). The keys never change, so a new DTLS association needs a new sender and receiver.
+(``context`` and ``replay_lists``). The keys never change, so a new DTLS association needs a new
+sender and receiver.
 
 A packet's nonce is made from its SSRC and its index. For RTP, the index is the 16-bit sequence
 number extended to 48 bits by a rollover counter. That counter is not sent, so each side infers it

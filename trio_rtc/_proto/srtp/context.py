@@ -5,42 +5,42 @@ list to tell, so no mistake above this layer can reuse a keystream.
 """
 
 from ..._model.keys import SrtpKeys
-from ..serial import RTP_WINDOW_SIZE, UINT16, ReplayWindow, unwrap
+from ..serial import UINT16, unwrap
 from .ciphers import RTCP_HEADER_SIZE, RTCP_INDEX_MASK, make_transform
-
-# Sources whose replay lists we keep. Forgetting one would let its packets be replayed, so further
-# sources are refused.
-MAX_SOURCES = 4096
+from .replay_lists import MAX_SOURCES, ReplayLists
 
 _MAX_RTP_INDEX = 2**48 - 1
 _MIN_RTCP_SIZE = RTCP_HEADER_SIZE + 4
 
 
-def _open_window(windows: dict[int, ReplayWindow], ssrc: int, index: int) -> bool:
-    if len(windows) >= MAX_SOURCES:
-        return False
-    windows[ssrc] = ReplayWindow(index, RTP_WINDOW_SIZE)
-    return windows[ssrc].admit(index)
-
-
 class SrtpSender:
-    __slots__ = ("_rtcp", "_rtcp_index", "_seal", "_seal_many", "_windows", "tag_size")
+    __slots__ = ("_lists", "_rtcp", "_rtcp_index", "_seal", "_seal_many", "_windows", "tag_size")
 
-    def __init__(self, keys: SrtpKeys) -> None:
+    def __init__(self, keys: SrtpKeys, max_sources: int = MAX_SOURCES) -> None:
         rtp = make_transform(keys.profile, keys.send_key, keys.send_salt, "rtp")
         self._rtcp = make_transform(keys.profile, keys.send_key, keys.send_salt, "rtcp")
         self._seal, self._seal_many = rtp.seal_rtp, rtp.seal_many
         self.tag_size = rtp.tag_size
-        self._windows: dict[int, ReplayWindow] = {}
+        self._lists = ReplayLists(max_sources)
+        self._windows = self._lists.windows
         self._rtcp_index = 0  # shared by all our sources; their indexes may have gaps
 
     def protect(self, header: bytes, payload: bytes, ssrc: int, sequence: int) -> bytes | None:
         """Encrypt an RTP packet. Return None if its index may have been used before."""
         if (window := self._windows.get(ssrc)) is None:
-            window = self._windows[ssrc] = ReplayWindow(sequence, RTP_WINDOW_SIZE)
+            return self._protect_first(header, payload, ssrc, sequence)
         if (index := window.highest + 1) & 0xFFFF != sequence:  # It is nearly always the next.
             index = unwrap(sequence, window.highest, UINT16)
         if 0 <= index <= _MAX_RTP_INDEX and window.admit(index):
+            return self._seal(header, payload, ssrc, index)
+        return None
+
+    def _protect_first(
+        self, header: bytes, payload: bytes, ssrc: int, sequence: int
+    ) -> bytes | None:
+        retired = self._lists.recall(ssrc)
+        index = sequence if retired is None else unwrap(sequence, retired.highest, UINT16)
+        if index <= _MAX_RTP_INDEX and self._lists.admit(ssrc, index):
             return self._seal(header, payload, ssrc, index)
         return None
 
@@ -70,15 +70,24 @@ class SrtpReceiver:
     Both methods return None, and change nothing, if a packet is too short, forged or replayed.
     """
 
-    __slots__ = ("_open", "_rtcp", "_rtcp_windows", "_tag_size", "_windows")
+    __slots__ = ("_lists", "_open", "_rtcp", "_rtcp_lists", "_tag_size", "_windows")
 
-    def __init__(self, keys: SrtpKeys) -> None:
+    def __init__(self, keys: SrtpKeys, max_sources: int = MAX_SOURCES) -> None:
         rtp = make_transform(keys.profile, keys.receive_key, keys.receive_salt, "rtp")
         self._rtcp = make_transform(keys.profile, keys.receive_key, keys.receive_salt, "rtcp")
         self._open = rtp.open_rtp
         self._tag_size = rtp.tag_size
-        self._windows: dict[int, ReplayWindow] = {}
-        self._rtcp_windows: dict[int, ReplayWindow] = {}
+        self._lists, self._rtcp_lists = ReplayLists(max_sources), ReplayLists(max_sources)
+        self._windows = self._lists.windows
+
+    @property
+    def is_full(self) -> bool:
+        """Whether it has met ``max_sources`` SSRCs, and so refuses any other."""
+        return self._lists.is_full or self._rtcp_lists.is_full
+
+    @property
+    def held(self) -> int:
+        return self._lists.held + self._rtcp_lists.held
 
     @property
     def has_opened_rtp(self) -> bool:
@@ -112,10 +121,13 @@ class SrtpReceiver:
     ) -> bytes | None:
         # The rollover counter starts at 0. It is already 1 if the source began just short of 65535
         # and all its packets before the rollover were lost.
-        for index in (sequence, sequence + UINT16):
-            payload = self._open(datagram, header_size, ssrc, index)
-            if payload is not None:
-                return payload if _open_window(self._windows, ssrc, index) else None
+        retired = self._lists.recall(ssrc)
+        guess = sequence if retired is None else unwrap(sequence, retired.highest, UINT16)
+        for index in (guess, guess + UINT16):
+            if 0 <= index <= _MAX_RTP_INDEX:
+                payload = self._open(datagram, header_size, ssrc, index)
+                if payload is not None:
+                    return payload if self._lists.admit(ssrc, index) else None
         return None
 
     def unprotect_rtcp(self, datagram: bytes) -> bytes | None:
@@ -126,6 +138,6 @@ class SrtpReceiver:
         packet = self._rtcp.open_rtcp(datagram, ssrc, word)
         if packet is None:
             return None
-        index, window = word & RTCP_INDEX_MASK, self._rtcp_windows.get(ssrc)
-        fresh = window.admit(index) if window else _open_window(self._rtcp_windows, ssrc, index)
+        index, window = word & RTCP_INDEX_MASK, self._rtcp_lists.windows.get(ssrc)
+        fresh = window.admit(index) if window else self._rtcp_lists.admit(ssrc, index)
         return packet if fresh else None
