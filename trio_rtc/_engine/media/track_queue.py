@@ -9,12 +9,12 @@ A playout buffer reads "sound": packets, but like a reader of frames, only of th
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Literal
 
 import attrs
 
-from ..._model.drops import Drops
+from ..._model.drops import DropReason, Drops
 from ..._model.errors import InvalidStateError
 from ..._model.media import EncodedFrame, RtpPacket
 from ..._model.media_events import DtmfEvent
@@ -28,6 +28,7 @@ from .played_sound import PlayedSound
 Mode = Literal["packets", "frames", "sound"]
 
 _PACKET_SIZE = 1200  # a frame counts as the packets of this size that it would fill
+_FRAME_WEIGHT = 500  # bytes of memory, besides its data
 
 
 def _weight(frame: EncodedFrame) -> int:
@@ -56,7 +57,7 @@ class TrackQueue:
         self._batches = 0
         # For a reader of packets it exists only from an overflow until the queue is next empty.
         self._large: LargeFrame | None = None
-        self._frames_weight = 0
+        self._frames_weight = self._frames_size = 0
         self._buffers: dict[str | None, RepairBuffer] = {}
         self._gaps: set[str | None] = set()  # layers that lost something since their last read
         self.drops: defaultdict[str | None, Drops] = defaultdict(Drops)  # by layer, until taken
@@ -177,6 +178,40 @@ class TrackQueue:
         if rid is not None:  # A reader of sound holds on to the other.
             self.drops.pop(rid, None)
 
+    def keep_layers(self, rids: Collection[str]) -> None:
+        """Forget the losses of layers that the track no longer has."""
+        self._gaps &= {None, *rids}
+        for rid in self.drops.keys() - {None, *rids, *self._buffers}:
+            del self.drops[rid]
+
+    def held(self, packet_weight: int) -> int:
+        """Bytes of memory, at most, if each packet takes ``packet_weight``."""
+        size = len(self._packets) * packet_weight + self._frames_held
+        return size + sum(buffer.held(packet_weight) for buffer in self._buffers.values())
+
+    @property
+    def _frames_held(self) -> int:
+        return self._frames_size + len(self._frames) * _FRAME_WEIGHT
+
+    def shed(self, packet_weight: int, keep: float) -> None:
+        """Keep only a fraction of `held`. Unread media goes first, then unfinished frames."""
+        room = keep * self.held(packet_weight)
+        sizes = {buffer: buffer.held(packet_weight) for buffer in self._buffers.values()}
+        room -= sum(sizes.values())
+        for buffer in sorted(sizes, key=sizes.__getitem__, reverse=True):
+            if room < 0:
+                self._add_frames(buffer.give_up())
+                self.damaged |= buffer.needs_keyframe
+                room += sizes[buffer]
+        while self._frames and self._frames_held > room:
+            frame = self._pop_frame()
+            self._overflow(frame.rid, _weight(frame), "memory-limit")
+        while self._packets and len(self._packets) * packet_weight > room:
+            packet = self._packets.popleft()
+            if self._large is not None:
+                self._large.remove((packet.ssrc, packet.timestamp), 1)
+            self._overflow(packet.rid, 1, "memory-limit")
+
     def flush(self) -> None:
         """Nothing more will come, so stop waiting for repair."""
         for buffer in self._buffers.values():
@@ -191,7 +226,7 @@ class TrackQueue:
         self._buffers.clear()
         self._packets.clear()
         self._frames.clear()
-        self._frames_weight = 0
+        self._frames_weight = self._frames_size = 0
         self._large = None
 
     def _configure(self, buffer: RepairBuffer) -> None:
@@ -230,6 +265,7 @@ class TrackQueue:
         for frame in frames:
             queue.append((frame, self._batches))
             self._frames_weight += (weight := _weight(frame))
+            self._frames_size += len(frame.data)
             if large is not None:
                 large.add(self._batches, weight)
         while self._frames_weight > self._capacity and len(queue) > 1:
@@ -241,14 +277,15 @@ class TrackQueue:
     def _pop_frame(self) -> EncodedFrame:
         frame, batch = self._frames.popleft()
         self._frames_weight -= (weight := _weight(frame))
+        self._frames_size -= len(frame.data)
         if self._large is not None:
             self._large.remove(batch, weight)
         return frame
 
-    def _overflow(self, rid: str | None, packets: int) -> None:
+    def _overflow(self, rid: str | None, packets: int, why: DropReason = "reader-behind") -> None:
         # A keyframe is asked for at the first overflow and again when reading resumes. Asking at
         # each overflow would go on for as long as nobody reads.
-        self.drops[rid].add("reader-behind", packets)
+        self.drops[rid].add(why, packets)
         if rid not in self._gaps:
             self._gaps.add(rid)
             self.keyframes_needed.add(rid)
