@@ -24,6 +24,7 @@ from .egress import Egress
 from .ice import IceTransportInterface
 from .lag import Lag
 from .media import MediaRouter
+from .media.ingress import MAX_RECEIVED_SIZE
 from .peer_stacks import is_ffmpeg, joins_hello_fragments
 from .prompter import Prompter
 from .stint import media_slice, record_slice, sctp_slice
@@ -75,7 +76,9 @@ class SessionSetup:
 class PeerSession:
     def __init__(self, number: int, setup: SessionSetup) -> None:
         self.number = number
-        self.channels = ChannelTable(setup.limits, setup.batching, setup.on_change)
+        self.channels = ChannelTable(
+            setup.limits, setup.batching, setup.on_change, setup.media.memory.spend
+        )
         self.channels.drops.whole = setup.ice.drops
         self.inbox: list[bytes] = []
         self.started = False
@@ -229,11 +232,11 @@ class PeerSession:
 
     def receive_media(self, datagrams: list[bytes], now: float) -> None:
         if not self.connected:
-            self._hold(self._early_media, datagrams, MAX_EARLY_MEDIA if self._dtls else 0)
+            self._hold_media(self._early_media, datagrams, MAX_EARLY_MEDIA if self._dtls else 0)
         elif self._stint.over:
             # Nothing joins the backlog after close_notify, or it could put off the end for ever.
             is_open = self._dtls is not None and self._dtls.state == "connected"
-            self._hold(self._late_media, datagrams, MAX_LATE_MEDIA if is_open else 0)
+            self._hold_media(self._late_media, datagrams, MAX_LATE_MEDIA if is_open else 0)
         else:
             self._open_media(datagrams, now)
 
@@ -250,7 +253,7 @@ class PeerSession:
                 media.receive(some, now)
                 self._prompter.received(some, media.dropped - dropped, now)
             if stint.check():
-                return self._hold(self._late_media, datagrams, MAX_LATE_MEDIA)
+                return self._hold_media(self._late_media, datagrams, MAX_LATE_MEDIA)
 
     def _open_records(self, dtls: DtlsEndpoint, now: float) -> None:
         self._stint.resume()
@@ -368,6 +371,10 @@ class PeerSession:
         if self._egress.sctp is not None:
             # A call must not end because its peer has no use for the data section.
             self._egress.sctp.waits_for_handshake = self._has_media
+
+    def _hold_media(self, held: list[bytes], datagrams: list[bytes], limit: int) -> None:
+        # One byte too many is enough for the router to refuse a packet as too large.
+        self._hold(held, [datagram[: MAX_RECEIVED_SIZE + 1] for datagram in datagrams], limit)
 
     def _hold(self, held: list[bytes], datagrams: list[bytes], limit: int) -> None:
         room = max(0, limit - len(held))

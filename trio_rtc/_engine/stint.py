@@ -16,7 +16,7 @@ from .._proto.sctp.packet import DATA, HEADER_SIZE
 STINT_TIME: Final = 0.01
 
 # What makes one slice.
-_RTP_PACKETS: Final = 8
+_RTP_PACKETS: Final = 4
 _RECORDS, _RECORD_BYTES = 32, 48_000
 _CHUNK_BYTES, _PACKET_BYTES = 4096, 64
 

@@ -12,6 +12,7 @@ DropReason: TypeAlias = Literal[
     "late",
     "layer-off",
     "malformed",
+    "memory-limit",
     "no-channel",
     "no-path",
     "not-ready",

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from ..._log import get_logger
 from ..._model.codecs import is_opus
 from ..._model.drops import DropReason, Drops
-from ..._model.keys import SrtpKeys
 from ..._model.media import NO_EXTENSIONS, RtpPacket
 from ..._model.plan import Format
 from ..._proto.demux import RTCP_SECOND_BYTES
@@ -34,7 +33,7 @@ from .rtcp_sender import RtcpSender
 from .send_stream import RTX_OVERHEAD
 from .shedder import Shedder
 from .timers import Timers
-from .track import ReceiveSettings
+from .track import ARRIVAL_WEIGHT, ReceiveSettings
 
 logger = get_logger("trio_rtc.media")
 
@@ -47,6 +46,12 @@ MAX_RECEIVED_SIZE = 2048
 _REFUSALS_TO_WARN = 20
 _TOO_LARGE = f"its packets are over {MAX_RECEIVED_SIZE} bytes: set the sender's MTU to 1200"
 _WRONG_KEYS = "none of it passes SRTP's authentication: the sender must use the keys from DTLS"
+_TOO_MANY = (
+    "it has used more SSRCs than Limits.max_memory lets us remember: raise that, or begin a new"
+    " session with restart_ice(new_peer=True)"
+)
+_RTCP_GROWTH = 200  # A NACK names 17 packets in four bytes, and each becomes an int.
+_CSRC_WEIGHT = 40
 # A source's packets are kept for recovery until this long after its last parity.
 _PARITY_MEMORY = 2.0
 
@@ -79,18 +84,20 @@ def _unwrap_red(
 class RtpIngress:
     def __init__(
         self,
-        keys: SrtpKeys,
+        srtp: SrtpReceiver,
         timers: Timers,
         rtcp: RtcpSender,
         demuxer: RtpDemuxer,
         on_rtcp: Callable[[list[Packet], float], None],
         warnings: RoutingWarnings,
         drops: Drops,
+        spend: Callable[[int], None],
     ) -> None:
         self._drops = drops
         self._refusals: Counter[str] = Counter()
         self.heard_at = -math.inf  # when the last packet came that was authentic and new
-        self._srtp = SrtpReceiver(keys)
+        self._srtp = srtp
+        self._spend = spend
         self._timers = timers
         self._rtcp = rtcp
         self._demuxer = demuxer
@@ -106,6 +113,11 @@ class RtpIngress:
         self._feedback_from = -math.inf  # when the current interval began
         self._hurry_until = -math.inf
         self._unrouted: deque[tuple[bytes, bytes, float]] = deque()
+
+    @property
+    def held(self) -> int:
+        """Bytes of memory, at most."""
+        return self._srtp.held + len(self._unrouted) * ARRIVAL_WEIGHT
 
     def receive(self, datagrams: list[bytes], now: float) -> None:
         if self._lag.strained or self.shedder.paused:
@@ -134,6 +146,7 @@ class RtpIngress:
             self._drops.add(self._srtp.why_rtcp_refused(datagram))
             return
         self.heard_at = now
+        self._spend(len(compound) * _RTCP_GROWTH)
         try:
             packets = parse_compound(compound)
         except PartlyMalformedError as error:
@@ -146,6 +159,8 @@ class RtpIngress:
         header = flags, second, sequence, _, ssrc, size = parse_header(datagram)
         padded = self._srtp.unprotect(datagram, size, ssrc, sequence)
         if padded is None:
+            if self._srtp.is_full:
+                return self._refuse("too-many-streams", _TOO_MANY)
             # Once any packet has passed, the keys are right, and these are mostly duplicates.
             cause = None if self._srtp.has_opened_rtp else _WRONG_KEYS
             return self._refuse(self._srtp.why_refused(ssrc, sequence), cause)
@@ -213,6 +228,9 @@ class RtpIngress:
                 return
             source.retransmitted += 1
             source.retransmitted_bytes += len(payload)
+        weight = size + len(payload) + (flags & MAX_CSRCS) * _CSRC_WEIGHT
+        if weight > track.largest_packet:
+            track.largest_packet = weight
         extensions = NO_EXTENSIONS
         if uris := numbers.uris:
             extensions = {uris[n]: value for n, value in elements.items() if n in uris}
@@ -242,6 +260,7 @@ class RtpIngress:
         """Its own SSRC does not matter, since it names the one that it protects."""
         if not payload:
             return  # a probe for bandwidth
+        self._spend(ARRIVAL_WEIGHT)
         try:
             parity = Parity.parse(payload)
         except RtpError:
@@ -263,6 +282,7 @@ class RtpIngress:
         self, route: Route, sequence: int, header: bytes, padded: bytes, now: float
     ) -> None:
         track, source = route
+        self._spend(ARRIVAL_WEIGHT)
         if source.decoder is None or now - source.parity_at > _PARITY_MEMORY:
             source.decoder = None
         else:
