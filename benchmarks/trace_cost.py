@@ -31,12 +31,11 @@ LOADS = {
     "audio": (3, 0.02, 100),
     "video": (2, 1 / 30, 4000),
 }
-SECONDS = 12
+SECONDS = 10
 
 
 class Stopwatch:
     def __init__(self):
-        self.inside = self.began = 0.0
         self.reset()
 
     def reset(self):
@@ -44,9 +43,10 @@ class Stopwatch:
 
     def timed(self, method):
         def call(*args):
-            began = time.thread_time()
+            time.thread_time()
+            before, began = time.thread_time(), time.thread_time()
             method(*args)
-            self.inside += time.thread_time() - began
+            self.inside += time.thread_time() - began - (began - before)  # less the clock's cost
 
         return call
 
@@ -89,7 +89,7 @@ async def measure_cpu(load, watch):
             for sender, receiver in ends if load != "idle" else ():
                 nursery.start_soon(send, sender, load)
                 nursery.start_soon(discard, receiver, load)
-            await trio.sleep(SECONDS)
+            await trio.sleep(3 * SECONDS if load == "idle" else SECONDS)
             watch.report(load)
             nursery.cancel_scope.cancel()
 

@@ -83,6 +83,9 @@ async def test_warnings_are_kept_whatever_the_logs_level(net, caplog):
     caplog.set_level(logging.CRITICAL, "trio_rtc")
     inbox = ["token=SECRET", {"description": {"type": "answer", "sdp": "SECRET"}}]
 
+    async def send(_):
+        await trio.lowlevel.checkpoint()
+
     async def receive():
         return inbox.pop() if inbox else await trio.sleep_forever()
 
@@ -90,7 +93,7 @@ async def test_warnings_are_kept_whatever_the_logs_level(net, caplog):
         pair.a.add_transceiver("audio", direction="recvonly")
         await connect(pair.a, pair.b)
         with trio.move_on_after(1):
-            await trio_rtc.negotiate(pair.a, trio.sleep, receive, polite=True)
+            await trio_rtc.negotiate(pair.a, send, receive, polite=True)
     first, *others = [each["text"] for each in events(pair.a, "warning")]
     assert first.startswith("nothing will flow in the audio section")
     assert others == ["dropping a signalling message: ..."] * 2

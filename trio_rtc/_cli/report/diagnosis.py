@@ -6,7 +6,7 @@ import attrs
 
 from . import episodes, words
 from .episodes import Episode, Span, outside, span_of, typical
-from .loading import Call, Event, Row
+from .loading import Event, StoredTrace, Period
 
 HEALTHY = "No fault found."
 
@@ -29,7 +29,7 @@ class Finding:
     spans: tuple[Span, ...] = ()
 
 
-def diagnose(call: Call) -> list[Finding]:
+def diagnose(call: StoredTrace) -> list[Finding]:
     stalls = episodes.stalls(call.rows)
     found = [*_set_up(call), *_outages(call), *_blocked_loop(stalls)]
     spans = [span for finding in found for span in finding.spans]
@@ -61,7 +61,7 @@ def _distinct(events: Sequence[Event], field: str) -> list[Event]:
     return list({event[field]: event for event in events}.values())
 
 
-def _set_up(call: Call) -> Iterator[Finding]:
+def _set_up(call: StoredTrace) -> Iterator[Finding]:
     for event in _distinct(call.of_type("server-error"), "url"):
         if event["code"] == "credentials":
             title = f"The TURN server {event['url']} refused the username or password."
@@ -80,7 +80,7 @@ def _set_up(call: Call) -> Iterator[Finding]:
             yield Finding("no-common-codec", title, _sentence(event["text"]))
 
 
-def _outages(call: Call) -> Iterator[Finding]:
+def _outages(call: StoredTrace) -> Iterator[Finding]:
     for kind, what, advice in (
         (
             "silence",
@@ -126,10 +126,10 @@ def _blocked_loop(stalls: Sequence[Episode]) -> Iterator[Finding]:
 
 
 def _narrow_link(narrows: Sequence[Episode], way: str) -> Iterator[Finding]:
-    def queue(row: Row) -> float:
+    def queue(row: Period) -> float:
         return (row.queue_out if way == "out" else row.queue_in) or 0.0
 
-    def carried(row: Row) -> float:
+    def carried(row: Period) -> float:
         expected, lost = row.losses(way)
         share = min(max(lost / expected, 0), 1) if way == "out" and expected else 0
         return row.bitrate(way) * (1 - share)
@@ -176,7 +176,7 @@ def _loss(found: Sequence[Episode], way: str) -> Iterator[Finding]:
         yield _worst_of("burst", title, advice, list(map(span_of, bursts)), span_of(worst))
 
 
-def _failures(call: Call, causes: set[str]) -> Iterator[Finding]:
+def _failures(call: StoredTrace, causes: set[str]) -> Iterator[Finding]:
     failures = call.of_type("failure")
     for event in _distinct(failures, "code"):
         title = f"The connection failed at {words.moment(event.time)} ({event['code']})"
@@ -199,7 +199,7 @@ def _failures(call: Call, causes: set[str]) -> Iterator[Finding]:
         )
 
 
-def _warnings(call: Call) -> Iterator[Finding]:
+def _warnings(call: StoredTrace) -> Iterator[Finding]:
     for event in _distinct(call.of_type("warning"), "text"):
         if event["code"] not in ("codec", "rejected"):
             title = f"A warning was logged at {words.moment(event.time)}."

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Sequence
 from statistics import median
 from typing import TypeAlias
 
-from .loading import Row
+from .loading import Period
 
 Span: TypeAlias = tuple[float, float]
-Episode: TypeAlias = list[Row]
+Episode: TypeAlias = list[Period]
 
 # The lag in one reading that counts at all, and that is worth a finding on its own.
 _SOME_LAG, _LONG_STALL = 0.05, 0.4
@@ -31,15 +31,15 @@ _TOLERABLE_LOSS = 0.01
 _SURE_LOSSES = 5  # beyond the tolerable
 
 
-def span_of(rows: Sequence[Row]) -> Span:
+def span_of(rows: Sequence[Period]) -> Span:
     return rows[0].start, rows[-1].end
 
 
-def outside(rows: Iterable[Row], spans: Sequence[Span]) -> list[Row]:
+def outside(rows: Iterable[Period], spans: Sequence[Span]) -> list[Period]:
     return [row for row in rows if not any(a < row.end and row.start < b for a, b in spans)]
 
 
-def _group(rows: Iterable[Row], gap: float) -> list[Episode]:
+def _group(rows: Iterable[Period], gap: float) -> list[Episode]:
     episodes: list[Episode] = []
     for row in rows:
         if episodes and row.start - episodes[-1][-1].end <= gap:
@@ -49,15 +49,15 @@ def _group(rows: Iterable[Row], gap: float) -> list[Episode]:
     return episodes
 
 
-def _within(rows: Iterable[Row], start: float, end: float) -> list[Row]:
+def _within(rows: Iterable[Period], start: float, end: float) -> list[Period]:
     return [row for row in rows if start < row.end and row.start < end]
 
 
-def typical(rows: Iterable[Row], value: Callable[[Row], float | None]) -> float:
+def typical(rows: Iterable[Period], value: Callable[[Period], float | None]) -> float:
     return median([each for row in rows if (each := value(row)) is not None] or [0.0])
 
 
-def stalls(rows: Sequence[Row]) -> list[Episode]:
+def stalls(rows: Sequence[Period]) -> list[Episode]:
     def is_bad(episode: Episode) -> bool:
         lag, (start, end) = sum(row.lag for row in episode), span_of(episode)
         is_chronic = lag >= max(_LONG_STALL, _CHRONIC_LAG * (end - start))
@@ -67,13 +67,17 @@ def stalls(rows: Sequence[Row]) -> list[Episode]:
     return list(filter(is_bad, _group(lagging, _NARROW_TIME)))
 
 
-def full_links(rows: Sequence[Row], way: str, path_changes: Sequence[float]) -> list[Episode]:
+def full_links(rows: Sequence[Period], way: str, path_changes: Sequence[float]) -> list[Episode]:
     """Where the path had no room for more, by the sender's own measurements or else by delay."""
     busy = [row for row in rows if row.bitrate(way) >= _LEAST_TRAFFIC]
     found = []
     if way == "out":
-        held = filter(_is_held_back, busy)
-        found = [e for e in _group(held, _NARROW_TIME) if sum(r.seconds for r in e) >= _NARROW_TIME]
+        held = [r for r in busy if _is_limited(r) or (r.queue_out or 0) >= _QUEUE]
+        for episode in _group(held, _NARROW_TIME):
+            is_sure = sum(row.seconds for row in episode if _is_limited(row)) >= _NARROW_TIME
+            is_long = sum(row.seconds for row in episode) >= _NARROW_TIME
+            if is_sure or (is_long and not _is_only_later(rows, episode, way)):
+                found.append(episode)
     # The round trip does not say which way the queue is, so it is put down to the busier.
     other = "in" if way == "out" else "out"
     unsure = [r for r in busy if r.queue_out is None or way == "in"]
@@ -88,7 +92,7 @@ def full_links(rows: Sequence[Row], way: str, path_changes: Sequence[float]) -> 
 def narrows(full: Sequence[Episode], way: str) -> list[Episode]:
     """A bulk transfer fills any link, so a wide one is a fault only if media did not fit."""
 
-    def is_narrow(row: Row) -> bool:
+    def is_narrow(row: Period) -> bool:
         is_media = row.media_limited > 0 if way == "out" else row.queue_in is not None
         return is_media or row.bitrate(way) < AMPLE
 
@@ -96,12 +100,21 @@ def narrows(full: Sequence[Episode], way: str) -> list[Episode]:
     return [part for part in parts if part[-1].end - part[0].start >= _NARROW_TIME]
 
 
-def _is_held_back(row: Row) -> bool:
-    limited = max(row.media_limited, row.data_limited)
-    return limited >= row.seconds / 2 or (row.queue_out or 0) >= _QUEUE
+def _is_limited(row: Period) -> bool:
+    return max(row.media_limited, row.data_limited) >= row.seconds / 2
 
 
-def _overflowed(rows: Sequence[Row], lossy: Episode, way: str) -> bool:
+def _is_only_later(rows: Sequence[Period], episode: Episode, way: str) -> bool:
+    """A longer route changes nothing but the delay."""
+    start, end = span_of(episode)
+    during = _within(rows, start, end)
+    before, rate = _rate_before(rows, start, way), typical(during, lambda row: row.bitrate(way))
+    expected, lost = (sum(row.losses(way)[n] for row in during) for n in (0, 1))
+    overflows = lost >= max(_SURE_LOSSES, _TOLERABLE_LOSS * expected)
+    return not overflows and abs(rate - before) <= 0.15 * before and start >= _CHECK_INTERVAL
+
+
+def _overflowed(rows: Sequence[Period], lossy: Episode, way: str) -> bool:
     """A short queue shows more as loss than as delay. Random loss adds no delay at all."""
     start, end = span_of(lossy)
     during = _within(rows, start, max(end, start + _NARROW_TIME + 1))
@@ -116,9 +129,9 @@ def _overflowed(rows: Sequence[Row], lossy: Episode, way: str) -> bool:
 
 
 def _delayed(
-    rows: Sequence[Row], candidates: Sequence[Row], way: str, path_changes: Sequence[float]
-) -> list[Row]:
-    def path(row: Row) -> int:
+    rows: Sequence[Period], candidates: Sequence[Period], way: str, path_changes: Sequence[float]
+) -> list[Period]:
+    def path(row: Period) -> int:
         return sum(time < row.end for time in path_changes)
 
     least: dict[int, float] = {}
@@ -126,7 +139,7 @@ def _delayed(
         if row.round_trip_time is not None:
             least[path(row)] = min(least.get(path(row), math.inf), row.round_trip_time)
 
-    def is_delayed(row: Row) -> bool:
+    def is_delayed(row: Period) -> bool:
         if way == "in" and row.queue_in is not None and row.queue_in >= _QUEUE:
             return True
         rise = (row.round_trip_time or 0) - least.get(path(row), math.inf) - (row.queue_out or 0)
@@ -135,12 +148,12 @@ def _delayed(
     return list(filter(is_delayed, candidates))
 
 
-def _rate_before(rows: Sequence[Row], start: float, way: str) -> float:
+def _rate_before(rows: Sequence[Period], start: float, way: str) -> float:
     return typical(_within(rows, start - 2 * _CHECK_INTERVAL, start), lambda row: row.bitrate(way))
 
 
-def _is_queue(rows: Sequence[Row], episode: Episode, way: str) -> bool:
-    """Jitter delays only some packets, and a longer route changes nothing but the delay."""
+def _is_queue(rows: Sequence[Period], episode: Episode, way: str) -> bool:
+    """Jitter delays only some packets, but a queue delays all."""
     start, end = span_of(episode)
     during = _within(rows, start, max(end, start + _NARROW_TIME + 1))
     before, rate = _rate_before(rows, start, way), typical(during, lambda row: row.bitrate(way))
@@ -149,11 +162,10 @@ def _is_queue(rows: Sequence[Row], episode: Episode, way: str) -> bool:
     measured = [r for r in during if r.round_trip_time is not None or r.queue_in is not None]
     if len(episode) < 2 or end - start < _NARROW_TIME or len(episode) < len(measured) / 2:
         return False
-    overflows = sum(row.losses(way)[1] for row in during) >= _SURE_LOSSES
-    return overflows or abs(rate - before) > 0.15 * before or start < _CHECK_INTERVAL
+    return not _is_only_later(rows, episode, way)
 
 
-def _while_slow(busy: Sequence[Row], episode: Episode, way: str) -> Episode:
+def _while_slow(busy: Sequence[Period], episode: Episode, way: str) -> Episode:
     """A sender that adapts keeps the queue short, so the episode lasts as long as the rate does."""
     start, end = span_of(episode)
     rate = typical(_within(busy, start, end + _NARROW_TIME), lambda row: row.bitrate(way))
@@ -166,7 +178,7 @@ def _while_slow(busy: Sequence[Row], episode: Episode, way: str) -> Episode:
     return rows
 
 
-def losses(rows: Sequence[Row], way: str) -> list[Episode]:
+def losses(rows: Sequence[Period], way: str) -> list[Episode]:
     """The runs of rows that lost clearly more than is tolerable."""
     episodes: list[Episode] = []
     run: Episode = []

@@ -27,7 +27,7 @@ class BadTraceError(Exception):
 
 
 @attrs.frozen
-class Row:
+class Period:
     start: float
     end: float
     bytes_sent: float
@@ -61,11 +61,11 @@ class Row:
 
 
 _GAUGES = "round_trip_time", "queue_out", "queue_in", "estimate"
-_COLUMNS = [field.name for field in attrs.fields(Row)][2:]
+_COLUMNS = [field.name for field in attrs.fields(Period)][2:]
 
 
 @attrs.frozen
-class Pair:
+class TriedPair:
     local: str
     remote: str
     state: str
@@ -78,7 +78,7 @@ class Event:
     type: str
     texts: Mapping[str, str]
     end: float | None = None
-    pairs: tuple[Pair, ...] = ()
+    pairs: tuple[TriedPair, ...] = ()
 
     def __getitem__(self, name: str) -> str:
         return self.texts[name]
@@ -97,20 +97,20 @@ _TEXTS = {
 
 
 @attrs.frozen
-class Call:
+class StoredTrace:
     name: str
     started_at: float
     duration: float
     events: list[Event]
     events_omitted: int
-    pairs: tuple[Pair, ...]
-    rows: list[Row]
+    pairs: tuple[TriedPair, ...]
+    rows: list[Period]
 
     def of_type(self, kind: str) -> list[Event]:
         return [event for event in self.events if event.type == kind]
 
 
-def load(path: Path) -> Call:
+def load(path: Path) -> StoredTrace:
     with path.open("rb") as file:
         data = file.read(MAX_SIZE + 1)
     if len(data) > MAX_SIZE:
@@ -127,7 +127,7 @@ def load(path: Path) -> Call:
     return parse(content)
 
 
-def parse(content: Any) -> Call:
+def parse(content: Any) -> StoredTrace:
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise BadTraceError(f"it is not a trace; {_SAVE_IT}")
     version = _number(content.get("version"), "version")
@@ -144,7 +144,7 @@ def parse(content: Any) -> Call:
     ]
     events = sorted(filter(None, found), key=lambda event: event.time)
     rows = _rows(_object(content.get("series"), "series"))
-    return Call(
+    return StoredTrace(
         name=_text(content.get("name"), "name"),
         started_at=_number(content.get("started_at"), "started_at"),
         duration=max([duration, 0.001, *(e.time for e in events), *(row.end for row in rows)]),
@@ -173,7 +173,7 @@ def _event(value: object, where: str) -> Event | None:
     return Event(time, kind, texts, end, pairs)
 
 
-def _pairs(parent: Mapping[str, Any], where: str) -> tuple[Pair, ...]:
+def _pairs(parent: Mapping[str, Any], where: str) -> tuple[TriedPair, ...]:
     pairs = []
     for n, value in enumerate(_list(parent, "pairs", where)):
         fields = _object(value, at := f"{where}[{n}]")
@@ -181,11 +181,11 @@ def _pairs(parent: Mapping[str, Any], where: str) -> tuple[Pair, ...]:
             _text(fields.get(name), f"{at}.{name}") for name in ("local", "remote", "state")
         )
         round_trip = _optional(fields.get("round_trip_time"), f"{at}.round_trip_time")
-        pairs.append(Pair(local, remote, state, round_trip))
+        pairs.append(TriedPair(local, remote, state, round_trip))
     return tuple(pairs)
 
 
-def _rows(series: Mapping[str, Any]) -> list[Row]:
+def _rows(series: Mapping[str, Any]) -> list[Period]:
     times = _list(series, "time", "series.time")
     ends = [_number(each, f"series.time[{n}]") for n, each in enumerate(times)]
     if ends != sorted(ends):
@@ -198,7 +198,7 @@ def _rows(series: Mapping[str, Any]) -> list[Row]:
         least = -_MAX_NUMBER if name.startswith("lost") else 0
         read = _optional if name in _GAUGES else _number
         columns.append([read(each, f"{where}[{n}]", least) for n, each in enumerate(values)])
-    return [Row(*values) for values in zip(*columns, strict=True)]
+    return [Period(*values) for values in zip(*columns, strict=True)]
 
 
 def _damaged(where: str, wanted: str) -> BadTraceError:

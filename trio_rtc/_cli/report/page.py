@@ -9,8 +9,8 @@ from importlib.resources import files
 from . import words
 from .diagnosis import HEALTHY, Finding
 from .episodes import typical
-from .loading import Call, Event, Pair, Row
-from .plots import Frame, Line, plot, timeline
+from .loading import Event, StoredTrace, Period, TriedPair
+from .plots import Curve, Frame, plot, timeline
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _CLOSE_UP = 120.0  # A call of over five times this gets plots of its last seconds too.
@@ -18,7 +18,7 @@ _LAST_DATE = 2**37
 _STATES = {"signaling": "Signalling", "gathering": "Gathering", "ice": "ICE", "dtls": "DTLS"}
 
 
-def render(call: Call, findings: Sequence[Finding]) -> str:
+def render(call: StoredTrace, findings: Sequence[Finding]) -> str:
     style = files(__package__).joinpath("page.css").read_text(encoding="utf-8")
     began = datetime.fromtimestamp(0, UTC) + timedelta(seconds=min(call.started_at, _LAST_DATE))
     whole = Frame(call, findings, 0, call.duration)
@@ -62,7 +62,7 @@ def _finding(finding: Finding) -> str:
     )
 
 
-def _figures(call: Call) -> str:
+def _figures(call: StoredTrace) -> str:
     rows, states = call.rows, call.of_type("state")
     connected = [e.time for e in states if (e["of"], e["state"]) == ("dtls", "connected")]
     round_trip = typical(rows, lambda row: row.round_trip_time)
@@ -82,7 +82,7 @@ def _figures(call: Call) -> str:
     return f"<dl>{tiles}</dl>\n"
 
 
-def _loss(row: Row, way: str) -> float | None:
+def _loss(row: Period, way: str) -> float | None:
     expected, lost = row.losses(way)
     return min(lost / expected, 1) if expected else None
 
@@ -91,21 +91,21 @@ def _plots(frame: Frame) -> str:
     if not any(row.bytes_sent or row.bytes_received or row.lag for row in frame.call.rows):
         return ""
     rates = [
-        Line("sent", "out", lambda row: row.bitrate("out")),
-        Line("received", "in", lambda row: row.bitrate("in")),
-        Line("estimate", "guide", lambda row: row.estimate, scales=False),
+        Curve("sent", "out", lambda row: row.bitrate("out")),
+        Curve("received", "in", lambda row: row.bitrate("in")),
+        Curve("estimate", "guide", lambda row: row.estimate, scales=False),
     ]
     losses = [
-        Line("to the peer", "out", lambda row: _loss(row, "out")),
-        Line("from the peer", "in", lambda row: _loss(row, "in")),
+        Curve("to the peer", "out", lambda row: _loss(row, "out")),
+        Curve("from the peer", "in", lambda row: _loss(row, "in")),
     ]
     delays = [
-        Line("round trip", "own", lambda row: row.round_trip_time),
-        Line("queue out", "out", lambda row: row.queue_out),
-        Line("queue in", "in", lambda row: row.queue_in),
+        Curve("round trip", "own", lambda row: row.round_trip_time),
+        Curve("queue out", "out", lambda row: row.queue_out),
+        Curve("queue in", "in", lambda row: row.queue_in),
     ]
     has_lag = any(row.lag for row in frame.call.rows)
-    lag = [Line("share of the time", "own", lambda row: min(row.lag / row.seconds, 1))]
+    lag = [Curve("share of the time", "own", lambda row: min(row.lag / row.seconds, 1))]
     return (
         plot(frame, "Bitrate", rates, words.bitrate, 10_000)
         + plot(frame, "Packet loss", losses, words.percent, 0.1)
@@ -139,7 +139,7 @@ def _table(style: str, rows: Iterable[str]) -> str:
     return f'<table class="{style}">{"".join(rows)}</table>'
 
 
-def _events(call: Call) -> str:
+def _events(call: StoredTrace) -> str:
     def row(event: Event) -> str:
         is_bad = event.type in ("server-error", "warning", "outage", "failure")
         time = f"{event.time:.2f} s" if event.time < 600 else words.moment(event.time)
@@ -150,8 +150,8 @@ def _events(call: Call) -> str:
     return _table("events", map(row, call.events)) + note if call.events else ""
 
 
-def _pairs(pairs: Sequence[Pair]) -> str:
-    def row(pair: Pair) -> str:
+def _pairs(pairs: Sequence[TriedPair]) -> str:
+    def row(pair: TriedPair) -> str:
         time = "" if pair.round_trip_time is None else f", {words.length(pair.round_trip_time)}"
         ends = f"<span>{escape(pair.local)}</span> <span>→ {escape(pair.remote)}</span>"
         return f"<tr><td>{ends}</td><td>{escape(pair.state)}{time}</td></tr>"

@@ -8,7 +8,7 @@ import attrs
 
 from . import words
 from .diagnosis import Finding
-from .loading import Call, Row
+from .loading import StoredTrace, Period
 
 _WIDTH, _HEIGHT = 1000, 100
 _STEPS = (1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 10800, 21600, 43200)
@@ -17,10 +17,10 @@ _JOINED = 7.0  # A gauge's line runs on over so many seconds without a measureme
 
 
 @attrs.frozen
-class Line:
+class Curve:
     label: str
     style: str  # a class in page.css
-    value: Callable[[Row], float | None]
+    value: Callable[[Period], float | None]
     scales: bool = True  # The axis makes room for it.
 
 
@@ -28,7 +28,7 @@ class Line:
 class Frame:
     """The stretch of the call that a set of plots shows, and the findings to shade in it."""
 
-    call: Call
+    call: StoredTrace
     findings: Sequence[Finding]
     start: float
     end: float
@@ -71,7 +71,7 @@ def _ceiling(value: float) -> float:
     return next((n * power for n in (1, 1.5, 2, 3, 4, 6, 8) if n * power >= value), 10 * power)
 
 
-def _path(frame: Frame, rows: Sequence[Row], line: Line, top: float) -> str:
+def _path(frame: Frame, rows: Sequence[Period], line: Curve, top: float) -> str:
     steps, last_end = [], -math.inf
     for row in rows:
         if (value := line.value(row)) is not None:
@@ -85,7 +85,7 @@ def _path(frame: Frame, rows: Sequence[Row], line: Line, top: float) -> str:
 
 
 def plot(
-    frame: Frame, title: str, lines: Sequence[Line], unit: Callable[[float], str], least: float
+    frame: Frame, title: str, lines: Sequence[Curve], unit: Callable[[float], str], least: float
 ) -> str:
     """The axis reaches at least to ``least``, so that noise looks like noise."""
     rows = [row for row in frame.call.rows if frame.shows(row.start, row.end)]

@@ -26,6 +26,7 @@ FORMAT, VERSION = "trio-rtc-trace", 1
 
 _INTERVAL = 0.95  # Turns come when they will, so this makes rows of about a second.
 _IDLE_INTERVAL = 3.9  # While nothing at all passes, about one turn for each consent check will do.
+_IDLE_SILENCE = 6.5  # Until then an idle connection's next check is not overdue.
 # While fewer bytes a second than this pass, a row lasts for this long, or for half of the quiet
 # so far. So a connection that is idle for a month adds two dozen rows.
 _QUIET_RATE, _QUIET_TIME = 600, 10.0
@@ -180,27 +181,27 @@ class Recorder:
     # The series
 
     def turn(self, now: float) -> None:
-        session, outages, last = self._connection.session, self._outages, self._last_turn
-        lag = self._lag.total - last[3]
+        last, outages, pair = self._last_turn, self._outages, self._ice.agent.selected
+        totals = (now, *self._ice.traffic, self._lag.total)
+        size, lag = totals[1] + totals[2] - last[1] - last[2], totals[3] - last[3]
         if lag > STALL:
             outages.excused_until = now
-        if session.connected:
+        is_idle = not size and pair is not None and now < pair.last_answer + _IDLE_SILENCE
+        if (outages.is_open or not is_idle) and (session := self._connection.session).connected:
             outages.check(session.heard_at, now)
-        interval = _INTERVAL
         if now >= last[0] + _INTERVAL:
-            self._last_turn = totals = (now, *self._ice.traffic, self._lag.total)
-            size = totals[1] + totals[2] - last[1] - last[2]
+            self._last_turn = totals
             if size >= _QUIET_RATE * (now - last[0]) or lag > STALL or outages.is_open:
                 self._take_row(last, totals, lag)
                 self._quiet_since = now
             elif now - self._last_row[0] > max(_QUIET_TIME, (now - self._quiet_since) / 2):
                 self._take_row(self._last_row, totals, 0.0)
-            if not size:
-                interval = _IDLE_INTERVAL
-            if self._ice.agent.selected is not self._pair:
-                self._note_path(now)
-        # The end of an outage is timed as closely as the turns allow.
-        self.due = -math.inf if outages.is_open else self._last_turn[0] + interval
+        if pair is not self._pair:
+            self._note_path(now)
+        if outages.is_open:
+            self.due = now  # Its end is timed as closely as the turns allow.
+        else:
+            self.due = self._last_turn[0] + (_IDLE_INTERVAL if is_idle else _INTERVAL)
 
     def _take_row(self, start: _Totals, end: _Totals, stall: float) -> None:
         if start is not self._last_row:  # The quiet time that has just ended gets its own row.
