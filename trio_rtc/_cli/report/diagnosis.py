@@ -6,7 +6,7 @@ import attrs
 
 from . import episodes, words
 from .episodes import Episode, Span, outside, span_of, typical
-from .loading import Event, StoredTrace, Period
+from .loading import Event, Period, StoredTrace
 
 HEALTHY = "No fault found."
 

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Sequence
 from statistics import median
 from typing import TypeAlias
 
+import attrs
+
 from .loading import Period
 
 Span: TypeAlias = tuple[float, float]
@@ -24,6 +26,7 @@ _QUEUE, _ROUND_TRIP_RISE = 0.08, 0.08
 _CHECK_INTERVAL = 7.0  # A side that only receives measures the round trip about this often.
 _LEAST_TRAFFIC = 16_000  # bits per second that could fill a link
 _NARROW_TIME = 3.0
+_MERGED = 7.5  # seconds
 AMPLE = 5_000_000
 _SHORT_QUEUE = 0.02
 
@@ -69,6 +72,8 @@ def stalls(rows: Sequence[Period]) -> list[Episode]:
 
 def full_links(rows: Sequence[Period], way: str, path_changes: Sequence[float]) -> list[Episode]:
     """Where the path had no room for more, by the sender's own measurements or else by delay."""
+    # A merged row has only the peak of its delays, and in a long time there is always some peak.
+    rows = [row if row.seconds < _MERGED else _without_delays(row) for row in rows]
     busy = [row for row in rows if row.bitrate(way) >= _LEAST_TRAFFIC]
     found = []
     if way == "out":
@@ -98,6 +103,11 @@ def narrows(full: Sequence[Episode], way: str) -> list[Episode]:
 
     parts = [part for each in full for part in _group(filter(is_narrow, each), _NARROW_TIME)]
     return [part for part in parts if part[-1].end - part[0].start >= _NARROW_TIME]
+
+
+def _without_delays(row: Period) -> Period:
+    queue_in = None if row.queue_in is None else 0.0  # It still shows that there was media.
+    return attrs.evolve(row, round_trip_time=None, queue_out=None, queue_in=queue_in)
 
 
 def _is_limited(row: Period) -> bool:

@@ -9,7 +9,7 @@ from importlib.resources import files
 from . import words
 from .diagnosis import HEALTHY, Finding
 from .episodes import typical
-from .loading import Event, StoredTrace, Period, TriedPair
+from .loading import Event, Period, StoredTrace, TriedPair
 from .plots import Curve, Frame, plot, timeline
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"

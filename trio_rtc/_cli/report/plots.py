@@ -8,7 +8,7 @@ import attrs
 
 from . import words
 from .diagnosis import Finding
-from .loading import StoredTrace, Period
+from .loading import Period, StoredTrace
 
 _WIDTH, _HEIGHT = 1000, 100
 _STEPS = (1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 10800, 21600, 43200)

@@ -7,6 +7,7 @@ from operator import sub
 from typing import Any, TypeAlias
 
 from ..._log import Journal, get_logger
+from ..._model.candidate import Candidate
 from ..._model.signalling import SessionDescription
 from ..._model.stats import CandidateStats
 from ..._proto.ice import Pair
@@ -49,8 +50,8 @@ def _in_our_words(text: str) -> str:
     return _PHRASE.sub("", text)[:MAX_TEXT]
 
 
-def _describe(candidate: CandidateStats) -> str:
-    over = f" over {candidate.relay_protocol}" if candidate.relay_protocol else ""
+def _describe(candidate: Candidate | CandidateStats, relay_protocol: str | None = None) -> str:
+    over = f" over {relay_protocol}" if relay_protocol else ""
     return f"{candidate.type} {candidate.protocol} {candidate.address} {candidate.port}{over}"
 
 
@@ -158,8 +159,8 @@ class Recorder:
         if (pair := agent.selected) is not self._pair:
             self._pair = pair
             if pair is not None:
-                stats = pair.stats()
-                self._add(now, "pair", _describe(stats.local), _describe(stats.remote))
+                local_end = _describe(pair.local, pair.base.relay_protocol)
+                self._add(now, "pair", local_end, _describe(pair.remote))
         if (local := agent.local) is not None and local.server_errors:
             noted = self._errors[1] if self._errors[0] == local.generation else 0
             self._errors = local.generation, len(local.server_errors)
@@ -170,7 +171,7 @@ class Recorder:
     def _pairs(self) -> list[dict[str, Any]]:
         return [
             {
-                "local": _describe(pair.local),
+                "local": _describe(pair.local, pair.local.relay_protocol),
                 "remote": _describe(pair.remote),
                 "state": pair.state,
                 "round_trip_time": pair.round_trip_time and round(pair.round_trip_time, 4),

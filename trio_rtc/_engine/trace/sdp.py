@@ -9,6 +9,7 @@ import re
 import zlib
 
 MAX_LENGTH = 16_000  # characters that are looked at. A browser's offer has about 6,000.
+_MAX_UNPACKED = 600
 
 _WORD = r"[\w./:+-]{1,64}"
 _NUMBERS = r"[\d ]{1,256}"
@@ -36,7 +37,7 @@ _KEPT = re.compile(
 _PARAMETER = re.compile(rf"(?<=[ ;])(?:(?:{_PARAMETERS})=\w{{1,16}}|[\d/,-]{{1,32}}$)", re.ASCII)
 
 
-def pack(sdp: str) -> bytes:
+def pack(sdp: str) -> bytes | str:
     lines = [
         f"{line.partition(' ')[0]} {';'.join(_PARAMETER.findall(line))}"
         if line.startswith("a=fmtp")
@@ -45,9 +46,11 @@ def pack(sdp: str) -> bytes:
     ]
     if len(sdp) > MAX_LENGTH:
         lines.append("...")
+    if len(text := "\n".join(lines)) <= _MAX_UNPACKED:
+        return text
     # A small window and table make the compressor cheap to set up.
     compressor = zlib.compressobj(1, wbits=12, memLevel=4)
-    return compressor.compress("\n".join(lines).encode()) + compressor.flush()
+    return compressor.compress(text.encode()) + compressor.flush()
 
 
 def unpack(packed: bytes) -> str:
