@@ -81,7 +81,8 @@ def full_links(rows: Sequence[Period], way: str, path_changes: Sequence[float]) 
         for episode in _group(held, _NARROW_TIME):
             is_sure = sum(row.seconds for row in episode if _is_limited(row)) >= _NARROW_TIME
             is_long = sum(row.seconds for row in episode) >= _NARROW_TIME
-            if is_sure or (is_long and not _is_only_later(rows, episode, way)):
+            is_held = is_sure or (is_long and not _is_only_later(rows, episode, way))
+            if is_held and not _is_only_lossy(rows, episode):
                 found.append(episode)
     # The round trip does not say which way the queue is, so it is put down to the busier.
     other = "in" if way == "out" else "out"
@@ -114,6 +115,14 @@ def _is_limited(row: Period) -> bool:
     return max(row.media_limited, row.data_limited) >= row.seconds / 2
 
 
+def _is_only_lossy(rows: Sequence[Period], episode: Episode) -> bool:
+    """An estimator may take loss for a limit, and hold the sender back though nothing queues."""
+    start, end = span_of(episode)
+    near = _within(rows, start - 2 * _CHECK_INTERVAL, end)
+    has_queue = any((row.queue_out or 0) >= _SHORT_QUEUE / 2 for row in near)
+    return not has_queue and bool(losses(near, "out"))
+
+
 def _is_only_later(rows: Sequence[Period], episode: Episode, way: str) -> bool:
     """A longer route changes nothing but the delay."""
     start, end = span_of(episode)
@@ -133,7 +142,8 @@ def _overflowed(rows: Sequence[Period], lossy: Episode, way: str) -> bool:
     rise = typical(during, lambda row: row.round_trip_time) - 1.25 * least
     if way == "in":
         usual = typical(_within(rows, start - _CHECK_INTERVAL, start), lambda row: row.queue_in)
-        rise = max(rise, typical(lossy, lambda row: row.queue_in) - 2 * usual)
+        worst = max(lossy, key=lambda row: row.lost_in)
+        rise = max(rise, (worst.queue_in or 0) - 2 * usual)
     has_changed = rate < 0.7 * before or before < _LEAST_TRAFFIC
     return rate >= _LEAST_TRAFFIC and rise >= _SHORT_QUEUE and has_changed
 
