@@ -24,7 +24,7 @@ record loop's next turn. No method here sends anything but a session's goodbyes:
 the egress afterwards.
 """
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 
 import attrs
@@ -70,7 +70,10 @@ def connection_state(ice: IceState, dtls: DtlsState) -> ConnectionState:
 
 
 class Connection:
-    def __init__(self, negotiator: Negotiator, setup: SessionSetup) -> None:
+    def __init__(
+        self, negotiator: Negotiator, setup: SessionSetup, name: str, epoch: float
+    ) -> None:
+        """``epoch`` is the wall-clock time at which our own clock read zero."""
         self.negotiator = negotiator
         self.session = PeerSession(negotiator.plan.session, setup)
         self._setup = setup
@@ -80,7 +83,12 @@ class Connection:
         # The getters speak of an ended session until its successor has been negotiated.
         self._shown = self.session
         self._earlier_sessions = 0
-        self._earlier_dropped = 0
+        self._earlier_opened = 0  # channels
+        self.failures: dict[str, int] = {}  # by code
+        self._has_failed = False
+        self._name, self._epoch = name, epoch
+        self._fingerprint = setup.certificate.fingerprint if setup.certificate else None
+        self._media.drops.whole = self._ice.drops
         self._earlier_abandoned = 0
         self._earlier_channels: deque[DataChannelStats] = deque(maxlen=MAX_EARLIER_CHANNELS)
         self._early_hellos: list[bytes] = []
@@ -128,7 +136,7 @@ class Connection:
         if plan.session == session.number:
             if self._apply_remote_ice(plan.remote_ice) and not session.negotiated:
                 # Someone else answered the same offer. The peer will send its records again.
-                self._ice.count_drop(len(self._early_hellos) + len(session.inbox))
+                self._ice.drops.add("unexpected", len(self._early_hellos) + len(session.inbox))
                 self._early_hellos.clear()
                 session.inbox.clear()
             if plan.dtls is not None:
@@ -179,7 +187,7 @@ class Connection:
         earlier, self._shown = self._shown, session
         if earlier is not session:
             self._earlier_sessions += earlier.started
-            self._earlier_dropped += earlier.dropped
+            self._earlier_opened += earlier.channels.opened
             self._earlier_abandoned += earlier.channels.abandoned
             self._earlier_channels += earlier.channels.stats()[1]
 
@@ -204,7 +212,14 @@ class Connection:
             self.end_session(Ending("failed", ice.gave_up, self._ice_failure), now)
         elif ice.consent_lapsed and (ending := self.session.consent_lapsed(ice.gave_up_sending)):
             self.end_session(ending, now)
+        self._count_failure()
         self._setup.on_change()
+
+    def _count_failure(self) -> None:
+        """Once each time that the connection becomes "failed"."""
+        had_failed, self._has_failed = self._has_failed, self.connection_state == "failed"
+        if self._has_failed and not had_failed and (code := self.failure_code) is not None:
+            self.failures[code] = self.failures.get(code, 0) + 1
 
     def receive(self, datagrams: list[bytes], generation: int, now: float) -> None:
         """``generation`` is the newest in which the datagrams' source has passed a check."""
@@ -215,7 +230,7 @@ class Connection:
         if len(records) < len(datagrams):
             media = [datagram for datagram in datagrams if datagram[:1] in RTP_FIRST_BYTES]
             if junk := len(datagrams) - len(records) - len(media):
-                self._ice.count_drop(junk)
+                self._ice.drops.add("malformed", junk)
             if media:
                 session.receive_media(media, now)
         if records:
@@ -237,7 +252,7 @@ class Connection:
             elif len(self._early_hellos) < MAX_EARLY_RECORDS:
                 self._early_hellos.append(record)
             else:
-                self._ice.count_drop()
+                self._ice.drops.add("too-early")
         return others
 
     def process(self, now: float) -> None:
@@ -252,6 +267,7 @@ class Connection:
             self._show(self.session)
             self.session.end(ending, now)
             self.negotiator.end_session()
+            self._count_failure()
 
     def close(self, now: float) -> None:
         self.session.end(CONNECTION_CLOSED, now)
@@ -269,6 +285,10 @@ class Connection:
     @property
     def dtls_state(self) -> DtlsState:
         return "closed" if self._final_stats else self._shown.dtls_state
+
+    @property
+    def connection_state(self) -> ConnectionState:
+        return connection_state(self._ice.state, self.dtls_state)
 
     @property
     def failure_reason(self) -> str | None:
@@ -294,7 +314,7 @@ class Connection:
 
     def state(self) -> PeerState:
         return PeerState(
-            connection_state=connection_state(self._ice.state, self.dtls_state),
+            connection_state=self.connection_state,
             signaling_state=self.negotiator.signaling_state,
             gathering_state=self._ice.gathering_state,
             ice_state=self._ice.state,
@@ -307,17 +327,23 @@ class Connection:
         if self._final_stats is not None:
             return self._final_stats
         ice = self._ice.stats()
-        dropped = self._earlier_dropped + self._shown.dropped + self._media.dropped
+        opened = self._earlier_opened + self._shown.channels.opened
         sctp, channels = self._shown.channels.stats()
         if self.session is not self._shown:
             channels += self.session.channels.stats()[1]
+            opened += self.session.channels.opened
         inbound, outbound = self._media.stats()
         return PeerStats(
             timestamp=now,
-            ice=attrs.evolve(ice, packets_dropped=ice.packets_dropped + dropped),
-            dtls=self._shown.dtls_stats(),
+            ice=ice,
+            dtls=attrs.evolve(self._shown.dtls_stats(), local_fingerprint=self._fingerprint),
             sctp=sctp,
             data_channels=(*self._earlier_channels, *channels),
             inbound_rtp=inbound,
             outbound_rtp=outbound,
+            name=self._name,
+            wall_clock_time=self._epoch + now,
+            estimated_bitrate=self._media.shown_bitrate(),
+            data_channels_opened=opened,
+            drops=dict(Counter(ice.drops) + Counter(self._media.stream_drops.snapshot())),
         )

@@ -51,6 +51,7 @@ from .alarm import Alarm
 from .ice import IceOptions, IceTransport
 from .lag import current_lag
 from .net.abc import Network
+from .totals import TOTALS, Account
 from .waiting import WaitQueue, Wakeups
 
 logger = get_logger("trio_rtc.session")
@@ -123,7 +124,7 @@ class Driver:
             on_change=self._on_change,
             on_ending=lambda now: self.recorder.flush(now),
         )
-        self.connection = Connection(negotiator, setup)
+        self.connection = Connection(negotiator, setup, name, time.time() - self.now())
         self.recorder: Recorder = Recorder(
             self.journal, self.connection, setup, self.lag, lambda: self.now(), time.time()
         )
@@ -131,6 +132,8 @@ class Driver:
         self._linger_time = limits.linger_time
         self._record_alarm = Alarm()
         self._media_alarm, self._media_timers = Alarm(), self.media.timers
+        self._account = Account(self.connection, self.ice, self.media.stream_drops, self.lag)
+        TOTALS.open(self._account)
 
     # Tasks
 
@@ -281,6 +284,7 @@ class Driver:
         self.closing = self.closed = True
         self._scope.cancel()
         self.connection.close(now)
+        TOTALS.close(self._account)
         self.recorder.seal()
         self.wakeups.run()
         self.home.closed = True

@@ -48,6 +48,7 @@ from trio_rtc import (
     PeerState,
     PeerStats,
     Priority,
+    ProcessStats,
     ReceiverReport,
     Remb,
     RtcError,
@@ -61,6 +62,7 @@ from trio_rtc import (
     Trace,
     TrackState,
     UdpMux,
+    get_process_stats,
 )
 from trio_rtc.aio import media as media
 from trio_rtc.aio import sfu as sfu
@@ -111,6 +113,7 @@ __all__ = [
     "PeerState",
     "PeerStats",
     "Priority",
+    "ProcessStats",
     "ReceiverReport",
     "Remb",
     "RemoteTrack",
@@ -127,6 +130,7 @@ __all__ = [
     "Trace",
     "TrackState",
     "UdpMux",
+    "get_process_stats",
     "negotiate",
     "open_ice_agent",
     "open_peer_connection",

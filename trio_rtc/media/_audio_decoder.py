@@ -48,6 +48,7 @@ class _Clockwork:
         self._shape = shape
         self._feed = feed
         self._playout = playout.Playout(self._shape)
+        self._playout.lineup.drops, self._playout.played = feed.drops, feed.played
         self._resampler = pcm.SteadyResampler(self._shape)
         self._to_frame = pcm.to_frame
         self._margin = playout.MARGIN
@@ -100,6 +101,7 @@ class _Clockwork:
             self._playout.lineup.add(self._feed.take(), 0)
             if not self._playout.is_empty:
                 self._started, self._tick = True, self._tick_for(arrival)
+                self._feed.begin_playing()
                 return True
         return False
 
@@ -117,9 +119,6 @@ class _Clockwork:
         if feed.ended and playout.is_empty and feed.next_arrival() == math.inf:
             raise feed.ending()
         samples = playout.pull(now)
-        if lineup.dropped:
-            feed.count_drops(lineup.dropped)
-            lineup.dropped = 0
         first = self._count * shape.rate // _FRAME_RATE
         self._count += 1
         self._tick += not playout.overfull
