@@ -21,6 +21,7 @@ from .. import (
 )
 from .._home import at_home, require_trio
 from .._log import get_logger
+from .._patience import in_time
 from .._steps import finish
 from .._turns import in_turns
 from .._util import NoPublicConstructor
@@ -127,13 +128,16 @@ class Session(metaclass=NoPublicConstructor):
 
     async def _trickle_until_connected(self, patience: float) -> None:
         """Trickle candidates until we connect or fail, or for at most ``patience`` seconds."""
+
+        async def outcome() -> None:
+            async for state in self._connection.watch_state():
+                ended = state.dtls_state in ("failed", "closed") or state.ice_state == "failed"
+                if ended or state.connection_state == "connected":
+                    break
+
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._trickle)
-            with trio.move_on_after(patience):
-                async for state in self._connection.watch_state():
-                    ended = state.dtls_state in ("failed", "closed") or state.ice_state == "failed"
-                    if ended or state.connection_state == "connected":
-                        break
+            await in_time(patience, outcome)
             nursery.cancel_scope.cancel()
 
     async def _trickle(self) -> None:
@@ -211,8 +215,7 @@ async def _set_remote(connection: PeerConnection, description: SessionDescriptio
 async def _describe(connection: PeerConnection) -> SessionDescription:
     await in_turns(connection._prepare())
     applied = connection.set_local_description()
-    with trio.move_on_after(GATHERING_WAIT):
-        await connection.wait_gathering_complete()
+    await in_time(GATHERING_WAIT, connection.wait_gathering_complete)
     return connection.local_description or applied
 
 

@@ -20,6 +20,7 @@ from .. import (
 )
 from .._home import at_home
 from .._log import Journal, get_logger
+from .._patience import in_time
 from .._turns import in_turns
 from .._util import NoPublicConstructor
 from ._errors import HttpError
@@ -151,11 +152,12 @@ class Resource:
             connection.set_remote_description(offer)
 
     async def _supervise(self, connection: PeerConnection) -> None:
-        with trio.move_on_after(CONNECT_TIMEOUT) as connecting:
+        async def handshake() -> None:
             async for state in connection.watch_state():
                 if state.dtls_state not in ("new", "connecting"):
                     break
-        if not connecting.cancelled_caught:
+
+        if await in_time(CONNECT_TIMEOUT, handshake):
             await connection.wait_ended()
             await trio.sleep(DRAIN_TIME)
         self.cancel()
@@ -272,8 +274,7 @@ def _set_answer(
 
 async def _gathered(connection: PeerConnection, applied: SessionDescription) -> SessionDescription:
     """The answer once it has its candidates, since a server can't trickle."""
-    with trio.move_on_after(GATHERING_TIMEOUT):
-        await connection.wait_gathering_complete()
+    await in_time(GATHERING_TIMEOUT, connection.wait_gathering_complete)
     return connection.local_description or applied
 
 
