@@ -4,7 +4,7 @@ import pytest
 import trio
 
 import trio_rtc
-from tests.lab.hooks import add_relay, capture, tap
+from tests.lab.hooks import add_relay, addresses, capture, tap
 from tests.lab.logs import warnings
 from tests.lab.peers import assert_echoes, exchange, open_connected_pair, open_pair
 from trio_rtc.testing import connect
@@ -80,6 +80,25 @@ async def test_consent_must_be_renewed_after_a_long_stall(net):
         with capture(net) as sent, tap(net, lambda packet: True):
             stall(31)
             await trio.sleep(0.01)
+            await pair.channel_a.send("must wait")
+            await trio.sleep(2)
+        assert sent and all(packet.data[0] < 4 for packet in sent)  # STUN
+        assert await pair.channel_b.receive() == "must wait"
+
+
+async def test_an_answer_from_before_a_long_stall_gives_no_consent(net):
+    def note_answer(packet):
+        if packet.data.startswith(b"\x01\x01") and packet.source[0] in addresses(pair.host_b):
+            answered.set()
+
+    async with open_connected_pair(net) as pair:
+        await trio.sleep(1)
+        answered = trio.Event()
+        with tap(net, note_answer):
+            await answered.wait()
+        with capture(net) as sent, tap(net, lambda packet: True):
+            stall(3600)
+            await trio.sleep(0.1)
             await pair.channel_a.send("must wait")
             await trio.sleep(2)
         assert sent and all(packet.data[0] < 4 for packet in sent)  # STUN

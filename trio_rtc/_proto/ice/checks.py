@@ -20,6 +20,7 @@ from ..stun import (
     pack_uint32,
     pack_xor_address,
 )
+from .consent import CONSENT_TIME
 from .identity import Identity
 from .local import check_priority
 from .pair import Output, Pair
@@ -166,6 +167,7 @@ class Checks:
 
     def excuse(self, seconds: float, now: float) -> None:
         """Leave a stall of our own out of the round-trip times."""
+        self.expire(now - CONSENT_TIME)  # An answer may have waited so long that it is no consent.
         for key, check in self.sent.items():
             self.sent[key] = attrs.evolve(check, time=min(check.time + seconds, now))
 
