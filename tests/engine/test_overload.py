@@ -8,7 +8,7 @@ import pytest
 import trio
 
 from tests.lab.hooks import tap
-from tests.lab.media_kit import open_flow, play, vp8_frame
+from tests.lab.media_kit import drain, open_flow, play, vp8_frame
 from tests.lab.peers import open_connected_pair, open_pair
 from trio_rtc import EncodedFrame
 from trio_rtc._engine.media.ingress import RtpIngress
@@ -141,10 +141,21 @@ async def test_calls_outlast_a_load_that_leaves_no_time_even_for_audio(net, monk
         assert server.states == {"connected"}
 
 
-async def block_again_and_again():
+async def block_again_and_again(blocked=0.3, free=0.02):
     while True:
-        trio.lowlevel.current_clock().jump(0.3)
-        await trio.sleep(0.02)
+        trio.lowlevel.current_clock().jump(blocked)
+        await trio.sleep(free)
+
+
+@pytest.mark.parametrize(("blocked", "free"), [(0.12, 0.21), (0.2, 0.4)])
+async def test_a_loop_that_is_mostly_free_repairs_a_long_gap(net, nursery, blocked, free):
+    async with open_flow(net, pacing=False) as flow:
+        nursery.start_soon(block_again_and_again, blocked, free)
+        await play(flow.sender, map(vp8_frame, range(60)))
+        with tap(net, lambda packet: len(packet.data) > 500):
+            flow.sender.send_frame(vp8_frame(60, 20_000))
+        await play(flow.sender, map(vp8_frame, range(61, 70)))
+        assert len(await drain(flow.track.frames)) == 70
 
 
 @pytest.mark.parametrize("overloaded", [False, True])

@@ -13,7 +13,7 @@ There are three degrees of trouble.
    allowance runs out, packets come faster than we can handle them. That begins a *round*, in which
    some connections pause their incoming media (see `Shedder`). Data channels lose packets, which
    slows their senders. Far beyond the allowance, all media is dropped for the rest of the pass.
-3. While that goes on, or timers are late again and again, the loop is *overloaded*. Repairs and
+3. While that goes on, or timers are late most of the time, the loop is *overloaded*. Repairs and
    keyframes would add to the load, so few are asked for and none is sent.
 
 The part of any delay that is a *stall* is added up apart. Timeouts that wait for the peer are
@@ -81,7 +81,8 @@ class Lag:
                 self._chronic_from = now
             elif due - self._chronic_from > _CHRONIC_TIME:
                 self.overloaded_until = now + _CHRONIC_TIME
-            self._chronic_until = now + _CHRONIC_GAP
+            # A loop that is on time for longer than it was late has time for repairs.
+            self._chronic_until = max(self._chronic_until, now + min(now - due, _CHRONIC_GAP))
 
     def strain(self, since: float, now: float) -> None:
         if not self.strained:
