@@ -24,13 +24,13 @@ class Alarm:
     they may hold the answer that the step would give up on.
     """
 
-    __slots__ = ("_lag", "_moves", "_scope", "_sleeper", "_stalled", "_woken", "armed", "due")
+    __slots__ = ("_lag", "_moves", "_rang_for", "_scope", "_sleeper", "_woken", "armed", "due")
 
     def __init__(self) -> None:
         self.armed = math.inf
         self.due = math.inf  # the same, but not before it was set
         self._lag = current_lag()
-        self._stalled = False
+        self._rang_for = math.inf  # when the step that is about to run was due
         self._scope: trio.CancelScope | None = None
         self._sleeper: trio.lowlevel.Task | None = None
         self._woken = False
@@ -70,8 +70,10 @@ class Alarm:
         try:
             while True:
                 await trio.lowlevel.checkpoint_if_cancelled()
-                if self._stalled:
-                    self._stalled = False
+                due, self._rang_for = self._rang_for, math.inf
+                # The stall may have come since it rang, from a task that ran earlier in this pass.
+                if (now := trio.current_time()) - due > STALL:
+                    self._lag.note(due, now)
                     await trio.lowlevel.checkpoint()
                 self.armed, self.due, self._moves = math.inf, math.inf, 0
                 with trio.CancelScope() as self._scope:
@@ -89,7 +91,6 @@ class Alarm:
     def _abort(self, _: object) -> trio.lowlevel.Abort:
         self._sleeper = None
         if (now := trio.current_time()) >= self.due:
-            self._stalled = now - self.due > STALL
             self._lag.timer_ran(self.due, now)
-            self.due = math.inf
+            self._rang_for, self.due = self.due, math.inf
         return trio.lowlevel.Abort.SUCCEEDED
