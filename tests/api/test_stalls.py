@@ -135,3 +135,14 @@ async def test_an_allocation_outlasts_a_stall(net, nursery, at):
         nursery.start_soon(stall_soon, at, 50)
         await connect(pair.a, pair.b)
         await assert_echoes(pair.a, pair.b)
+
+
+@pytest.mark.parametrize("at", [0.005, 0.025, 0.065])
+async def test_gathering_over_tcp_outlasts_a_stall(net, nursery, at):
+    relay, options = add_relay(net), trio_rtc.IceOptions(transport_policy="relay")
+    relay.listen()
+    async with open_pair(net, ice_servers=[relay.describe("tcp")], ice_options=options) as pair:
+        pair.a.create_data_channel("first", negotiated_id=9)
+        nursery.start_soon(stall_soon, at, 6)
+        await connect(pair.a, pair.b)
+        await assert_echoes(pair.a, pair.b)

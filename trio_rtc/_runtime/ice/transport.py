@@ -37,6 +37,9 @@ from .remote import RemoteCandidates
 from .report import Counters, explain, snapshot
 from .tasks import Tasks
 
+# A stall shows only as a late timer. Gathering by DNS or TCP has none before its own timeout.
+_WATCH_INTERVAL = 1.0
+
 
 class IceTransport:
     """The ICE of one `PeerConnection` or `IceAgent`.
@@ -409,6 +412,8 @@ class IceTransport:
         self._ports.follow(agent.poll_events())
         self._ports.send_stun(agent.poll_output())
         self._publish(now)
+        if self.gathering_state == "gathering":
+            deadline = min(deadline, now + _WATCH_INTERVAL)
         deadline = min(
             deadline,
             agent.deadline,
