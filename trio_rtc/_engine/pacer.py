@@ -140,6 +140,10 @@ class Pacer:
         """For how long this stream's oldest packet has been waiting."""
         return now - lane.packets[0][1] if (lane := self._lanes.get(origin)) else 0.0
 
+    def count(self, origin: RtpOrigin) -> int:
+        """The packets of this stream's video."""
+        return len(lane.packets) if (lane := self._lanes.get(origin)) else 0
+
     def backlog_time(self, origin: RtpOrigin) -> float:
         """For how long a further packet of this stream would wait at the usual pace."""
         ahead = self._repairs_size + self.waiting(origin) * len(self._lanes)

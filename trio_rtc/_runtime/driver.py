@@ -181,7 +181,7 @@ class Driver:
     def _media_turn(self) -> None:
         if not self.closed:
             if (now := self.now()) >= self._media_timers.deadline:
-                self._media_timers.run(now)
+                self._media_timers.run(now, self._batching.stint.timer())
             self.flush(now)
             if now >= self.recorder.due:
                 self.recorder.turn(now)

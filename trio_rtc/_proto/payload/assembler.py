@@ -18,6 +18,7 @@ from .formats import format_for
 from .nal import NalFormat
 
 MAX_FRAME_PACKETS = 8192  # about 9 MB, several times a 4K keyframe
+_FRAME_WORK = 16  # A frame costs as much as this many NAL units or OBUs.
 
 _NO_PARAMETERS = "the keyframes come without parameter sets (SPS and PPS), and the SDP names none"
 
@@ -29,22 +30,26 @@ class FrameAssembler:
         "_follows_gap",
         "_format",
         "_is_filler",
+        "_key_begun",
         "_last",
         "_marked",
         "_markers",
         "_payloads",
         "_restarted",
         "_seeking",
+        "_slices",
         "_timestamp",
         "damaged_keyframes",
         "drops",
         "fault",
         "keyframes",
         "needs_keyframe",
+        "work",
     )
 
     def __init__(self) -> None:
         self.drops = Drops()
+        self.work = 0  # done so far, in NAL units or OBUs
         self.needs_keyframe = False
         self.keyframes = 0  # those that a decoder can start at
         self.damaged_keyframes = 0  # since the last of those
@@ -58,6 +63,7 @@ class FrameAssembler:
         self._damaged_timestamp: int | None = None
         self._marked: int | None = None  # the last packet's timestamp, if it had the marker
         self._markers: Literal["right", "unproven", "early", "absent"] = "right"
+        self._slices, self._key_begun = 0, False  # in the frame in progress, unless "right"
         self._seeking = True  # packets are dropped until one starts a frame
         self._follows_gap = False
         self._restarted = True  # no frame of this source and codec has been delivered
@@ -67,6 +73,11 @@ class FrameAssembler:
         """Whether the frame in progress is a keyframe."""
         form = self._format
         return form is not None and any(map(form.starts_keyframe, self._payloads[:2]))
+
+    @property
+    def count(self) -> int:
+        """The packets of the frame in progress."""
+        return len(self._payloads)
 
     @property
     def may_have_ended(self) -> bool:
@@ -93,10 +104,13 @@ class FrameAssembler:
             damaged = packet.timestamp == self._damaged_timestamp
             if damaged or not payload_format.starts_frame(packet.payload):
                 self.drops.add("incomplete-frame")
+                self.work += len(packet.payload) // _FRAME_WORK
                 self.note_loss()
                 return
             self._seeking = False
             self._damaged_timestamp = None
+        if self._markers != "right" and isinstance(payload_format, NalFormat):
+            self._note_slices(payload_format, packet.payload)
         self._payloads.append(packet.payload)
         self._last = packet
         if not payload_format.is_video or (packet.marker and self._trusts_marker()):
@@ -145,8 +159,15 @@ class FrameAssembler:
             return False
         if self._markers == "right":
             return True
-        several_slices = sum(map(form.begins_slice, self._payloads)) > 1
-        return several_slices or not any(map(form.starts_keyframe, self._payloads))
+        return self._slices > 1 or not self._key_begun
+
+    def _note_slices(self, form: NalFormat, payload: bytes) -> None:
+        if not self._payloads:
+            self._slices, self._key_begun = 0, False
+        if self._markers != "early" and self._slices < 2:
+            self._slices += form.begins_slice(payload)
+            self._key_begun = self._key_begun or form.starts_keyframe(payload)
+            self.work += 1 if form.slice_kind(payload) >= 0 else len(payload) // 3
 
     def _follow_marker(self, packet: RtpPacket, frames: list[EncodedFrame]) -> None:
         """Take note of a packet that has the timestamp of the marked one before it."""
@@ -204,6 +225,8 @@ class FrameAssembler:
             self.fault = str(error)
             self.note_loss("malformed")
             return
+        finally:
+            self.work += _FRAME_WORK + payload_format.take_units()
         self._payloads, self._last = [], None
         if not data:
             return

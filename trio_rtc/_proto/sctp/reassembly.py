@@ -18,6 +18,7 @@ from .packet import BEGIN, END, SSN_MASK, UNORDERED, WHOLE
 
 # What a message or fragment costs beyond its bytes: about the size of the objects that hold it.
 MESSAGE_CHARGE: Final = 128
+ENTRY_WEIGHT: Final = 110  # bytes of memory: a number, and its place in a table
 
 _TOO_LARGE: Final = 0x100  # a flag of runs, beyond those of the wire
 
@@ -85,6 +86,13 @@ class Reassembly:
     @property
     def has_fragments(self) -> bool:
         return bool(self._by_last)
+
+    @property
+    def entries(self) -> int:
+        """How many times `ENTRY_WEIGHT` its tables take, beyond what is ``used``."""
+        numbers = len(self._reused_at) + len(self._next_ssn) + len(self._last_unordered)
+        containers = len(self._by_last) + len(self._by_stream) + len(self._early)
+        return numbers + len(self.restarted) + 4 * containers
 
     @property
     def waiting_stream(self) -> int | None:
@@ -229,7 +237,11 @@ class Reassembly:
         A stream that has been reused since ``last_tsn`` is left alone.
         """
         if not streams:
-            for stream in [*self._next_ssn, *self._early, *self._by_stream]:
+            self._reused_at |= dict.fromkeys(self._next_ssn)
+            for stream in self._last_unordered.keys() & self._next_ssn.keys():
+                del self._last_unordered[stream]
+            self._next_ssn.clear()
+            for stream in [*self._early, *self._by_stream]:
                 self._clear(stream)
             self.deliveries.append((0, StreamEvent.ALL_INCOMING_RESET, b""))
         for stream in streams:

@@ -47,6 +47,7 @@ _MAX_STREAMS_PER_REQUEST: Final = 256  # well within a packet
 # A request beyond either of these goes unanswered, so the peer repeats it.
 _MAX_RESPONSES: Final = 256  # waiting to be sent
 _MAX_DEFERRED: Final = 128
+_MAX_DEFERRED_STREAMS: Final = 2048  # among them, as they may all fall due together
 _MAX_REMEMBERED: Final = 1024  # streams whose last response can be repeated
 _NUMBER_WINDOW: Final = 8192  # how far a request's number may be from the highest so far
 
@@ -65,12 +66,23 @@ class PeerRequests:
         self._reassembly = reassembly
         self._first_number = first_number
         self._seen = ReplayWindow(first_number, _NUMBER_WINDOW)
+        self._resumed_tsn = -1
         self._last_deferred: ResetRequest | None = None
         self._performed: dict[int, ResetRequest] = {}  # by stream, oldest first
+        self._entries: int | None = 0  # None when they may have grown
 
     @property
     def highest_number(self) -> int:
         return self._seen.highest & TSN_MASK
+
+    @property
+    def entries(self) -> int:
+        """The size of its tables, as in `Reassembly.entries`. A listed stream is half of one."""
+        if self._entries is None:
+            kept = {id(each): each for each in (*self.deferred.values(), *self._performed.values())}
+            listed = sum(2 + len(each.streams) // 2 for each in kept.values())
+            self._entries = len(self._performed) + listed
+        return self._entries
 
     def on_request(self, kind: int, value: bytes, cumulative_tsn: int) -> None:
         wire_number, seen = parse_number(value), self._seen
@@ -102,7 +114,8 @@ class PeerRequests:
             self._confirm(request)
         elif not self._perform(request, cumulative_tsn):
             self.deferred = {n: r for n, r in self.deferred.items() if not _same_reset(r, request)}
-            if len(self.deferred) >= _MAX_DEFERRED:
+            waiting = sum(len(each.streams) for each in self.deferred.values())
+            if len(self.deferred) >= _MAX_DEFERRED or waiting >= _MAX_DEFERRED_STREAMS:
                 return False
             self.deferred[request.request_number] = request
             self._respond(request.request_number, _IN_PROGRESS)
@@ -110,11 +123,15 @@ class PeerRequests:
 
     def resume(self, cumulative_tsn: int) -> None:
         """Perform each deferred reset whose data has all come."""
+        if cumulative_tsn == self._resumed_tsn:
+            return
+        self._resumed_tsn = cumulative_tsn
         for number, request in list(self.deferred.items()):
             if self._perform(request, cumulative_tsn):
                 self._last_deferred = self.deferred.pop(number)
 
     def _perform(self, request: ResetRequest, cumulative_tsn: int) -> bool:
+        self._entries = None
         if request.last_tsn > cumulative_tsn:
             return False
         self._reassembly.reset(request.streams, request.last_tsn)
@@ -122,8 +139,8 @@ class PeerRequests:
         for stream in request.streams:
             self.forget(stream)
             self._performed[stream] = request
-            if len(self._performed) > _MAX_REMEMBERED:
-                self.forget(next(iter(self._performed)))
+        for stream in list(islice(self._performed, max(0, len(self._performed) - _MAX_REMEMBERED))):
+            self.forget(stream)
         return True
 
     def repeat(self, streams: Iterable[int]) -> None:
@@ -170,6 +187,10 @@ class StreamResets:
         self._wanted: dict[int, None] = {}
         self._request: ResetRequest | None = None
         self._presumed = False  # The last request was taken as performed, with no response.
+
+    @property
+    def entries(self) -> int:
+        return len(self._wanted) + self.theirs.entries
 
     def request(self, stream: int) -> None:
         """Reset an outgoing stream that has nothing unacknowledged."""
