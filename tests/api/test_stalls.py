@@ -4,7 +4,7 @@ import pytest
 import trio
 
 import trio_rtc
-from tests.lab.hooks import add_relay, capture, tap
+from tests.lab.hooks import add_relay, addresses, capture, tap
 from tests.lab.logs import warnings
 from tests.lab.peers import assert_echoes, exchange, open_connected_pair, open_pair
 from trio_rtc.testing import connect
@@ -86,6 +86,25 @@ async def test_consent_must_be_renewed_after_a_long_stall(net):
         assert await pair.channel_b.receive() == "must wait"
 
 
+async def test_an_answer_from_before_a_long_stall_gives_no_consent(net):
+    def note_answer(packet):
+        if packet.data.startswith(b"\x01\x01") and packet.source[0] in addresses(pair.host_b):
+            answered.set()
+
+    async with open_connected_pair(net) as pair:
+        await trio.sleep(1)
+        answered = trio.Event()
+        with tap(net, note_answer):
+            await answered.wait()
+        with capture(net) as sent, tap(net, lambda packet: True):
+            stall(3600)
+            await trio.sleep(0.1)
+            await pair.channel_a.send("must wait")
+            await trio.sleep(2)
+        assert sent and all(packet.data[0] < 4 for packet in sent)  # STUN
+        assert await pair.channel_b.receive() == "must wait"
+
+
 async def test_a_peer_that_has_gone_is_noticed_between_stalls(net, nursery):
     async def keep_stalling():
         while True:
@@ -114,5 +133,16 @@ async def test_an_allocation_outlasts_a_stall(net, nursery, at):
     async with open_pair(net, ice_servers=servers, ice_options=options) as pair:
         pair.a.create_data_channel("first", negotiated_id=9)
         nursery.start_soon(stall_soon, at, 50)
+        await connect(pair.a, pair.b)
+        await assert_echoes(pair.a, pair.b)
+
+
+@pytest.mark.parametrize("at", [0.005, 0.025, 0.065])
+async def test_gathering_over_tcp_outlasts_a_stall(net, nursery, at):
+    relay, options = add_relay(net), trio_rtc.IceOptions(transport_policy="relay")
+    relay.listen()
+    async with open_pair(net, ice_servers=[relay.describe("tcp")], ice_options=options) as pair:
+        pair.a.create_data_channel("first", negotiated_id=9)
+        nursery.start_soon(stall_soon, at, 6)
         await connect(pair.a, pair.b)
         await assert_echoes(pair.a, pair.b)
