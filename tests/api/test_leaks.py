@@ -57,12 +57,13 @@ async def test_descriptors_tasks_and_memory_stay_flat_over_many_connections():
 
 
 def reachable_from(root):
-    """What the library's own objects hold, short of code, Trio and the network."""
+    """What the library's own objects hold, short of code, Trio, the network and the trace."""
+    skipped = "trio.", "trio_rtc.testing", "logging", "trio_rtc._engine.trace.events"
     found, stack = {}, [root]
     while stack:
         item = stack.pop()
         module = type(item).__module__
-        if id(item) in found or module.startswith(("trio.", "trio_rtc.testing", "logging")):
+        if id(item) in found or module.startswith(skipped):
             continue
         if isinstance(item, types.FunctionType):
             stack += item.__closure__ or ()

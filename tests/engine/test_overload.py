@@ -108,7 +108,7 @@ async def test_a_busy_loop_catches_up_after_a_stall_and_sheds_nothing(net, monke
         server.load = 0.5
         trio.lowlevel.current_clock().jump(2)
         await trio.sleep(3)
-        assert min(await server.shares(1)) > 0.95
+        assert min(await server.shares(3)) > 0.95
         assert server.total("packets_dropped") == server.total("pli_count") == 0
 
 
@@ -122,7 +122,7 @@ async def test_overload_sheds_video_and_keeps_audio(net, monkeypatch, load, leas
         assert audio > 0.75 and least_video < video < 1 / load
         server.load = 0.5
         await trio.sleep(4)
-        assert min(await server.shares(1)) > 0.95
+        assert min(await server.shares(3)) > 0.95
         assert server.states == {"connected"}
         dropped = server.total("packets_dropped")
         assert server.total("nack_count") < dropped / 50
@@ -137,7 +137,7 @@ async def test_calls_outlast_a_load_that_leaves_no_time_even_for_audio(net, monk
         await trio.sleep(40)
         server.load = 0.5
         await trio.sleep(4)
-        assert min(await server.shares(1)) > 0.95
+        assert min(await server.shares(3)) > 0.95
         assert server.states == {"connected"}
 
 

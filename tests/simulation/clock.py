@@ -6,6 +6,8 @@ import trio
 
 from ..lab import hooks
 
+_SPREAD = 1e-6
+
 
 class Clock(trio.abc.Clock):
     """Moves to the next deadline when no task can run, in half the passes that `MockClock` takes.
@@ -51,12 +53,13 @@ class Clock(trio.abc.Clock):
         def begin():
             for task in _family(root):
                 turns[task] = task._schedule_points
-                _put_off_deadlines(task, end)
+                _put_off_deadlines(task, end, seconds)
             for socket in hooks.machine(host).sockets.values():
                 readers[socket._readable], socket._readable._task = socket._readable._task, None
             self._hook_at, self._hook = end, thaw
 
         def thaw():
+            self.now = max(self.now, end + _SPREAD)
             ran.extend(task.name for task, n in turns.items() if task._schedule_points != n)
             for signal, reader in readers.items():
                 signal._task = reader
@@ -74,9 +77,11 @@ def _family(task):
             yield from _family(child)
 
 
-def _put_off_deadlines(task, end):
+def _put_off_deadlines(task, end, seconds):
+    """They keep their order, as Trio would sort equal ones by their addresses in memory."""
     status = task._cancel_status
     while status is not None:
         if status._scope.deadline < end:
-            status._scope.deadline = end
+            overdue = min(1, (end - status._scope.deadline) / seconds)
+            status._scope.deadline = end + _SPREAD * (1 - overdue)
         status = status.parent

@@ -27,7 +27,7 @@ from .media import MediaRouter
 from .media.ingress import MAX_RECEIVED_SIZE
 from .peer_stacks import is_ffmpeg, joins_hello_fragments
 from .prompter import Prompter
-from .stint import media_slice, record_slice, sctp_slice
+from .stint import Backlog, media_slice, record_slice, sctp_slice
 
 logger = get_logger("trio_rtc.session")
 
@@ -39,8 +39,8 @@ MAX_EARLY_RECORDS = 32
 _KEPT_RECORDS = 16
 # SRTP that overtakes the handshake's last flight, enough for a first keyframe.
 MAX_EARLY_MEDIA = 128
-# SRTP that waits because the connection's stint is over.
-MAX_LATE_MEDIA = 512
+# SRTP that waits because the connection's stint is over: about what a socket's buffer holds.
+MAX_LATE_MEDIA = 4096
 
 _PEER_CLOSED = Ending("peer-closed", "the peer closed the connection")
 _DATA_REJECTED = Ending("peer-closed", "the peer's description has no place for data channels")
@@ -91,6 +91,7 @@ class PeerSession:
         self._final_stats = _NO_DTLS
         self._early_media: list[bytes] = []
         self._late_media: list[bytes] = []
+        self._backlog: Backlog | None = None
         self._late_packets: list[bytes] = []  # of SCTP, from one slice of the inbox
         self._stint = setup.batching.stint
         self._sctp_plan: SctpPlan | None = None
@@ -255,6 +256,16 @@ class PeerSession:
             if stint.check():
                 return self._hold_media(self._late_media, datagrams, MAX_LATE_MEDIA)
 
+    def _catch_up(self, now: float) -> None:
+        late, self._late_media = self._late_media, []
+        self._backlog = backlog = self._backlog or Backlog(now, len(late))
+        if backlog.is_hopeless(now, len(late)):
+            self._setup.media.shed_video(now)
+        self._open_media(late, now)
+        backlog.handled += len(late) - len(self._late_media)
+        if not self._late_media:
+            self._backlog = None
+
     def _open_records(self, dtls: DtlsEndpoint, now: float) -> None:
         self._stint.resume()
         packets = self._late_packets
@@ -283,8 +294,7 @@ class PeerSession:
         if dtls is None or not self.started:
             return None
         if self._late_media:
-            late, self._late_media = self._late_media, []
-            self._open_media(late, now)
+            self._catch_up(now)
         if self.inbox or self._late_packets:
             self._open_records(dtls, now)
         if now >= dtls.deadline:

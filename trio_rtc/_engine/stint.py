@@ -14,6 +14,7 @@ from .._proto.demux import RTCP_SECOND_BYTES
 from .._proto.sctp.packet import DATA, HEADER_SIZE
 
 STINT_TIME: Final = 0.01
+_BACKLOG_TIME: Final = 0.25
 
 # What makes one slice.
 _RTP_PACKETS: Final = 4
@@ -57,6 +58,21 @@ class Stint:
         """For work in a task of its own: a function that says when that has had its time."""
         end = self.clock() + STINT_TIME
         return lambda: self.clock() > end
+
+
+class Backlog:
+    """Watches the media that waits from one stint to the next. The owner adds to ``handled``."""
+
+    def __init__(self, now: float, size: int) -> None:
+        self._since, self._size, self.handled = now, size, 0
+
+    def is_hopeless(self, now: float, size: int) -> bool:
+        """Whether it has not shrunk for a while, and would take as long again to handle."""
+        if now < self._since + _BACKLOG_TIME:
+            return False
+        hopeless = size >= max(self._size, self.handled)
+        self._since, self._size, self.handled = now, size, 0
+        return hopeless
 
 
 def media_slice(datagrams: list[bytes]) -> int:

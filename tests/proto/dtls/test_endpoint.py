@@ -61,6 +61,7 @@ async def test_the_stats_name_what_was_agreed(net, version):
         key_exchange=group,
         srtp_profile="SRTP_AEAD_AES_128_GCM",
         remote_fingerprint=ours.fingerprint,
+        local_fingerprint=ours.fingerprint,
     )
     assert client == attrs.evolve(server, role="client")
     assert pair.a.get_stats().dtls == attrs.evolve(server, state="closed")

@@ -53,7 +53,7 @@ def unfinished_messages(peer):
 def long_resets_that_wait(peer):
     for number in range(100):
         peer.send(reset_request(number, 5 + number, *range(1000, 3000)))
-    assert "max_memory" in peer.table.ending.reason
+    assert peer.table.ending is None  # Few are kept, and the rest go unanswered.
 
 
 GREEDY = [

@@ -289,6 +289,10 @@ class MediaRouter:
         else:
             self._ingress.receive(datagrams, now)
 
+    def shed_video(self, now: float) -> None:
+        if self._ingress is not None:
+            self._ingress.shedder.pause(now)
+
     @property
     def heard_at(self) -> float:
         return self._ingress.heard_at if self._ingress else -math.inf

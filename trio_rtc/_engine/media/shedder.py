@@ -73,10 +73,14 @@ class Shedder:
         elif lag.is_desperate or lag.draw() < _FIRST_SHARE * 2 ** min(
             lag.streak - 1, _VIDEO_ROUNDS
         ):
-            self.paused = True
-            self._pause(now)
+            self.pause(now)
 
-    def _pause(self, now: float) -> None:
+    def pause(self, now: float) -> None:
+        if not self.paused:
+            self.paused = True
+            self._wait(now)
+
+    def _wait(self, now: float) -> None:
         seconds = _SHORTEST_PAUSE + (_LONGEST_PAUSE - _SHORTEST_PAUSE) * self._lag.draw()
         self._timers.schedule(self._resume, now + seconds)
 
@@ -92,7 +96,7 @@ class Shedder:
     def _resume(self, now: float) -> None:
         self._silenced = False
         if self._lag.is_shedding(now):
-            return self._pause(now)
+            return self._wait(now)
         self.paused = False
         for track in self._demuxer.tracks:
             for source in track.layers.values():
