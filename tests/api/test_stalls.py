@@ -146,3 +146,28 @@ async def test_gathering_over_tcp_outlasts_a_stall(net, nursery, at):
         nursery.start_soon(stall_soon, at, 6)
         await connect(pair.a, pair.b)
         await assert_echoes(pair.a, pair.b)
+
+
+@pytest.mark.parametrize(("seconds", "wait"), [(6, 0), (20, 1)])
+async def test_stale_data_is_acknowledged_once_the_peer_has_had_time_to_recover(net, seconds, wait):
+    async with open_connected_pair(net) as pair:
+        await trio.sleep(1)
+        await pair.channel_a.send("stale")
+        stall(seconds)
+        resumed = trio.current_time()
+        await pair.channel_a.wait_flushed()
+        assert wait <= trio.current_time() - resumed < wait + 0.2
+        assert await pair.channel_b.receive() == "stale"
+
+
+async def test_data_flows_between_long_stalls(net, nursery):
+    async def keep_stalling():
+        while True:
+            await stall_soon(0.5, 20)
+
+    async with open_connected_pair(net) as pair:
+        nursery.start_soon(keep_stalling)
+        await trio.sleep(1)
+        with trio.fail_after(100):
+            await pair.channel_a.send("arrives")
+            assert await pair.channel_b.receive() == "arrives"

@@ -94,6 +94,11 @@ class Batching:
             self._update()
         return inline
 
+    def hold_records(self, until: float) -> None:
+        """The records that wait were left alone, and need a turn at that time."""
+        self._receive_at = min(self._receive_at, until)
+        self._update()
+
     def turn(self) -> None:
         """The record loop is taking a turn, in which it handles the records that wait."""
         self.stint.renew()

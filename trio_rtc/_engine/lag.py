@@ -17,7 +17,8 @@ There are three degrees of trouble.
    keyframes would add to the load, so few are asked for and none is sent.
 
 The part of any delay that is a *stall* is added up apart. Timeouts that wait for the peer are
-extended by it, since we were not listening.
+extended by it, since we were not listening. After a long one the peer's ICE may have failed, and
+our data channels give it time to recover.
 """
 
 import math
@@ -25,6 +26,8 @@ import math
 # A busy but healthy loop runs its timers up to a few tens of milliseconds late.
 NOTICEABLE = 0.05
 STALL = 0.25  # Only the delay beyond this is excused, so timeouts pass even if every timer is late.
+# Chromium's ICE fails after 15 s, and our first timer may have been due 6 s into the stall.
+_LONG_STALL, _PEER_RECOVERY_TIME = 8.0, 1.0
 _CALM_TIME = 4.0  # A strain lasts this long after its last sign, which outlasts a pause.
 
 _GRACE = 0.25  # the allowance of a loop that has been keeping up
@@ -47,7 +50,7 @@ class Lag:
     def __init__(self) -> None:
         self.total = self.stalled = 0.0
         self.strained = False
-        self.overloaded_until = -math.inf
+        self.overloaded_until = self.peers_ready_at = -math.inf
         self.allowance = _GRACE
         self.rounds = self.streak = 0  # of shedding: in all, and in close succession
         self._counted_until = self._calm_at = self._idle_from = self._round_at = -math.inf
@@ -74,6 +77,9 @@ class Lag:
             return
         self.total += now - max(due, self._counted_until)
         self.stalled += max(0.0, now - max(due + STALL, self._counted_until))
+        # A stall during that wait does not renew it, or a run of stalls could stop all data.
+        if due > self.peers_ready_at and now - max(due, self._counted_until) > _LONG_STALL:
+            self.peers_ready_at = now + _PEER_RECOVERY_TIME
         self._counted_until = now
         self.strain(due, now)
         if now - due > _SLICE:

@@ -286,7 +286,12 @@ class PeerSession:
             late, self._late_media = self._late_media, []
             self._open_media(late, now)
         if self.inbox or self._late_packets:
-            self._open_records(dtls, now)
+            if now < self._setup.lag.peers_ready_at and self._sctp_started:
+                # If stale DATA is acknowledged at once, Chromium sends nothing for a minute. It
+                # seems to lose its next flight to its failed ICE, and to time that by the stall.
+                self._setup.batching.hold_records(self._setup.lag.peers_ready_at)
+            else:
+                self._open_records(dtls, now)
         if now >= dtls.deadline:
             dtls.postpone_expiry(min(self._ice.peer_began_at, now))
             dtls.excuse(self._setup.lag.stalled - self._excused)
