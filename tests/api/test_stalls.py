@@ -171,3 +171,13 @@ async def test_data_flows_between_long_stalls(net, nursery):
         with trio.fail_after(100):
             await pair.channel_a.send("arrives")
             assert await pair.channel_b.receive() == "arrives"
+
+
+@pytest.mark.parametrize("at", [0.01, 0.03, 0.05, 0.07])
+async def test_ice_tcp_outlasts_a_stall(net, at):
+    async with open_pair(net, ice_options=trio_rtc.IceOptions(protocols=["tcp"])) as pair:
+        pair.a.create_data_channel("first", negotiated_id=9)
+        await exchange(pair.a, pair.b)
+        await stall_soon(at, 12)
+        await pair.a.wait_connected()
+        await assert_echoes(pair.a, pair.b)

@@ -6,7 +6,6 @@ send. When there are too many, an incoming connection replaces the oldest, so th
 lock a real peer out.
 """
 
-import math
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeAlias
@@ -14,6 +13,7 @@ from typing import TypeAlias
 import trio
 
 from ..._log import get_logger
+from ..._patience import in_time
 from ..._proto.stun import is_stun
 from .abc import Address, Deliver, Listener, Stream
 from .errors import describe
@@ -65,7 +65,7 @@ class Deframer:
 
 
 class _TcpPeer:
-    __slots__ = ("connection", "deframer", "heard", "held", "remote", "scope")
+    __slots__ = ("confirmed", "connection", "deframer", "heard", "held", "remote", "scope")
 
     def __init__(self, remote: Address, connection: TcpConnection | None) -> None:
         self.remote = remote
@@ -73,7 +73,12 @@ class _TcpPeer:
         self.deframer = Deframer()
         self.heard = False
         self.held: list[bytes] = []
-        self.scope = trio.CancelScope(deadline=trio.current_time() + STRANGER_TIME)
+        self.confirmed = trio.Event()
+        self.scope = trio.CancelScope()
+
+    async def expire_unless_confirmed(self) -> None:
+        if not await in_time(STRANGER_TIME, self.confirmed.wait):
+            self.scope.cancel()
 
     def send(self, datagrams: list[bytes]) -> int:
         if self.connection is None:
@@ -127,7 +132,7 @@ class TcpPeers:
 
     def confirm(self, remote: Address) -> None:
         if (peer := self._strangers.pop(remote, None)) is not None:
-            peer.scope.deadline = math.inf
+            peer.confirmed.set()
             peer.heard = True
 
     def drop(self, remote: Address) -> None:
@@ -188,7 +193,10 @@ class TcpPeers:
         reason = f"no check succeeded within {STRANGER_TIME:g} s"
         try:
             with peer.scope:
-                reason = await self._carry(peer, deliver)
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(peer.expire_unless_confirmed, name="ICE-TCP stranger timer")
+                    reason = await self._carry(peer, deliver)
+                    nursery.cancel_scope.cancel()
         finally:
             peer.close()
         if self._peers.get(peer.remote) is peer:
