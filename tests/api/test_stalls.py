@@ -137,13 +137,14 @@ async def test_an_allocation_outlasts_a_stall(net, nursery, at):
         await assert_echoes(pair.a, pair.b)
 
 
-@pytest.mark.parametrize("at", [0.005, 0.025, 0.065])
-async def test_gathering_over_tcp_outlasts_a_stall(net, nursery, at):
+@pytest.mark.parametrize("seconds", [6, 50])
+@pytest.mark.parametrize("at", [0.005, 0.025, 0.045, 0.065])
+async def test_gathering_over_tcp_outlasts_a_stall(net, nursery, at, seconds):
     relay, options = add_relay(net), trio_rtc.IceOptions(transport_policy="relay")
     relay.listen()
     async with open_pair(net, ice_servers=[relay.describe("tcp")], ice_options=options) as pair:
         pair.a.create_data_channel("first", negotiated_id=9)
-        nursery.start_soon(stall_soon, at, 6)
+        nursery.start_soon(stall_soon, at, seconds)
         await connect(pair.a, pair.b)
         await assert_echoes(pair.a, pair.b)
 

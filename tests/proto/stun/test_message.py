@@ -128,7 +128,10 @@ def test_a_transaction_backs_off_and_times_out():
     while transaction.retransmit(now := transaction.deadline):
         times.append(now)
     assert (times, now) == ([0.5, 1.5, 3.5, 7.5, 15.5, 31.5], 39.5)  # RFC 5389 7.2.1
-    assert Transaction(REQUEST, 0, reliable=True).deadline == 39.5
+    reliable = Transaction(REQUEST, 0, reliable=True)
+    while (again := reliable.retransmit(now := reliable.deadline)) is not None:
+        assert again == b""
+    assert (now, reliable.sends) == (39.5, 1)
 
 
 KINDS = st.sampled_from([1, 9, 0x20, 0x24]) | st.integers(0, 0xFFFF)

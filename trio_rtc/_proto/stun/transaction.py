@@ -12,10 +12,19 @@ class Transaction:
     """The retransmission timer of one request, which its owner has just sent for the first time.
 
     At ``deadline`` the owner calls `retransmit`. Over a ``reliable`` transport the request is never
-    sent again, and the only deadline is the timeout.
+    sent again, but the deadlines are the same, since a late one is how a stall of ours shows.
     """
 
-    __slots__ = ("_expires", "_max_rto", "_rto", "deadline", "request", "sends", "started")
+    __slots__ = (
+        "_expires",
+        "_max_rto",
+        "_reliable",
+        "_rto",
+        "deadline",
+        "request",
+        "sends",
+        "started",
+    )
 
     def __init__(
         self,
@@ -30,7 +39,8 @@ class Transaction:
         self.request = request
         self.started = now
         self.sends = 1
-        self._rto = math.inf if reliable else rto
+        self._reliable = reliable
+        self._rto = rto
         self._max_rto = max_rto
         self._expires = now + timeout
         self.deadline = min(now + self._rto, self._expires)
@@ -40,13 +50,15 @@ class Transaction:
         return self.request[8:20]
 
     def retransmit(self, now: float) -> bytes | None:
-        """The request to send again, or None if the transaction has timed out."""
+        """What to send again, which may be empty, or None if the transaction has timed out."""
         if self.deadline < min(now, self._expires):
             self._expires += now - self.deadline  # Our own lateness is not the server's.
         if now >= self._expires:
             self.deadline = math.inf
             return None
-        self.sends += 1
         self._rto = min(2 * self._rto, self._max_rto)
         self.deadline = min(now + self._rto, self._expires)
+        if self._reliable:
+            return b""
+        self.sends += 1
         return self.request

@@ -135,6 +135,6 @@ class Requester:
             if pending.transaction.deadline <= now and transaction_id in self._pending:
                 if data := pending.transaction.retransmit(now):
                     self.outgoing.append(data)
-                else:
+                elif data is None:
                     del self._pending[transaction_id]
                     pending.request.on_answer(Answer(None), now)
