@@ -407,6 +407,20 @@ async def test_restarts_back_off_and_start_afresh_after_a_success(net):
             await assert_agreed(pair.a, pair.b)
 
 
+async def test_a_stall_does_not_use_up_the_time_for_restarts(net):
+    async with open_pair(net) as pair, signalling(pair.a, pair.b, seconds=400) as wires:
+        await assert_echoes(pair.a, pair.b)
+        net.set_link(pair.host_a, loss=1)
+        await trio.sleep(15)
+        trio.lowlevel.current_clock().jump(200)
+        resumed = trio.current_time()
+        await trio.sleep(25)
+        assert restarts(*wires)[-1] > resumed + 1
+        net.set_link(pair.host_a)
+        await trio.sleep(21)
+        await assert_agreed(pair.a, pair.b)
+
+
 @pytest.mark.parametrize(
     ("ever_connected", "signalling_works", "earliest", "latest"),
     [(True, False, 54, 61), (True, True, 100, 140), (False, True, 140, 175)],

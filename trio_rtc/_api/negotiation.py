@@ -360,7 +360,7 @@ async def _mend(pc: PeerConnection, polite: bool) -> None:
     """
     driver, backoff = pc._driver, _backoff()
     session, negotiator = driver.connection.session, driver.connection.negotiator
-    give_up_at = trio.current_time() + CONSENT_TIME + pc._limits.recovery_time
+    give_up_at = _time_without_stalls(driver) + CONSENT_TIME + pc._limits.recovery_time
 
     def done() -> bool:
         replaced = driver.connection.session is not session
@@ -378,13 +378,17 @@ async def _mend(pc: PeerConnection, polite: bool) -> None:
         generation = driver.ice.generation
         with trio.move_on_after(delay + polite * 2 * ROUND_TRIP):
             await _until(driver, partial(done_or_restarted, generation))
-        if done() or trio.current_time() > give_up_at:
+        if done() or _time_without_stalls(driver) > give_up_at:
             break
         if driver.ice.generation == generation:
             logger.info("restarting ICE, which is %s", pc.ice_state)
             pc.restart_ice()
         delay = next(backoff)
     await _until(driver, done)
+
+
+def _time_without_stalls(driver: Driver) -> float:
+    return trio.current_time() - driver.lag.stalled
 
 
 def _backoff() -> Iterator[float]:
