@@ -182,3 +182,27 @@ async def test_ice_tcp_outlasts_a_stall(net, at):
         await stall_soon(at, 12)
         await pair.a.wait_connected()
         await assert_echoes(pair.a, pair.b)
+
+
+@pytest.mark.parametrize("method", ["receive", "__anext__"])
+async def test_a_reader_keeps_up_beside_a_handler_that_blocks(net, method):
+    async def send_all():
+        for number in range(200):
+            if (due := began + number / 20) > trio.current_time():
+                await trio.sleep_until(due)
+            pair.channel_a.send_nowait(str(number))
+
+    async def block():
+        while True:
+            stall(0.1)
+            await trio.lowlevel.checkpoint()
+
+    async with open_connected_pair(net) as pair, trio.open_nursery() as nursery:
+        began = trio.current_time()
+        nursery.start_soon(send_all)
+        nursery.start_soon(block)
+        for number in range(200):
+            assert await getattr(pair.channel_b, method)() == str(number)
+            stall(0.00001)  # A turn is measured by the clock, so reading must take some time.
+        assert trio.current_time() - began < 13
+        nursery.cancel_scope.cancel()

@@ -1,5 +1,6 @@
 """The public data channel: waiting, cancellation and errors round the engine's `Channel`."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from types import TracebackType
@@ -21,7 +22,7 @@ from .._patience import in_time
 from .._proto.dcep import PPID_BINARY, PPID_BINARY_EMPTY, PPID_STRING, PPID_STRING_EMPTY
 from .._runtime.driver import Driver
 from .._runtime.errors import error_for
-from .._runtime.waiting import WaitQueue
+from .._runtime.waiting import SLOW_PASS, TURN, WaitQueue
 from .._util import NoPublicConstructor
 
 
@@ -49,9 +50,11 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
         "_channel",
         "_driver",
         "_home",
+        "_lag",
         "_limits",
         "_readers",
         "_senders",
+        "_turn",
         "_watchers",
     )
 
@@ -59,7 +62,9 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
         self._home = driver.home
         self._channel = channel
         self._driver = driver
+        self._lag = driver.lag
         self._limits = limits
+        self._turn = -math.inf  # when the reader's turn began
         self._readers = WaitQueue(driver.wakeups)
         self._senders = senders = WaitQueue(driver.wakeups)
         self._watchers = watchers = WaitQueue(driver.wakeups, ordered=False)
@@ -169,7 +174,10 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
         # No task is waiting while there is something to read, so reading now overtakes nobody.
         channel = self._channel
         if channel.inbox or channel.read_ending:
-            await checkpoint()
+            if self._lag.strained:
+                await self._take_turn()
+            else:
+                await checkpoint()
             if channel.inbox or channel.read_ending:  # unless another task was first
                 return self._receive()
         return await self._readers.park(self._receive)
@@ -179,13 +187,25 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
         self._home.check_task()
         channel = self._channel
         if channel.inbox:  # This saves two calls over `receive`, which small messages feel.
-            await checkpoint()
+            if self._lag.strained:
+                await self._take_turn()
+            else:
+                await checkpoint()
             if channel.inbox and not self._driver.closed:
                 return channel.pop()
         try:
             return await self.receive()
         except trio.EndOfChannel:
             raise StopAsyncIteration from None
+
+    async def _take_turn(self) -> None:  # noqa: ASYNC910 (it always checks for cancellation)
+        """A checkpoint that does not yield during the turn that `MediaChannel.receive` explains."""
+        if self._turn < (now := trio.current_time()) < self._turn + TURN:
+            await checkpoint_if_cancelled()
+        else:
+            await checkpoint()
+            if (later := trio.current_time()) > now + SLOW_PASS:
+                self._turn = later
 
     @enable_ki_protection
     def receive_nowait(self) -> str | bytes:

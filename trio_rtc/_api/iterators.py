@@ -18,11 +18,10 @@ from .._proto.ice import LocalSide
 from .._runtime.driver import Driver
 from .._runtime.errors import ClosedError, error_for
 from .._runtime.ice import IceTransport
-from .._runtime.waiting import WaitQueue
+from .._runtime.waiting import SLOW_PASS, TURN, WaitQueue
 
 _T = TypeVar("_T")
 
-_SLOW_PASS, _TURN = 0.003, 0.001  # seconds
 _REMEMBERED_GENERATIONS = 8  # so that a rollback to one of them replays nothing
 
 _S = TypeVar("_S", PeerState, IceAgentState, TrackState)
@@ -69,9 +68,9 @@ class MediaChannel(trio.abc.ReceiveChannel[_T]):
                 await trio.lowlevel.cancel_shielded_checkpoint()
                 raise
             else:
-                if not self._turn < (now := trio.current_time()) < self._turn + _TURN:
+                if not self._turn < (now := trio.current_time()) < self._turn + TURN:
                     await trio.lowlevel.cancel_shielded_checkpoint()
-                    if (later := trio.current_time()) > now + _SLOW_PASS:
+                    if (later := trio.current_time()) > now + SLOW_PASS:
                         self._turn = later
                 return item
         return await self._readers.park(self._attempt)

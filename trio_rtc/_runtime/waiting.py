@@ -19,6 +19,9 @@ from .._home import Home
 
 _T = TypeVar("_T")
 
+# After a scheduler pass of so many seconds, a reader may go on for so many without yielding.
+SLOW_PASS, TURN = 0.003, 0.001
+
 
 class Waiter(Protocol):
     """What waits in place of a Trio task, for `trio_rtc.aio`."""
