@@ -6,6 +6,7 @@ import trio
 import trio_rtc
 from tests.lab.hooks import add_relay, addresses, capture, tap
 from tests.lab.logs import warnings
+from tests.lab.media_kit import open_flow, play, vp8_frame
 from tests.lab.peers import assert_echoes, exchange, open_connected_pair, open_pair
 from trio_rtc.testing import connect
 
@@ -84,6 +85,18 @@ async def test_consent_must_be_renewed_after_a_long_stall(net):
             await trio.sleep(2)
         assert sent and all(packet.data[0] < 4 for packet in sent)  # STUN
         assert await pair.channel_b.receive() == "must wait"
+
+
+async def test_media_sent_straight_after_a_long_stall_needs_consent(net):
+    async with open_flow(net, pacing=False) as flow:
+        await play(flow.sender, map(vp8_frame, range(5)))
+        await trio.sleep(1)
+        with capture(net) as sent, tap(net, lambda packet: True):
+            stall(60)
+            flow.sender.send_frame(vp8_frame(5, 20_000))
+            await trio.sleep(1)
+        assert sent and all(packet.data[0] < 4 for packet in sent)  # STUN
+        await flow.sender.wait_ready()
 
 
 async def test_an_answer_from_before_a_long_stall_gives_no_consent(net):

@@ -217,7 +217,11 @@ class Driver:
         """End an entry into the engine. A caller that has just read the clock may pass ``now``."""
         if self.closed:
             return
-        deadline = self._egress.flush(self.now() if now is None else now)
+        if now is None:
+            now = self.now()
+        if now >= self.ice.consent_until:
+            self.ice.check_consent()
+        deadline = self._egress.flush(now)
         if deadline is None:
             return
         if deadline == NEXT_PASS:

@@ -104,6 +104,7 @@ class IceTransport:
         self.gave_up: str | None = None  # the reason, once `recovery_time` has run out
         self.checks_ignored = False  # The peer sends, but has let a consent check go unanswered.
         self.consent_lapsed = False  # We may not send, but the peer still does.
+        self.consent_until = math.inf  # From then on, call `check_consent` before `send`.
         self.gave_up_sending: str | None = None  # the reason, once that has lasted `recovery_time`
 
     async def run(self) -> None:
@@ -231,6 +232,10 @@ class IceTransport:
         self.agent.forget(keep_newest=keep_newest)
         self.recovery.stop()
         self._last_selected = None
+        self._owner_called()
+
+    def check_consent(self) -> None:
+        """After a stall, the owner may have something to send before our own timer has run."""
         self._owner_called()
 
     def send(self, datagrams: list[bytes]) -> None:
@@ -444,6 +449,8 @@ class IceTransport:
         self.checks_ignored = agent.carrier is not None and agent.carrier.consent.ignored
         self.consent_lapsed = agent.carrier is not None and agent.carrier.consent.lapsed
         self._route = (port, pair.address) if pair and port and not self.consent_lapsed else None
+        expiry = agent.carrier.consent.expiry if agent.carrier is not None else math.inf
+        self.consent_until = expiry if expiry > now else math.inf
         if agent.carrier is not None and pair is not self._last_selected:
             self._last_selected = pair
             self._gatherers[agent.carrier.local].queries.stop_refreshing()
