@@ -219,3 +219,20 @@ async def test_a_reader_keeps_up_beside_a_handler_that_blocks(net, method):
             stall(0.00001)  # A turn is measured by the clock, so reading must take some time.
         assert trio.current_time() - began < 13
         nursery.cancel_scope.cancel()
+
+
+async def test_a_round_trip_that_jumps_is_not_taken_for_a_stall(net):
+    async with open_connected_pair(net) as pair, trio.open_nursery() as nursery:
+        for _ in range(20):
+            await pair.channel_a.send(bytes(5000))
+            await pair.channel_b.receive()
+        for host in pair.host_a, pair.host_b:
+            net.set_link(host, delay=0.75)
+        nursery.start_soon(collect, pair.channel_b, received := [])
+        with trio.fail_after(150):
+            for _ in range(100):
+                await pair.channel_a.send(bytes(10_000))
+            await pair.channel_a.wait_flushed()
+        nursery.cancel_scope.cancel()
+        assert len(received) == 100
+        assert pair.a.get_stats().sctp.round_trip_time == pytest.approx(3, rel=0.1)

@@ -180,6 +180,9 @@ class DataSender:
             self.congestion.undo()
         if size or tsn > old_tsn:
             self.progress += 1
+            if self.timer.expiries > _PROBES:
+                # If the path has become this slow, every segment would be resent, and none timed.
+                self._round_trip.back_off()
             self.timer.stop()
         elif self.timer.expiries:
             self.answered_at = now

@@ -47,6 +47,10 @@ class RoundTrip:
         spread = spread if spread > least_spread else least_spread
         self.rto: float = self.srtt + spread + _TIMEOUT_MARGIN
 
+    def back_off(self) -> None:
+        """Double the RTO until the next measurement (RFC 9260 6.3.3)."""
+        self.rto = min(2 * self.rto, MAX_TIMEOUT)
+
     @property
     def unqueued_share(self) -> float:
         """How much of the round trip is the path itself."""
