@@ -126,6 +126,11 @@ class Lag:
         return now < self._round_at + _STREAK_GAP
 
     @property
+    def is_catching_up(self) -> bool:
+        """Whether it has time in hand from a stall."""
+        return self.strained and self.allowance > _GRACE
+
+    @property
     def is_desperate(self) -> bool:
         return self.allowance < -_OVERDRAFT
 

@@ -259,7 +259,7 @@ class PeerSession:
     def _catch_up(self, now: float) -> None:
         late, self._late_media = self._late_media, []
         self._backlog = backlog = self._backlog or Backlog(now, len(late))
-        if backlog.is_hopeless(now, len(late)):
+        if backlog.is_hopeless(now, len(late)) and not self._setup.lag.is_catching_up:
             self._setup.media.shed_video(now)
         self._open_media(late, now)
         backlog.handled += len(late) - len(self._late_media)
