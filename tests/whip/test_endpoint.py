@@ -15,6 +15,8 @@ from starlette.routing import Mount, Route
 import trio_rtc
 from tests.proto.sdp.samples import sample
 from trio_rtc import IceServer
+from trio_rtc._cli.report.diagnosis import diagnose
+from trio_rtc._cli.report.loading import parse
 from trio_rtc.whip import HttpError, open_endpoint
 
 from ..lab.peers import add_host
@@ -67,6 +69,22 @@ async def test_bad_requests_get_their_status_and_a_problem_statement(net):
             assert response.status_code == response.json()["status"] == status
             assert cause in response.json()["detail"]
         assert "POST" in response.headers["allow"]
+
+
+@pytest.mark.parametrize("partial", [False, True])
+async def test_the_trace_of_a_refused_offer_names_the_codecs(net, partial):
+    async def handler(request):
+        site.requests.append(request)
+        await request.accept(partial=partial)
+
+    async with open_site(net, handler) as site:
+        offer = OFFER.replace("opus/", "odd/")
+        if partial:
+            offer = offer.replace("VP8/", "odd/")
+        assert (await site.post(offer)).status_code == 422
+    findings = diagnose(parse(site.connection.get_trace().to_dict()))
+    assert [each.cause for each in findings] == ["no-common-codec"] * (1 + partial)
+    assert "the peer has odd/48000" in findings[0].advice
 
 
 async def test_a_body_that_stalls_is_given_up(net):

@@ -177,6 +177,7 @@ class Resource:
         answer = connection.create_answer()
         accepted = await in_turns(live_sections(answer.sdp))
         if not any(accepted) or (offered != accepted and not partial):
+            connection._negotiator.review_answer()
             index = [*zip(offered, accepted, strict=False), (True, False)].index((True, False))
             cause = (
                 "it has no codec in common with this server, or is outside the BUNDLE group"

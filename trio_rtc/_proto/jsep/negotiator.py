@@ -228,6 +228,12 @@ class Negotiator:
         self._state.require("local", "answer")
         return self._create()
 
+    def review_answer(self) -> None:
+        """Warn of what the answer that is due would reject, for a caller that won't apply it."""
+        if (offer := self._state.remote_offer) is not None:
+            exchange = self._prepared.exchange or finish(offer.conclude(self._draft()))
+            self._warnings.review(exchange, None)
+
     def _create(self) -> SessionDescription:
         self._created = self._draft()
         return self._written(self._created)
