@@ -62,6 +62,22 @@ async def test_it_holds_no_secret_and_no_payload(net):
         assert [each for each in [*secrets, relay.credential] if each in text] == []
 
 
+async def test_a_certificate_that_is_refused_leaves_no_fingerprint(net):
+    async with open_pair(net) as pair:
+        pair.a.create_data_channel("chat")
+        pair.a.set_local_description()
+        await pair.a.wait_gathering_complete()
+        sdp = pair.a.local_description.sdp
+        real = re.search(r"sha-256 (\S+)", sdp)[1]
+        pair.b.set_remote_description(SessionDescription("offer", sdp.replace(real, real[::-1])))
+        pair.a.set_remote_description(pair.b.set_local_description())
+        await pair.b.wait_ended()
+    assert real in pair.b.failure_reason
+    (failure,) = events(pair.b, "failure")
+    assert "the peer's certificate does not match" in failure["text"]
+    assert real not in json.dumps(pair.b.get_trace().to_dict())
+
+
 async def test_only_known_parts_of_a_description_are_kept(net):
     extra = (
         "a=crypto:1 AES_CM_128_HMAC_SHA1_80 inline:SECRET\nk=clear:SECRET\na=x-token:SECRET\n"

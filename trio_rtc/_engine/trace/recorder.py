@@ -40,14 +40,15 @@ _PLAIN_LOGGERS = frozenset(
 )
 
 _PHRASE = re.compile(r"""(?<=error \d{3}) (?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
+_FINGERPRINT = re.compile(r" \([\w-]+ (?:[0-9A-F]{2}:)+[0-9A-F]{2}\)")
 _UNMEASURED = (0, 0, 0, 0, False, False, NONE, NONE, NONE, math.inf)
 
 _Totals: TypeAlias = tuple[float, int, int, float]  # the time, bytes sent and received, and lag
 
 
 def _in_our_words(text: str) -> str:
-    """Without the phrase of a server's error, which could quote our username."""
-    return _PHRASE.sub("", text)[:MAX_TEXT]
+    """Without the phrase of a server's error, which could quote our username, or a fingerprint."""
+    return _FINGERPRINT.sub("", _PHRASE.sub("", text))[:MAX_TEXT]
 
 
 def _describe(candidate: Candidate | CandidateStats, relay_protocol: str | None = None) -> str:
