@@ -8,9 +8,9 @@ import pytest
 import trio
 
 from tests.lab.hooks import tap
-from tests.lab.media_kit import drain, open_flow, play, vp8_frame
+from tests.lab.media_kit import drain, open_flow, packet, play, vp8_frame
 from tests.lab.peers import open_connected_pair, open_pair
-from trio_rtc import EncodedFrame
+from trio_rtc import EncodedFrame, Limits
 from trio_rtc._engine.media.ingress import RtpIngress
 from trio_rtc._proto.dtls import DtlsEndpoint
 from trio_rtc.testing import connect
@@ -152,7 +152,7 @@ async def test_a_loop_that_is_mostly_free_repairs_a_long_gap(net, nursery, block
     async with open_flow(net, pacing=False) as flow:
         nursery.start_soon(block_again_and_again, blocked, free)
         await play(flow.sender, map(vp8_frame, range(60)))
-        with tap(net, lambda packet: len(packet.data) > 500):
+        with tap(net, lambda sent: len(sent.data) > 500):
             flow.sender.send_frame(vp8_frame(60, 20_000))
         await play(flow.sender, map(vp8_frame, range(61, 70)))
         assert len(await drain(flow.track.frames)) == 70
@@ -216,3 +216,27 @@ async def test_uploads_that_are_too_fast_are_slowed_and_arrive_whole(net, monkey
         assert 0 < dropped < 5 * 60 * 9  # fewer than the packets that the uploads take
         monkeypatch.undo()
         assert await dropped_in_uploads() == dropped
+
+
+async def test_what_piled_up_in_a_stall_is_all_delivered(net, monkeypatch):
+    clock, receive = trio.lowlevel.current_clock(), RtpIngress._receive_rtp
+
+    def slowly(*arguments):
+        clock.jump(20e-6)
+        receive(*arguments)
+
+    monkeypatch.setattr(RtpIngress, "_receive_rtp", slowly)
+    async with open_flow(net, "audio") as flow:
+        for number in range(2000):
+            flow.sender.send_rtp(packet(number))
+        await trio.sleep(1)
+        assert flow.inbound.packets == 2000
+
+
+async def test_huge_datagrams_do_not_pile_up(net):
+    async with open_connected_pair(net, limits=Limits(max_memory=8 << 20)) as pair:
+        session = pair.b._driver.connection.session
+        for _ in range(10):
+            session.queue_records([bytes(60_000)] * 20 + [bytes(1000)] * 30)
+        assert sum(map(len, session.inbox)) < 1 << 20
+        assert pair.b.get_stats().drops["backlog-full"] == 500 - 256

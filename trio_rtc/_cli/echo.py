@@ -14,7 +14,7 @@ from .. import DataChannel, Limits, PeerConnection, RemoteTrack, RtcError, open_
 from ..whip import Request, open_endpoint
 
 # Anyone may connect. Channels are few because each one's task holds a message while it waits.
-LIMITS = Limits(max_memory=32 << 20, max_transceivers=8, max_data_channels=8)
+LIMITS = Limits(max_memory=8 << 20, max_transceivers=8, max_data_channels=8)
 MAX_CONNECTIONS = 32
 
 

@@ -45,7 +45,8 @@ def _application(endpoint: Endpoint) -> Any:
         try:
             answer = await endpoint.answer(await _read_offer(request))
         except HttpError as error:
-            return JSONResponse({"detail": error.detail}, error.status)
+            headers = {} if error.retry_after is None else {"Retry-After": str(error.retry_after)}
+            return JSONResponse({"detail": error.detail}, error.status, headers)
         return JSONResponse(answer.to_dict())
 
     page = files(__package__).joinpath("echo.html").read_text(encoding="utf-8")

@@ -13,7 +13,7 @@ import attrs
 from .._log import get_logger
 from .._model.certificate import Certificate
 from .._model.drops import DropReason
-from .._model.limits import Limits
+from .._model.limits import Limits, memory_shares
 from .._model.plan import Plan, SctpPlan
 from .._model.states import DtlsState, Ending
 from .._model.stats import DtlsStats
@@ -31,16 +31,13 @@ from .stint import Backlog, media_slice, record_slice, sctp_slice
 
 logger = get_logger("trio_rtc.session")
 
-# The datagrams that may wait for the record loop: a few socket reads' worth once the session has
-# started, and one handshake's worth before that.
-MAX_INBOX = 4096
+# The datagrams that may wait before the session has started, which is one handshake's worth.
 MAX_EARLY_RECORDS = 32
 # What an overloaded process keeps of them. Their loss makes SCTP send no more than about so many.
 _KEPT_RECORDS = 16
 # SRTP that overtakes the handshake's last flight, enough for a first keyframe.
 MAX_EARLY_MEDIA = 128
-# SRTP that waits because the connection's stint is over: about what a socket's buffer holds.
-MAX_LATE_MEDIA = 4096
+_LARGE_SHARE = 32  # A datagram can be so many times `MAX_RECEIVED_SIZE`.
 
 _PEER_CLOSED = Ending("peer-closed", "the peer closed the connection")
 _DATA_REJECTED = Ending("peer-closed", "the peer's description has no place for data channels")
@@ -90,6 +87,7 @@ class PeerSession:
         self._dtls: DtlsEndpoint | None = None
         self._final_stats = _NO_DTLS
         self._early_media: list[bytes] = []
+        self._max_waiting = memory_shares(setup.limits).waiting
         self._late_media: list[bytes] = []
         self._backlog: Backlog | None = None
         self._late_packets: list[bytes] = []  # of SCTP, from one slice of the inbox
@@ -220,7 +218,12 @@ class PeerSession:
 
     def queue_records(self, datagrams: list[bytes]) -> None:
         """Keep DTLS datagrams for `process`."""
-        limit = MAX_INBOX if self.started else MAX_EARLY_RECORDS
+        limit = self._max_waiting if self.started else MAX_EARLY_RECORDS
+        if max(map(len, datagrams), default=0) > MAX_RECEIVED_SIZE:
+            at = max(0, self._max_waiting // _LARGE_SHARE - len(self.inbox))
+            small = [datagram for datagram in datagrams[at:] if len(datagram) <= MAX_RECEIVED_SIZE]
+            self._ice.drops.add("backlog-full", len(datagrams[at:]) - len(small))
+            datagrams = datagrams[:at] + small
         self._hold(self.inbox, datagrams, 0 if self.ending else limit)
         if self._is_server and not self.started:
             self._tell_needs()
@@ -237,7 +240,7 @@ class PeerSession:
         elif self._stint.over:
             # Nothing joins the backlog after close_notify, or it could put off the end for ever.
             is_open = self._dtls is not None and self._dtls.state == "connected"
-            self._hold_media(self._late_media, datagrams, MAX_LATE_MEDIA if is_open else 0)
+            self._hold_media(self._late_media, datagrams, self._max_waiting if is_open else 0)
         else:
             self._open_media(datagrams, now)
 
@@ -254,7 +257,7 @@ class PeerSession:
                 media.receive(some, now)
                 self._prompter.received(some, media.dropped - dropped, now)
             if stint.check():
-                return self._hold_media(self._late_media, datagrams, MAX_LATE_MEDIA)
+                return self._hold_media(self._late_media, datagrams, self._max_waiting)
 
     def _catch_up(self, now: float) -> None:
         late, self._late_media = self._late_media, []

@@ -22,6 +22,8 @@ _SIZES = (
     "max_transceivers",
     "track_buffer_packets",
 )
+# Two reads of a socket, and about what its buffer holds.
+_FEWEST_WAITING, _MOST_WAITING = 256, 4096
 
 
 def _positive_int(_: object, field: "attrs.Attribute[int]", value: int) -> None:
@@ -102,6 +104,7 @@ class MemoryShares(NamedTuple):
     channels: int  # the channels that the peer opens, with their labels
     stream_state: int  # SCTP's records of the peer's streams, resets and unfinished messages
     sources: int  # a number of SSRCs
+    waiting: int  # a number of datagrams, of DTLS and of media each, that wait to be decrypted
 
 
 def memory_shares(limits: Limits) -> MemoryShares:
@@ -118,4 +121,5 @@ def memory_shares(limits: Limits) -> MemoryShares:
         channels=total // 16,
         stream_state=total // 4,
         sources=total // 512,
+        waiting=min(max(total // 32_768, _FEWEST_WAITING), _MOST_WAITING),
     )
