@@ -17,8 +17,8 @@ the server's application reads it. Audio is good on the same terms.
                times what it has time for. Afterwards it blocks no more.
     data       500 connections send on a data channel as fast as they can, beside two calls.
 
-Callers can't make three times what a whole core handles. So for "media" and "data" the server
-shares its core with a busy loop of higher priority, which leaves it about a sixth.
+Callers can't make three times what a whole core handles. So the server shares its core with a busy
+loop of higher priority, which leaves it about a sixth for "media" and two fifths for "data".
 
 "Memory" is the server's largest resident size in the first half of the load, and in the last
 quarter. "Recovery" is the time from the end of the load until 95% of the frames and of the audio

@@ -21,11 +21,13 @@ from ..report import markdown
 from ..rig import Process
 from . import __doc__ as method
 from .callers import Callers
+from .server import until_failure
 
 _CORES = sorted(os.sched_getaffinity(0))
 _GOOD = 0.95
 _MOST_CALLS = 40  # at saturation
 _AFTERWARDS = 10
+_NICENESS = {"media": 7, "handler": 0, "data": 2}
 
 
 class Run:
@@ -86,6 +88,8 @@ class Run:
         self.callers.flooding = True
         during = await self.watch(self.options.seconds)
         self.callers.flooding = False
+        for channel in self.callers.channels:  # The load goes on while their queues empty.
+            await until_failure(channel.wait_flushed)
         rate = statistics.mean(each["bytes"] for each in during) / 1e6
         return f"{self.options.uploads} uploads, {rate:.0f} MB/s in all", during
 
@@ -128,10 +132,10 @@ async def measure(server, load, options):
 def run(load, options):
     with ExitStack() as stack:
         os.sched_setaffinity(0, {_CORES[-1]})  # which the children inherit
-        arguments = ["--no-mux"] * options.no_mux + ["--nice"] * (load != "handler")
+        arguments = [_NICENESS[load], *["--no-mux"] * options.no_mux]
         server = stack.enter_context(closing(Process("server", *arguments, package=__package__)))
         server.wait_ready()
-        if load != "handler":
+        if _NICENESS[load]:
             spin = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(10**5))"
             stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", spin])).kill)
         os.sched_setaffinity(0, {_CORES[0]})
@@ -154,7 +158,7 @@ def parse_arguments():
     add("--json", type=Path, metavar="FILE", help="write the figures, and the machine's")
     options = parser.parse_args()
     options.loads = options.loads.split(",")
-    if not set(options.loads) <= {"media", "handler", "data"}:
+    if not set(options.loads) <= set(_NICENESS):
         parser.error("choose --loads from media, handler and data")
     if not (0 < options.seconds <= 3600 and 0 < options.uploads <= 2000):
         parser.error("--seconds must be from 1 to 3600, and --uploads from 1 to 2000")

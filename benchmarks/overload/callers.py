@@ -25,6 +25,7 @@ class Callers:
         self.active = self.calls = 0
         self.flooding = False
         self.counts = Counter()
+        self.channels = []
         self._server, self._stack, self._nursery, self._adaptive = server, stack, nursery, adaptive
 
     async def ask(self, op, **fields):
@@ -41,7 +42,7 @@ class Callers:
 
     async def add_upload(self):
         pc = await self._open()
-        channel = pc.create_data_channel("upload")
+        self.channels.append(channel := pc.create_data_channel("upload"))
         await self._connect(pc)
         self._start(self._upload, channel)
 

@@ -84,5 +84,5 @@ async def serve(use_mux):
 
 
 if __name__ == "__main__":
-    os.nice(7 * ("--nice" in sys.argv))
+    os.nice(int(sys.argv[1]))
     trio.run(serve, "--no-mux" not in sys.argv)

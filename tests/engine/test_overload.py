@@ -127,6 +127,7 @@ async def test_overload_sheds_video_and_keeps_audio(net, monkeypatch, load, leas
         dropped = server.total("packets_dropped")
         assert server.total("nack_count") < dropped / 50
         assert server.total("packets_lost") == 0
+        assert not any(s.packets_lost for p in server.pairs for s in p.a.get_stats().outbound_rtp)
         assert server.total("pli_count") < 15 * CALLS / 1.5
 
 

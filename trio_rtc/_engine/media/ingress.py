@@ -31,7 +31,8 @@ from .diagnosis import RoutingWarnings
 from .remb_sender import RembSender
 from .rtcp_sender import RtcpSender
 from .send_stream import RTX_OVERHEAD
-from .shedder import Shedder
+from .shedder import SAMPLE_INTERVAL, Shedder
+from .source import Source
 from .timers import Timers
 from .track import ARRIVAL_WEIGHT, ReceiveSettings
 
@@ -106,7 +107,7 @@ class RtpIngress:
         self._remb = RembSender(timers, rtcp, demuxer)
         rtcp.wake_remb = self._remb.wake
         self._lag = rtcp.lag
-        self.shedder = Shedder(rtcp.lag, timers, demuxer, self._sample)
+        self.shedder = Shedder(rtcp.lag, timers, demuxer, self._skim)
         self.shedder.drops.whole = drops
         self._arrivals = ArrivalLog()
         self._feedback_ssrc = 0  # Chromium ignores feedback that names none of its streams
@@ -176,19 +177,19 @@ class RtpIngress:
         if route is not None and route[1].decoder is not None and ssrc == route[1].ssrc:
             self._keep_for_recovery(route, sequence, datagram[:size], padded, now)
 
-    def _sample(self, datagram: bytes, now: float) -> bool:
-        """Authenticate a packet that is being shed, and note its arrival."""
+    def _skim(self, datagram: bytes, source: Source, now: float) -> None:
+        """Note the arrival of a packet that is being shed. Now and then, authenticate one."""
         try:
             _, _, sequence, _, ssrc, size = parse_header(datagram)
-            if self._srtp.unprotect(datagram, size, ssrc, sequence) is None:
-                return False
             number = parse_extensions(datagram, size).get(self._demuxer.transport_id)
         except RtpError:
-            return False
-        self.heard_at = now
+            return
+        if ssrc == source.ssrc and now > source.heard_at + SAMPLE_INTERVAL:
+            if self._srtp.unprotect(datagram, size, ssrc, sequence) is None:
+                return
+            self.heard_at = source.heard_at = now
         if number is not None:
-            self._note_arrival(number, ssrc, ssrc, now)
-        return True
+            self._note_arrival(number, source.ssrc, source.ssrc, now)
 
     def _deliver(
         self,

@@ -4,6 +4,9 @@ Video that loses some of its packets is of no use, and asks for repairs. So a co
 shed any video pauses all of it for a few seconds, and then starts again from a keyframe. Meanwhile
 the other connections have theirs whole, and each gets its turn. Audio and RTCP are paused only
 if even that is not enough. `Lag` says when.
+
+Our feedback reports what is shed as having arrived. A sender that took it for loss would fall to
+its lowest bitrate, and need a minute to come back. It still sees the delay, and eases off for that.
 """
 
 import math
@@ -21,23 +24,27 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 1.5, 3.5
 # stopped. Further rounds take audio too.
 _FIRST_SHARE = 1 / 4
 _VIDEO_ROUNDS = 4
-# One packet of a stream is still authenticated this often. That shows that the peer is there, keeps
-# SRTP's rollover counter right, and has our feedback tell the sender of the loss.
-_SAMPLE_INTERVAL = 0.5
+# One packet of a stream is still authenticated this often. That shows that the peer is there, and
+# keeps SRTP's rollover counter right.
+SAMPLE_INTERVAL = 0.5
 
 
 class Shedder:
-    """``sample`` authenticates a packet without delivering it, and says whether it passed."""
+    """``skim`` is given each packet of a known stream that is dropped."""
 
     def __init__(
-        self, lag: Lag, timers: Timers, demuxer: RtpDemuxer, sample: Callable[[bytes, float], bool]
+        self,
+        lag: Lag,
+        timers: Timers,
+        demuxer: RtpDemuxer,
+        skim: Callable[[bytes, Source, float], None],
     ) -> None:
         self.drops = Drops()  # of no stream that we know
         self.paused = False
         self._lag = lag
         self._timers = timers
         self._demuxer = demuxer
-        self._sample = sample
+        self._skim = skim
         self._silenced = False  # The pause covers audio and RTCP too.
         self._rounds = lag.rounds
         self._sampled_at = -math.inf
@@ -55,8 +62,11 @@ class Shedder:
             ssrc = int.from_bytes(datagram[8:12])
             route = None if datagram[1:2] in RTCP_SECOND_BYTES else by_ssrc.get(ssrc)
             if route is not None and (drops_all or route[0].plan.kind == "video"):
-                self._drop(datagram, route[1], ssrc, now)
-            elif drops_all and now < self._sampled_at + _SAMPLE_INTERVAL:
+                source = route[1]
+                source.drops.add("overload")
+                source.shed += ssrc == source.ssrc
+                self._skim(datagram, source, now)
+            elif drops_all and now < self._sampled_at + SAMPLE_INTERVAL:
                 self.drops.add("overload")
             else:
                 self._sampled_at = now
@@ -70,10 +80,10 @@ class Shedder:
         if self.paused:
             if lag.streak > _VIDEO_ROUNDS and not lag.is_desperate and lag.draw() < _FIRST_SHARE:
                 self._silenced = True
-        elif lag.is_desperate or lag.draw() < _FIRST_SHARE * 2 ** min(
-            lag.streak - 1, _VIDEO_ROUNDS
-        ):
-            self.pause(now)
+        else:
+            share = _FIRST_SHARE * 2 ** min(lag.streak - 1, _VIDEO_ROUNDS)
+            if lag.is_desperate or lag.draw() < share:
+                self.pause(now)
 
     def pause(self, now: float) -> None:
         if not self.paused:
@@ -84,15 +94,6 @@ class Shedder:
         seconds = _SHORTEST_PAUSE + (_LONGEST_PAUSE - _SHORTEST_PAUSE) * self._lag.draw()
         self._timers.schedule(self._resume, now + seconds)
 
-    def _drop(self, datagram: bytes, source: Source, ssrc: int, now: float) -> None:
-        source.drops.add("overload")
-        if ssrc != source.ssrc:
-            return
-        source.shed += 1
-        source.interrupted = True
-        if now > source.heard_at + _SAMPLE_INTERVAL and self._sample(datagram, now):
-            source.heard_at = now
-
     def _resume(self, now: float) -> None:
         self._silenced = False
         if self._lag.is_shedding(now):
@@ -100,5 +101,5 @@ class Shedder:
         self.paused = False
         for track in self._demuxer.tracks:
             for source in track.layers.values():
-                if source.interrupted:
+                if source.shed:
                     track.request_keyframe(source.rid, now)

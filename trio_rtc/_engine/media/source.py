@@ -62,8 +62,7 @@ class Source:
         self.recovered = 0  # packets, by RED if it is audio and by parity if it is video
         self.played: PlayedSound | None = None
         self.frames: ReceivedFrames | None = None  # of video
-        self.shed = 0
-        self.interrupted = False  # Packets were shed since the last that was admitted.
+        self.shed = 0  # packets, since the last that was admitted
         self.last_gap = (-math.inf, -math.inf)  # from when until when it lost all that was sent
         self.clock = SourceClock()
         self.decoder: FecDecoder | None = None  # only while parity is coming
@@ -173,8 +172,9 @@ class Source:
 
     def _note_hole(self, sequences: range, since: float, now: float) -> None:
         overloaded = now < self._rtcp.lag.overloaded_until
-        if self.interrupted:
-            self.interrupted = False
+        if self.shed and self._reception is not None:
+            self._reception.received += min(self.shed, len(sequences))  # They were not lost.
+            self.shed = 0
         elif "nack" in self.feedback and not (overloaded and len(sequences) > _MAX_OVERLOADED_GAP):
             self._spend(min(len(sequences), MAX_MISSING) * MISSING_WEIGHT)
             if self._missing is None:
@@ -240,7 +240,7 @@ class Source:
         if (reception := self._reception) is None:
             return 0, 0, 0.0
         lost = reception.lost
-        return reception.received + lost, max(0, lost - self.shed), reception.transit
+        return reception.received + lost, max(0, lost), reception.transit
 
     # Memory
 
@@ -345,7 +345,7 @@ class Source:
             rid=self.rid,
             packets=self._packets,
             payload_bytes=self._payload_bytes,
-            packets_lost=self._reception.lost - min(self.shed, max(0, self._reception.lost)),
+            packets_lost=self._reception.lost,
             packets_dropped=self.drops.total,
             jitter=self._reception.jitter,
             round_trip_time=None,
