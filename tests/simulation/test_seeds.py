@@ -44,3 +44,7 @@ def test_the_runner_replays_seeds_exactly_in_another_process():
         check=True,
     )
     assert f"digest of all datagrams: {digest:08x}" in result.stdout
+
+
+def test_a_graceful_close_keeps_its_last_frame_when_the_path_collapses():
+    simulate(2359)

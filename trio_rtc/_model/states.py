@@ -40,6 +40,7 @@ DataChannelState: TypeAlias = Literal["connecting", "open", "closing", "closed"]
 """Where a data channel is in its life."""
 EndingKind: TypeAlias = Literal["closed", "peer-closed", "failed"]
 FailureCode: TypeAlias = Literal["no-path", "path-lost", "ice-refused", "dtls", "sctp"]
+"""Why a connection failed, as one word that never changes."""
 
 
 @attrs.frozen

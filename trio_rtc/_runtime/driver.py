@@ -242,7 +242,7 @@ class Driver:
         session, began = self.connection.session, self.now()
         abandoned = session.channels.abandoned
         if not self.closing:
-            self.closing = True
+            self.closing = self.media.allocator.closing = True
             if session.ending is None:
                 session.channels.shutdown()
             self.flush()

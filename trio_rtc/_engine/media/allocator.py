@@ -56,6 +56,7 @@ class BitrateAllocator:
     ) -> None:
         self._clock = clock
         self.session_limit: int | None = None
+        self.closing = False  # No later frame will come, so none that waits is given up.
         self._egress = egress
         self._demands = demands
         self.reset()
@@ -96,7 +97,7 @@ class BitrateAllocator:
         learning = now - self._sending_since < _LOSS_LEARNING_TIME
         if learning or self._repairing or estimator.loss > _NO_LOSS:
             self._plan_repairs(estimator, learning, now)
-        if estimator.take_collapse(self._egress.pacer.queued, now):
+        if estimator.take_collapse(self._egress.pacer.queued, now) and not self.closing:
             self._egress.pacer.pause()  # or the next frames would meet a full queue
             for demand in self._active:
                 if demand.stream.bitrate > estimator.capacity:
