@@ -14,12 +14,12 @@ from ..lab.peers import open_connected_pair
 
 def reachable_from(root):
     """What the library's own objects hold, short of code, Trio, the network and the trace."""
-    skipped = "trio.", "trio_rtc.testing", "logging", "trio_rtc._engine.trace.events"
+    skipped = "trio.", "trio_rtc.testing", "logging"
     found, stack = {}, [root]
     while stack:
         item = stack.pop()
         module = type(item).__module__
-        if id(item) in found or module.startswith(skipped):
+        if id(item) in found or module.startswith(skipped) or module.endswith("trace.events"):
             continue
         if isinstance(item, types.FunctionType):
             stack += item.__closure__ or ()

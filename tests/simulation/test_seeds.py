@@ -46,5 +46,12 @@ def test_the_runner_replays_seeds_exactly_in_another_process():
     assert f"digest of all datagrams: {digest:08x}" in result.stdout
 
 
-def test_a_graceful_close_keeps_its_last_frame_when_the_path_collapses():
-    simulate(2359)
+FINDINGS = {
+    "the path collapses during a graceful close": 2359,
+    "two frames of a replay come late": 6958,
+}
+
+
+@pytest.mark.parametrize("finding", FINDINGS)
+def test_a_seed_that_found_a_bug(finding):
+    simulate(FINDINGS[finding])

@@ -109,6 +109,8 @@ class Selector:
             if self._newest and serial_difference(timestamp, self._newest.timestamp, UINT32) < 1:
                 timestamp = (self._newest.timestamp + 1) % UINT32
             self._hurried = item.number
+        elif live is not None and self._hurried > self.first:
+            self._hurried = item.number  # A frame that is missing before it belongs to the replay.
         level = ALL_LAYERS if temporal is None else self.level
         self._newest = _Frame(item.number, level, timestamp, self._hidden)
         self._hidden += (temporal or 0) > level
@@ -120,8 +122,8 @@ class Selector:
         earlier = [each for each in self._frames.values() if each.number < item.number]
         later = [each for each in self._frames.values() if each.number > item.number]
         before = max(earlier, key=lambda each: each.number, default=None)
-        if before is not None and item.number < self._hurried + 1:
-            timestamp = (before.timestamp + 1) % UINT32
+        if before is not None and item.number <= self._hurried:
+            timestamp = (before.timestamp + item.number - before.number) % UINT32
         hidden = min([each.hidden for each in later], default=self._hidden)
         return _Frame(item.number, before.level if before else self.level, timestamp, hidden)
 
