@@ -49,6 +49,7 @@ def test_the_runner_replays_seeds_exactly_in_another_process():
 FINDINGS = {
     "the path collapses during a graceful close": 2359,
     "two frames of a replay come late": 6958,
+    "the last frame of a replay comes late": 7413,
 }
 
 
