@@ -36,6 +36,9 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def time(self):
         return self._jumping.now
 
+    def jump(self, seconds):
+        self._jumping.now += seconds
+
     def wait_until_idle(self):
         self._jumping.idlers.append(future := self.create_future())
         return future

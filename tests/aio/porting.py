@@ -110,7 +110,9 @@ TRIO = SimpleNamespace(
     current_time=_now,
     fail_after=_fail_after,
     lowlevel=SimpleNamespace(
-        checkpoint=lambda: asyncio.sleep(0), current_root_task=trio.lowlevel.current_root_task
+        checkpoint=lambda: asyncio.sleep(0),
+        current_clock=asyncio.get_running_loop,
+        current_root_task=trio.lowlevel.current_root_task,
     ),
     move_on_after=_move_on_after,
     open_memory_channel=_open_memory_channel,
