@@ -148,6 +148,9 @@ class Screen:
         if keyframe and frame.follows_gap and not frame.keyframe and frame.rid not in self._begun:
             # The stream's first parameter sets were lost, so this is the picture alone.
             data, keyframe = data[data.rindex(bytes.fromhex(_START)) :], False
+        elif keyframe and self._routed and (sets := data.rfind(bytes.fromhex(_START))) > 0:
+            # A pause just after the parameter sets leaves them to join the next keyframe's own.
+            data = data[:sets] + data if len(frame.data) > len(data) else data
         assert frame.data == data, f"{shot} was altered"
         assert frame.codec.mime_type == shot.camera.codec.mime_type, f"{shot} is {frame.codec}"
         is_video = shot.camera.is_video
