@@ -7,6 +7,9 @@ made, and is answered in the way that ``logging`` finds the caller's line number
 
 1. The innermost method of ours whose object has a ``journal``, itself or in its ``_home``.
 2. Or else `about`, which a connection sets for its own tasks, and which worker threads inherit.
+
+Compiled code leaves no frames on the stack. Where such code works for another connection, it sets
+`acting_for`, which comes before both.
 """
 
 import logging
@@ -35,6 +38,7 @@ class Journal:
 
 
 _current: ContextVar[Journal | None] = ContextVar("journal", default=None)
+acting_for: ContextVar[Journal | None] = ContextVar("acting for", default=None)
 
 
 @contextmanager
@@ -48,6 +52,8 @@ def about(journal: Journal | None) -> Iterator[None]:
 
 
 def _find_journal() -> Journal | None:
+    if (named := acting_for.get()) is not None:
+        return named
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         is_method = frame.f_code.co_varnames[:1] == ("self",)

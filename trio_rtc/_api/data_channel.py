@@ -1,6 +1,5 @@
 """The public data channel: waiting, cancellation and errors round the engine's `Channel`."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from types import TracebackType
@@ -15,6 +14,7 @@ from trio.lowlevel import (
 )
 
 from .._engine.channels import Channel
+from .._engine.streak import Streak
 from .._home import at_home
 from .._model.limits import Limits
 from .._model.states import CONNECTION_CLOSED, DataChannelState, Ending, Priority
@@ -22,7 +22,7 @@ from .._patience import in_time
 from .._proto.dcep import PPID_BINARY, PPID_BINARY_EMPTY, PPID_STRING, PPID_STRING_EMPTY
 from .._runtime.driver import Driver
 from .._runtime.errors import error_for
-from .._runtime.waiting import SLOW_PASS, TURN, WaitQueue
+from .._runtime.waiting import WaitQueue
 from .._util import NoPublicConstructor
 
 
@@ -50,11 +50,11 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
         "_channel",
         "_driver",
         "_home",
-        "_lag",
         "_limits",
         "_readers",
+        "_reading",
         "_senders",
-        "_turn",
+        "_sending",
         "_watchers",
     )
 
@@ -62,12 +62,12 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
         self._home = driver.home
         self._channel = channel
         self._driver = driver
-        self._lag = driver.lag
         self._limits = limits
-        self._turn = -math.inf  # when the reader's turn began
         self._readers = WaitQueue(driver.wakeups)
         self._senders = senders = WaitQueue(driver.wakeups)
         self._watchers = watchers = WaitQueue(driver.wakeups, ordered=False)
+        self._reading = self._readers.streak = Streak(driver.now, reads=True)
+        self._sending = senders.streak = Streak(driver.now, reads=False)
 
         def on_change() -> None:
             senders.notify()
@@ -100,10 +100,11 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
         self._home.check_task()
         data, ppid = (value, PPID_BINARY) if type(value) is bytes and value else _encode(value)
         await checkpoint_if_cancelled()
-        if not self._senders.waiting and self._try_send(data, ppid):
-            await cancel_shielded_checkpoint()
-        else:
+        if self._senders.waiting or not self._try_send(data, ppid):
             await self._senders.park(partial(self._send, data, ppid))
+        elif not self._sending.goes_on():
+            await cancel_shielded_checkpoint()
+            self._sending.resume()
 
     @enable_ki_protection
     def send_nowait(self, value: str | bytes | bytearray | memoryview) -> None:
@@ -174,10 +175,11 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
         # No task is waiting while there is something to read, so reading now overtakes nobody.
         channel = self._channel
         if channel.inbox or channel.read_ending:
-            if self._lag.strained:
-                await self._take_turn()
+            if self._reading.goes_on():
+                await checkpoint_if_cancelled()
             else:
                 await checkpoint()
+                self._reading.resume()
             if channel.inbox or channel.read_ending:  # unless another task was first
                 return self._receive()
         return await self._readers.park(self._receive)
@@ -187,25 +189,17 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
         self._home.check_task()
         channel = self._channel
         if channel.inbox:  # This saves two calls over `receive`, which small messages feel.
-            if self._lag.strained:
-                await self._take_turn()
+            if self._reading.goes_on():
+                await checkpoint_if_cancelled()
             else:
                 await checkpoint()
+                self._reading.resume()
             if channel.inbox and not self._driver.closed:
                 return channel.pop()
         try:
             return await self.receive()
         except trio.EndOfChannel:
             raise StopAsyncIteration from None
-
-    async def _take_turn(self) -> None:  # noqa: ASYNC910 (it always checks for cancellation)
-        """A checkpoint that does not yield during the turn that `MediaChannel.receive` explains."""
-        if self._turn < (now := trio.current_time()) < self._turn + TURN:
-            await checkpoint_if_cancelled()
-        else:
-            await checkpoint()
-            if (later := trio.current_time()) > now + SLOW_PASS:
-                self._turn = later
 
     @enable_ki_protection
     def receive_nowait(self) -> str | bytes:

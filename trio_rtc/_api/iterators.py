@@ -4,12 +4,12 @@ Each is a class and not an async generator, so that a loop can be left or cancel
 with nothing to finalize.
 """
 
-import math
 from collections.abc import Callable
 from typing import Generic, Self, TypeVar, final
 
 import trio
 
+from .._engine.streak import Streak
 from .._home import at_home
 from .._model.media_events import TrackState
 from .._model.signalling import IceCandidate
@@ -18,7 +18,7 @@ from .._proto.ice import LocalSide
 from .._runtime.driver import Driver
 from .._runtime.errors import ClosedError, error_for
 from .._runtime.ice import IceTransport
-from .._runtime.waiting import SLOW_PASS, TURN, WaitQueue
+from .._runtime.waiting import WaitQueue
 
 _T = TypeVar("_T")
 
@@ -32,7 +32,16 @@ _S = TypeVar("_S", PeerState, IceAgentState, TrackState)
 class MediaChannel(trio.abc.ReceiveChannel[_T]):
     """``take`` returns None when there is nothing; ``discard`` is called by ``aclose``."""
 
-    __slots__ = ("_closed", "_discard", "_driver", "_ending", "_home", "_readers", "_take", "_turn")
+    __slots__ = (
+        "_closed",
+        "_discard",
+        "_driver",
+        "_ending",
+        "_home",
+        "_readers",
+        "_streak",
+        "_take",
+    )
 
     def __init__(
         self,
@@ -49,14 +58,10 @@ class MediaChannel(trio.abc.ReceiveChannel[_T]):
         self._ending = ending
         self._discard = discard
         self._closed = False
-        self._turn = -math.inf  # when the reader's turn began
+        self._streak = readers.streak = Streak(driver.now, reads=True)
 
     @trio.lowlevel.enable_ki_protection
     async def receive(self) -> _T:  # noqa: ASYNC910 (it always checks for cancellation)
-        """A busy loop makes so few passes that no reader could keep up at one item for each.
-
-        So after a slow pass the reader has a turn, in which it takes what waits without yielding.
-        """
         self._home.check_task()
         await trio.lowlevel.checkpoint_if_cancelled()
         if not self._readers.is_blocked:
@@ -68,10 +73,9 @@ class MediaChannel(trio.abc.ReceiveChannel[_T]):
                 await trio.lowlevel.cancel_shielded_checkpoint()
                 raise
             else:
-                if not self._turn < (now := trio.current_time()) < self._turn + TURN:
+                if not self._streak.goes_on():
                     await trio.lowlevel.cancel_shielded_checkpoint()
-                    if (later := trio.current_time()) > now + SLOW_PASS:
-                        self._turn = later
+                    self._streak.resume()
                 return item
         return await self._readers.park(self._attempt)
 

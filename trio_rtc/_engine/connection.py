@@ -29,6 +29,7 @@ from collections.abc import Sequence
 
 import attrs
 
+from .._compiling import mypyc_attr
 from .._model.candidate import Trickled
 from .._model.ice_server import IceServer
 from .._model.plan import Plan, RemoteIce
@@ -70,6 +71,7 @@ def connection_state(ice: IceState, dtls: DtlsState) -> ConnectionState:
     return "connecting"
 
 
+@mypyc_attr(weakrefs=True)
 class Connection:
     def __init__(
         self, negotiator: Negotiator, setup: SessionSetup, name: str, epoch: float

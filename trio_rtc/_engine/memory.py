@@ -78,7 +78,7 @@ class MemoryBudget:
         self._credit = max(_CEILING * part - fixed - min(total, room), part // 2)
         if total <= room:
             return
-        level = fair_level((holder.size for holder in holders), room)
+        level = fair_level([holder.size for holder in holders], room)
         for holder in holders:
             if holder.size > level:
                 holder.shed(level / holder.size)

@@ -1,6 +1,7 @@
 """An RTP packet that has not left yet, and what the egress and the pacer ask of its stream."""
 
-from typing import Protocol, TypeAlias
+from abc import ABC, abstractmethod
+from typing import TypeAlias
 
 from .._model.plan import Format
 from .._proto.rtp.header import MARKER_FLAG, HeaderWriter
@@ -17,17 +18,20 @@ OutgoingRtp: TypeAlias = tuple[
 ]
 
 
-class RtpOrigin(Protocol):
+class RtpOrigin(ABC):
     paced: bool
     weight: int  # its part of the pacer's rate while other streams wait too
     waited: float  # the seconds that its packets have spent in the pacer, which adds to it
 
+    @abstractmethod
     def on_leave(self, packet: OutgoingRtp, datagram: bytes | None, now: float) -> None:
         """``datagram`` is None if SRTP refused the packet, as its sequence number had been used."""
 
+    @abstractmethod
     def take_repair(self, sequence: int, now: float) -> list[OutgoingRtp | bytes]:
         """What to send again for a lost packet. A datagram goes as it is."""
 
+    @abstractmethod
     def take_filler(self, large: bool) -> OutgoingRtp | None:
         """A packet that only fills a probe, or None if the stream can't make one."""
 

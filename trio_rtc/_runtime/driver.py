@@ -86,7 +86,7 @@ class Driver:
         self.changes = WaitQueue(self.wakeups, ordered=False)
         self.closing = False
         self.closed = False
-        self.now: Callable[[], float] = trio.current_time
+        self.now: Callable[[], float] = trio.lowlevel.current_clock().current_time
         self.lag = current_lag()
         self.ice = IceTransport(
             ice_servers=ice_servers,
@@ -100,7 +100,7 @@ class Driver:
             on_turn=self._trace_turn,
             heard_at=lambda: self.connection.session.heard_at,
         )
-        self._batching = Batching(trio.current_time)
+        self._batching = Batching(self.now)
         self._egress = Egress(self.ice.send, self._batching, pacing=pacing)
         self.media = MediaRouter(
             limits=limits,

@@ -14,13 +14,12 @@ from typing import Protocol, TypeVar
 
 import outcome
 import trio
+from trio.lowlevel import Abort, Task, current_task, reschedule, wait_task_rescheduled
 
+from .._engine.streak import Streak
 from .._home import Home
 
 _T = TypeVar("_T")
-
-# After a scheduler pass of so many seconds, a reader may go on for so many without yielding.
-SLOW_PASS, TURN = 0.003, 0.001
 
 
 class Waiter(Protocol):
@@ -57,16 +56,17 @@ class WaitQueue:
     """The tasks that wait on one object.
 
     In an ``ordered`` queue a blocked task holds back those behind it. Otherwise each attempt is
-    independent, and all are tried.
+    independent, and all are tried. The queues of hot paths have a ``streak``.
     """
 
-    __slots__ = ("_ordered", "_wakeups", "home", "waiting")
+    __slots__ = ("_ordered", "_wakeups", "home", "streak", "waiting")
 
     def __init__(self, wakeups: Wakeups, *, ordered: bool = True) -> None:
+        self.streak: Streak | None = None
         self.home = wakeups.home
         self._wakeups = wakeups
         self._ordered = ordered
-        self.waiting: dict[trio.lowlevel.Task | Waiter, Callable[[], object]] = {}
+        self.waiting: dict[Task | Waiter, Callable[[], object]] = {}
 
     def notify(self) -> None:
         """Have the attempts tried at the next `Wakeups.run`. Safe from inside the engine."""
@@ -75,17 +75,22 @@ class WaitQueue:
 
     def serve(self) -> None:
         for task, attempt in list(self.waiting.items()):
-            result = outcome.capture(attempt)
-            if isinstance(result, outcome.Error) and isinstance(result.error, trio.WouldBlock):
-                result.error.__traceback__ = None
+            try:
+                value = attempt()
+            except trio.WouldBlock:
                 if self._ordered:
                     return
+            except BaseException as error:  # noqa: BLE001 (the task raises it)
+                self._hand_over(task, outcome.Error(error))
             else:
-                del self.waiting[task]
-                if isinstance(task, trio.lowlevel.Task):
-                    trio.lowlevel.reschedule(task, result)
-                else:
-                    task.take_result(result)
+                self._hand_over(task, outcome.Value(value))
+
+    def _hand_over(self, task: Task | Waiter, result: outcome.Outcome[object]) -> None:
+        del self.waiting[task]
+        if isinstance(task, Task):
+            reschedule(task, result)
+        else:
+            task.take_result(result)
 
     @property
     def is_blocked(self) -> bool:
@@ -115,16 +120,16 @@ class WaitQueue:
     @trio.lowlevel.enable_ki_protection
     async def park(self, attempt: Callable[[], _T]) -> _T:
         """The second half of `wait`, for a hot path that has made the first attempt itself."""
-        task = trio.lowlevel.current_task()
+        task = current_task()
         self.waiting[task] = attempt
 
-        def abort(_: object) -> trio.lowlevel.Abort:
+        def abort(_: object) -> Abort:
             del self.waiting[task]
             self.notify()  # The next task may need less room than this one did.
-            return trio.lowlevel.Abort.SUCCEEDED
+            return Abort.SUCCEEDED
 
         try:
-            value: _T = await trio.lowlevel.wait_task_rescheduled(abort)
+            value: _T = await wait_task_rescheduled(abort)
         finally:
             if self in self._wakeups.pending:
                 self._wakeups.run()

@@ -98,7 +98,7 @@ class Switchboard:
         if driver not in self._viewers:
             self._viewers[driver] = Viewer(driver.media.allocator, driver.now())
         viewer = self._viewers[driver]
-        viewer.journal = subscription._forwarder.journal = driver.journal
+        subscription._forwarder.journal = driver.journal
         self._subscriptions[subscription] = None
         sender.tell_router = partial(self._sender_changed, subscription, viewer)
         viewer.add(subscription._forwarder)

@@ -468,4 +468,4 @@ class ChannelTable:
 
     def stats(self) -> tuple[SctpStats | None, tuple[DataChannelStats, ...]]:
         sctp = self._association.stats() if self._association else self._final_stats
-        return sctp, (*self._closed_stats, *(channel.stats() for channel in self._channels))
+        return sctp, (*self._closed_stats, *[channel.stats() for channel in self._channels])

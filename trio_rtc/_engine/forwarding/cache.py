@@ -62,7 +62,7 @@ class KeyframeCache:
             return False
         self.packets[number] = item
         if number < self._lowest:
-            self._lowest = number
+            self._lowest = float(number)
         found = number > self._picture and bool(packet.payload) and self._look_at(item, now)
         if self._unsized and (packet.marker or packet.timestamp != self.timestamp):
             self._read_size()
@@ -79,7 +79,7 @@ class KeyframeCache:
         """Its packets, as far as they have come. Empty if there is none to show."""
         if not self.whole:
             return self._still
-        items = (self.packets[number] for number in sorted(self.packets))
+        items = [self.packets[number] for number in sorted(self.packets)]
         return list(
             takewhile(
                 lambda each: each.number < self._picture or each.packet.timestamp == self.timestamp,
@@ -144,7 +144,7 @@ class KeyframeCache:
     def _begin(self, lead: list[Parsed], picture: Parsed, now: float) -> None:
         later = {n: each for n, each in self.packets.items() if n >= picture.number}
         self.packets = {each.number: each for each in lead} | later
-        self.start, self._picture = picture.number - len(lead), picture.number
+        self.start, self._picture = picture.number - len(lead), float(picture.number)
         self.whole, self._still = True, []
         self.began_at = max(now, math.nextafter(self.began_at, math.inf))
         self.timestamp, self._unsized = picture.packet.timestamp, self._format is not None

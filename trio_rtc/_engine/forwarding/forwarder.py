@@ -8,7 +8,7 @@ the old keyframe goes at once, and the frames since then follow as fast as the p
 import math
 from collections.abc import Callable, Iterable, Sequence
 
-from ..._log import Journal
+from ..._log import Journal, acting_for
 from ..._model.media import Codec, RtpPacket
 from ..._proto.payload.bursts import Burst
 from ..media.sender import Sender
@@ -37,9 +37,8 @@ class Forwarder:
     ``max_size`` and ``paused`` are the application's. ``replay_rate`` is in bits per second.
     """
 
-    journal: Journal | None = None  # the viewer's, though this runs in the publisher's task
-
     def __init__(self, feed: Feed, sender: Sender, flush: Callable[[float], None]) -> None:
+        self.journal: Journal | None = None  # the viewer's, as this runs in the publisher's task
         self.feed = feed
         self.sender = sender
         self.max_size: tuple[float, float] = (math.inf, math.inf)
@@ -86,7 +85,10 @@ class Forwarder:
             self.advance(now)
 
     def send(self, packets: Sequence[Burst | RtpPacket], now: float) -> None:
-        if packets:
+        if not packets:
+            return
+        token = acting_for.set(self.journal)
+        try:
             for each in packets:
                 if isinstance(each, Burst):
                     self.sender.send_burst(each, now)
@@ -95,6 +97,8 @@ class Forwarder:
             packet = each.packets[-1] if isinstance(each, Burst) else each
             self._mid_frame = not packet.marker and bool(packet.payload)
             self._flush(now)
+        finally:
+            acting_for.reset(token)
 
     def _send_selected(self, items: Iterable[Parsed], now: float, *, hurry: bool) -> None:
         layer, select = self.layer, self._selector.select

@@ -52,7 +52,7 @@ def dominant(voices: Collection[Voice], speaker: Voice | None, elapsed: float) -
     """Update the voices, and return the speaker from now on. Call it about ten times a second."""
     for voice in voices:
         voice.update(elapsed)
-    talking = (voice for voice in voices if voice.talk >= _LEAST_TALK)
+    talking = [voice for voice in voices if voice.talk >= _LEAST_TALK]
     best = max(talking, key=lambda voice: voice.strength, default=None)
     if best is not None and (speaker is None or best.strength > _CLEARLY * speaker.strength):
         return best

@@ -2,7 +2,7 @@
 
 import math
 
-from ..._log import Journal, get_logger
+from ..._log import about, get_logger
 from ..._model.codecs import find_format, find_stand_in
 from ..._model.media import Codec
 from ..media.allocator import BitrateAllocator
@@ -27,8 +27,6 @@ _REPLAY_SHARE = 0.9
 
 
 class Viewer:
-    journal: Journal | None = None  # of its connection
-
     def __init__(self, allocator: BitrateAllocator, now: float) -> None:
         self.forwarders: dict[Forwarder, None] = {}
         self._allocator = allocator
@@ -154,7 +152,8 @@ class Viewer:
             codecs = forwarder.sender.codecs
             carried = any(find(codec, codecs) is not None for find in (find_format, find_stand_in))
             if not carried and known != (codec, False):
-                logger.info("a viewer gets no video, because it doesn't accept %r", codec)
+                with about(forwarder.journal):
+                    logger.info("a viewer gets no video, because it doesn't accept %r", codec)
             known = self._carried[forwarder] = codec, carried
         return known[1]
 

@@ -261,6 +261,14 @@ class SentFrames:
                 self._keyframes += 1
         self.frames += marker
 
+    def add_whole(self, codec: Codec, payloads: list[bytes], sequence: int, timestamp: int) -> None:
+        """`add` for the packets of one frame."""
+        for number, payload in enumerate(payloads, sequence):
+            self.add(codec, payload, number & 0xFFFF, timestamp, False)
+            if timestamp == self.timestamp:
+                self.frames += 1
+                return
+
     def measure(self, now: float) -> None:
         self._rate.measure(self.frames, now)
 

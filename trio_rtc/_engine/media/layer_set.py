@@ -57,10 +57,10 @@ class _Gate:
         while len(marks) > 2 and now - marks[1][0] >= _USUAL_TIME:
             marks.popleft()
         recent = next((mark for mark in reversed(marks) if now - mark[0] >= _RECENT_TIME), marks[0])
-        self.usual, self.recent = (
+        self.usual, self.recent = [
             8 * (self.offered - offered) / max(now - since, _RECENT_TIME)
             for since, offered in (marks[0], recent)
-        )
+        ]
 
 
 class LayerSet:

@@ -39,7 +39,7 @@ class Redundancy:
             self.restart()
 
     def restart(self) -> None:
-        self.depth = self.wanted = self._least
+        self.depth, self.wanted = float(self._least), self._least
         self._credit = 0.0
         self._writer = RedWriter()
 

@@ -117,7 +117,7 @@ class RtcpHandler:
             # A busy stream's loss rests on the most packets, so the estimator gets that, and not
             # the report on a thin stream that comes just before it.
             bitrate, loss = max(losses)
-            streams = (layer.stream for _, layer in self._layers.values())
+            streams = [layer.stream for _, layer in self._layers.values()]
             if all(2 * bitrate >= stream.bitrate for stream in streams if stream.last_report):
                 self._allocator.on_receiver_report(loss, self._rtcp.round_trip_time, now)
 
@@ -143,7 +143,7 @@ class RtcpHandler:
             return [ssrc]
         if ssrc not in (0, self._rtcp.ssrc) or not self._may_visit_all():
             return []
-        video = (layer for each, layer in self._layers.values() if each.sender.kind == "video")
+        video = [layer for each, layer in self._layers.values() if each.sender.kind == "video"]
         return [layer.stream.ssrc for layer in video if layer.stream.used]
 
     def _on_keyframe_request(self, request: KeyframeRequest, now: float) -> None:

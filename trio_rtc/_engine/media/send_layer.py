@@ -172,7 +172,18 @@ class SendLayer:
                 if self._mends:
                     self._mending.skip_to(last)
                 self._at_frame_start, relayed = last.marker, first.received_at is not None
-                stream.queue_burst(form, writer, last.marker, *rewritten, relayed, burst.size, now)
+                sequence, timestamp, payloads = rewritten
+                stream.queue_burst(
+                    form,
+                    writer,
+                    last.marker,
+                    sequence,
+                    timestamp,
+                    payloads,
+                    relayed,
+                    burst.size,
+                    now,
+                )
                 egress.only_rtp = stream.active
                 return
         for packet in burst.packets:
@@ -232,15 +243,14 @@ class SendLayer:
             self._warnings.dropping(frame.received_at is not None, reason, error)
             return self.drop("malformed")
         self.clock_rate = form.codec.clock_rate
-        queue, relayed = self.stream.queue, frame.received_at is not None
+        relayed = frame.received_at is not None
         if payloads and not video:
             return self._queue_sound(form, writer, first, timestamp, payloads[0], relayed)
         if self._requests.unanswered and payloads:
             self._requests.note_sent(form.codec, timestamp, payloads)
         self._warnings.hidden.check_frame(self._warnings.mid, form.codec, frame.data)
-        last = first + len(payloads) - 1
-        for number, payload in enumerate(payloads, first):
-            queue(form, writer, number == last, number & 0xFFFF, timestamp, payload, relayed)
+        if payloads:
+            self.stream.queue_frame(form, writer, first & 0xFFFF, timestamp, payloads, relayed, now)
 
     def send_sound(self, data: bytes, timestamp: int, codec: Codec, level: int, now: float) -> None:
         """Like `send_frame`, for our own audio. ``level`` is the byte of RFC 6464 3.

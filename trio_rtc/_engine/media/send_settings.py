@@ -38,7 +38,7 @@ def _level_writers(
     elements: tuple[tuple[int, bytes], ...], level_id: int, transport_id: int | None
 ) -> tuple[HeaderWriter, ...]:
     """A writer for each value of the audio level's byte. Most calls can share one such table."""
-    levels = ({**dict(elements), level_id: bytes([level])} for level in range(256))
+    levels = [{**dict(elements), level_id: bytes([level])} for level in range(256)]
     return tuple(HeaderWriter(each, transport_id) for each in levels)
 
 

@@ -24,7 +24,7 @@ from ..._proto.rtp.loss_meter import LossMeter
 from ..._proto.rtp.protection import Protection
 from ..._proto.serial import UINT32, serial_difference
 from ..egress import Egress
-from ..outgoing import SENT_WEIGHT, OutgoingRtp, unfold
+from ..outgoing import SENT_WEIGHT, OutgoingRtp, RtpOrigin, unfold
 from ..pacer import HEADERS
 from .frame_meter import SentFrames
 from .parity_stream import ParityStream
@@ -60,7 +60,7 @@ def first_sequence_number() -> int:
     return 4096 + secrets.randbelow(24576)
 
 
-class SendStream:
+class SendStream(RtpOrigin):
     """A stream outlives sessions, and its counters run on across them.
 
     ``on_refused`` is called, with ``relayed``, for a packet whose sequence number had been used.
@@ -202,34 +202,51 @@ class SendStream:
         size: int,
         now: float,
     ) -> None:
-        """`queue` for consecutive packets, whose payloads have ``size`` bytes in all.
-
-        If the egress takes them at once, this does what `on_leave` would, for all together.
-        """
-        count, egress = len(payloads), self._egress
+        """`queue` for the packets of a `Burst`, whose payloads have ``size`` bytes in all."""
         second = form.payload_type | MARKER_FLAG if marker else form.payload_type
-        end = sequence + count - 1 & 0xFFFF
+        end = sequence + len(payloads) - 1 & 0xFFFF
         last = writer, second, end, timestamp, self.ssrc, payloads[-1], form, relayed, self
+        if self._queue_all(last, payloads, size, now) and (frames := self.frames) is not None:
+            if frames.reader.lead:
+                frames.add(form.codec, payloads[0], sequence, timestamp, False)
+            frames.frames += marker
+
+    def queue_frame(
+        self,
+        form: Format,
+        writer: HeaderWriter,
+        sequence: int,
+        timestamp: int,
+        payloads: list[bytes],
+        relayed: bool,
+        now: float,
+    ) -> None:
+        """`queue` for all the packets of a video frame."""
+        second, end = form.payload_type | MARKER_FLAG, sequence + len(payloads) - 1 & 0xFFFF
+        last = writer, second, end, timestamp, self.ssrc, payloads[-1], form, relayed, self
+        if self._queue_all(last, payloads, sum(map(len, payloads)), now) and self.frames:
+            self.frames.add_whole(form.codec, payloads, sequence, timestamp)
+
+    def _queue_all(self, last: OutgoingRtp, payloads: list[bytes], size: int, now: float) -> bool:
+        """If the egress takes them at once, do what `on_leave` would for all, and return True."""
+        count, egress, writer, form = len(payloads), self._egress, last[0], last[6]
         is_quiet = self.active and not self._guarded
         datagrams = egress.seal_burst(last, payloads, size, now) if is_quiet else None
         if datagrams is None:
             for packet in unfold(last, payloads):
                 egress.queue_rtp(packet)
-            return
+            return False
         if "nack" in form.feedback:
             if form.rtx_payload_type is None:
-                self._history.add_many(sequence, count, now, list, datagrams)
+                self._history.add_many(last[2] - count + 1, count, now, list, datagrams)
             else:
-                self._history.add_many(sequence, count, now, unfold, last, payloads)
+                self._history.add_many(last[2] - count + 1, count, now, unfold, last, payloads)
         if self._unreported is not None and "twcc" in form.feedback and writer.numbered:
             self._unreported += range(egress.log.next_number - count, egress.log.next_number)
-        if (frames := self.frames) is not None:
-            if frames.reader.lead:
-                frames.add(form.codec, payloads[0], sequence, timestamp, False)
-            frames.frames += marker
         self.packets += count
         self.payload_bytes += size
         self._latest, self._sent_at = last, now
+        return True
 
     def on_leave(self, packet: OutgoingRtp, datagram: bytes | None, now: float) -> None:
         _, second, sequence, timestamp, _, payload, form, relayed, _ = packet

@@ -118,7 +118,7 @@ class Sender:
         if self._settings is None:
             raise InvalidStateError("no codec has been negotiated for this sender yet")
         if self._settings.format_for(codec) not in self._settings.media_formats:
-            names = ", ".join(dict.fromkeys(codec.mime_type for codec in self.codecs))
+            names = ", ".join(dict.fromkeys([codec.mime_type for codec in self.codecs]))
             raise ValueError(f"{codec} is not among the negotiated codecs ({names})")
         self._chosen = codec
         self._choose_default()

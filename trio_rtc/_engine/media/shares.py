@@ -70,7 +70,7 @@ class StreamGroup:
 
     @property
     def offered(self) -> tuple[float, ...]:
-        return tuple(map(sum, zip(*(stream.offered for stream in self._streams), strict=True)))
+        return tuple(map(sum, zip(*[stream.offered for stream in self._streams], strict=True)))
 
     @property
     def repair_cost(self) -> float:
@@ -169,7 +169,7 @@ def fit_redundancy(total: float, demands: Sequence[Demand], session_limit: int |
     pictures = [demand for demand in demands if demand.kind == "video"]
     total -= min(sum(d.to_wire(d.stream.bitrate) for d in pictures), total / 2)
     costs = []
-    for depth in (0, 1):
+    for depth in (0.0, 1.0):
         for demand in wanting:
             demand.stream.redundancy.depth = depth
         costs.append(sum(demand.to_wire(bitrate) for demand, bitrate in sounds.items()))

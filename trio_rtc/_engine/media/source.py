@@ -312,7 +312,7 @@ class Source:
         if reception is None:
             return Arrivals(0, 0, 0, math.inf)
         before, self._taken = self._taken, (self._payload_bytes, reception.received, reception.lost)
-        size, received, lost = (new - old for new, old in zip(self._taken, before, strict=True))
+        size, received, lost = [new - old for new, old in zip(self._taken, before, strict=True)]
         return Arrivals(size, received + lost, lost, reception.take_transit())
 
     def _audio_level(self) -> float | None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from ..._compiling import mypyc_attr
 from ..._model.drops import Drops
 from ..._model.media import RtpPacket
 from ..._model.media_events import DtmfEvent, RtcpMessage
@@ -66,6 +67,7 @@ class ReceiveSettings:
         self.uris = {number: uri for uri, number in ids.items() if uri not in HOP_URIS}
 
 
+@mypyc_attr(weakrefs=True)
 class Track:
     def __init__(
         self,

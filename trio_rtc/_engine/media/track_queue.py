@@ -14,6 +14,7 @@ from typing import Literal
 
 import attrs
 
+from ..._compiling import mypyc_attr
 from ..._model.drops import DropReason, Drops
 from ..._model.errors import InvalidStateError
 from ..._model.media import EncodedFrame, RtpPacket
@@ -35,6 +36,7 @@ def _weight(frame: EncodedFrame) -> int:
     return len(frame.data) // _PACKET_SIZE + 1
 
 
+@mypyc_attr(weakrefs=True)
 class TrackQueue:
     def __init__(self, kind: Kind, capacity: int, repairs: Mapping[int, Repairs]) -> None:
         self.mode: Mode | None = None

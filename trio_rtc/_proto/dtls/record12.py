@@ -10,6 +10,7 @@ type and the replay window's arithmetic.
 
 import struct
 from collections.abc import Iterator
+from typing import Final
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -35,7 +36,7 @@ class PlainWriter:
 
     __slots__ = ("sequence",)
 
-    overhead = HEADER.size
+    overhead: Final = HEADER.size
 
     def __init__(self) -> None:
         self.sequence = 0
@@ -48,11 +49,11 @@ class PlainWriter:
 class Writer12:
     __slots__ = ("_encrypt", "_salt", "sequence")
 
-    epoch = _EPOCH
-    overhead = HEADER.size + _EXPANSION
+    epoch: Final = _EPOCH
+    overhead: Final = HEADER.size + _EXPANSION
     # 1.2 can't change keys. At this many records of our size (about 80 TB), an attacker's
     # advantage in telling AES-GCM from random is still below 2**-42.
-    record_limit = 2**36
+    record_limit: Final = 2**36
 
     def __init__(self, key: bytes, salt: bytes) -> None:
         self._encrypt = AESGCM(key).encrypt
@@ -80,7 +81,7 @@ class Writer12:
 class Reader12:
     __slots__ = ("_decrypt", "_salt", "forgeries", "window")
 
-    epoch = _EPOCH
+    epoch: Final = _EPOCH
 
     def __init__(self, key: bytes, salt: bytes) -> None:
         self._decrypt = AESGCM(key).decrypt

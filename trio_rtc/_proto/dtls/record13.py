@@ -13,6 +13,7 @@ type and the replay window's arithmetic.
 
 import struct
 from collections.abc import Callable, Iterator
+from typing import Final
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -55,9 +56,9 @@ def _traffic_keys(secret: Secret, key_size: int) -> tuple[AESGCM, int, Callable[
 class Writer13:
     __slots__ = ("_encrypt", "_flags", "_iv", "_key_size", "_mask", "_secret", "epoch", "sequence")
 
-    overhead = _HEADER.size + 1 + _TAG_SIZE
+    overhead: Final = _HEADER.size + 1 + _TAG_SIZE
     # RFC 8446 5.5 allows 2**24.5 records of 16 KiB. Ours are under a thirteenth of that size.
-    record_limit = 2**28
+    record_limit: Final = 2**28
 
     def __init__(self, epoch: int, secret: Secret, key_size: int) -> None:
         aead, self._iv, self._mask = _traffic_keys(secret, key_size)

@@ -5,7 +5,7 @@ delimiter, then OBUs that each carry their size. On the wire the delimiter and s
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 
 from .base import (
     MAX_FRAME_UNITS,
@@ -159,7 +159,7 @@ class Av1(PayloadFormat):
             unfinished = bool(payload[0] & _TO_BE_CONTINUED)
         if unfinished:
             raise PayloadError("the end of an AV1 OBU is missing")
-        found = (obu for pieces in fragments for obu in _obus(b"".join(pieces)))
+        found = chain.from_iterable(map(_obus, map(b"".join, fragments)))
         parsed = list(islice(found, MAX_FRAME_UNITS + 1))
         self._units += len(parsed)
         if len(parsed) > MAX_FRAME_UNITS:
@@ -185,16 +185,14 @@ class Av1(PayloadFormat):
             return True
         # Some senders set that bit only when the sequence header changes.
         try:
-            return _is_key(
-                (each[0] >> 3, _start_of_body(each)) for each in _elements(payload) if each
-            )
+            return _is_key(map(_start_of, filter(None, _elements(payload))))
         except PayloadError:
             return False
 
     @staticmethod
     def is_keyframe(data: bytes) -> bool:
         try:
-            return _is_key((kind, body) for kind, _, body in _obus(data))
+            return _is_key(_obus(data))
         except PayloadError:
             return False
 
@@ -204,8 +202,8 @@ class Av1(PayloadFormat):
 
     @classmethod
     def size_in(cls, payload: bytes) -> tuple[int, int]:
-        headers = (obu for obu in _elements(payload) if obu and obu[0] >> 3 == _SEQUENCE_HEADER)
-        return picture_size(next(headers, b""))
+        headers = [obu for obu in _elements(payload) if obu and obu[0] >> 3 == _SEQUENCE_HEADER]
+        return picture_size(headers[0] if headers else b"")
 
     @staticmethod
     def temporal_layer(payload: bytes) -> tuple[int | None, SwitchPoint]:
@@ -221,17 +219,17 @@ class Av1(PayloadFormat):
         return None if payload[0] & _CONTINUES else 0, None
 
 
-def _start_of_body(obu: bytes) -> bytes:
-    """The first byte after the header of an OBU that may be cut short."""
+def _start_of(obu: bytes) -> tuple[int, bytes, bytes]:
+    """The type and header of an OBU that may be cut short, and the first byte of its body."""
     at = 2 if obu[0] & _HAS_EXTENSION else 1
     if obu[0] & _HAS_SIZE:
         at += next((n for n, byte in enumerate(obu[at : at + 8], 1) if byte < 0x80), 8)
-    return obu[at : at + 1]
+    return obu[0] >> 3, obu[:at], obu[at : at + 1]
 
 
-def _is_key(obus: Iterable[tuple[int, bytes]]) -> bool:
+def _is_key(obus: Iterable[tuple[int, bytes, bytes]]) -> bool:
     sequence = b""
-    for kind, body in obus:
+    for kind, _, body in obus:
         if kind == _SEQUENCE_HEADER:
             sequence = body
         elif kind in (_FRAME_HEADER, _FRAME):

@@ -1,6 +1,6 @@
 """What every payload format provides, and the helpers that they share."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, Literal, TypeAlias
 
@@ -21,8 +21,11 @@ class PayloadError(ValueError):
     """A payload or a frame does not follow its format."""
 
 
-class PayloadFormat(ABC):
-    """Turns one stream's frames into RTP payloads, or back."""
+class PayloadFormat:
+    """Turns one stream's frames into RTP payloads, or back.
+
+    It is no `ABC`, which would make `isinstance` several times as slow.
+    """
 
     __slots__ = ()
 
@@ -72,10 +75,10 @@ class PayloadFormat(ABC):
         """Whether this frame is only for others to refer to, and shows no picture. Never raises."""
         return False
 
-    def note_parameters(self, parameters: Mapping[str, str]) -> None:  # noqa: B027
+    def note_parameters(self, parameters: Mapping[str, str]) -> None:
         """Take what the SDP of the stream's source says of its bitstream."""
 
-    def note_late(self, payload: bytes) -> None:  # noqa: B027
+    def note_late(self, payload: bytes) -> None:
         """Take what later frames need from a payload that missed its own. Never raises."""
 
     @property

@@ -20,13 +20,20 @@ _HIGH_PROFILES = frozenset({44, 83, 86, 100, 110, 118, 122, 128, 134, 135, 138, 
 class H264(NalFormat):
     __slots__ = ()
 
-    HEADER_SIZE, TYPE_SHIFT, TYPE_MASK = 1, 0, 0x1F
+    HEADER_SIZE = 1
+    TYPE_SHIFT = 0
+    TYPE_MASK = 0x1F
     SLICES = range(1, _IDR + 1)
-    KEY_SLICES = CLOSING_SLICES = range(_IDR, _IDR + 1)
+    KEY_SLICES = range(_IDR, _IDR + 1)
+    CLOSING_SLICES = range(_IDR, _IDR + 1)
     SETS = MappingProxyType({_SPS: "sprop-parameter-sets", _PPS: "sprop-parameter-sets"})
-    PPS, SEI, DELIMITER, FILLER = _PPS, 6, 9, 12
+    PPS = _PPS
+    SEI = 6
+    DELIMITER = 9
+    FILLER = 12
     UNITS = range(1, 24)
-    AGGREGATE, FRAGMENT = 24, 28  # STAP-A and FU-A
+    AGGREGATE = 24  # STAP-A
+    FRAGMENT = 28  # FU-A
 
     @classmethod
     def _aggregate_header(cls, units: Sequence[bytes]) -> bytes:

@@ -16,14 +16,20 @@ _PROFILE_BITS, _LEVEL_BITS = 88, 8  # H.265 7.3.3
 class H265(NalFormat):
     __slots__ = ()
 
-    HEADER_SIZE, TYPE_SHIFT, TYPE_MASK = 2, 1, 0x3F
+    HEADER_SIZE = 2
+    TYPE_SHIFT = 1
+    TYPE_MASK = 0x3F
     SLICES = range(32)
     KEY_SLICES = range(16, 22)  # BLA, IDR and CRA
     CLOSING_SLICES = range(17, 21)  # those of them that no RASL picture can follow
     SETS = MappingProxyType({_VPS: "sprop-vps", _SPS: "sprop-sps", _PPS: "sprop-pps"})
-    PPS, SEI, DELIMITER, FILLER = _PPS, 39, 35, 38
+    PPS = _PPS
+    SEI = 39
+    DELIMITER = 35
+    FILLER = 38
     UNITS = range(48)
-    AGGREGATE, FRAGMENT = 48, 49
+    AGGREGATE = 48
+    FRAGMENT = 49
 
     @classmethod
     def _aggregate_header(cls, units: Sequence[bytes]) -> bytes:

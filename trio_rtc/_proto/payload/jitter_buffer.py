@@ -9,6 +9,7 @@ import heapq
 import math
 import sys
 from collections import OrderedDict
+from typing import ClassVar
 
 from ..._model.media import EncodedFrame, RtpPacket
 from ..serial import UINT16, serial_difference
@@ -48,7 +49,7 @@ class ReorderBuffer:
         "latency",
     )
 
-    _MAX_LATENESS = MAX_DROPOUT
+    _MAX_LATENESS: ClassVar[int] = MAX_DROPOUT
 
     def __init__(self, *, latency: float = DEFAULT_LATENCY, capacity: int = 1024) -> None:
         self.latency = latency

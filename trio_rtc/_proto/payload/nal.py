@@ -177,7 +177,7 @@ class NalFormat(PayloadFormat):
     def remember(self, units: Iterable[bytes]) -> None:
         """Keep the parameter sets among these."""
         sets = self._sets
-        kinds = ((self.type_of(unit), unit) for unit in units if len(unit) <= MAX_KEPT_SIZE)
+        kinds = [(self.type_of(unit), unit) for unit in units if len(unit) <= MAX_KEPT_SIZE]
         for kind, unit in [each for each in kinds if each[0] in self.SETS][-2 * MAX_KEPT_SETS :]:
             self._units += _SET_COST
             try:

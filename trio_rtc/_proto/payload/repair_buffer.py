@@ -8,7 +8,7 @@ keyframe lies beyond the hole. Packets that it has gone past are not asked for a
 import math
 import sys
 from collections.abc import Mapping
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from ..._model.media import EncodedFrame, RtpPacket
 from ..serial import RTP_WINDOW_SIZE
@@ -32,7 +32,7 @@ class RepairBuffer(ReorderBuffer):
 
     __slots__ = ("_begun_keyframe", "_partial", "_repairs", "_whole_keyframe", "patient")
 
-    _MAX_LATENESS = 2 * RTP_WINDOW_SIZE - 1  # a repair, however late, is no restart
+    _MAX_LATENESS: ClassVar[int] = 2 * RTP_WINDOW_SIZE - 1  # A late repair is no restart.
 
     def __init__(self, repairs: Mapping[int, Repairs], *, capacity: int) -> None:
         super().__init__(capacity=capacity)

@@ -41,7 +41,8 @@ def _parse_descriptor(payload: bytes) -> tuple[int, int, int]:
 class Vp8(PayloadFormat):
     __slots__ = ()
 
-    may_hide = counts_pictures = True
+    may_hide = True
+    counts_pictures = True
 
     def packetize(self, data: bytes, max_size: int, picture_id: int) -> list[bytes]:
         rest = bytes((_HAS_PICTURE_ID, _LONG_PICTURE_ID | picture_id >> 8, picture_id & 0xFF))

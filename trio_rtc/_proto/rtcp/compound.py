@@ -15,11 +15,11 @@ Packet: TypeAlias = (
 )
 
 _FEEDBACK: dict[tuple[int, int], Callable[[bytes], Packet | None]] = {
-    (framing.TRANSPORT_FEEDBACK, GenericNack.FORMAT): GenericNack.parse,
-    (framing.TRANSPORT_FEEDBACK, TransportFeedback.FORMAT): TransportFeedback.parse,
-    (framing.PAYLOAD_FEEDBACK, PictureLoss.FORMAT): PictureLoss.parse,
-    (framing.PAYLOAD_FEEDBACK, FullIntraRequest.FORMAT): FullIntraRequest.parse,
-    (framing.PAYLOAD_FEEDBACK, MaximumBitrate.FORMAT): MaximumBitrate.parse,
+    (framing.TRANSPORT_FEEDBACK, framing.NACK_FORMAT): GenericNack.parse,
+    (framing.TRANSPORT_FEEDBACK, framing.TRANSPORT_WIDE_FORMAT): TransportFeedback.parse,
+    (framing.PAYLOAD_FEEDBACK, framing.PLI_FORMAT): PictureLoss.parse,
+    (framing.PAYLOAD_FEEDBACK, framing.FIR_FORMAT): FullIntraRequest.parse,
+    (framing.PAYLOAD_FEEDBACK, framing.REMB_FORMAT): MaximumBitrate.parse,
 }
 
 

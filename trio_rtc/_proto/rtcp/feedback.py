@@ -5,11 +5,19 @@ Each ``parse`` takes the packet's body, and raises `struct.error` if it is too s
 """
 
 import struct
-from typing import ClassVar, Self
+from typing import Self
 
 import attrs
 
-from .framing import PAYLOAD_FEEDBACK, TRANSPORT_FEEDBACK, frame
+from .framing import (
+    FIR_FORMAT,
+    NACK_FORMAT,
+    PAYLOAD_FEEDBACK,
+    PLI_FORMAT,
+    REMB_FORMAT,
+    TRANSPORT_FEEDBACK,
+    frame,
+)
 
 _SOURCES = struct.Struct("!II")
 _NACK_ENTRY = struct.Struct("!HH")
@@ -24,8 +32,6 @@ MAX_NACK_ENTRIES = 256
 
 @attrs.frozen
 class GenericNack:
-    FORMAT: ClassVar[int] = 1
-
     sender_ssrc: int
     ssrc: int
     sequences: tuple[int, ...]
@@ -49,13 +55,11 @@ class GenericNack:
                 entries.append([sequence, 0])
         body = b"".join([_NACK_ENTRY.pack(*entry) for entry in entries])
         sources = _SOURCES.pack(self.sender_ssrc, self.ssrc)
-        return frame(TRANSPORT_FEEDBACK, self.FORMAT, sources + body)
+        return frame(TRANSPORT_FEEDBACK, NACK_FORMAT, sources + body)
 
 
 @attrs.frozen
 class PictureLoss:
-    FORMAT: ClassVar[int] = 1
-
     sender_ssrc: int
     ssrc: int
 
@@ -64,13 +68,11 @@ class PictureLoss:
         return cls(*_SOURCES.unpack_from(body))
 
     def serialize(self) -> bytes:
-        return frame(PAYLOAD_FEEDBACK, self.FORMAT, _SOURCES.pack(self.sender_ssrc, self.ssrc))
+        return frame(PAYLOAD_FEEDBACK, PLI_FORMAT, _SOURCES.pack(self.sender_ssrc, self.ssrc))
 
 
 @attrs.frozen
 class FullIntraRequest:
-    FORMAT: ClassVar[int] = 4
-
     sender_ssrc: int
     # Each is an SSRC and a command sequence number, which stays the same when a request is
     # repeated.
@@ -83,13 +85,11 @@ class FullIntraRequest:
 
     def serialize(self) -> bytes:
         body = b"".join([_FIR_ENTRY.pack(*request) for request in self.requests])
-        return frame(PAYLOAD_FEEDBACK, self.FORMAT, _SOURCES.pack(self.sender_ssrc, 0) + body)
+        return frame(PAYLOAD_FEEDBACK, FIR_FORMAT, _SOURCES.pack(self.sender_ssrc, 0) + body)
 
 
 @attrs.frozen
 class MaximumBitrate:
-    FORMAT: ClassVar[int] = 15
-
     sender_ssrc: int
     bitrate: int
     ssrcs: tuple[int, ...]
@@ -109,4 +109,4 @@ class MaximumBitrate:
         word = len(self.ssrcs) << 24 | exponent << _MANTISSA_BITS | self.bitrate >> exponent
         body = _REMB.pack(self.sender_ssrc, 0, _REMB_NAME, word)
         body += struct.pack(f"!{len(self.ssrcs)}I", *self.ssrcs)
-        return frame(PAYLOAD_FEEDBACK, self.FORMAT, body)
+        return frame(PAYLOAD_FEEDBACK, REMB_FORMAT, body)

@@ -11,12 +11,12 @@ and does no work for each lost one in a run.
 import struct
 from collections import deque
 from itertools import accumulate
-from typing import ClassVar, Self
+from typing import Self
 
 import attrs
 
 from ..serial import UINT16, unwrap
-from .framing import TRANSPORT_FEEDBACK, RtcpError, frame
+from .framing import TRANSPORT_FEEDBACK, TRANSPORT_WIDE_FORMAT, RtcpError, frame
 
 # Arrivals that wait for a report. A tenth of a second at 800 Mbit/s.
 MAX_PENDING_ARRIVALS = 8192
@@ -40,8 +40,6 @@ _VECTOR_SIZE = 7
 
 @attrs.define  # A frozen class takes three times as long to make.
 class TransportFeedback:
-    FORMAT: ClassVar[int] = 15
-
     sender_ssrc: int
     ssrc: int
     base: int
@@ -87,7 +85,8 @@ class TransportFeedback:
                 deltas += _LARGE_DELTA.pack(delta)
         word = (reference & 0xFF_FFFF) << 8 | self.number
         fixed = _FIXED.pack(self.sender_ssrc, self.ssrc, self.base, self.count, word)
-        return frame(TRANSPORT_FEEDBACK, self.FORMAT, fixed + _chunks(bytes(symbols)) + deltas)
+        body = fixed + _chunks(bytes(symbols)) + deltas
+        return frame(TRANSPORT_FEEDBACK, TRANSPORT_WIDE_FORMAT, body)
 
 
 def _parse_chunks(body: bytes, count: int) -> tuple[list[tuple[range, int]], int]:

@@ -93,10 +93,10 @@ class Protection:
         (since, earlier), self._before = self._before or (now, packets), (now, packets)
         if (elapsed := now - since) > 0:
             self._measured_for += elapsed
-            part, slow_part = (
+            part, slow_part = [
                 min(elapsed / min(self._measured_for, time), 1.0)
                 for time in (_SMOOTHING_TIME, _LOSS_TIME)
-            )
+            ]
             self._interval += (min(elapsed, _MAX_INTERVAL) - self._interval) * part
             self._packet_rate += ((packets - earlier) / elapsed - self._packet_rate) * part
             self._repair_rate += (self.repaired / elapsed - self._repair_rate) * part

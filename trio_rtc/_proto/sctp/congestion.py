@@ -66,9 +66,9 @@ class Congestion:
     def __init__(self, packet_size: int, round_trip: RoundTrip) -> None:
         self._packet = packet_size
         self._round_trip = round_trip
-        self._initial = _INITIAL_PACKETS * packet_size
+        self._initial = float(_INITIAL_PACKETS * packet_size)
         self._large = _LARGE_PACKETS * packet_size
-        self._credit: float = self._initial
+        self._credit = self._initial
         self._credit_at = -math.inf
         self._rate = math.inf
         self._window_was_full = False
@@ -77,7 +77,7 @@ class Congestion:
 
     def restart(self) -> None:
         """Return to the initial window and slow start, as for a new path."""
-        self.cwnd: float = self._initial
+        self.cwnd = self._initial
         self.ssthresh = math.inf
         self._before_loss: tuple[float, float] = (self.cwnd, self.ssthresh)
         self._probing_time = 0.0  # spent with a full window since the last loss
@@ -145,7 +145,7 @@ class Congestion:
 
     def on_timeout(self) -> None:
         """Start slowly, up to the ``ssthresh`` that `on_loss` has set (RFC 9260 7.2.3)."""
-        self.cwnd = self._packet
+        self.cwnd = float(self._packet)
         self._probing_time = 0.0
         self._timed_out = True
         self._short_queue.lift()  # Retransmissions give no samples, so nothing else would.

@@ -61,8 +61,10 @@ class ForwardTsnQueue:
             runs.append((segment.first, streams))
             previous = message
         chunks = b"".join(
-            chunk(FORWARD_TSN, ForwardTsn(tsn & TSN_MASK, tuple(streams.items())).serialize())
-            for tsn, streams in runs
+            [
+                chunk(FORWARD_TSN, ForwardTsn(tsn & TSN_MASK, tuple(streams.items())).serialize())
+                for tsn, streams in runs
+            ]
         )
         if self._told.endswith(chunks) and now < self._told_at + interval:
             return b""

@@ -270,7 +270,7 @@ class Reassembly:
         return {
             *self._early,
             *self._by_stream,
-            *(stream for stream, tsn in self._last_unordered.items() if tsn > cumulative_tsn),
+            *[stream for stream, tsn in self._last_unordered.items() if tsn > cumulative_tsn],
         }
 
 

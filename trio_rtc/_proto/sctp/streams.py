@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable
-from typing import Final, TypeAlias
+from typing import ClassVar, Final, TypeAlias
 
 from ..._model.states import PRIORITY_WEIGHTS, Priority
 
@@ -150,7 +150,7 @@ class Segment:
 
     __slots__ = ("data", "first", "last", "message", "sends", "sent_at", "state", "weight")
 
-    in_order = True  # Its first transmission comes before that of any later TSN.
+    in_order: ClassVar[bool] = True  # Its first transmission comes before that of any later TSN.
 
     def __init__(
         self,
@@ -184,7 +184,7 @@ class OvertakenSegment(Segment):
 
     __slots__ = ()
 
-    in_order = False
+    in_order: ClassVar[bool] = False
 
     def __init__(self, cut: Segment) -> None:
         super().__init__(cut.first, cut.last, cut.data, cut.sent_at, cut.message, cut.weight)
