@@ -150,7 +150,7 @@ class TamperedPeer(Tables):
         for role in ("client", "server"):
             table = Table(LIMITS)
             table.negotiate(PLAN, role)
-            table.start(max_packet_size=PACKET_SIZE, round_trip_time=0.01)
+            table.start(max_packet_size=PACKET_SIZE, round_trip_time=0.01, may_ack_early=True)
             self.applications.append(Application(table))
         self.settle()
 

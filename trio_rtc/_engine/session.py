@@ -25,7 +25,7 @@ from .ice import IceTransportInterface
 from .lag import Lag
 from .media import MediaRouter
 from .media.ingress import MAX_RECEIVED_SIZE
-from .peer_stacks import is_ffmpeg, joins_hello_fragments
+from .peer_stacks import is_ffmpeg, joins_hello_fragments, takes_early_ack
 from .prompter import Prompter
 from .stint import Backlog, media_slice, record_slice, sctp_slice
 
@@ -385,6 +385,7 @@ class PeerSession:
             self._egress.sctp = self.channels.start(
                 max_packet_size=dtls.max_payload_size,
                 round_trip_time=self._ice.round_trip_time,
+                may_ack_early=takes_early_ack(self._origin, self._ice.remote_software),
             )
         if self._egress.sctp is not None:
             # A call must not end because its peer has no use for the data section.

@@ -48,10 +48,10 @@ class Table(ChannelTable):
         return []
 
 
-def make_table(role, limits=None, round_trip_time=None):
+def make_table(role, limits=None, round_trip_time=None, **options):
     table = Table(limits)
     table.negotiate(SctpPlan(local_port=PORT, remote_port=PORT, max_message_size=262_144), role)
-    table.start(max_packet_size=PACKET_SIZE, round_trip_time=round_trip_time)
+    table.start(max_packet_size=PACKET_SIZE, round_trip_time=round_trip_time, **options)
     return table
 
 

@@ -45,8 +45,8 @@ def reset_response(request, result):
 class ScriptedPeer:
     """``heard`` has the chunks that the table has sent since the last `send` began."""
 
-    def __init__(self, limits=None, *, connect=True, **init):
-        self.table = make_table("client", limits, 0.01)
+    def __init__(self, limits=None, *, connect=True, may_ack_early=False, **init):
+        self.table = make_table("client", limits, 0.01, may_ack_early=may_ack_early)
         self.now = 0.0
         self.heard, self.packets = [], []
         self.their_init = Init.parse(chunks_of(self.table.transmit(0.0)[0])[0][1])
@@ -72,10 +72,10 @@ class ScriptedPeer:
         self.table.receive([self.header.seal(packet) for packet in packets], self.now)
         self.wait(0)
 
-    def send_init(self, parameters=b"", *, port=PORT, **fields):
-        """An INIT with the tag 9 and nine streams."""
-        streams = {"outbound_streams": 9, "inbound_streams": 9}
-        init = Init(tag=9, a_rwnd=5000, initial_tsn=FIRST_TSN, **streams, **fields)
+    def send_init(self, parameters=b"", *, port=PORT, streams=9, **fields):
+        """An INIT with the tag 9."""
+        fields |= {"outbound_streams": streams, "inbound_streams": streams}
+        init = Init(tag=9, a_rwnd=5000, initial_tsn=FIRST_TSN, **fields)
         chunk = wire.chunk(wire.INIT, init.serialize() + parameters)
         self.heard, self.packets = [], []
         self.table.receive([wire.CommonHeader(port, PORT, 0).seal(chunk)], self.now)

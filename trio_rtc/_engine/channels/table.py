@@ -191,7 +191,9 @@ class ChannelTable:
         for channel in list(self._connecting):
             self._advance(channel)
 
-    def start(self, *, max_packet_size: int, round_trip_time: float | None) -> Association | None:
+    def start(
+        self, *, max_packet_size: int, round_trip_time: float | None, may_ack_early: bool = False
+    ) -> Association | None:
         """DTLS is up, so make the association. Returns None if the channels have ended already."""
         if self._plan is not None and self.ending is None:
             self._association = Association(
@@ -205,6 +207,7 @@ class ChannelTable:
                 is_opening=is_open,
                 round_trip_time=round_trip_time,
                 patience=self._limits.recovery_time + EXTRA_PATIENCE,
+                may_ack_early=may_ack_early,
             )
             self._association.drops.whole = self.drops
         return self._association

@@ -36,6 +36,7 @@ logger = get_logger("trio_rtc.sctp")
 _PACKETS_PER_SACK: Final = 2
 _PACKETS_PER_SACK_BETWEEN_OURS: Final = 64
 
+_COOKIE_ACK: Final = chunk(wire.COOKIE_ACK)
 _PRIORITIES: Final = {weight: name for name, weight in PRIORITY_WEIGHTS.items()}
 _SHUT_DOWN: Final = Ending("closed", "the data channels are shut down")
 _UNACKNOWLEDGED: Final = (
@@ -55,6 +56,7 @@ class Association:
     still have packets to exchange. The association fails when a retransmission has gone unanswered
     for ``patience`` seconds. ``larger_sizes`` lets messages of some PPIDs exceed the usual limit.
     ``is_opening`` tells by its PPID and bytes whether a message can only be the first of a stream.
+    ``may_ack_early`` says that the peer's software is known to take an early ACK (`handshake`).
     """
 
     def __init__(
@@ -70,6 +72,7 @@ class Association:
         is_opening: Callable[[int, bytes], bool],
         round_trip_time: float | None,
         patience: float,
+        may_ack_early: bool,
     ) -> None:
         local, ports = make_init(receive_buffer_size), (local_port, remote_port)
         self._peer: Init | None = None
@@ -84,7 +87,9 @@ class Association:
         self._room = (max_packet_size - HEADER_SIZE) & ~3
         self._round_trip = RoundTrip(round_trip_time)
         self._inbound = CommonHeader(remote_port, local_port, local.tag)
-        self._handshake = InitHandshake(ports, local, max_packet_size, self._round_trip.rto)
+        self._handshake = InitHandshake(
+            ports, local, max_packet_size, self._round_trip.rto, may_ack_early=may_ack_early
+        )
         self._reassembly = Reassembly(max_message_size, larger_sizes, is_opening)
         self._shutdown = Shutdown()
         self._receiver = DataReceiver(self._reassembly, receive_buffer_size)
@@ -331,7 +336,7 @@ class Association:
     def _on_handshake(self, kind: int, value: bytes, now: float) -> None:
         handshake = self._handshake
         if kind == wire.INIT:
-            handshake.on_init(value)
+            handshake.on_init(value, now)
         elif kind == wire.INIT_ACK:
             handshake.on_init_ack(value, now)
         elif kind == wire.COOKIE_ACK:
@@ -415,11 +420,14 @@ class Association:
             return self._outbox.take_goodbyes()
         if not self._established:
             packets = self._handshake_packets(now, budget)
-            self.deadline = self._handshake.timer.deadline
+            self.deadline = self._handshake.deadline
             return packets
         resets = self._reset_chunks(now) if self._resets.due else []
         packets = self._outbox.take_packets(now, resets, data_waits=self._sender.scheduler.pending)
         packets += self._sender.poll_output(now, packets.pop(), budget)
+        early_ack, self._handshake.early_ack = self._handshake.early_ack, b""
+        if early_ack and not self._sender.progress:
+            packets.insert(0, early_ack)  # the last copy, which answers the COOKIE ECHO
         if self._resets.due:  # Sending has just drained a stream that is closing.
             packets += wire.bundle(self._reset_chunks(now), self._room)
         self._routine = self._shutdown.state == "none"
@@ -434,11 +442,21 @@ class Association:
         return self._outbox.seal(packets)
 
     def _handshake_packets(self, now: float, budget: float) -> list[bytes]:
-        cookie_echo = self._handshake.take_cookie_echo()
-        if cookie_echo is not None:
-            (packet,) = self._sender.poll_output(now, cookie_echo, budget, only_one=True)
-            self._handshake.echo_with(self._outbox.header.seal(packet))
-        return self._handshake.poll_output(now)
+        handshake, sender, seal = self._handshake, self._sender, self._outbox.header.seal
+        if (echo := handshake.take_cookie_echo()) is not None:
+            if not handshake.early_ack:
+                (echo,) = sender.poll_output(now, echo, budget, only_one=True)
+            elif len(echo) + len(handshake.early_ack) <= self._room:
+                echo += handshake.early_ack.removeprefix(_COOKIE_ACK)
+                handshake.early_ack = b""
+            handshake.echo_with(seal(echo))
+        packets = handshake.poll_output(now)
+        if handshake.awaits_early_ack and sender.scheduler.pending:
+            (packet,) = sender.poll_output(now, _COOKIE_ACK, budget, only_one=True)
+            if packet != _COOKIE_ACK:  # Only DATA draws a reply from a peer that this has set up.
+                handshake.early_ack = packet
+                return [*packets, seal(packet)]
+        return [*packets, seal(handshake.early_ack)] if packets and handshake.early_ack else packets
 
     def _reset_chunks(self, now: float) -> list[bytes]:
         tsn = self._sender.flight.cumulative_tsn

@@ -80,7 +80,7 @@ class Flight:
         if sack is not None:
             arrived += self._take_blocks(sack.gap_blocks)
             for tsn in sack.duplicates:
-                self.losses -= 1
+                self.losses = max(0, self.losses - 1)  # The handshake's copies were never counted.
                 self._acquit(unwrap(tsn, cumulative_tsn, UINT32))
         return self._settle(arrived, now) if arrived else 0
 

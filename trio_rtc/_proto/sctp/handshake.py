@@ -7,12 +7,20 @@ cookie needs no signature and no lifetime: it is a random prefix and the INIT th
 DATA or a SACK after our COOKIE ECHO counts as the COOKIE ACK, which must have been lost. RFC 9260 6
 would discard them, but that loses unreliable messages, and Firefox then stops skipping lost ones.
 
+The end that finishes DTLS last has the peer's INIT a round trip before any INIT ACK. If it has DATA
+to send, an *early ACK* follows its own INIT ACK: one packet of COOKIE ACK and DATA. The peer has
+just sent its COOKIE ECHO, and takes this for the answer. That departs from RFC 9260 5.1, where the
+cookie proves an address, which ICE and DTLS have done. usrsctp answers such DATA with ABORT if the
+INIT ACK was lost, so only peers that are known to drop it get an early ACK. The usual steps go on
+meanwhile, and each repeats the DATA, so no loss costs more than it would without.
+
 Pion before 2024, and the stacks ported from it, drop an INIT or INIT ACK that has any parameter
 they don't know. So only our first INIT offers zero checksum (RFC 9653), and an INIT ACK offers it
 only in answer to an INIT that does. Such a peer connects by its own INIT, or else by our second.
 We accept a zero checksum whatever we have offered, so it doesn't matter which the peer acted on.
 """
 
+import math
 import secrets
 import zlib
 from typing import Final
@@ -46,8 +54,8 @@ _SECRET_SIZE: Final = 8
 _LABEL: Final = b"trio_rtc flags bursts"
 # The peer may need a moment to start SCTP after DTLS, which the path's round trip doesn't show.
 _START_UP_MARGIN: Final = 0.05
-# Only one packet may go until COOKIE ACK. On a long round trip, the COOKIE ECHO waits this long
-# so that the application's first message can share its packet.
+# Only one packet of DATA may go until the association is up. On a long round trip, the COOKIE ECHO
+# or early ACK waits this long so that the application's first message can share its packet.
 _COOKIE_HOLD: Final = 0.001
 _TIMEOUT_WORTH_HOLDING: Final = 0.03
 
@@ -81,12 +89,27 @@ def is_ours(init: Init) -> bool:
 
 
 class InitHandshake:
-    """Sends and answers INIT and COOKIE ECHO. ``peer`` is its INIT, and is final once ``done``."""
+    """Sends and answers INIT and COOKIE ECHO. ``peer`` is its INIT, and is final once ``done``.
 
-    def __init__(self, ports: tuple[int, int], local: Init, packet_size: int, timeout: float):
+    ``early_ack`` has the chunks of the early ACK, for as long as that has to be repeated.
+    """
+
+    def __init__(
+        self,
+        ports: tuple[int, int],
+        local: Init,
+        packet_size: int,
+        timeout: float,
+        *,
+        may_ack_early: bool,
+    ) -> None:
         self.peer: Init | None = None
         self.done = False
         self.timer = RetryTimer()
+        self.early_ack = b""
+        self._may_ack_early = may_ack_early and timeout >= _TIMEOUT_WORTH_HOLDING
+        self._eager = False  # The peer's INIT allows an early ACK, in either direction.
+        self._held_until = math.inf
         self._ports = ports
         self._local = local
         self._packet_size = packet_size
@@ -101,11 +124,20 @@ class InitHandshake:
         self._other_ports: tuple[int, int] | None = None
         self._refusal: str | None = None  # what the last ABORT of an INIT said
 
+    @property
+    def deadline(self) -> float:
+        return min(self.timer.deadline, self._held_until)
+
+    @property
+    def awaits_early_ack(self) -> bool:
+        """Whether this is the time to make one, if there is any DATA."""
+        return self._eager and self._held_until == math.inf and not self.early_ack
+
     def _init_packet(self, *, first: bool) -> bytes:
         init = attrs.evolve(self._local, zero_checksum=first)
         return CommonHeader(*self._ports, 0).seal(chunk(INIT, init.serialize()))
 
-    def on_init(self, value: bytes) -> None:
+    def on_init(self, value: bytes, now: float) -> None:
         if self.done:
             return  # a late copy; a restart would come with new ports or a new DTLS association
         init = Init.parse(value)
@@ -122,11 +154,18 @@ class InitHandshake:
         self._init_ack = header.seal(chunk(INIT_ACK, answer.serialize()))
         if not self._echoing:
             self.peer = kept
+            # Browsers that still had usrsctp offered far fewer streams. An INIT from other ports
+            # may be left over from the association before this one.
+            usual = init.outbound_streams == MAX_STREAMS and self._other_ports is None
+            self._eager = self._may_ack_early and usual
+            self._held_until = now + _COOKIE_HOLD if self._eager else math.inf
 
     def on_init_ack(self, value: bytes, now: float) -> None:
         if self.done or self._echoing:
             return
         init = Init.parse(value)
+        if self.early_ack and self.peer is not None and init.tag != self.peer.tag:
+            return  # The peer is up already, and took our INIT for a restart (RFC 9260 5.2.2).
         if init.cookie is None:
             raise SctpParseError("INIT ACK has no cookie")
         cookie_echo = chunk(COOKIE_ECHO, init.cookie)
@@ -134,6 +173,7 @@ class InitHandshake:
             raise SctpParseError("the cookie does not fit a packet")
         self.peer = attrs.evolve(init, cookie=None)
         self._echoing, self._unreported = True, init.unrecognized
+        self._eager, self._held_until = False, math.inf
         self._cookie_echo = cookie_echo
         self.timer.stop()
         self._due = self._timeout < _TIMEOUT_WORTH_HOLDING
@@ -155,7 +195,7 @@ class InitHandshake:
 
         They could have gone with the COOKIE ECHO, but some peers drop a packet for an ERROR.
         """
-        if self._echoing:
+        if self._echoing or self._eager:
             self._finish()
         unreported, self._unreported = self._unreported, ()
         return unreported
@@ -207,6 +247,8 @@ class InitHandshake:
         self.timer.stop()
 
     def handle_timeout(self, now: float) -> None:
+        if now >= self._held_until:
+            self._held_until = math.inf
         if self.timer.expire(now):
             self._due = True
             if not self._echoing:
