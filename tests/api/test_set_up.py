@@ -34,7 +34,8 @@ async def round_trips_to_echo(net, *, offerer_opens=True, signalling=0.0):
         await describe(pair.b, pair.a)
         await channel.send("ping")
         assert await channel.receive() == "ping"
-        return (trio.current_time() - start) / ROUND_TRIP
+        elapsed = trio.current_time() - start
+    return elapsed / ROUND_TRIP
 
 
 @pytest.mark.parametrize(
