@@ -51,7 +51,9 @@ def fix_constants(source: str) -> str:
         match node:
             case ast.Assign(value=ast.Call(func=ast.Name("TypeVar" | "ParamSpec"))):
                 pass
-            case ast.Assign([ast.Name()], ast.Tuple()):
+            case ast.Assign([ast.Name()], ast.Tuple()) | ast.Assign(
+                _, ast.Tuple([ast.Tuple(), *_])
+            ):
                 pass  # mypyc 2.5 takes a final tuple of floats for one that was never set.
             case ast.Assign([ast.Name(name)]) if name.isupper():
                 lines[node.lineno - 1] = lines[node.lineno - 1].replace(" =", ": _Final =", 1)

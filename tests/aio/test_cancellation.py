@@ -23,6 +23,7 @@ async def open_pair(**options):
         aio.testing.open_virtual_network() as net,
         peers.open_connected_pair(net, **options) as pair,
     ):
+        await asyncio.sleep(1)  # for the last packets of the handshakes
         for host in (pair.host_a, pair.host_b):
             net.set_link(host)  # so that packets take turns of the loop, and no time
         yield pair

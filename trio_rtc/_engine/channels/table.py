@@ -11,12 +11,13 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Final
 
+from ..._compiling import mypyc_attr
 from ..._log import get_logger
 from ..._model.drops import Drops
 from ..._model.errors import InvalidStateError
 from ..._model.limits import Limits, memory_shares
 from ..._model.plan import SctpPlan
-from ..._model.states import CONNECTION_CLOSED, DtlsRole, Ending, Priority
+from ..._model.states import CONNECTION_CLOSED, DtlsRole, Ending
 from ..._model.stats import DataChannelStats, SctpStats
 from ..._proto.dcep import ACK, PPID_DCEP, DcepParseError, Open, is_ack, is_open
 from ..._proto.sctp import ENTRY_WEIGHT, Association, Delivery, StreamEvent
@@ -38,6 +39,7 @@ _GROWTH: Final = 100  # A reset names a stream in two bytes, and each takes entr
 _stream_and_ppid: Final = itemgetter(0, 1)
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)  # for the tests
 class ChannelTable:
     """Calls ``on_change`` when there is a new channel to accept, or when ``ending`` is set.
 
@@ -113,15 +115,16 @@ class ChannelTable:
 
     def create(
         self,
-        label: str,
+        label: object,
         *,
-        ordered: bool = True,
-        max_retransmits: int | None = None,
-        max_packet_lifetime: float | None = None,
-        protocol: str = "",
-        negotiated_id: int | None = None,
-        priority: Priority = "low",
+        ordered: object = True,
+        max_retransmits: object = None,
+        max_packet_lifetime: object = None,
+        protocol: object = "",
+        negotiated_id: object = None,
+        priority: object = "low",
     ) -> Channel:
+        """The arguments are the application's, and are checked here."""
         options = make_open(
             label, protocol, ordered, max_retransmits, max_packet_lifetime, priority
         )

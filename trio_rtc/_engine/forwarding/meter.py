@@ -1,5 +1,6 @@
 """Measures what a layer of video costs to forward, with and without its upper temporal layers."""
 
+import math
 from collections import deque
 from itertools import accumulate
 
@@ -57,7 +58,7 @@ class RateMeter:
         sizes = [sum(column) for column in zip(*[each for _, each in periods], strict=True)]
         while len(sizes) > 1 and not sizes[-1]:
             sizes.pop()
-        key_time, key_size = map(sum, zip(*key_periods, strict=True))
+        key_time, key_size = map(math.fsum, zip(*key_periods, strict=True))
         keys = key_size / max(key_time, _LEAST_KEY_TIME)
         self._rates = tuple(8 * (size / time + keys) for size in accumulate(sizes))
         self.measured = len(periods) >= _FEWEST_PERIODS

@@ -70,7 +70,9 @@ class StreamGroup:
 
     @property
     def offered(self) -> tuple[float, ...]:
-        return tuple(map(sum, zip(*[stream.offered for stream in self._streams], strict=True)))
+        return tuple(
+            map(math.fsum, zip(*[stream.offered for stream in self._streams], strict=True))
+        )
 
     @property
     def repair_cost(self) -> float:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 
 from cryptography.exceptions import UnsupportedAlgorithm
 
+from ..._compiling import mypyc_attr
 from ..._log import get_logger
 from ..._model.certificate import Certificate, key_and_der
 from ..._model.drops import Drops
@@ -58,6 +59,7 @@ _MISMATCH_ALERTS = (Alert.HANDSHAKE_FAILURE, Alert.PROTOCOL_VERSION)
 _CERTIFICATE_ALERTS = (Alert.BAD_CERTIFICATE, Alert.CERTIFICATE_UNKNOWN, Alert.UNKNOWN_CA)
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)  # for the tests
 class DtlsEndpoint:
     """One side of a DTLS association, as a state machine that does no I/O.
 

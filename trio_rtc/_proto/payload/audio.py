@@ -57,16 +57,16 @@ class Audio(PayloadFormat):
             raise PayloadError(f"an audio frame is one payload, not {len(payloads)}")
         return payloads[0]
 
-    @staticmethod
-    def starts_frame(payload: bytes) -> bool:
+    @classmethod
+    def starts_frame(cls, payload: bytes) -> bool:
         return True
 
-    @staticmethod
-    def starts_keyframe(payload: bytes) -> bool:
+    @classmethod
+    def starts_keyframe(cls, payload: bytes) -> bool:
         return bool(payload)
 
-    @staticmethod
-    def is_keyframe(data: bytes) -> bool:
+    @classmethod
+    def is_keyframe(cls, data: bytes) -> bool:
         return True
 
 

@@ -167,8 +167,8 @@ class Av1(PayloadFormat):
         obus = [_with_size(header, body) for kind, header, body in parsed if kind not in _NOT_SENT]
         return b"".join([_TEMPORAL_DELIMITER, *obus]) if obus else b""
 
-    @staticmethod
-    def starts_frame(payload: bytes) -> bool:
+    @classmethod
+    def starts_frame(cls, payload: bytes) -> bool:
         try:
             first = _elements(payload)[0]
         except PayloadError:
@@ -177,8 +177,8 @@ class Av1(PayloadFormat):
             return False
         return first[0] >> 3 in (_SEQUENCE_HEADER, _DELIMITER, _FRAME_HEADER, _METADATA, _FRAME)
 
-    @staticmethod
-    def starts_keyframe(payload: bytes) -> bool:
+    @classmethod
+    def starts_keyframe(cls, payload: bytes) -> bool:
         if len(payload) < 2 or payload[0] & _CONTINUES:
             return False
         if payload[0] & _NEW_SEQUENCE:
@@ -189,8 +189,8 @@ class Av1(PayloadFormat):
         except PayloadError:
             return False
 
-    @staticmethod
-    def is_keyframe(data: bytes) -> bool:
+    @classmethod
+    def is_keyframe(cls, data: bytes) -> bool:
         try:
             return _is_key(_obus(data))
         except PayloadError:
@@ -205,8 +205,8 @@ class Av1(PayloadFormat):
         headers = [obu for obu in _elements(payload) if obu and obu[0] >> 3 == _SEQUENCE_HEADER]
         return picture_size(headers[0] if headers else b"")
 
-    @staticmethod
-    def temporal_layer(payload: bytes) -> tuple[int | None, SwitchPoint]:
+    @classmethod
+    def temporal_layer(cls, payload: bytes) -> tuple[int | None, SwitchPoint]:
         try:
             begun = _elements(payload)[bool(payload[0] & _CONTINUES) :]
         except PayloadError:

@@ -6,27 +6,29 @@ it would do for one packet, and parses nothing.
 
 from collections.abc import Iterable
 
-import attrs
-
 from ..._model.media import RtpPacket
 from .base import PayloadFormat, read_picture_id
 
 _MAX_PACKETS = 64  # as many as one system call takes
 
 
-@attrs.define(eq=False)
 class Burst:
     """Consecutive packets of one frame, which differ only in their payloads and the last's marker.
 
     None is empty, and each is `PayloadFormat.is_ordinary`.
     """
 
-    packets: list[RtpPacket]
-    payloads: list[bytes]
-    size: int  # of all the payloads
-    longest: int
-    picture_id: int | None  # the last packet's, as is the next
-    tl0: int | None
+    __slots__ = ("longest", "packets", "payloads", "picture_id", "size", "tl0")
+
+    def __init__(self, packets: list[RtpPacket], form: type[PayloadFormat] | None) -> None:
+        self.packets = packets
+        self.payloads = payloads = [packet.payload for packet in packets]
+        self.size = sum(map(len, payloads))
+        self.longest = max(map(len, payloads))
+        last = payloads[-1]
+        picture_at, tl0_at = form.picture_fields(last) if form else (0, 0)
+        self.picture_id = read_picture_id(last, picture_at) if picture_at else None
+        self.tl0 = last[tl0_at] if tl0_at else None
 
 
 def find_bursts(
@@ -42,7 +44,7 @@ def find_bursts(
             run.append(packet)
         else:
             found.append([packet])
-    return [_burst_of(each, form) if isinstance(each, list) else each for each in found]
+    return [Burst(each, form) if isinstance(each, list) else each for each in found]
 
 
 def _continues(last: RtpPacket, packet: RtpPacket) -> bool:
@@ -53,17 +55,4 @@ def _continues(last: RtpPacket, packet: RtpPacket) -> bool:
         and packet.codec is last.codec
         and packet.extensions == last.extensions
         and packet.csrcs == last.csrcs
-    )
-
-
-def _burst_of(packets: list[RtpPacket], form: type[PayloadFormat] | None) -> Burst:
-    payloads = [packet.payload for packet in packets]
-    picture_at, tl0_at = form.picture_fields(last := payloads[-1]) if form else (0, 0)
-    return Burst(
-        packets,
-        payloads,
-        size=sum(map(len, payloads)),
-        longest=max(map(len, payloads)),
-        picture_id=read_picture_id(last, picture_at) if picture_at else None,
-        tl0=last[tl0_at] if tl0_at else None,
     )

@@ -55,23 +55,23 @@ class Vp8(PayloadFormat):
             raise PayloadError("the start of a VP8 frame is missing")
         return b"".join([payload[_parse_descriptor(payload)[2] :] for payload in payloads])
 
-    @staticmethod
-    def starts_frame(payload: bytes) -> bool:
+    @classmethod
+    def starts_frame(cls, payload: bytes) -> bool:
         return bool(payload) and payload[0] & (_START | _PARTITION) == _START
 
-    @staticmethod
-    def starts_keyframe(payload: bytes) -> bool:
+    @classmethod
+    def starts_keyframe(cls, payload: bytes) -> bool:
         try:
-            return Vp8.starts_frame(payload) and not payload[_parse_descriptor(payload)[2]] & 1
+            return cls.starts_frame(payload) and not payload[_parse_descriptor(payload)[2]] & 1
         except (PayloadError, IndexError):
             return False
 
-    @staticmethod
-    def is_keyframe(data: bytes) -> bool:
+    @classmethod
+    def is_keyframe(cls, data: bytes) -> bool:
         return bool(data) and not data[0] & 1
 
-    @staticmethod
-    def is_hidden(data: bytes) -> bool:
+    @classmethod
+    def is_hidden(cls, data: bytes) -> bool:
         tag = int.from_bytes(data[:3], "little")
         return not tag & _SHOW_FRAME and 0 < tag >> 5 <= len(data) - 3  # the first partition's size
 
@@ -103,8 +103,8 @@ class Vp8(PayloadFormat):
     def size_in(cls, payload: bytes) -> tuple[int, int]:
         return picture_size(cls.frame_head(payload))
 
-    @staticmethod
-    def temporal_layer(payload: bytes) -> tuple[int, SwitchPoint]:
+    @classmethod
+    def temporal_layer(cls, payload: bytes) -> tuple[int, SwitchPoint]:
         if len(payload) < 3 or not (payload[0] & _EXTENDED and payload[1] & _HAS_TID):
             return 0, None
         try:

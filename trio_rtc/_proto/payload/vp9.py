@@ -142,27 +142,27 @@ class Vp9(PayloadFormat):
             raise PayloadError("the end of a VP9 frame is missing")
         return layers[0] if len(layers) == 1 else _superframe(layers)
 
-    @staticmethod
-    def starts_frame(payload: bytes) -> bool:
+    @classmethod
+    def starts_frame(cls, payload: bytes) -> bool:
         try:
             return _parse_descriptor(payload)[3] == 0 and bool(payload[0] & _BEGINS)
         except PayloadError:
             return False
 
-    @staticmethod
-    def starts_keyframe(payload: bytes) -> bool:
+    @classmethod
+    def starts_keyframe(cls, payload: bytes) -> bool:
         # The P bit is not enough: FFmpeg never sets it, and an intra-only frame clears it.
         if not Vp9.starts_frame(payload):
             return False
         offset = _parse_descriptor(payload)[2]
         return Vp9.is_keyframe(payload[offset : offset + 1])
 
-    @staticmethod
-    def is_keyframe(data: bytes) -> bool:
+    @classmethod
+    def is_keyframe(cls, data: bytes) -> bool:
         return not _flags_of(data) & (_SHOW_EXISTING | _NOT_KEY)
 
-    @staticmethod
-    def is_hidden(data: bytes) -> bool:
+    @classmethod
+    def is_hidden(cls, data: bytes) -> bool:
         return not any(_flags_of(frame) & (_SHOW_EXISTING | _SHOW) for frame in _frames_in(data))
 
     @staticmethod
@@ -188,8 +188,8 @@ class Vp9(PayloadFormat):
                 return size >> 16, size & 0xFFFF
         return picture_size(payload[data:])
 
-    @staticmethod
-    def temporal_layer(payload: bytes) -> tuple[int, SwitchPoint]:
+    @classmethod
+    def temporal_layer(cls, payload: bytes) -> tuple[int, SwitchPoint]:
         if len(payload) < 4 or not payload[0] & _HAS_LAYERS:
             return 0, None
         at = 1 if not payload[0] & _HAS_PICTURE_ID else 3 if payload[1] & _LONG_PICTURE_ID else 2

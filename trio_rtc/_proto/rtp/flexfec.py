@@ -13,7 +13,7 @@ import random
 import struct
 from collections import deque
 from collections.abc import Mapping
-from typing import Self, cast
+from typing import Self
 
 import attrs
 
@@ -59,11 +59,11 @@ def mutable_ids(extensions: Mapping[str, int]) -> dict[int, int]:
 def symbol_of(header: bytes, payload: bytes, mutable: Mapping[int, int]) -> int:
     """``payload`` includes any padding."""
     data = bytearray(header)
-    # The elements of a view are views, through which they can be cleared.
-    elements = parse_extensions(cast(bytes, memoryview(data)), len(data))
+    ends: dict[int, int] = {}
+    elements = parse_extensions(header, len(header), ends)
     for number in elements.keys() & mutable.keys():
-        view = cast(memoryview, elements[number])[mutable[number] :]
-        view[:] = bytes(len(view))
+        size = len(elements[number][mutable[number] :])
+        data[ends[number] - size : ends[number]] = bytes(size)
     data[0] &= _FLAGS
     data[2:4] = (len(header) + len(payload) - FIXED_SIZE).to_bytes(2)
     return int.from_bytes(data[:_START_SIZE] + data[FIXED_SIZE:] + payload, "little")

@@ -54,8 +54,13 @@ def parse_csrcs(data: bytes) -> tuple[int, ...]:
     return struct.unpack_from(f"!{data[0] & MAX_CSRCS}I", data, FIXED_SIZE)
 
 
-def parse_extensions(data: bytes, header_size: int) -> dict[int, bytes]:
-    """The elements of a header that `parse_header` accepted, as far as they are well formed."""
+def parse_extensions(
+    data: bytes, header_size: int, ends: dict[int, int] | None = None
+) -> dict[int, bytes]:
+    """The elements of a header that `parse_header` accepted, as far as they are well formed.
+
+    ``ends`` is filled with the offset at which each of them ends.
+    """
     elements: dict[int, bytes] = {}
     at = FIXED_SIZE + 4 * (data[0] & MAX_CSRCS)
     if at == header_size:
@@ -71,6 +76,8 @@ def parse_extensions(data: bytes, header_size: int) -> dict[int, bytes]:
                 if end > header_size or not 0x10 <= first < 0xF0:  # ids 0 and 15 end the list
                     break
                 elements[first >> 4] = data[at:end]
+                if ends is not None:
+                    ends[first >> 4] = end
                 at = end
     elif profile & 0xFFF0 == _TWO_BYTE_PROFILE:
         while at + 1 < header_size:
@@ -81,6 +88,8 @@ def parse_extensions(data: bytes, header_size: int) -> dict[int, bytes]:
                 if end > header_size:
                     break
                 elements[number] = data[at + 1 : end]
+                if ends is not None:
+                    ends[number] = end
                 at = end
     return elements
 

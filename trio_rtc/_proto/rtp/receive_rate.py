@@ -118,7 +118,7 @@ class ReceiveRateEstimator:
                 sum(stream.lost for stream in streams.values()),
             )
         )
-        seconds, size, expected, lost = map(sum, zip(*self._window, strict=True))
+        seconds, size, expected, lost = map(math.fsum, zip(*self._window, strict=True))
         surely_lost = lost - math.sqrt(max(lost, 0))
         return 8 * size / seconds, max(0.0, surely_lost / max(expected, 1))
 
