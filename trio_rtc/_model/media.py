@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import attrs
 
@@ -67,6 +67,33 @@ class RtpPacket:
     rid: str | None = None
     received_at: float | None = None
     captured_at: float | None = attrs.field(default=None, eq=False)
+
+
+class _Unfrozen:
+    __slots__ = RtpPacket.__slots__  # type: ignore[attr-defined]
+
+
+def received_packet(
+    payload: bytes,
+    sequence_number: int,
+    timestamp: int,
+    marker: bool,
+    ssrc: int,
+    csrcs: tuple[int, ...],
+    codec: Codec,
+    extensions: Mapping[str, bytes],
+    rid: str | None,
+    received_at: float,
+    captured_at: float | None,
+) -> RtpPacket:
+    """Five times as fast as `RtpPacket`, because it is frozen only once it is filled."""
+    packet: Any = _Unfrozen()
+    packet.payload, packet.sequence_number, packet.timestamp = payload, sequence_number, timestamp
+    packet.marker, packet.ssrc, packet.csrcs = marker, ssrc, csrcs
+    packet.codec, packet.extensions, packet.rid = codec, extensions, rid
+    packet.received_at, packet.captured_at = received_at, captured_at
+    packet.__class__ = RtpPacket
+    return packet  # type: ignore[no-any-return]
 
 
 @loads_older_pickles

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ..._log import get_logger
 from ..._model.codecs import is_opus
 from ..._model.drops import DropReason, Drops
-from ..._model.media import NO_EXTENSIONS, RtpPacket
+from ..._model.media import NO_EXTENSIONS, received_packet
 from ..._model.plan import Format
 from ..._proto.demux import RTCP_SECOND_BYTES
 from ..._proto.payload import PayloadError
@@ -235,18 +235,18 @@ class RtpIngress:
         extensions = NO_EXTENSIONS
         if uris := numbers.uris:
             extensions = {uris[n]: value for n, value in elements.items() if n in uris}
-        packet = RtpPacket(
-            payload=payload,
-            sequence_number=sequence,
-            timestamp=timestamp,
-            marker=second > 0x7F,
-            ssrc=source.ssrc,
-            csrcs=parse_csrcs(datagram) if flags & MAX_CSRCS else (),
-            codec=form.codec,
-            extensions=extensions,
-            rid=source.rid,
-            received_at=arrived_at,
-            captured_at=source.clock.moment_of(timestamp, form.codec.clock_rate),
+        packet = received_packet(
+            payload,
+            sequence,
+            timestamp,
+            second > 0x7F,
+            source.ssrc,
+            parse_csrcs(datagram) if flags & MAX_CSRCS else (),
+            form.codec,
+            extensions,
+            source.rid,
+            arrived_at,
+            source.clock.moment_of(timestamp, form.codec.clock_rate),
         )
         if blocks and source.recent:
             for earlier in recover(packet, blocks, source.recent, source.wants_repair):

@@ -70,9 +70,8 @@ class StreamGroup:
 
     @property
     def offered(self) -> tuple[float, ...]:
-        return tuple(
-            map(math.fsum, zip(*[stream.offered for stream in self._streams], strict=True))
-        )
+        rates = [stream.offered for stream in self._streams]
+        return tuple(map(math.fsum, zip(*rates, strict=True)))
 
     @property
     def repair_cost(self) -> float:

@@ -146,7 +146,8 @@ class Track:
                 self._timers.schedule(self._release_frames, deadline)
             if queue.keyframes_needed or (queue.damaged and not self._mending):
                 self.ask_for_keyframes(now)
-            queue.on_media()
+            if queue.frames or queue.mode != "frames":
+                queue.on_media()
 
     def _begin(self, source: Source, packet: RtpPacket, form: Format, now: float) -> None:
         source.live = True

@@ -55,7 +55,7 @@ class TrackQueue:
         self.chosen_latency: float | None = None  # until the user sets one
         self.closed = False
         self._packets: deque[RtpPacket] = deque()
-        self._frames: deque[tuple[EncodedFrame, int]] = deque()  # each with its batch
+        self.frames: deque[tuple[EncodedFrame, int]] = deque()  # each with its batch
         self._batches = 0
         # For a reader of packets it exists only from an overflow until the queue is next empty.
         self._large: LargeFrame | None = None
@@ -153,7 +153,7 @@ class TrackQueue:
                 received_at=frame.received_at,
                 captured_at=frame.captured_at,
             )
-            for number, (frame, _) in enumerate(self._frames)
+            for number, (frame, _) in enumerate(self.frames)
         ]
 
     def take_all(self) -> list[RtpPacket]:
@@ -164,7 +164,7 @@ class TrackQueue:
         return packets
 
     def take_frame(self) -> EncodedFrame | None:
-        if not self._frames:
+        if not self.frames:
             return None
         frame = self._pop_frame()
         if frame.rid in self._gaps:
@@ -193,7 +193,7 @@ class TrackQueue:
 
     @property
     def _frames_held(self) -> int:
-        return self._frames_size + len(self._frames) * _FRAME_WEIGHT
+        return self._frames_size + len(self.frames) * _FRAME_WEIGHT
 
     def shed(self, packet_weight: int, keep: float) -> None:
         """Keep only a fraction of `held`. Unread media goes first, then unfinished frames."""
@@ -205,7 +205,7 @@ class TrackQueue:
                 self._add_frames(buffer.give_up())
                 self.damaged |= buffer.needs_keyframe
                 room += sizes[buffer]
-        while self._frames and self._frames_held > room:
+        while self.frames and self._frames_held > room:
             frame = self._pop_frame()
             self._overflow(frame.rid, _weight(frame), "memory-limit")
         while self._packets and len(self._packets) * packet_weight > room:
@@ -227,7 +227,7 @@ class TrackQueue:
     def _clear(self) -> None:
         self._buffers.clear()
         self._packets.clear()
-        self._frames.clear()
+        self.frames.clear()
         self._frames_weight = self._frames_size = 0
         self._large = None
 
@@ -262,7 +262,7 @@ class TrackQueue:
         return buffer.deadline
 
     def _add_frames(self, frames: list[EncodedFrame]) -> None:
-        large, queue = self._large, self._frames
+        large, queue = self._large, self.frames
         self._batches += 1
         for frame in frames:
             queue.append((frame, self._batches))
@@ -277,7 +277,7 @@ class TrackQueue:
             self._overflow(oldest.rid, _weight(oldest))
 
     def _pop_frame(self) -> EncodedFrame:
-        frame, batch = self._frames.popleft()
+        frame, batch = self.frames.popleft()
         self._frames_weight -= (weight := _weight(frame))
         self._frames_size -= len(frame.data)
         if self._large is not None:

@@ -8,7 +8,6 @@ travels behind them.
 import math
 from array import array
 from collections.abc import Sequence
-from itertools import accumulate
 from operator import itemgetter
 from typing import TypeAlias
 
@@ -69,7 +68,9 @@ class SentLog:
         self.total += size
         if self.next_number >= LOG_SIZE:
             slot = self.next_number % LOG_SIZE
-            self._sent_at[slot], self._totals[slot], self._sizes[slot] = now, self.total, size
+            self._sent_at[slot] = now
+            self._totals[slot] = self.total
+            self._sizes[slot] = size
         else:
             self._sent_at.append(now)
             self._totals.append(self.total)
@@ -78,16 +79,8 @@ class SentLog:
 
     def sent_many(self, datagrams: list[bytes], now: float) -> None:
         """`sent` for each of these, with its IP and UDP headers."""
-        sizes = array("H", map(PACKET_OVERHEAD.__add__, map(len, datagrams)))
-        start, count = self.next_number % LOG_SIZE, len(sizes)
-        if start + count > LOG_SIZE:
-            for size in sizes:
-                self.sent(size, now)
-            return
-        totals, part = list(accumulate(sizes, initial=self.total)), slice(start, start + count)
-        self._sizes[part], self._totals[part] = sizes, array("d", totals[1:])
-        self._sent_at[part] = array("d", (now,)) * count
-        self.next_number, self.total = self.next_number + count, totals[-1]
+        for datagram in datagrams:
+            self.sent(len(datagram) + PACKET_OVERHEAD, now)
 
     def unreported_since(self, count: int) -> float:
         """Since when ``count`` packets have been waiting for feedback. It may be infinity."""

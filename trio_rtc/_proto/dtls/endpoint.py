@@ -167,18 +167,15 @@ class DtlsEndpoint:
     def receive(self, datagrams: list[bytes], now: float) -> list[bytes]:
         """Take in datagrams, and return the application data in them."""
         payloads: list[bytes] = []
-        remaining = iter(datagrams)
         # The fast path can't make any output due, so `_flush` runs only if it refused a datagram.
         unusual = False
-        while True:
-            if self._reader is not None:
-                datagram = self._reader.open_data(remaining, payloads)
-            else:
-                datagram = next(remaining, None)
-            if datagram is None:
+        while datagrams:
+            taken = 0 if self._reader is None else self._reader.open_data(datagrams, payloads)
+            if taken == len(datagrams):
                 break
             unusual = True
-            self._receive_datagram(datagram, payloads, now)
+            self._receive_datagram(datagrams[taken], payloads, now)
+            datagrams = datagrams[taken + 1 :]
         if unusual:
             self._flush(now)
         return payloads

@@ -9,7 +9,6 @@ type and the replay window's arithmetic.
 """
 
 import struct
-from collections.abc import Iterator
 from typing import Final
 
 from cryptography.exceptions import InvalidTag
@@ -103,26 +102,24 @@ class Reader12:
         sequence = number - _FIRST_NUMBER
         return (content_type, sequence, content) if self.window.admit(sequence) else None
 
-    def open_data(self, datagrams: Iterator[bytes], payloads: list[bytes]) -> bytes | None:
+    def open_data(self, datagrams: list[bytes], payloads: list[bytes]) -> int:
         """Append to ``payloads`` for as long as each datagram is the next data record, alone.
 
-        Return the first datagram that is anything else, for the caller to handle in the general
-        way, or None when the iterator is exhausted.
+        Return how many were. The caller handles the one after them in the general way.
         """
         decrypt, salt = self._decrypt, self._salt
         unpack_header, pack_additional = HEADER.unpack_from, _ADDITIONAL_DATA.pack
-        number = _FIRST_NUMBER + self.window.highest + 1
-        try:
-            for datagram in datagrams:
-                size = len(datagram) - 13
-                expected = (APPLICATION_DATA, DTLS_1_2, number, size)
-                if size <= _EXPANSION or unpack_header(datagram) != expected:
-                    return datagram
-                additional = pack_additional(number, APPLICATION_DATA, DTLS_1_2, size - _EXPANSION)
+        first = number = _FIRST_NUMBER + self.window.highest + 1
+        for datagram in datagrams:
+            size = len(datagram) - 13
+            expected = (APPLICATION_DATA, DTLS_1_2, number, size)
+            if size <= _EXPANSION or unpack_header(datagram) != expected:
+                break
+            additional = pack_additional(number, APPLICATION_DATA, DTLS_1_2, size - _EXPANSION)
+            try:
                 payloads.append(decrypt(salt + datagram[13:21], datagram[21:], additional))
-                number += 1
-        except InvalidTag:
-            return datagram
-        finally:
-            self.window.advance(number - _FIRST_NUMBER - 1)
-        return None
+            except InvalidTag:
+                break
+            number += 1
+        self.window.advance(number - _FIRST_NUMBER - 1)
+        return number - first

@@ -12,7 +12,7 @@ type and the replay window's arithmetic.
 """
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Final
 
 from cryptography.exceptions import InvalidTag
@@ -35,6 +35,7 @@ FIRST_DATA_EPOCH = 3
 
 _IV_SIZE = 12
 _TAG_SIZE = 16
+_BLOCK_SIZE = 16
 _DATA_TYPE = APPLICATION_DATA.to_bytes()
 # From this many records on, a batch is sealed by `_seal_large_batch`.
 _LARGE_BATCH = 12
@@ -43,7 +44,7 @@ _unpack_mask, _unpack_masks = _MASK.unpack, _MASK.iter_unpack
 # A datagram's last record may leave out its length, but OpenSSL 4.1 drops such a record.
 _USUAL_FLAGS = UNIFIED | LONG_SEQUENCE | HAS_LENGTH
 _HEADER = struct.Struct("!BHH")
-_pack_header, _unpack_header = _HEADER.pack, _HEADER.unpack_from
+_pack_header = _HEADER.pack
 
 
 def _traffic_keys(secret: Secret, key_size: int) -> tuple[AESGCM, int, Callable[[bytes], bytes]]:
@@ -165,33 +166,31 @@ class Reader13:
             return None
         return inner[-1], sequence, inner[:-1]
 
-    def open_data(self, datagrams: Iterator[bytes], payloads: list[bytes]) -> bytes | None:
+    def open_data(self, datagrams: list[bytes], payloads: list[bytes]) -> int:
         """Append to ``payloads`` for as long as each datagram is the next data record, alone.
 
-        Return the first datagram that is anything else, for the caller to handle in the general
-        way, or None when the iterator is exhausted.
+        Return how many were. The caller handles the one after them in the general way.
         """
-        decrypt, iv, mask, flags = self._decrypt, self._iv, self._mask, self._flags
-        sequence = self.window.highest + 1
-        try:
-            for datagram in datagrams:
-                sealed = datagram[5:]
-                size = len(sealed)
-                if size < 18:
-                    return datagram
-                low = sequence & 0xFFFF
-                masked = low ^ _unpack_mask(mask(sealed[:16]))[0]
-                if _unpack_header(datagram) != (flags, masked, size):
-                    return datagram
-                inner = decrypt(
-                    (iv ^ sequence).to_bytes(12), sealed, _pack_header(flags, low, size)
-                )
-                if inner[-1] != APPLICATION_DATA:
-                    return datagram
-                payloads.append(inner[:-1])
-                sequence += 1
-        except InvalidTag:
-            return datagram
-        finally:
-            self.window.advance(sequence - 1)
-        return None
+        samples = b"".join([datagram[5:21] for datagram in datagrams])
+        if len(samples) != _BLOCK_SIZE * len(datagrams):
+            return 0
+        decrypt, iv, flags, masks = self._decrypt, self._iv, self._flags, self._mask(samples)
+        first = sequence = self.window.highest + 1
+        at = 0
+        for datagram in datagrams:
+            low, size = sequence & 0xFFFF, len(datagram) - 5
+            masked = low ^ (masks[at] << 8 | masks[at + 1])
+            if size < 18 or not datagram.startswith(_pack_header(flags, masked, size)):
+                break
+            try:
+                nonce = (iv ^ sequence).to_bytes(12)
+                inner = decrypt(nonce, datagram[5:], _pack_header(flags, low, size))
+            except InvalidTag:
+                break
+            if inner[-1] != APPLICATION_DATA:
+                break
+            payloads.append(inner[:-1])
+            sequence += 1
+            at += _BLOCK_SIZE
+        self.window.advance(sequence - 1)
+        return sequence - first

@@ -5,6 +5,7 @@ from ..._model.media import Codec
 from . import av1, h264, h265, vp8, vp9
 from .audio import Audio
 from .base import PayloadError, PayloadFormat
+from .nal import NalFormat
 
 _VIDEO_FORMATS: dict[str, type[PayloadFormat]] = {
     "video/vp8": vp8.Vp8,
@@ -13,7 +14,8 @@ _VIDEO_FORMATS: dict[str, type[PayloadFormat]] = {
     "video/h265": h265.H265,
     "video/av1": av1.Av1,
 }
-_SDP_SETS = frozenset([*h264.H264.SETS.values(), *h265.H265.SETS.values()])
+_NAL_FORMATS: list[type[NalFormat]] = [h264.H264, h265.H265]
+_SDP_SETS = frozenset([name for each in _NAL_FORMATS for name in each.SETS.values()])
 _PICTURE_SIZES = {
     "video/vp8": vp8.picture_size,
     "video/vp9": vp9.picture_size,

@@ -9,8 +9,6 @@ within a run are kept, so that the receiver can ask for repair.
 
 import math
 
-import attrs
-
 from ..._model.media import Codec, EncodedFrame, RtpPacket
 from ..serial import UINT16, serial_difference
 from .base import MIN_PAYLOAD_SIZE, PayloadError, PayloadFormat, read_picture_id, shift_picture_id
@@ -40,21 +38,23 @@ def _lateness_of(media: RtpPacket | EncodedFrame, now: float) -> float:
     return now - moment if moment is not None and -_MAX_LAG < now - moment < _MAX_LAG else 0.0
 
 
-@attrs.define
 class _SourceMapping:
     """Offsets from one source's numbers to ours. Sequence numbers here are unwrapped."""
 
-    ssrc: int
-    rid: str | None
-    # Older packets are dropped, because the numbers that they would map to are already used.
-    lowest: float
-    highest: int
-    sequence_offset: int
-    timestamp_offset: int
-    # What `lowest` and `sequence_offset` were until room was last made for other packets.
-    before_insert: tuple[float, int] = (math.inf, 0)
-    picture_offset: int | None = None
-    tl0_offset: int | None = None
+    def __init__(
+        self, first: RtpPacket, *, lowest: float, sequence_offset: int, timestamp_offset: int
+    ) -> None:
+        self.ssrc = first.ssrc
+        self.rid = first.rid
+        # Older packets are dropped, because the numbers that they would map to are already used.
+        self.lowest = lowest
+        self.highest = first.sequence_number - 1
+        self.sequence_offset = sequence_offset
+        self.timestamp_offset = timestamp_offset
+        # What `lowest` and `sequence_offset` were until room was last made for other packets.
+        self.before_insert: tuple[float, int] = (math.inf, 0)
+        self.picture_offset: int | None = None
+        self.tl0_offset: int | None = None
 
     def step_to(self, packet: RtpPacket) -> int:
         return serial_difference(packet.sequence_number, self.highest, UINT16)
@@ -230,7 +230,7 @@ class RtpRewriter:
         self._next = number + 1
         if (run := self._run) is not None:
             run.sequence_offset += 1
-            run.lowest, run.before_insert = run.highest + 1, (math.inf, 0)
+            run.lowest, run.before_insert = run.highest + 1.0, (math.inf, 0)
         return number & 0xFFFF
 
     def is_newest(self, sequence_number: int) -> bool:
@@ -241,7 +241,7 @@ class RtpRewriter:
         run = self._run
         assert run is not None and self._next is not None
         if run.lowest != run.highest:
-            run.before_insert, run.lowest = (run.lowest, run.sequence_offset), run.highest
+            run.before_insert, run.lowest = (run.lowest, run.sequence_offset), float(run.highest)
         run.sequence_offset += 1
         self._next += 1
 
@@ -279,10 +279,8 @@ class RtpRewriter:
         self._previous, self._frame_source = self._run or self._previous, None
         self._switched_at = now
         self._run = _SourceMapping(
-            ssrc=packet.ssrc,
-            rid=packet.rid,
+            packet,
             lowest=-math.inf if self._timestamp is None else number,
-            highest=number - 1,
             sequence_offset=0 if self._next is None else self._next - number,
             timestamp_offset=self._offset_after_last(packet.timestamp, codec, now),
         )

@@ -5,8 +5,7 @@ the constant part of a stream's header once and then writes each header with one
 """
 
 import struct
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import repeat
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 FIXED_SIZE = 12
@@ -161,19 +160,19 @@ class HeaderWriter:
         self, second: int, sequence: int, timestamp: int, ssrc: int, number: int, count: int
     ) -> list[bytes]:
         """Consecutive headers, of which only the last has any marker. No number may roll over."""
-        seconds = [second & ~MARKER_FLAG] * count
-        seconds[-1] = second
-        columns: list[Iterable[object]] = [
-            repeat(self._flags),
-            seconds,
-            range(sequence, sequence + count),
-            repeat(timestamp),
-            repeat(ssrc),
-            repeat(self._shared),
-        ]
+        pack, flags, shared, unmarked = self._pack, self._flags, self._shared, second & ~MARKER_FLAG
+        last = count - 1
         if self.numbered:
-            columns.append(range(number, number + count))
-        return list(map(self._pack, *columns))
+            headers = [
+                pack(flags, unmarked, sequence + n, timestamp, ssrc, shared, number + n)
+                for n in range(last)
+            ]
+        else:
+            headers = [
+                pack(flags, unmarked, sequence + n, timestamp, ssrc, shared) for n in range(last)
+            ]
+        headers.append(self.write(second, sequence + last, timestamp, ssrc, number + last))
+        return headers
 
 
 def pad_empty(header: bytes, size: int = 4) -> tuple[bytes, bytes]:

@@ -5,8 +5,6 @@ A transform holds no packet state. Its caller must never seal two packets under 
 
 import struct
 from hmac import compare_digest
-from itertools import repeat
-from operator import add
 from typing import Literal, TypeAlias
 
 from cryptography.exceptions import InvalidTag
@@ -67,11 +65,6 @@ class CounterMode:
         mac.update(packet + _pack_word(index >> 16))
         return packet + mac.finalize()[:_HMAC_TAG_SIZE]
 
-    def seal_many(
-        self, headers: list[bytes], payloads: list[bytes], ssrc: int, indexes: range
-    ) -> list[bytes]:
-        return list(map(self.seal_rtp, headers, payloads, repeat(ssrc), indexes))
-
     def open_rtp(self, datagram: bytes, header_size: int, ssrc: int, index: int) -> bytes | None:
         mac = self._new_mac()
         mac.update(datagram[:-_HMAC_TAG_SIZE] + _pack_word(index >> 16))
@@ -121,13 +114,6 @@ class Gcm:
     def seal_rtp(self, header: bytes, payload: bytes, ssrc: int, index: int) -> bytes:
         nonce = (self._salt ^ (ssrc << 48 | index)).to_bytes(12)
         return header + self._encrypt(nonce, payload, header)
-
-    def seal_many(
-        self, headers: list[bytes], payloads: list[bytes], ssrc: int, indexes: range
-    ) -> list[bytes]:
-        """`seal_rtp` for each, with no Python code run for each."""
-        nonces = map(int.to_bytes, map((self._salt ^ ssrc << 48).__xor__, indexes), repeat(12))
-        return list(map(add, headers, map(self._encrypt, nonces, payloads, headers)))
 
     def open_rtp(self, datagram: bytes, header_size: int, ssrc: int, index: int) -> bytes | None:
         nonce = (self._salt ^ (ssrc << 48 | index)).to_bytes(12)

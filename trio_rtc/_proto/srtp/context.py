@@ -15,13 +15,12 @@ _MIN_RTCP_SIZE = RTCP_HEADER_SIZE + 4
 
 
 class SrtpSender:
-    __slots__ = ("_lists", "_rtcp", "_rtcp_index", "_seal", "_seal_many", "_windows", "tag_size")
+    __slots__ = ("_lists", "_rtcp", "_rtcp_index", "_rtp", "_windows", "tag_size")
 
     def __init__(self, keys: SrtpKeys, max_sources: int = MAX_SOURCES) -> None:
-        rtp = make_transform(keys.profile, keys.send_key, keys.send_salt, "rtp")
+        self._rtp = make_transform(keys.profile, keys.send_key, keys.send_salt, "rtp")
         self._rtcp = make_transform(keys.profile, keys.send_key, keys.send_salt, "rtcp")
-        self._seal, self._seal_many = rtp.seal_rtp, rtp.seal_many
-        self.tag_size = rtp.tag_size
+        self.tag_size = self._rtp.tag_size
         self._lists = ReplayLists(max_sources)
         self._windows = self._lists.windows
         self._rtcp_index = 0  # shared by all our sources; their indexes may have gaps
@@ -33,7 +32,7 @@ class SrtpSender:
         if (index := window.highest + 1) & 0xFFFF != sequence:  # It is nearly always the next.
             index = unwrap(sequence, window.highest, UINT16)
         if 0 <= index <= _MAX_RTP_INDEX and window.admit(index):
-            return self._seal(header, payload, ssrc, index)
+            return self._rtp.seal_rtp(header, payload, ssrc, index)
         return None
 
     def _protect_first(
@@ -42,7 +41,7 @@ class SrtpSender:
         retired = self._lists.recall(ssrc)
         index = sequence if retired is None else unwrap(sequence, retired.highest, UINT16)
         if index <= _MAX_RTP_INDEX and self._lists.admit(ssrc, index):
-            return self._seal(header, payload, ssrc, index)
+            return self._rtp.seal_rtp(header, payload, ssrc, index)
         return None
 
     def protect_next(
@@ -55,7 +54,8 @@ class SrtpSender:
         if (end := first + len(payloads)) > _MAX_RTP_INDEX:
             return None
         window.advance(end - 1)
-        return self._seal_many(headers, payloads, ssrc, range(first, end))
+        rtp = self._rtp
+        return [rtp.seal_rtp(headers[n], payloads[n], ssrc, first + n) for n in range(end - first)]
 
     def protect_rtcp(self, packet: bytes) -> bytes | None:
         """The datagram, or None once the key has been used up (RFC 3711 9.2)."""
@@ -71,13 +71,12 @@ class SrtpReceiver:
     Both methods return None, and change nothing, if a packet is too short, forged or replayed.
     """
 
-    __slots__ = ("_lists", "_open", "_rtcp", "_rtcp_lists", "_tag_size", "_windows")
+    __slots__ = ("_lists", "_rtcp", "_rtcp_lists", "_rtp", "_tag_size", "_windows")
 
     def __init__(self, keys: SrtpKeys, max_sources: int = MAX_SOURCES) -> None:
-        rtp = make_transform(keys.profile, keys.receive_key, keys.receive_salt, "rtp")
+        self._rtp = make_transform(keys.profile, keys.receive_key, keys.receive_salt, "rtp")
         self._rtcp = make_transform(keys.profile, keys.receive_key, keys.receive_salt, "rtcp")
-        self._open = rtp.open_rtp
-        self._tag_size = rtp.tag_size
+        self._tag_size = self._rtp.tag_size
         self._lists, self._rtcp_lists = ReplayLists(max_sources), ReplayLists(max_sources)
         self._windows = self._lists.windows
 
@@ -126,12 +125,12 @@ class SrtpReceiver:
             index += UINT16  # The rollover counter can't be negative.
         if index > _MAX_RTP_INDEX:
             return None
-        payload = self._open(datagram, header_size, ssrc, index)
+        payload = self._rtp.open_rtp(datagram, header_size, ssrc, index)
         if payload is None and index + UINT16 <= _MAX_RTP_INDEX:
             # After a loss of over 32767 packets, the estimate of the rollover counter is one too
             # low (RFC 3711 3.3.1), so the next value is tried too.
             index += UINT16
-            payload = self._open(datagram, header_size, ssrc, index)
+            payload = self._rtp.open_rtp(datagram, header_size, ssrc, index)
         return payload if payload is not None and window.admit(index) else None
 
     def _unprotect_first(
@@ -143,7 +142,7 @@ class SrtpReceiver:
         guess = sequence if retired is None else unwrap(sequence, retired.highest, UINT16)
         for index in (guess, guess + UINT16):
             if 0 <= index <= _MAX_RTP_INDEX:
-                payload = self._open(datagram, header_size, ssrc, index)
+                payload = self._rtp.open_rtp(datagram, header_size, ssrc, index)
                 if payload is not None:
                     return payload if self._lists.admit(ssrc, index) else None
         return None

@@ -39,6 +39,9 @@ _CROWD = 8
 # The connections then shed what there is no time for.
 _MAX_BACKLOG_BATCHES, _BACKLOG_BATCH = 64, 512
 _BACKLOG_TIME = 0.25
+# `round-trip`: once so many lone datagrams have followed each other this closely, only one wake-up
+# in so many makes the read that would find nothing. Trio reports any datagram that is left.
+_LONE_RUN, _LONE_GAP = 8, 0.002
 _MAX_TCP_READ = 4 << 20
 _MAX_UDP_SIZE = 65_535
 _BUFFER_SIZE = 2 << 20  # asked of the kernel, which uses it only while datagrams wait
@@ -139,6 +142,7 @@ class UdpSocket:
         "_gso",
         "_has_more",
         "_is_moving",
+        "_lone",
         "_patient",
         "_poller",
         "_shared",
@@ -160,6 +164,7 @@ class UdpSocket:
         self._shared = shared
         self._closed = self._patient = self._is_moving = self._has_more = False
         self._behind_since = math.inf
+        self._lone = 0  # batches in a row that had one datagram
         self._poller: Poller | None = None
         self._batches: dict[Any, list[bytes]] = {}  # read, and not yet delivered
         self.last_error: str | None = None
@@ -252,12 +257,19 @@ class UdpSocket:
                 self._poller.forget(self._sock.fileno())
 
     async def _run_alone(self) -> None:
+        clock, woke_at = trio.lowlevel.current_clock().current_time, -math.inf
         while not (self._closed or self._is_moving):
             try:
                 await trio.lowlevel.wait_readable(self._sock)
             except trio.ClosedResourceError:
                 return
-            self.drain()
+            before, woke_at = woke_at, clock()
+            if not 0 < woke_at - before < _LONE_GAP:
+                self._lone = 0
+            if self._lone > _LONE_RUN and self._lone % _LONE_RUN:
+                self._drain_batch(True, 1)
+            else:
+                self.drain()
         await trio.lowlevel.cancel_shielded_checkpoint()
 
     def drain(self, more: bool = True) -> None:
@@ -293,6 +305,7 @@ class UdpSocket:
         for source, datagrams in batches.items():
             if self._closed:
                 return False
+            self._lone = self._lone + 1 if len(datagrams) == len(batches) == 1 else 0
             self._deliver(datagrams, source[:2])
         return len(batches) >= _CROWD
 
