@@ -7,8 +7,10 @@ docs/contributing.md has the rules that those modules must follow.
 
 import ast
 import contextlib
+import io
 import os
 import shutil
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -41,6 +43,12 @@ def hot_modules(root: Path, config: dict[str, Any]) -> list[Path]:
     return sorted(path.relative_to(root) for path in paths if path.stem != "__init__")
 
 
+def _is_constant(name: str, value: ast.expr) -> bool:
+    # mypyc 2.5 takes a final tuple of floats for one that was never set, so no tuple counts.
+    is_type = ast.unparse(value).startswith(("TypeVar(", "ParamSpec("))
+    return name.isupper() and not is_type and not isinstance(value, ast.Tuple)
+
+
 def fix_constants(source: str) -> str:
     """Declare each constant `Final`, or compiled code would look it up at every use.
 
@@ -49,18 +57,13 @@ def fix_constants(source: str) -> str:
     lines, body = source.split("\n"), ast.parse(source).body
     for node in body:
         match node:
-            case ast.Assign(value=ast.Call(func=ast.Name("TypeVar" | "ParamSpec"))):
-                pass
-            case ast.Assign([ast.Name()], ast.Tuple()) | ast.Assign(
-                _, ast.Tuple([ast.Tuple(), *_])
-            ):
-                pass  # mypyc 2.5 takes a final tuple of floats for one that was never set.
-            case ast.Assign([ast.Name(name)]) if name.isupper():
+            case ast.Assign([ast.Name(name)], value) if _is_constant(name, value):
                 lines[node.lineno - 1] = lines[node.lineno - 1].replace(" =", ": _Final =", 1)
-            case ast.Assign([ast.Tuple(names)], ast.Tuple(values)):
-                if ast.unparse(names[0]).isupper() and node.lineno == node.end_lineno:
-                    pairs = zip(map(ast.unparse, names), map(ast.unparse, values), strict=True)
-                    lines[node.lineno - 1] = "; ".join(f"{n}: _Final = {v}" for n, v in pairs)
+            case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)):
+                pairs = list(zip(map(ast.unparse, targets), values, strict=True))
+                if node.lineno == node.end_lineno and all(_is_constant(*pair) for pair in pairs):
+                    declared = [f"{name}: _Final = {ast.unparse(value)}" for name, value in pairs]
+                    lines[node.lineno - 1] = "; ".join(declared)
     for node in body:
         if isinstance(node, ast.Import | ast.ImportFrom):
             lines[node.lineno - 1] = f"from typing import Final as _Final; {lines[node.lineno - 1]}"
@@ -91,14 +94,20 @@ def compile_modules(folder: Path, modules: list[Path]) -> Path:
     with contextlib.chdir(folder):
         for path in modules:
             path.write_text(fix_constants(path.read_text("utf-8")), "utf-8")
-        extensions = mypycify(
-            ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
-            + [str(path) for path in modules],
-            opt_level=os.environ.get("OPT", "2"),
-            debug_level="0",
-            multi_file=True,
-            group_name=PACKAGE,
-        )
+        options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
+        with contextlib.redirect_stdout(io.StringIO()) as said:
+            try:
+                extensions = mypycify(
+                    [*options, *map(str, modules)],
+                    opt_level=os.environ.get("OPT", "2"),
+                    debug_level="0",
+                    multi_file=True,
+                    group_name=PACKAGE,
+                )
+            finally:
+                print(said.getvalue(), end="", file=sys.stderr)
+        if ": warning: " in said.getvalue():
+            raise RuntimeError("mypyc has warned of code that would behave differently")
         command = BuildInParallel(Distribution({"ext_modules": extensions}))
         command.build_lib, command.parallel = "extensions", os.cpu_count()
         command.ensure_finalized()

@@ -18,6 +18,7 @@ SOURCES = ("trio_rtc", "examples")
 WITH_EXTRAS = ".[av,web]"
 # The tests against other programs that can share the processors.
 UNHURRIED = ("test_dtls_gnutls.py", "test_nat.py")
+NOT_IN_THE_TREE = ("trio_rtc", "build", "dist", ".git", ".nox", ".venv", ".*_cache", "__pycache__")
 # What leans on the dependencies most: PyAV and NumPy, the web libraries, cryptography and Trio.
 AT_THE_FLOORS = """
     tests/aio tests/media tests/whip tests/cli tests/model tests/runtime/net tests/test_pickles.py
@@ -80,10 +81,7 @@ def trio_typing(session: nox.Session) -> None:
     session.run("mypy", "--strict", "--config-file=", *(Path(each).name for each in programs))
 
 
-@nox.session
-def tests(session: nox.Session) -> None:
-    """The test suite. Arguments go to pytest."""
-    install(session, "test")
+def run_suite(session: nox.Session) -> None:
     if session.posargs:
         session.run("pytest", "-ra", *session.posargs)
     else:  # Browsers and real-time media need the processors to themselves.
@@ -92,6 +90,39 @@ def tests(session: nox.Session) -> None:
         ignored = [f"--ignore={path}" for path in alone]
         session.run("pytest", "-ra", "-nauto", "--dist=worksteal", *ignored, log=False)
         session.run("pytest", "-ra", *alone, log=False)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """The test suite. Arguments go to pytest."""
+    install(session, "test")
+    run_suite(session)
+
+
+def build_compiled(session: nox.Session) -> Path:
+    """Build the compiled wheel, as one of the session's install steps."""
+    folder = Path(session.create_tmp(), "wheel").resolve()
+    command = ["python", "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", folder, "."]
+    session.run_install(*command, env={"TRIO_RTC_COMPILE": "1"})
+    return max(folder.glob("*.whl"), key=lambda wheel: wheel.stat().st_mtime)
+
+
+@nox.session(venv_backend="venv")  # which has pip
+def compiled(session: nox.Session) -> None:
+    """Build the compiled wheel, and run the test suite on it. Arguments go to pytest."""
+    wheel, packages = build_compiled(session), nox.project.dependency_groups(PYPROJECT, "test")
+    session.install(f"{wheel}[av,web]", *packages)
+    session.install("--force-reinstall", "--no-deps", str(wheel))  # in a reused virtualenv
+    # The tests find the library beside them, so they get a tree that has the installed one there.
+    tree = Path(session.create_tmp(), "tree").resolve()
+    shutil.rmtree(tree, ignore_errors=True)
+    shutil.copytree(".", tree, ignore=shutil.ignore_patterns(*NOT_IN_THE_TREE))
+    (tree / "trio_rtc").symlink_to(next(Path(session.bin).parent.rglob("trio_rtc")).resolve())
+    session.chdir(tree)
+    version = session.run("python", "-m", "trio_rtc", "--version", silent=True)
+    if version is not None and "(compiled)" not in version:
+        session.error(f"the tests would run on {version}")
+    run_suite(session)
 
 
 @nox.session
@@ -209,8 +240,9 @@ def fuzz(session: nox.Session) -> None:
     session.run("python", "-m", "tests.fuzz", *session.posargs)
 
 
-@nox.session(python="3.13")  # libdatachannel's binding needs it
+@nox.session(python="3.13", venv_backend="venv")  # libdatachannel's binding needs that Python
 def bench(session: nox.Session) -> None:
-    """Measure trio_rtc beside aiortc, libdatachannel and Chromium."""
+    """Measure both builds of trio_rtc beside aiortc, libdatachannel and Chromium."""
     install(session, "bench")
-    session.run("python", "-m", "benchmarks", *session.posargs)
+    wheel = build_compiled(session)
+    session.run("python", "-m", "benchmarks", "--compiled", wheel, *session.posargs)

@@ -12,8 +12,16 @@ from tests.lab.replies import BrowserError
 from . import report
 from .machine import describe_machine
 from .measures import Effort
-from .rig import REPOSITORY, Browsers, EndpointError, Rig, is_installed, make_baseline
-from .workloads import WORKLOADS
+from .rig import (
+    REPOSITORY,
+    Browsers,
+    EndpointError,
+    Rig,
+    is_installed,
+    make_compiled_tree,
+    make_tree,
+)
+from .workloads import COMPILED, US, WORKLOADS
 
 
 def parse_arguments():
@@ -23,6 +31,7 @@ def parse_arguments():
     add("--runs", type=int, default=3, help="runs of each contender (default: 3)")
     add("--seconds", type=float, default=1.5, help="the usual window of a run (default: 1.5)")
     add("--only-ours", action="store_true", help="leave out the other implementations")
+    add("--compiled", metavar="WHEEL", help="also run this compiled build")
     add("--baseline", metavar="REV", help="also run this git revision's or checkout's trio_rtc")
     add(
         "--quick", action="store_true", help="only check that it all runs: the figures mean nothing"
@@ -48,11 +57,13 @@ def choose_contenders(name, only_ours):
     return chosen
 
 
-def run_workload(name, options, baseline):
+def run_workload(name, options, baseline, compiled):
     """Take turns, so that a slow spell of the machine falls on all contenders alike."""
     contenders = []
     for contender, run in choose_contenders(name, options.only_ours).items():
         contenders.append((contender, run, REPOSITORY))
+        if compiled and contender == US:
+            contenders.append((COMPILED, run, compiled))
         if baseline and "trio_rtc" in run.needs:
             contenders.append((report.at_baseline(contender), run, baseline))
     effort = Effort(options.seconds, options.quick)
@@ -83,13 +94,15 @@ def main():
         namespace.isolate()
         record["machine"] = describe_machine()
         with tempfile.TemporaryDirectory() as folder:
-            baseline = Path(folder) if options.baseline else None
             try:
-                if baseline:
-                    make_baseline(options.baseline, baseline)
+                trees = [
+                    options.baseline and make_tree(options.baseline, Path(folder, "baseline")),
+                    options.compiled
+                    and make_compiled_tree(options.compiled, Path(folder, "wheel")),
+                ]
             except ValueError as error:
-                return f"--baseline: {error}"
-            results.update({name: run_workload(name, options, baseline) for name in names})
+                return str(error)
+            results.update({name: run_workload(name, options, *trees) for name in names})
     print(", ".join(f"{key} {value}" for key, value in record["machine"].items()), end="\n\n")
     print(report.table(results))
     if comparison := report.baseline_table(results):

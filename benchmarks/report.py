@@ -7,7 +7,9 @@ import math
 import statistics
 from xml.sax.saxutils import escape
 
-from .workloads import US, WORKLOADS
+import attrs
+
+from .workloads import COMPILED, US, WORKLOADS
 
 CHART_COLUMNS, PANEL_WIDTH, BAR_START, BAR_WIDTH, ROW_HEIGHT = 2, 440, 150, 210, 20
 OUR_COLOUR, OTHER_COLOUR = "#1f6feb", "#a8b1bb"
@@ -22,12 +24,19 @@ def lines(results):
     for workload, contenders in results.items():
         for line in WORKLOADS[workload].lines:
             others = line.beside or [name for name in contenders if not name.startswith(US)]
-            figures = {
-                name: [run.get(line.figure) for run in contenders[name]]
-                for name in (line.subject, *others)
-                if name in contenders
-            }
-            yield line, figures
+            yield line, _figures(contenders, line, others)
+            if line.subject == US and COMPILED in contenders:
+                title, targets = f"{line.title}, compiled", line.targets | line.compiled
+                line = attrs.evolve(line, title=title, subject=COMPILED, targets=targets)
+                yield line, _figures(contenders, line, (US, *others))
+
+
+def _figures(contenders, line, others):
+    return {
+        name: [run.get(line.figure) for run in contenders[name]]
+        for name in (line.subject, *others)
+        if name in contenders
+    }
 
 
 def medians(figures):
@@ -125,11 +134,13 @@ def baseline_table(results):
 
 def chart(results):
     """A panel of bars, each starting at zero, for every comparison that has a target."""
-    panels = [
-        (line, values)
-        for line, figures in lines(results)
-        if line.targets and line.subject.startswith(US) and len(values := medians(figures)) > 1
-    ]
+    panels = []
+    for line, figures in lines(results):
+        if line.targets and line.subject.startswith(US) and len(values := medians(figures)) > 1:
+            if line.subject == COMPILED and panels and panels[-1][0].figure == line.figure:
+                panels[-1] = panels[-1][0], values  # Both builds share a panel.
+            else:
+                panels.append((line, values))
     parts, top = [], 10
     for start in range(0, len(panels), CHART_COLUMNS):
         row = panels[start : start + CHART_COLUMNS]
@@ -156,7 +167,7 @@ def _panel(line, values):
     scale = BAR_WIDTH / (max(values.values()) or 1)
     for index, (name, value) in enumerate(values.items()):
         y, length = (index + 2) * ROW_HEIGHT, max(value, 0) * scale
-        colour = OUR_COLOUR if name == line.subject else OTHER_COLOUR
+        colour = OUR_COLOUR if name in (line.subject, COMPILED) else OTHER_COLOUR
         yield f'<text y="{y + 12}">{escape(name)}</text>'
         yield f'<rect x="{BAR_START}" y="{y}" width="{length:.1f}" height="15" fill="{colour}"/>'
         yield f'<text x="{BAR_START + length + 5:.1f}" y="{y + 12}">{number(value)}</text>'

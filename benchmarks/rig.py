@@ -52,9 +52,11 @@ def through(sdp, port):
     return f"{sdp}a=candidate:1 1 udp 2113937151 {ADDRESS} {port} typ host\r\n"
 
 
-def make_baseline(source, tree):
-    """Fill `tree` with these endpoints, and the trio_rtc of a directory or a git revision."""
-    if Path(source, "trio_rtc").is_dir():
+def make_tree(source, tree):
+    """Fill `tree` with these endpoints, and the trio_rtc of a wheel, a directory or a revision."""
+    if zipfile.is_zipfile(source):
+        zipfile.ZipFile(source).extractall(tree)
+    elif Path(source, "trio_rtc").is_dir():
         shutil.copytree(Path(source, "trio_rtc"), tree / "trio_rtc")
     else:
         archive = subprocess.run(
@@ -63,10 +65,19 @@ def make_baseline(source, tree):
             capture_output=True,
         )
         if archive.returncode:
-            raise ValueError(f"{source!r} is neither a checkout of trio_rtc nor a git revision")
+            raise ValueError(f"{source!r} is no wheel, checkout of trio_rtc or git revision")
         zipfile.ZipFile(io.BytesIO(archive.stdout)).extractall(tree)
     shutil.copytree(REPOSITORY / "benchmarks", tree / "benchmarks")
     compileall.compile_dir(tree, quiet=1)  # or the first run's memory would include the compiler's
+    return tree
+
+
+def make_compiled_tree(wheel, tree):
+    make_tree(wheel, tree)
+    command = [sys.executable, "-m", "trio_rtc", "--version"]
+    if b"(compiled)" not in subprocess.run(command, cwd=tree, capture_output=True).stdout:
+        raise ValueError(f"{wheel} is no compiled wheel for this Python")
+    return tree
 
 
 class Process:

@@ -9,7 +9,7 @@ from . import measures
 
 US, AIORTC, TUNED, LDC = "trio_rtc", "aiortc", "aiortc tuned", "libdatachannel"
 NO_OFFLOAD, BROWSERS = "trio_rtc without GSO", "Chromium to Chromium"
-AIO = "trio_rtc.aio"
+AIO, COMPILED = "trio_rtc.aio", "trio_rtc compiled"
 ROUND_TRIP = 0.05
 SCALING_TOLERANCE = 1.25
 
@@ -39,7 +39,10 @@ class Run:
 
 @attrs.frozen
 class Line:
-    """One line of the table. `targets` maps a contender, or the best of several, to a ratio."""
+    """One line of the table. `targets` maps a contender, or the best of several, to a ratio.
+
+    `compiled` has the targets that are different for the compiled build.
+    """
 
     title: str
     figure: str
@@ -47,6 +50,7 @@ class Line:
     targets: dict = attrs.field(factory=dict)
     subject: str = US
     beside: tuple | None = None  # by default, every other implementation
+    compiled: dict = attrs.field(factory=dict)
 
     @property
     def higher_is_better(self):
@@ -98,7 +102,13 @@ WORKLOADS = {
     "bulk": Workload(
         each(measures.flood, US, NO_OFFLOAD, AIO, AIORTC, TUNED, LDC),
         [
-            Line("Bulk, 16 KiB messages", "mbit_per_s", "Mbit/s", {AIORTC: 10, LDC: 1.5}),
+            Line(
+                "Bulk, 16 KiB messages",
+                "mbit_per_s",
+                "Mbit/s",
+                {AIORTC: 10, LDC: 2},
+                compiled={LDC: 3},
+            ),
             Line("Bulk without GSO and GRO", "mbit_per_s", "Mbit/s", {AIORTC: 6}, NO_OFFLOAD),
             Line("Bulk, CPU of both ends", "cpu_s_per_gb", "s/GB"),
             Line("Bulk from asyncio", "mbit_per_s", "Mbit/s", {US: 0.7}, AIO, (US, AIORTC)),
@@ -107,14 +117,16 @@ WORKLOADS = {
     "small": Workload(
         each(measures.flood, US, AIO, AIORTC, TUNED, LDC, size=measures.SMALL_SIZE),
         [
-            Line("100-byte messages", "messages_per_s", "messages/s", {LDC: 1}),
+            Line(
+                "100-byte messages", "messages_per_s", "messages/s", {LDC: 1.1}, compiled={LDC: 1.7}
+            ),
             Line("100 bytes from asyncio", "messages_per_s", "messages/s", {}, AIO, (US, AIORTC)),
         ],
     ),
     "round-trip": Workload(
         each(measures.round_trip, US, AIO, AIORTC, TUNED, LDC),
         [
-            Line("Round trip, median", "median_us", "µs", {AIORTC: 0.5}),
+            Line("Round trip, median", "median_us", "µs", {AIORTC: 0.6}, compiled={AIORTC: 0.45}),
             Line("Round trip from asyncio", "median_us", "µs", {AIORTC: 1}, AIO, (US, AIORTC)),
         ],
     ),
@@ -148,7 +160,15 @@ WORKLOADS = {
     ),
     "media": Workload(
         each(measures.media, US, AIORTC),
-        [Line("CPU per RTP packet, sent plus received", "cpu_us", "µs", {AIORTC: 0.5})],
+        [
+            Line(
+                "CPU per RTP packet, sent plus received",
+                "cpu_us",
+                "µs",
+                {AIORTC: 0.45},
+                compiled={AIORTC: 0.3},
+            )
+        ],
     ),
     "to-chromium": with_chromium("to"),
     "from-chromium": with_chromium("from"),

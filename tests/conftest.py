@@ -3,6 +3,8 @@
 Any test may also ask for `net`, or for one of the lab's fixtures.
 """
 
+import inspect
+import pkgutil
 import signal
 
 import hypothesis
@@ -10,6 +12,7 @@ import pytest
 import trio
 import trio.testing
 
+from trio_rtc._compiling import is_compiled
 from trio_rtc.testing import open_virtual_network
 
 from .lab import fence
@@ -44,6 +47,7 @@ hypothesis.settings.register_profile("quick", hypothesis.settings(), max_example
 def pytest_configure(config):
     config.addinivalue_line("markers", "watchdog(seconds): wall-clock time before the test fails")
     config.addinivalue_line("markers", "slow: left out of `nox -s quick`")
+    config.addinivalue_line("markers", "interpreted: patches or fakes code that can be compiled")
     config.addinivalue_line("markers", "shows(*rows): evidence for docs/interoperability.md")
     # A shell's background job inherits an ignored SIGINT, and would pass that on to its programs.
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -75,6 +79,28 @@ def pytest_itemcollected(item):
     # pytest-trio uses a clock only if the test itself names it, not if a fixture does.
     if "net" in fixtures:
         item.add_marker(pytest.mark.trio(run=_run_in_virtual_time))
+
+
+def pytest_collection_modifyitems(config, items):
+    if is_compiled():
+        left_out = [item for item in items if item.get_closest_marker("interpreted")]
+        items[:] = [item for item in items if not item.get_closest_marker("interpreted")]
+        config.hook.pytest_deselected(items=left_out)
+
+
+@pytest.fixture
+def monkeypatch(monkeypatch):
+    """Compiled code would not see the patch, and the test might pass without showing anything."""
+
+    def patch(target, *arguments, **options):
+        owner = pkgutil.resolve_name(target.rpartition(".")[0]) if type(target) is str else target
+        module = owner.__name__ if inspect.ismodule(owner) else getattr(owner, "__module__", "")
+        if module.startswith("trio_rtc") and is_compiled(module):
+            pytest.fail(f"{module} is compiled: mark this test as `interpreted`")
+        unchecked(target, *arguments, **options)
+
+    unchecked, monkeypatch.setattr = monkeypatch.setattr, patch
+    return monkeypatch
 
 
 @pytest.fixture

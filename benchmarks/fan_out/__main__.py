@@ -5,6 +5,8 @@ import json
 import re
 import statistics
 import sys
+import tempfile
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -13,6 +15,7 @@ from tests.lab import namespace
 
 from ..machine import describe_machine
 from ..report import describe, markdown
+from ..rig import make_compiled_tree
 from . import __doc__ as method
 from .load import RELAYS, measure
 
@@ -34,6 +37,7 @@ def parse_arguments():
     add = parser.add_argument
     add("--loads", type=loads, default="25x5,100x5,25x1,250x1", help="default: %(default)s")
     add("--relays", default=",".join(RELAYS), help="default: %(default)s")
+    add("--compiled", metavar="WHEEL", help="also run this compiled build")
     add("--runs", type=int, default=3, help="of each relay at each load (default: %(default)s)")
     add("--seconds", type=float, default=5, help="the window of a run (default: %(default)s)")
     add("--whole", type=int, default=1, help="viewers that are whole stacks (default: 1)")
@@ -62,6 +66,18 @@ def table(results):
     return markdown(rows)
 
 
+def take_turns(relays, options):
+    results = {load: {name: [] for name in relays} for load in options.loads}
+    for turn in range(options.runs):
+        for load in options.loads:
+            for name in list(relays)[:: -1 if turn % 2 else 1]:
+                size = map(int, load.split("x"))
+                figures = trio.run(measure, relays[name], *size, options.seconds, options.whole)
+                print(f"{load}: {name}: {figures}", file=sys.stderr, flush=True)
+                results[load][name].append(figures)
+    return results
+
+
 def main():
     options = parse_arguments()
     if RIVAL in options.relays and not namespace.which("janus"):
@@ -70,14 +86,15 @@ def main():
         return f"can't run the benchmark: {reason}"
     namespace.isolate()
     machine = describe_machine()
-    results = {load: {name: [] for name in options.relays} for load in options.loads}
-    for turn in range(options.runs):
-        for load in options.loads:
-            for name in options.relays[:: -1 if turn % 2 else 1]:
-                size = map(int, load.split("x"))
-                figures = trio.run(measure, name, *size, options.seconds, options.whole)
-                print(f"{load}: {name}: {figures}", file=sys.stderr, flush=True)
-                results[load][name].append(figures)
+    relays = {name: RELAYS[name] for name in options.relays}
+    with tempfile.TemporaryDirectory() as folder:
+        if options.compiled:
+            try:
+                tree = make_compiled_tree(options.compiled, Path(folder))
+            except ValueError as error:
+                return str(error)
+            relays["trio_rtc-compiled"] = partial(RELAYS["trio_rtc"], tree=tree)
+        results = take_turns(relays, options)
     print(", ".join(f"{key} {value}" for key, value in machine.items()), end="\n\n")
     print(table(results))
     if options.json:

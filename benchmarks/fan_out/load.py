@@ -12,7 +12,7 @@ import trio_rtc
 from tests.stacks.janus_server import open_janus
 
 from ..endpoints import PAYLOAD_SIZE, vp8_keyframe
-from ..rig import Process, cpu_time
+from ..rig import REPOSITORY, Process, cpu_time
 from .audience import LightViewer
 
 FRAME_RATE = 30
@@ -22,7 +22,7 @@ _CORES = sorted(os.sched_getaffinity(0))
 
 
 @asynccontextmanager
-async def _open_ours(*options):
+async def _open_ours(*options, tree=REPOSITORY):
     async def join(pc):
         if not pc.transceivers:
             pc.add_transceiver("video", direction="recvonly")
@@ -30,7 +30,7 @@ async def _open_ours(*options):
         answer = relay.call("answer", sdp=(await pc.wait_gathering_complete()).sdp)["sdp"]
         pc.set_remote_description(trio_rtc.SessionDescription("answer", answer))
 
-    with closing(Process("relay", *options, package=__package__)) as relay:
+    with closing(Process("relay", *options, tree=tree, package=__package__)) as relay:
         relay.wait_ready()
         yield join, relay.cpu
 
@@ -79,7 +79,7 @@ class WholeViewer:
             self.received += bool(packet.payload)
 
 
-async def measure(relay, count, packets, seconds, whole):
+async def measure(open_relay, count, packets, seconds, whole):
     viewers = [WholeViewer() if index < whole else LightViewer() for index in range(count)]
 
     def sample():
@@ -90,7 +90,7 @@ async def measure(relay, count, packets, seconds, whole):
         return await stack.enter_async_context(opening)
 
     os.sched_setaffinity(0, {_CORES[-1]})  # which the relay inherits
-    async with RELAYS[relay]() as (join, cpu), trio.open_nursery() as nursery:
+    async with open_relay() as (join, cpu), trio.open_nursery() as nursery:
         os.sched_setaffinity(0, {_CORES[0]})
         async with AsyncExitStack() as stack:
             publisher = await open_connection()

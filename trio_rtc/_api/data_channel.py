@@ -70,8 +70,9 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
         self._sending = senders.streak = Streak(driver.now, reads=False)
 
         def on_change() -> None:
-            senders.notify()
-            watchers.notify()
+            if senders.waiting or watchers.waiting:
+                senders.notify()
+                watchers.notify()
 
         channel.on_readable = self._readers.notify
         channel.on_change = on_change

@@ -39,6 +39,13 @@ _GROWTH: Final = 100  # A reset names a stream in two bytes, and each takes entr
 _stream_and_ppid: Final = itemgetter(0, 1)
 
 
+def _runs(deliveries: list[Delivery]) -> list[list[Delivery]]:
+    """Cut where the stream or the PPID changes."""
+    if len(deliveries) == 1:
+        return [deliveries]
+    return [list(group) for _, group in groupby(deliveries, _stream_and_ppid)]
+
+
 @mypyc_attr(allow_interpreted_subclasses=True)  # for the tests
 class ChannelTable:
     """Calls ``on_change`` when there is a new channel to accept, or when ``ending`` is set.
@@ -280,8 +287,9 @@ class ChannelTable:
             yield from obstacles_of(sctp, self._channels, self._unaccepted, self._early)
 
     def _dispatch(self, sctp: Association, deliveries: list[Delivery]) -> None:
-        for (stream_id, ppid), group in groupby(deliveries, _stream_and_ppid):
-            channel, messages = self._by_id.get(stream_id), list(group)
+        for messages in _runs(deliveries):
+            stream_id, ppid, _ = messages[0]
+            channel = self._by_id.get(stream_id)
             if ppid in USER_PPIDS and channel is not None and channel.read_ending is None:
                 channel.deliver(messages)
                 continue

@@ -15,6 +15,7 @@ from typing import Literal
 
 import trio
 
+from ..._log import Journal
 from ..._proto.demux import ABOVE_STUN
 from ..._proto.stun import Attribute, Message, StunError, is_stun
 from .abc import Address, DatagramSocket
@@ -54,9 +55,7 @@ class MuxRouter:
     def close(self) -> None:
         self.transport.close()
         while self.shares:
-            share = next(iter(self.shares))
-            share.close()
-            share.owner.port_failed(share, "the mux was closed")
+            next(iter(self.shares)).fail("the mux was closed")
 
     def _deliver(self, datagrams: list[bytes], source: Address) -> None:
         if min(datagrams) >= ABOVE_STUN:  # one pass in C, for the usual batch
@@ -72,7 +71,7 @@ class MuxRouter:
                 data = []
             share = self._route_stun(datagram, source)
             if share is not None and self.may_claim(share, source):
-                share.owner.port_received(share, [datagram], source)
+                share.deliver([datagram], source)
             else:
                 self.dropped += 1
         if data:
@@ -83,7 +82,7 @@ class MuxRouter:
         if share is None:
             self.dropped += len(datagrams)
         else:
-            share.owner.port_received(share, datagrams, source)
+            share.deliver(datagrams, source)
 
     def _route_stun(self, datagram: bytes, source: Address) -> "MuxShare | None":
         if datagram[0] & _RESPONSE_BIT:
@@ -105,8 +104,7 @@ class MuxRouter:
 
     def _on_tcp_ended(self, remote: Address, reason: str) -> None:
         if (share := self.by_address.get(remote)) is not None:
-            share.forget(remote)
-            share.owner.remote_failed(share, remote, reason)
+            share.lose(remote, reason)
 
 
 class MuxShare(Port):
@@ -132,6 +130,25 @@ class MuxShare(Port):
     @property
     def tcp_type(self) -> TcpType | None:
         return None if self._router.tcp is None else "passive"
+
+    # What the router reports. That is in the mux's task, so the log finds the connection here.
+
+    @property
+    def journal(self) -> Journal | None:
+        return self.owner.journal
+
+    def deliver(self, datagrams: list[bytes], source: Address) -> None:
+        self.owner.port_received(self, datagrams, source)
+
+    def lose(self, remote: Address, reason: str) -> None:
+        self.forget(remote)
+        self.owner.remote_failed(self, remote, reason)
+
+    def fail(self, reason: str) -> None:
+        self.close()
+        self.owner.port_failed(self, reason)
+
+    # What the owner does
 
     def send(self, datagrams: list[bytes], to: Address) -> int:
         if self._closed:

@@ -20,6 +20,7 @@ from typing import Literal, Protocol, TypeAlias, TypeVar
 
 import trio
 
+from ..._log import Journal
 from ..._model.ice_server import ServerTransport
 from .abc import Address, DatagramSocket, Host
 from .errors import is_port_taken
@@ -37,6 +38,8 @@ class PortOwner(Protocol):
     They are called from a background task, never from inside a call to the port, nor after its
     close. Each method may call any port, `Port.close` included.
     """
+
+    journal: Journal | None
 
     def port_received(self, port: "Port", datagrams: list[bytes], source: Address) -> None:
         """Datagrams have arrived, STUN among them. None is empty. The owner may keep the list."""

@@ -20,6 +20,7 @@ from typing import Any
 
 import trio
 
+from ..._compiling import mypyc_attr
 from ..._log import get_logger
 from ..lag import current_lag
 from .abc import Address, Deliver
@@ -132,6 +133,7 @@ def _enlarge(sock: socket.socket, option: int, size: int) -> None:
         size //= 2
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)  # for the benchmarks
 class UdpSocket:
     __slots__ = (
         "_batches",
