@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.lab import namespace
 
 from ..machine import describe_machine
-from ..rig import REPOSITORY, is_installed, make_baseline
+from ..rig import REPOSITORY, is_installed, make_tree
 from . import __doc__ as method
 from .links import LINKS
 from .sentences import SENTENCES
@@ -91,7 +91,7 @@ def main() -> str | int:
         speech_file, baseline = Path(folder, "speech.npz"), Path(folder, "baseline")
         try:
             if options.baseline:
-                make_baseline(options.baseline, baseline)
+                make_tree(options.baseline, baseline)
         except ValueError as error:
             return f"--baseline: {error}"
         if not prepare(options, speech_file):

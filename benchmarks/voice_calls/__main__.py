@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.lab import namespace
 
 from ..machine import describe_machine
-from ..rig import REPOSITORY, EndpointError, is_installed, make_baseline
+from ..rig import REPOSITORY, EndpointError, is_installed, make_tree
 from . import __doc__ as method
 from .table import Results, table
 
@@ -79,7 +79,7 @@ def main() -> str | int:
     with tempfile.TemporaryDirectory() as folder:
         try:
             if options.baseline:
-                make_baseline(options.baseline, Path(folder))
+                make_tree(options.baseline, Path(folder))
         except ValueError as error:
             return f"--baseline: {error}"
         results, codec_cost = run(options, Path(folder))
