@@ -24,7 +24,7 @@ record loop's next turn. No method here sends anything but a session's goodbyes:
 the egress afterwards.
 """
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Sequence
 
 import attrs
@@ -94,7 +94,7 @@ class Connection:
         self._fingerprint = setup.certificate.fingerprint if setup.certificate else None
         self._media.drops.whole = self._ice.drops
         self._earlier_abandoned = 0
-        self._earlier_channels: deque[DataChannelStats] = deque(maxlen=MAX_EARLIER_CHANNELS)
+        self._earlier_channels: list[DataChannelStats] = []
         self._early_hellos: list[bytes] = []
         self._ice_usable = False
         self._ice_failure: FailureCode = "no-path"  # the latest, which outlasts a restart
@@ -205,6 +205,7 @@ class Connection:
             self._earlier_opened += earlier.channels.opened
             self._earlier_abandoned += earlier.channels.abandoned
             self._earlier_channels += earlier.channels.stats()[1]
+            del self._earlier_channels[:-MAX_EARLIER_CHANNELS]
 
     # The network
 

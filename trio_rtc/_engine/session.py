@@ -71,6 +71,40 @@ class SessionSetup:
 
 
 class PeerSession:
+    __slots__ = (
+        "_backlog",
+        "_data_given_up",
+        "_data_heard_at",
+        "_data_rejected",
+        "_dtls",
+        "_early_media",
+        "_egress",
+        "_emptied",
+        "_excused",
+        "_final_stats",
+        "_has_media",
+        "_ice",
+        "_is_server",
+        "_late_media",
+        "_late_packets",
+        "_max_waiting",
+        "_origin",
+        "_prompter",
+        "_receives_media",
+        "_receives_only",
+        "_sctp_plan",
+        "_sctp_started",
+        "_setup",
+        "_stint",
+        "_warned_of_consent",
+        "channels",
+        "connected",
+        "ending",
+        "inbox",
+        "number",
+        "started",
+    )
+
     def __init__(self, number: int, setup: SessionSetup) -> None:
         self.number = number
         self.channels = ChannelTable(

@@ -33,14 +33,14 @@ class ReplayWindow:
     nothing, whatever the size.
     """
 
-    __slots__ = ("_anchor", "_gaps", "_mask", "_size", "highest", "missing")
+    __slots__ = ("_anchor", "_gaps", "_size", "highest", "missing")
 
     def __init__(self, first: int = 0, size: int = WINDOW_SIZE) -> None:
         self.highest = self._anchor = first - 1
         self.missing = 0  # of the numbers from ``first`` to ``highest``
         self._size = size
         # Bit n of the gaps is set while the number ``anchor - n`` has not come. All above it have.
-        self._gaps = self._mask = (1 << size) - 1
+        self._gaps = -1  # every bit
 
     @classmethod
     def after(cls, highest: int, size: int) -> Self:
@@ -71,7 +71,7 @@ class ReplayWindow:
         if ahead > 0:
             if ahead > 1:
                 older = self._gaps << min(number - self._anchor, self._size)
-                self._gaps = (older | (1 << min(ahead, self._size)) - 2) & self._mask
+                self._gaps = (older | (1 << min(ahead, self._size)) - 2) & (1 << self._size) - 1
                 self._anchor = number
                 self.missing += ahead - 1
             self.highest = number

@@ -51,6 +51,42 @@ class Channel:
     tells the table that the channel is closed, and again when it then has nothing unread.
     """
 
+    __slots__ = (
+        "_batching",
+        "_bytes_received",
+        "_bytes_sent",
+        "_bytes_unread",
+        "_charge_read",
+        "_confirmed",
+        "_known",
+        "_messages_received",
+        "_messages_sent",
+        "_on_done",
+        "_pool",
+        "_pooled",
+        "association",
+        "closed_cleanly",
+        "ending",
+        "has_opened",
+        "id",
+        "inbox",
+        "incoming_reset",
+        "lifetime",
+        "max_message_size",
+        "negotiated",
+        "on_change",
+        "on_output",
+        "on_readable",
+        "options",
+        "outgoing_reset",
+        "read_ending",
+        "reset_refused",
+        "reset_requested",
+        "state",
+        "stream",
+        "undelivered",
+    )
+
     def __init__(
         self,
         options: Open,

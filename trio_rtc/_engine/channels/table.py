@@ -5,7 +5,6 @@ association reports. A channel may be created before there is an association. It
 the DTLS role is known, and opens when the peer's INIT has said how many streams there are.
 """
 
-from collections import deque
 from collections.abc import Callable, Container, Iterator
 from itertools import groupby
 from operator import itemgetter
@@ -76,7 +75,7 @@ class ChannelTable:
         self._early = EarlyMessages(shares.receive_window)
         self._ids = StreamIds(self._by_id, self._early)
         self._abandoned = 0
-        self._closed_stats: deque[DataChannelStats] = deque(maxlen=MAX_CLOSED_STATS)
+        self._closed_stats: list[DataChannelStats] = []
         self._final_stats: SctpStats | None = None
         self._shutting_down = False
         self.drops = Drops()
@@ -420,6 +419,7 @@ class ChannelTable:
             channel.association = None
             self._weight -= weight_of(channel.options)
             self._closed_stats.append(channel.stats(final=True))
+            del self._closed_stats[:-MAX_CLOSED_STATS]
             self._opened += channel.has_opened
             self._abandoned += channel.abandoned
 

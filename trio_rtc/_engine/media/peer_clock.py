@@ -35,13 +35,16 @@ class PeerClocks:
     """Sets each source's clock by its reports. Tracks that are in no stream count as one."""
 
     def __init__(self) -> None:
-        self._pools: WeakValueDictionary[tuple[str, ...], deque[float]] = WeakValueDictionary()
+        # It is made when first needed, as a connection without media has no use for it.
+        self._pools: WeakValueDictionary[tuple[str, ...], deque[float]] | None = None
 
     def set(
         self, clock: SourceClock, stream_ids: tuple[str, ...], info: SenderInfo, now: float
     ) -> None:
         if not info.ntp_time:  # The sender has no wall clock.
             return
+        if self._pools is None:
+            self._pools = WeakValueDictionary()
         lags = clock.lags = self._pools.setdefault(stream_ids[:1], deque(maxlen=_REPORTS))
         reported = unix_time(info.ntp_time)
         lags.append(lag := now - reported)

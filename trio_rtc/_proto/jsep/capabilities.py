@@ -5,10 +5,12 @@ The application's text is checked here, once, so that none of it can add a line 
 
 import re
 from collections.abc import Collection, Hashable, Iterable, Sequence
+from functools import cache
 
 import attrs
 
 from ..._model.codecs import (
+    DEFAULT_CODECS,
     LAST_RESORT,
     CodecTable,
     covers,
@@ -111,6 +113,21 @@ def concrete(codec: Codec) -> Codec:
     return codec
 
 
+def _checked(codecs: Sequence[Codec]) -> tuple[Codec, ...]:
+    return tuple(map(checked_codec, codecs))
+
+
+# These two are cached so that connections share the results, which take 5 KiB.
+@cache
+def _default_codecs() -> tuple[Codec, ...]:
+    return _checked(DEFAULT_CODECS)
+
+
+@cache
+def _usable_feedback(feedback: frozenset[Feedback]) -> frozenset[Feedback]:
+    return feedback if "nack" in feedback else feedback - {"rtx"}
+
+
 class Capabilities:
     """The codecs, header extensions and RTCP feedback that a connection offers and accepts."""
 
@@ -127,10 +144,10 @@ class Capabilities:
         for uri in header_extensions:
             if not _URI.fullmatch(uri):
                 raise ValueError(f"{uri!r} is not a header extension's URI")
-        self._codecs = tuple(map(checked_codec, codecs))
+        self._codecs = _default_codecs() if codecs is DEFAULT_CODECS else _checked(codecs)
         self._h265_is_last = all(c is LAST_RESORT for c in codecs if _is_h265(c))
         self.red_use = red_use(self._codecs)
-        self._feedback = frozenset(feedback) - (set() if "nack" in feedback else {"rtx"})
+        self._feedback = _usable_feedback(frozenset(feedback))
         self._uris = (*([TWCC_URI] if "twcc" in feedback else []), *header_extensions)
 
     def table(self) -> CodecTable:

@@ -50,8 +50,8 @@ class Flight:
         self.timed = -math.inf  # when the segment that gave the last round-trip sample was sent
         self._round_trip = round_trip
         self._blocks: set[tuple[int, int]] = set()  # of the last SACK
-        self._revocable: deque[Segment] = deque()  # acknowledged only by a gap block
-        self._resent: deque[tuple[float, Segment]] = deque()  # by time
+        self._revocable: list[Segment] = []  # acknowledged only by a gap block
+        self._resent: list[tuple[float, Segment]] = []  # by time
         self._reserved: list[Segment] = []
         self._examined_tsn = self.cumulative_tsn  # no first transmission up to here is in flight
         self._newest = (-math.inf, 0)  # time and TSN of the latest transmission known to arrive
@@ -75,8 +75,8 @@ class Flight:
             if segments and segments[0].first <= cumulative_tsn:
                 self._trim(segments[0], cumulative_tsn)
         self.cumulative_tsn = cumulative_tsn
-        while self._revocable and self._revocable[0].last <= cumulative_tsn:
-            self._revocable.popleft()
+        if self._revocable:
+            self._forget_revocable()
         if sack is not None:
             arrived += self._take_blocks(sack.gap_blocks)
             for tsn in sack.duplicates:
@@ -183,15 +183,23 @@ class Flight:
             self._examined_tsn = segment.last
         return losses
 
+    def _forget_revocable(self) -> None:
+        count = 0
+        for segment in self._revocable:
+            if segment.last > self.cumulative_tsn:
+                break
+            count += 1
+        del self._revocable[:count]
+
     def _overdue_copies(self, wait: float, now: float) -> list[Segment]:
-        losses = []
-        while self._resent:
-            sent_at, segment = self._resent[0]
+        losses, count = [], 0
+        for sent_at, segment in self._resent:
             if segment.state == IN_FLIGHT and segment.sent_at == sent_at:
                 if not self._is_overdue(segment, wait, now):
                     break
                 losses.append(segment)
-            self._resent.popleft()
+            count += 1
+        del self._resent[:count]
         return losses
 
     def _is_overdue(self, segment: Segment, wait: float, now: float) -> bool:

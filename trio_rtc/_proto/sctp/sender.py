@@ -7,6 +7,7 @@ packet, every expiry sends a window probe, and none counts as congestion.
 """
 
 import math
+from bisect import bisect_right
 from collections import Counter
 from heapq import heappop, heappush
 from itertools import count
@@ -137,8 +138,7 @@ class DataSender:
 
     def _place_marks(self, stream: OutboundStream) -> None:
         if stream.marks[0] <= stream.taken:
-            while stream.marks and stream.marks[0] <= stream.taken:
-                stream.marks.popleft()
+            del stream.marks[: bisect_right(stream.marks, stream.taken)]
             self.confirm(stream)
             if stream.confirmed < stream.taken and stream.watched_tsn < stream.last_tsn:
                 stream.watched_tsn = stream.last_tsn

@@ -78,7 +78,7 @@ class OutboundStream:
         self.queued = self.taken = self.confirmed = 0
         self.half_sent = False
         self.skipped = 0  # expired behind a message that must still go, and so not yet ``taken``
-        self.marks: deque[int] = deque()  # watched counts that are not all taken yet
+        self.marks: list[int] = []  # watched counts that are not all taken yet
         self.next_ssn = 0
         self.last_tsn = self.watched_tsn = -1
         self.scheduled = False
