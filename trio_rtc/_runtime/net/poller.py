@@ -93,7 +93,8 @@ class Poller:
         ]
         if len(ready) == 1:
             _, task, reader = ready[0]
-            crew.call(task, reader.drain, True)
+            reader.read(1)
+            crew.call(task, reader.drain, bool(poll(0, 1)))
             return
         # The leader's own goes last, or what it raises would strand the others' datagrams.
         leader = trio.lowlevel.current_task()
