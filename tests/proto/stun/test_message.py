@@ -1,5 +1,7 @@
 """STUN messages, against the vectors of RFC 5769."""
 
+import hmac
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,6 +19,7 @@ from trio_rtc._proto.stun import (
     long_term_key,
     pack_error,
     pack_xor_address,
+    restamp,
 )
 
 PASSWORD = b"VOkJxbRl1RmTxUk/WvJxBt"
@@ -165,3 +168,22 @@ def test_damage_gives_only_our_error(message, offset, junk):
         parsed.get_xor_address(Attribute.XOR_MAPPED_ADDRESS)
     except StunError as error:
         assert str(error)
+
+
+@pytest.mark.parametrize("size", [0, 22, 63, 64, 65, 256])
+def test_the_signature_is_the_standard_hmac_for_a_key_of_any_size(size):
+    key = bytes(range(size))
+    data = Message(Method.BINDING, MessageClass.REQUEST).serialize(key, fingerprint=False)
+    assert data[-20:] == hmac.digest(key, data[:-24], "sha1")
+
+
+@pytest.mark.parametrize("data", [REQUEST, IPV4_RESPONSE, IPV6_RESPONSE])
+def test_restamping_changes_only_the_transaction_id(data):
+    old = Message.parse(data)
+    mapped = old.get_xor_address(Attribute.XOR_MAPPED_ADDRESS)
+    restamped = restamp(old.model, b"another one!", PASSWORD, mapped)
+    new = Message.parse(restamped)
+    assert new.verify(PASSWORD)
+    assert new.transaction_id == b"another one!"
+    assert new.get_xor_address(Attribute.XOR_MAPPED_ADDRESS) == mapped
+    assert restamp(restamped, old.transaction_id, PASSWORD, mapped) == data

@@ -30,7 +30,8 @@ The parts
 `Agent` holds the generations, and gives each STUN message to the right one. A `Generation` joins
 parts that own their state: `checklist`, `checks`, `nomination` and `consent`. `local` makes our
 candidates, `reflexive` asks STUN servers for more, `diagnosis` explains a failure, and `recovery`
-times the wait for a restart. The sockets and the task that keeps time are in ``_runtime.ice``.
+times the wait for a restart. `routine` is a short cut for consent checks. The sockets and the task
+that keeps time are in ``_runtime.ice``.
 """
 
 from .agent import Agent
@@ -42,6 +43,7 @@ from .local import LocalSide, host_base, is_loopback, relay_base
 from .pair import AddressEvent, Base, Pair, Transmit, candidate_stats
 from .recovery import RecoveryTimer
 from .reflexive import ReflexiveQueries
+from .routine import Routine, find_routine
 
 __all__ = [
     "LIBWEBRTC",
@@ -55,9 +57,11 @@ __all__ = [
     "Pair",
     "RecoveryTimer",
     "ReflexiveQueries",
+    "Routine",
     "Transmit",
     "candidate_stats",
     "check_credentials",
+    "find_routine",
     "host_base",
     "is_loopback",
     "relay_base",

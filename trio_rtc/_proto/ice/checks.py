@@ -16,9 +16,11 @@ from ..stun import (
     Message,
     MessageClass,
     Method,
+    new_transaction_id,
     pack_error,
     pack_uint32,
     pack_xor_address,
+    restamp,
 )
 from .consent import CONSENT_TIME
 from .identity import Identity
@@ -96,12 +98,23 @@ class SentCheck:
 
 
 class Checks:
-    __slots__ = ("_identity", "_next_slot", "_output", "deadline", "pending", "sent")
+    __slots__ = (
+        "_identity",
+        "_last_content",
+        "_last_datagram",
+        "_next_slot",
+        "_output",
+        "deadline",
+        "pending",
+        "sent",
+    )
 
     def __init__(self, identity: Identity, output: Output) -> None:
         self._identity = identity
         self._output = output
         self._next_slot = -math.inf
+        self._last_content: tuple[Pair, bool, tuple[int, bytes]] | None = None
+        self._last_datagram = b""
         self.pending: dict[Pair, None] = {}
         self.sent: dict[bytes, SentCheck] = {}
         self.deadline = math.inf
@@ -147,6 +160,19 @@ class Checks:
         self._update_deadline()
 
     def send(self, pair: Pair, now: float, *, nominating: bool = False) -> None:
+        identity, transaction_id = self._identity, new_transaction_id()
+        content = pair, nominating, identity.role_attribute()
+        if content == self._last_content:
+            datagram = restamp(self._last_datagram, transaction_id, identity.remote_key)
+        else:
+            datagram = self._write(pair, transaction_id, nominating=nominating)
+            self._last_content, self._last_datagram = content, datagram
+        if len(self.sent) >= MAX_TRANSACTIONS:
+            del self.sent[next(iter(self.sent))]
+        self.sent[transaction_id] = SentCheck(pair, now, identity.controlling, nominating)
+        self._output.datagrams.append((pair.base, pair.address, datagram))
+
+    def _write(self, pair: Pair, transaction_id: bytes, *, nominating: bool) -> bytes:
         identity = self._identity
         assert identity.remote_ufrag is not None
         attributes = [
@@ -158,12 +184,8 @@ class Checks:
             attributes += *identity.software, (Attribute.RETRANSMIT_COUNT, pack_uint32(0))
         if nominating:
             attributes.append((Attribute.USE_CANDIDATE, b""))
-        request = Message(Method.BINDING, MessageClass.REQUEST, attributes=attributes)
-        if len(self.sent) >= MAX_TRANSACTIONS:
-            del self.sent[next(iter(self.sent))]
-        self.sent[request.transaction_id] = SentCheck(pair, now, identity.controlling, nominating)
-        datagram = request.serialize(identity.remote_key)
-        self._output.datagrams.append((pair.base, pair.address, datagram))
+        request = Message(Method.BINDING, MessageClass.REQUEST, transaction_id, attributes)
+        return request.serialize(identity.remote_key)
 
     def excuse(self, seconds: float, now: float) -> None:
         """Leave a stall of our own out of the round-trip times."""

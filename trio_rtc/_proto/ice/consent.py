@@ -19,7 +19,7 @@ from .pair import SILENCE_TIME, Pair
 CONSENT_TIME = 30.0
 _SHORTEST_INTERVAL = 4.0
 _INTERVAL_SPREAD = 2.0
-_LONGEST_INTERVAL = _SHORTEST_INTERVAL + _INTERVAL_SPREAD
+LONGEST_INTERVAL = _SHORTEST_INTERVAL + _INTERVAL_SPREAD
 # An unanswered check is retried quickly. With only the six checks that 30 s hold, a lossy link
 # would lose them all too often.
 _QUICKEST_RETRY = 0.2
@@ -66,7 +66,7 @@ class Consent:
 
     @property
     def _answer_due(self) -> float:
-        return max(self.expiry, self._spared_until) - CONSENT_TIME + _LONGEST_INTERVAL
+        return max(self.expiry, self._spared_until) - CONSENT_TIME + LONGEST_INTERVAL
 
     @property
     def deadline(self) -> float:

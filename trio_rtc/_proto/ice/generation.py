@@ -71,7 +71,7 @@ class Generation:
         self._first_request = math.inf
         self._trust_at = math.inf
         self._trusted: Pair | None = None  # It is selected, and has never answered.
-        self._output = output
+        self.output = output
         self._controlling = identity.controlling
         self._gives_up = math.inf
 
@@ -86,6 +86,11 @@ class Generation:
         An offerer answers checks before our answer reaches it, but can't send any until then.
         """
         return -math.inf if self._controlling else self._first_request
+
+    @property
+    def is_connected(self) -> bool:
+        """Whether the selected pair works, and has not merely been trusted."""
+        return self.state in ("connected", "completed") and self._trusted is None
 
     @property
     def _active(self) -> bool:
@@ -152,7 +157,7 @@ class Generation:
         if code is not None:
             self.evidence.bad_password |= code == ErrorCode.UNAUTHENTICATED
             response = error_response(self.identity, request, code)
-            self._output.datagrams.append((base, source, response))
+            self.output.datagrams.append((base, source, response))
             return False
         self._follow_role()
         priority = request.get_uint32(Attribute.PRIORITY) or 0
@@ -160,7 +165,7 @@ class Generation:
         if pair is None:
             return False
         pair.last_response = success_response(self.identity, request, source)
-        self._output.datagrams.append((base, source, pair.last_response))
+        self.output.datagrams.append((base, source, pair.last_response))
         self.evidence.requests = True
         self._first_request = min(self._first_request, now)
         self.evidence.software = self.evidence.software or software_of(request)
@@ -173,7 +178,7 @@ class Generation:
             pair.early_ufrag = remote_ufrag
         elif self._active:
             self._follow_up(pair, now)
-        pair.last_request = now
+        pair.last_request, pair.peer_request = now, request.model
         return True
 
     def _follow_up(self, pair: Pair, now: float) -> None:
@@ -207,6 +212,7 @@ class Generation:
             self._check_failed(pair)  # RFC 8445 7.2.5.2.1
         else:
             self.evidence.software = self.evidence.software or software_of(response)
+            pair.peer_response = response.model
             self._succeeded(check, mapped, now)
             return True
         return False
@@ -269,7 +275,7 @@ class Generation:
             logger.debug("our role is now %s", self.identity.role)
             self.nomination.start_over()
             for pair in self.checklist.pairs.values():
-                pair.nominated = False
+                pair.nominated, pair.peer_request = False, b""
                 pair.prioritize(self._controlling)
 
     # Losing paths
@@ -385,10 +391,14 @@ class Generation:
                 self._schedule([p for p in self.checklist.pairs.values() if p is not pair])
         begins = self.nomination.begins(self.checks.pending, now)
         if pair is not None and (begins or now >= consent.next_check):
-            consent.checked(pair, now)
+            self.ask_consent(pair, now)
+
+    def ask_consent(self, pair: Pair, now: float) -> None:
+        self.consent.checked(pair, now)
+        if self.checks.sent:
             self.checks.expire(now - SILENCE_TIME)
-            # Repeating the nomination mends one that was overtaken on the way to a lite peer.
-            self.checks.send(pair, now, nominating=self.nomination.nominating)
+        # Repeating the nomination mends one that was overtaken on the way to a lite peer.
+        self.checks.send(pair, now, nominating=self.nomination.nominating)
 
     def _state(self, now: float, needs: Needs) -> IceState:
         pair = self.nomination.selected

@@ -45,6 +45,9 @@ class Pair:
     last_answer: float = -math.inf  # to one of our checks; for a lite agent, any sign of life
     last_request: float = -math.inf
     last_response: bytes | None = attrs.field(default=None, repr=False)  # ours, to that request
+    # The last of the peer's messages that passed, for a `Routine` to compare the next with.
+    peer_request: bytes = attrs.field(default=b"", repr=False)
+    peer_response: bytes = attrs.field(default=b"", repr=False)
     answer_by: float = math.inf  # while we have reason to doubt it
     spared_until: float = -math.inf  # Its silence until then is put down to our own stall.
     early_ufrag: bytes | None = None  # what the peer called itself before signalling told us

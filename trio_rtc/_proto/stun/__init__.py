@@ -1,7 +1,7 @@
 """STUN (RFC 8489), with the methods and attributes of ICE (RFC 8445) and TURN (RFC 8656)."""
 
 from .credentials import LongTermCredentials, long_term_key
-from .message import HEADER_SIZE, Message, is_stun, new_transaction_id
+from .message import HEADER_SIZE, Message, is_stun, new_transaction_id, restamp
 from .transaction import Transaction
 from .values import (
     Address,
@@ -32,4 +32,5 @@ __all__ = [
     "pack_error",
     "pack_uint32",
     "pack_xor_address",
+    "restamp",
 ]
