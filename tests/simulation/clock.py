@@ -4,6 +4,8 @@ import math
 
 import trio
 
+from trio_rtc._runtime.alarm import Alarm
+
 from ..lab import hooks
 
 _SPREAD = 1e-6
@@ -48,12 +50,19 @@ class Clock(trio.abc.Clock):
         The other hosts run on, and what they send piles up in the sockets of ``host``. Afterwards
         the overdue timers and the sockets' readers run in one pass, in any order.
         """
-        end, turns, readers, ran = self.now + seconds, {}, {}, []
+        end, turns, readers, alarms, ran = self.now + seconds, {}, {}, [], []
+        timetable = Alarm().timetable
 
         def begin():
             for task in _family(root):
                 turns[task] = task._schedule_points
                 _put_off_deadlines(task, end, seconds)
+            # The network's task keeps time for all, so their alarms must leave its timetable.
+            assert timetable.keeper.sleeper not in turns
+            alarms.extend(alarm for alarm in timetable._alarms if alarm.sleeper in turns)
+            for alarm in alarms:
+                alarm.listed = -math.inf
+            timetable.update()
             for socket in hooks.machine(host).sockets.values():
                 readers[socket._readable], socket._readable._task = socket._readable._task, None
             self._hook_at, self._hook = end, thaw
@@ -61,6 +70,8 @@ class Clock(trio.abc.Clock):
         def thaw():
             self.now = max(self.now, end + _SPREAD)
             ran.extend(task.name for task, n in turns.items() if task._schedule_points != n)
+            for alarm in alarms:
+                timetable.add(alarm)
             for signal, reader in readers.items():
                 signal._task = reader
                 signal.wake()

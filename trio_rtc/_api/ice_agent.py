@@ -62,7 +62,7 @@ def open_ice_agent(
 
     def build(scope: trio.CancelScope) -> tuple[IceAgent, Background]:
         agent = IceAgent._create(scope, role, servers, ice_options, network)
-        return agent, agent._transport.run
+        return agent, agent._transport.tasks.run
 
     return Lifetime(build, host_of(network))
 

@@ -5,8 +5,8 @@ How it works
 
 The engine is synchronous and does no I/O. The driver gives it the time, calls it when something
 happens, and owns the tasks that wait in between. They all live in the connectivity scope, which
-`Driver.close` cancels: the ICE transport with its own nursery, and a nursery for each session that
-holds the DTLS record loop and the media timers.
+`Driver.close` cancels: a nursery for the ICE transport's tasks, and within it one for each session
+that holds the DTLS record loop and the media timers.
 
 The engine is entered in four ways: by a call from the application, by a socket reader with a batch
 of datagrams, by ICE with a change of state, and by one of the two timer tasks. None of these
@@ -51,6 +51,7 @@ from .alarm import Alarm
 from .ice import IceOptions, IceTransport
 from .lag import current_lag
 from .net.abc import Network
+from .timekeeping import run_alarm
 from .totals import TOTALS, Account
 from .waiting import WaitQueue, Wakeups
 
@@ -139,10 +140,10 @@ class Driver:
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self.ice.run, name="ICE transport")
-            while True:
-                session = await self.changes.wait(self._live_session)
-                await self._run_session(session)
+            with self.ice.tasks.using(nursery):
+                while True:
+                    session = await self.changes.wait(self._live_session)
+                    await self._run_session(session)
 
     def _live_session(self) -> PeerSession:
         if self.connection.session.ending is not None:
@@ -155,8 +156,10 @@ class Driver:
                 raise trio.WouldBlock
 
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._record_alarm.run, self._record_turn, name="DTLS record loop")
-            nursery.start_soon(self._media_alarm.run, self._media_turn, name="media timers")
+            nursery.start_soon(
+                run_alarm, self._record_alarm, self._record_turn, name="DTLS record loop"
+            )
+            nursery.start_soon(run_alarm, self._media_alarm, self._media_turn, name="media timers")
             await self.changes.wait(ended)
             nursery.cancel_scope.cancel()
 

@@ -15,6 +15,7 @@ from .._engine.forwarding.viewer import Viewer
 from .._model.tokens import random_token
 from .._runtime.alarm import Alarm
 from .._runtime.driver import Driver
+from .._runtime.timekeeping import run_alarm
 from .._runtime.waiting import WaitQueue, Wakeups
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Switchboard:
 
     async def run(self) -> None:
         try:
-            await self._alarm.run(self._turn)
+            await run_alarm(self._alarm, self._turn)
         finally:
             self._sort_by_patience(math.inf)
 

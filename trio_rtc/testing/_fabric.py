@@ -28,6 +28,7 @@ import trio
 from .._runtime.alarm import Alarm
 from .._runtime.lifetime import Background
 from .._runtime.net.abc import Address
+from .._runtime.timekeeping import run_alarm
 
 # None of these is routed on the internet (RFC 2544, RFC 1918, RFC 3849).
 _PUBLIC = ipaddress.ip_network("198.18.0.0/15")
@@ -112,7 +113,7 @@ class Fabric:
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
-            await self._alarm.run(lambda: self._step(nursery))
+            await run_alarm(self._alarm, lambda: self._step(nursery))
 
     def _step(self, nursery: trio.Nursery) -> None:
         while self._unstarted:

@@ -1,6 +1,7 @@
 """The ICE nursery, which takes work from synchronous calls, even before it has opened."""
 
 from collections.abc import Awaitable, Callable
+from typing import Self
 
 import trio
 
@@ -24,13 +25,21 @@ class Tasks:
             with about(self._journal):
                 self._nursery.start_soon(work, name=name)
 
+    def using(self, nursery: trio.Nursery) -> Self:
+        """A context manager, in whose block the work goes to this nursery."""
+        self._nursery = nursery
+        return self
+
+    def __enter__(self) -> None:
+        while self._early:
+            self.start(*self._early.pop(0))
+
+    def __exit__(self, *_: object) -> None:
+        self._nursery = None
+
     @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
-        """Run until cancelled."""
-        async with trio.open_nursery() as self._nursery:
-            try:
-                while self._early:
-                    self.start(*self._early.pop(0))
+        """For an owner that has no nursery. It runs until cancelled."""
+        async with trio.open_nursery() as nursery:
+            with self.using(nursery):
                 await trio.sleep_forever()
-            finally:
-                self._nursery = None

@@ -3,7 +3,8 @@
 Three things drive the agent: a call from the owner, a STUN message from a port, and the ICE check
 scheduler, a task that wakes at the agent's deadline. Each ends in `IceTransport._update`, which
 lets the agent do what is due, sends its STUN messages, copies its state into the attributes that
-the owner reads, and sets the next deadline.
+the owner reads, and sets the next deadline. While only consent checks pass, a `Routine` handles
+them, and most of that is left out.
 
 Data bypasses the agent. `IceTransport.send` writes to the selected pair's port, and a batch that
 arrives from an address that has passed a check goes straight to the owner.
@@ -14,8 +15,7 @@ owner made, and they may call back in.
 
 import math
 from collections.abc import Callable, Sequence
-
-import trio
+from functools import partial
 
 from ..._log import Journal
 from ..._model.candidate import Candidate
@@ -25,11 +25,23 @@ from ..._model.signalling import IceCredentials
 from ..._model.states import GatheringState, IceRole, IceState
 from ..._model.stats import IceStats
 from ..._proto.demux import ABOVE_STUN
-from ..._proto.ice import NO_CONSENT, Agent, Base, Generation, LocalSide, Needs, Pair, RecoveryTimer
+from ..._proto.ice import (
+    NO_CONSENT,
+    Agent,
+    Base,
+    Generation,
+    LocalSide,
+    Needs,
+    Pair,
+    RecoveryTimer,
+    Routine,
+    find_routine,
+)
 from ..._proto.stun import Message, MessageClass, StunError, is_stun
 from ..alarm import Alarm
 from ..lag import current_lag
 from ..net import Address, Network, Port, host_of, mux_host
+from ..timekeeping import run_alarm
 from .gatherer import Gatherer
 from .options import IceOptions
 from .ports import Ports
@@ -51,6 +63,48 @@ class IceTransport:
     ``software`` names the owner in our checks and answers, and ``journal`` in the log.
     ``on_turn`` is called after each turn of the scheduler, and each batch of STUN.
     """
+
+    __slots__ = (
+        "_alarm",
+        "_clock",
+        "_consent_recovery",
+        "_counters",
+        "_excused",
+        "_final_stats",
+        "_gatherers",
+        "_heard_at",
+        "_host",
+        "_lag",
+        "_last_selected",
+        "_leaving",
+        "_on_change",
+        "_on_datagrams",
+        "_on_turn",
+        "_options",
+        "_port_drops",
+        "_ports",
+        "_remote",
+        "_reported",
+        "_route",
+        "_routine",
+        "_servers",
+        "agent",
+        "checks_ignored",
+        "consent_lapsed",
+        "consent_until",
+        "drops",
+        "failure_reason",
+        "gave_up",
+        "gave_up_sending",
+        "generation_failure",
+        "generation_working",
+        "journal",
+        "recovery",
+        "role",
+        "state",
+        "tasks",
+        "usable",
+    )
 
     def __init__(
         self,
@@ -77,13 +131,14 @@ class IceTransport:
         self._on_turn = on_turn
         self.agent = Agent(lite=options.lite, software=software)
         self._alarm = Alarm()
+        self._clock = self._alarm.timetable.clock
         self._lag = current_lag()
         self._excused = self._lag.stalled
         self.journal = journal
-        self._tasks = Tasks(journal)
-        self._tasks.start(lambda: self._alarm.run(self._turn), "ICE check scheduler")
-        self._ports = Ports(self._host, options, self, self._tasks)
-        self._remote = RemoteCandidates(self._host, options, self._tasks, self._alarm.wake)
+        self.tasks = Tasks(journal)
+        self.tasks.start(partial(run_alarm, self._alarm, self._on_alarm), "ICE check scheduler")
+        self._ports = Ports(self._host, options, self, self.tasks)
+        self._remote = RemoteCandidates(self._host, options, self.tasks, self._wake)
         self._gatherers: dict[LocalSide, Gatherer] = {}  # of the generations in use
         self.recovery = RecoveryTimer(recovery_time)
         self._consent_recovery = RecoveryTimer(recovery_time)
@@ -92,6 +147,7 @@ class IceTransport:
         self._port_drops = 0  # that it holds
         self._route: tuple[Port, Address] | None = None
         self._last_selected: Pair | None = None
+        self._routine: Routine | None = None
         self._reported: object = None
         self._leaving = False
         self._final_stats: IceStats | None = None
@@ -106,9 +162,6 @@ class IceTransport:
         self.consent_lapsed = False  # We may not send, but the peer still does.
         self.consent_until = math.inf  # From then on, call `check_consent` before `send`.
         self.gave_up_sending: str | None = None  # the reason, once that has lasted `recovery_time`
-
-    async def run(self) -> None:
-        await self._tasks.run()
 
     # What the owner reads
 
@@ -172,14 +225,14 @@ class IceTransport:
     ) -> None:
         """Start or restart. Raises OSError, having changed nothing, if it can't bind."""
         bases = self._ports.open_hosts()
-        self._excuse_stalls(trio.current_time())  # The new generation has had no part in them.
+        self._excuse_stalls(self._clock())  # The new generation has had no part in them.
         if ice_servers is not None:
             self._servers = ice_servers
-        local, now = self.agent.begin(credentials, role).local, trio.current_time()
+        local, now = self.agent.begin(credentials, role).local, self._clock()
         for base in bases:
             self._add_base(local, base)
-        self._gatherers[local] = Gatherer(local, self._host, self._ports, self._alarm.wake)
-        self._gatherers[local].start(self._servers, self._options, self._tasks, now)
+        self._gatherers[local] = Gatherer(local, self._host, self._ports, self._wake)
+        self._gatherers[local].start(self._servers, self._options, self.tasks, now)
         self._renew_patience(now)
         self._owner_called()
 
@@ -188,7 +241,7 @@ class IceTransport:
         self.agent.restart_asked = True
         if ice_servers is not None:
             self._servers = ice_servers
-        self._renew_patience(trio.current_time())
+        self._renew_patience(self._clock())
         self._owner_called()
 
     def _renew_patience(self, now: float) -> None:
@@ -210,7 +263,7 @@ class IceTransport:
 
     def set_remote(self, credentials: IceCredentials, *, lite: bool = False) -> bool:
         """Returns whether that disowned an address from which data may have come."""
-        disowned = self.agent.set_remote(credentials, trio.current_time(), lite=lite)
+        disowned = self.agent.set_remote(credentials, self._clock(), lite=lite)
         self._owner_called()
         return disowned
 
@@ -223,7 +276,7 @@ class IceTransport:
         generation = self.agent.newest_answered
         if generation is None:
             return
-        self._remote.add_all(generation, candidates, trio.current_time())
+        self._remote.add_all(generation, candidates, self._clock())
         generation.checklist.complete |= complete
         self._owner_called()
 
@@ -280,7 +333,7 @@ class IceTransport:
         self.state = "closed"
         self._final_stats = self._snapshot(self._last_selected)
         self._leaving = True
-        self._route = self._last_selected = None
+        self._route = self._last_selected = self._routine = None
         self.generation_working = self.usable = False
         self.agent.forget(keep_newest=False)
         self._close_unused()
@@ -335,14 +388,22 @@ class IceTransport:
         self, port: Port, base: Base, datagrams: list[bytes], source: Address
     ) -> list[bytes]:
         """Handle the STUN messages of a batch, and return the rest."""
-        rest = [datagram for datagram in datagrams if not is_stun(datagram)]
-        if len(rest) < len(datagrams):
-            self._excuse_stalls(now := trio.current_time())
-            for datagram in filter(is_stun, datagrams):
+        rest = []
+        self._excuse_stalls(now := self._clock())
+        for datagram in datagrams:
+            if not is_stun(datagram):
+                rest.append(datagram)
+            elif self._routine is not None and self._routine.receive(base, source, datagram, now):
+                port.confirm(source)
+            else:
+                self._routine = None
                 try:
                     self._receive_stun(port, base, Message.parse(datagram), source, now)
                 except StunError:
                     self.drops.add("malformed")
+        if self._routine is not None:
+            self._follow_routine(self._routine, now)
+        elif len(rest) < len(datagrams):
             self._settle(now, paced=False)
         return rest
 
@@ -365,9 +426,9 @@ class IceTransport:
     def _heard(self, pairs: list[Pair]) -> None:
         """Count any traffic as a sign of life: a lite agent sends no checks, nor do all peers."""
         for pair in pairs:
-            pair.last_answer = trio.current_time()
+            pair.last_answer = self._clock()
         if self.state == "disconnected":
-            self._alarm.wake()
+            self._wake()
 
     # Keeping everything in step
 
@@ -376,14 +437,33 @@ class IceTransport:
         self.agent.add_base(local, base)
 
     def _owner_called(self) -> None:
-        self._update(trio.current_time(), paced=False)
+        self._update(self._clock(), paced=False)
         self._alarm.wake()
 
+    def _wake(self) -> None:
+        self._routine = None
+        self._alarm.wake()
+
+    def _on_alarm(self) -> None:
+        self._excuse_stalls(now := self._clock())
+        if self._routine is not None and self._routine.handle_timeout(now):
+            self._follow_routine(self._routine, now)
+        else:
+            self._settle(now, paced=True)
+
+    def _follow_routine(self, routine: Routine, now: float) -> None:
+        """The part of `_settle` that a routine leaves to do."""
+        self._ports.send_stun(self.agent.poll_output())
+        self.consent_until = routine.consent.expiry
+        self._alarm.move(routine.deadline)
+        self._on_turn(now)
+
     def _turn(self) -> None:
-        self._settle(trio.current_time(), paced=True)
+        self._settle(self._clock(), paced=True)
 
     def _settle(self, now: float, *, paced: bool) -> None:
-        self._update(now, paced=paced)
+        if self._update(now, paced=paced):
+            self._routine = find_routine(self.agent.generations)
         news = (
             self.state,
             self.writable,
@@ -402,9 +482,11 @@ class IceTransport:
             self._on_change()
         self._on_turn(now)
 
-    def _update(self, now: float, *, paced: bool) -> None:
+    def _update(self, now: float, *, paced: bool) -> bool:
+        """Returns whether the path works, and nothing but the agent has a deadline."""
+        self._routine = None
         if self._final_stats is not None:
-            return
+            return False
         self._excuse_stalls(now)
         agent, deadline = self.agent, math.inf
         for gatherer in self._gatherers.values():
@@ -421,6 +503,7 @@ class IceTransport:
         self._publish(now)
         if self.gathering_state == "gathering":
             deadline = min(deadline, now + _WATCH_INTERVAL)
+        is_calm = self.usable and deadline == math.inf
         deadline = min(
             deadline,
             agent.deadline,
@@ -431,11 +514,13 @@ class IceTransport:
             self._alarm.wake()
         else:
             self._alarm.move(deadline)
+        return is_calm
 
     def _excuse_stalls(self, now: float) -> None:
-        self._lag.note(self._alarm.due, now)  # The stall may have been earlier in this very pass.
-        seconds, self._excused = self._lag.stalled - self._excused, self._lag.stalled
-        if seconds:
+        if now > self._alarm.due:  # The stall may have been earlier in this very pass.
+            self._lag.note(self._alarm.due, now)
+        if seconds := self._lag.stalled - self._excused:
+            self._excused, self._routine = self._lag.stalled, None
             self.recovery.excuse(seconds, now)
             self._consent_recovery.excuse(seconds, now)
             for generation in self.agent.generations:

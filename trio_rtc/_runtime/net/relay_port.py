@@ -14,6 +14,7 @@ from ..._proto.demux import ABOVE_STUN
 from ..._proto.stun import ErrorCode
 from ..._proto.turn import TurnClient, TurnFailure
 from ..alarm import Alarm
+from ..timekeeping import run_alarm
 from .abc import Address, AddressFilter, Host
 from .port import Port, PortOwner
 from .turn_race import TurnRace
@@ -179,7 +180,7 @@ class RelayPort(Port):
         self._transport = race
         self._flush()
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._alarm.run, self._on_alarm, name="TURN timers")
+            nursery.start_soon(run_alarm, self._alarm, self._on_alarm, name="TURN timers")
             ending = await race.run(self._on_messages)
             nursery.cancel_scope.cancel()
         self._hang_up()
