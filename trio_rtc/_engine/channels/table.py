@@ -5,6 +5,7 @@ association reports. A channel may be created before there is an association. It
 the DTLS role is known, and opens when the peer's INIT has said how many streams there are.
 """
 
+import math
 from collections.abc import Callable, Container, Iterator
 from itertools import groupby
 from operator import itemgetter
@@ -77,7 +78,7 @@ class ChannelTable:
         self._abandoned = 0
         self._closed_stats: list[DataChannelStats] = []
         self._final_stats: SctpStats | None = None
-        self._shutting_down = False
+        self._handshaking = self._shutting_down = False
         self.drops = Drops()
         self._opened = 0  # of the channels that are gone
         self._progress = 0
@@ -198,6 +199,7 @@ class ChannelTable:
     ) -> Association | None:
         """DTLS is up, so make the association. Returns None if the channels have ended already."""
         if self._plan is not None and self.ending is None:
+            self._handshaking = True
             self._association = Association(
                 local_port=self._plan.local_port,
                 remote_port=self._plan.remote_port,
@@ -239,6 +241,10 @@ class ChannelTable:
             return
         self._unchecked += sum(map(len, packets))
         sctp.receive(packets, now)
+        if self._handshaking and sctp.obstacle is None:
+            self._handshaking = False
+            if self.stalls.deadline != math.inf:  # This saves an idle connection a later turn.
+                self.stalls.review(self._obstacles(), now)
         if self._connecting and sctp.stream_count is not None:
             for channel in list(self._connecting):
                 self._advance(channel)
