@@ -5,7 +5,7 @@ association reports. A channel may be created before there is an association. It
 the DTLS role is known, and opens when the peer's INIT has said how many streams there are.
 """
 
-from collections import deque
+import math
 from collections.abc import Callable, Container, Iterator
 from itertools import groupby
 from operator import itemgetter
@@ -83,9 +83,9 @@ class ChannelTable:
         self._early = EarlyMessages(shares.receive_window)
         self._ids = StreamIds(self._by_id, self._early)
         self._abandoned = 0
-        self._closed_stats: deque[DataChannelStats] = deque(maxlen=MAX_CLOSED_STATS)
+        self._closed_stats: list[DataChannelStats] = []
         self._final_stats: SctpStats | None = None
-        self._shutting_down = False
+        self._handshaking = self._shutting_down = False
         self.drops = Drops()
         self._opened = 0  # of the channels that are gone
         self._progress = 0
@@ -206,6 +206,7 @@ class ChannelTable:
     ) -> Association | None:
         """DTLS is up, so make the association. Returns None if the channels have ended already."""
         if self._plan is not None and self.ending is None:
+            self._handshaking = True
             self._association = Association(
                 local_port=self._plan.local_port,
                 remote_port=self._plan.remote_port,
@@ -247,6 +248,10 @@ class ChannelTable:
             return
         self._unchecked += sum(map(len, packets))
         sctp.receive(packets, now)
+        if self._handshaking and sctp.obstacle is None:
+            self._handshaking = False
+            if self.stalls.deadline != math.inf:  # This saves an idle connection a later turn.
+                self.stalls.review(self._obstacles(), now)
         if self._connecting and sctp.stream_count is not None:
             for channel in list(self._connecting):
                 self._advance(channel)
@@ -428,6 +433,7 @@ class ChannelTable:
             channel.association = None
             self._weight -= weight_of(channel.options)
             self._closed_stats.append(channel.stats(final=True))
+            del self._closed_stats[:-MAX_CLOSED_STATS]
             self._opened += channel.has_opened
             self._abandoned += channel.abandoned
 
