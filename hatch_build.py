@@ -9,6 +9,7 @@ import ast
 import contextlib
 import io
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -71,6 +72,16 @@ def fix_constants(source: str) -> str:
     return "\n".join(lines)
 
 
+def check_translation(messages: str, operations: str) -> None:
+    """Refuse what mypyc accepts, but would not run as Python does."""
+    if ": warning: " in messages:
+        raise RuntimeError("mypyc has warned of code that would behave differently")
+    for function in operations.split("\ndef "):
+        # As in `total += x`, where `total` is a `sum` of floats and so might be the int 0.
+        if re.search(r"(\w+) = box\(float, \w+\)\n +\w+ = unbox\(int, \1\)", function):
+            raise RuntimeError(f"mypyc takes a float for an int in {function.partition('(')[0]}")
+
+
 def compile_modules(folder: Path, modules: list[Path]) -> Path:
     """Compile the copy of the package in ``folder``. Returns the root of the extensions."""
     from mypyc.build import mypycify
@@ -106,8 +117,7 @@ def compile_modules(folder: Path, modules: list[Path]) -> Path:
                 )
             finally:
                 print(said.getvalue(), end="", file=sys.stderr)
-        if ": warning: " in said.getvalue():
-            raise RuntimeError("mypyc has warned of code that would behave differently")
+        check_translation(said.getvalue(), Path("build/ops.txt").read_text("utf-8"))
         command = BuildInParallel(Distribution({"ext_modules": extensions}))
         command.build_lib, command.parallel = "extensions", os.cpu_count()
         command.ensure_finalized()

@@ -19,7 +19,8 @@ from trio_rtc._proto.rtcp.transport_wide import ArrivalLog
 from trio_rtc._proto.rtp.header import PADDING_FLAG, parse_extensions, parse_header
 from trio_rtc._runtime.net.abc import Network
 from trio_rtc._runtime.net.real import RealHost
-from trio_rtc._runtime.net.sockets import UdpSocket, wait_readable
+from trio_rtc._runtime.net.sockets import wait_readable
+from trio_rtc._runtime.net.udp import UdpSocket
 
 _INTERVAL, _ROUNDS_PER_REPORT = 0.1, 10
 _SO_TIMESTAMP, _TIMEVAL = 29, struct.Struct("ll")  # Linux's
@@ -51,7 +52,7 @@ class _Socket(UdpSocket):
                 self._read_all(deliver)
                 self._viewer.report(with_block=not index % _ROUNDS_PER_REPORT)
         except OSError:
-            if not self._closed:
+            if not self.closed:
                 raise
 
     def _read_all(self, deliver):

@@ -19,13 +19,12 @@ TURNS = range(12)  # more than any of these calls takes
 
 @asynccontextmanager
 async def open_pair(**options):
-    async with (
-        aio.testing.open_virtual_network() as net,
-        peers.open_connected_pair(net, **options) as pair,
-    ):
-        await asyncio.sleep(1)  # for the last packets of the handshakes
+    async with aio.testing.open_virtual_network() as net, peers.open_pair(net, **options) as pair:
         for host in (pair.host_a, pair.host_b):
             net.set_link(host)  # so that packets take turns of the loop, and no time
+        pair.channel_a = pair.a.create_data_channel("test")
+        await aio.testing.connect(pair.a, pair.b)
+        pair.channel_b = await pair.b.accept_data_channel()
         yield pair
 
 

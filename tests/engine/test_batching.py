@@ -40,6 +40,7 @@ def test_a_flood_is_left_to_the_timer_until_it_pauses(pause, watched):
     assert batching.deadline == (NEXT_PASS if watched else now + policy.BUNDLE_TIME)
 
 
+@pytest.mark.interpreted
 @pytest.mark.parametrize(
     ("inbox", "connected", "sctp", "inline", "deadline"),
     [
@@ -60,6 +61,7 @@ def test_who_handles_inbound_records_and_when(inbox, connected, sctp, inline, de
     assert batching.deadline == math.inf
 
 
+@pytest.mark.interpreted
 def test_gathering_is_timed_from_its_first_datagram():
     batching = Batching(lambda: 0.0)
     batching.add_records([FULL], True, MID_MESSAGE, 0.0)

@@ -90,6 +90,7 @@ def run(form, seed, pacing, *, in_bursts):
     return rtp, peer.router.stats(), log.total, log._sizes, log._totals, log._sent_at
 
 
+@pytest.mark.interpreted
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("name", FORMATS)
 def test_bursts_leave_as_their_packets_would(name, seed, monkeypatch):

@@ -39,6 +39,7 @@ def protocol(datagram):
     return "rtcp" if datagram[1:2] in RTCP_SECOND_BYTES else "rtp"
 
 
+@pytest.mark.interpreted
 def test_rtp_is_numbered_encrypted_timed_and_counted_only_as_it_leaves(monkeypatch):
     peer, times, log = Peer(section(0), section(1)), [], SentLog.sent
     monkeypatch.setattr(SentLog, "sent", lambda *args: (times.append(args[2]), log(*args)))
@@ -125,6 +126,7 @@ async def test_a_budget_holds_a_channel_back_and_not_the_media(call):
     assert [await far.receive() for _ in range(100)] == [bytes(1000)] * 100
 
 
+@pytest.mark.interpreted
 async def test_all_but_stun_leaves_through_flush_from_handshake_to_goodbye(call, monkeypatch):
     net, host, ours, theirs = call
     flushing, seen, flush = False, set(), Egress.flush

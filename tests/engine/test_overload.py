@@ -211,6 +211,7 @@ async def test_uploads_that_are_too_fast_are_slowed_and_arrive_whole(net, monkey
 
     async with AsyncExitStack() as stack:
         pairs = [await stack.enter_async_context(open_connected_pair(net)) for _ in range(5)]
+        await trio.sleep(0.2)  # The windows that the first uploads leave depend on how they begin.
         assert await dropped_in_uploads() == 0
         monkeypatch.setattr(DtlsEndpoint, "receive", slowly)
         dropped = await dropped_in_uploads()

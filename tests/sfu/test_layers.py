@@ -77,6 +77,7 @@ async def test_a_publisher_that_is_still_speeding_up_does_not_lure_a_narrow_view
         assert narrow.longest_freeze(narrow.frames[0].time) < 0.3
 
 
+@pytest.mark.interpreted
 async def test_settings_that_change_nothing_cost_no_planning(net, monkeypatch):
     async with open_studio(net) as studio:
         _, video = studio.add_camera(THIN)

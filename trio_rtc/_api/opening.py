@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from typing import get_args
 
 import trio
@@ -14,6 +15,7 @@ from .._model.limits import Limits
 from .._model.media import Codec, Feedback
 from .._proto.jsep import Negotiator
 from .._runtime.driver import Driver
+from .._runtime.driver_tasks import run_driver
 from .._runtime.ice import IceOptions
 from .._runtime.lifetime import Background, Lifetime
 from .._runtime.net import Network, host_of
@@ -115,6 +117,6 @@ def open_peer_connection(
             pacing=pacing,
             allow_rsa_1024=allow_rsa_1024,
         )
-        return PeerConnection._create(driver, limits), driver.run
+        return PeerConnection._create(driver, limits), partial(run_driver, driver)
 
     return Lifetime(build, host_of(network))

@@ -28,6 +28,7 @@ from .._model.states import (
 )
 from .._model.stats import PeerStats
 from .._runtime.driver import Driver
+from .._runtime.driver_tasks import linger
 from .._runtime.errors import error_for
 from .._steps import Steps
 from .._util import NoPublicConstructor
@@ -255,7 +256,7 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         If it gives up, it logs a warning, and `undelivered_messages` says how much was left.
         """
         try:
-            await self._driver.linger()
+            await linger(self._driver)
         finally:
             self._driver.close()
         await trio.lowlevel.checkpoint()

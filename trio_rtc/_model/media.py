@@ -69,8 +69,8 @@ class RtpPacket:
     captured_at: float | None = attrs.field(default=None, eq=False)
 
 
-class _Unfrozen:
-    __slots__ = RtpPacket.__slots__  # type: ignore[attr-defined]
+_THAWED = {name: getattr(object, name) for name in ("__init__", "__setattr__", "__delattr__")}
+_Unfrozen = type("_Unfrozen", (RtpPacket,), {"__slots__": (), **_THAWED})
 
 
 def received_packet(

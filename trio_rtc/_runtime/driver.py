@@ -3,10 +3,8 @@
 How it works
 ============
 
-The engine is synchronous and does no I/O. The driver gives it the time, calls it when something
-happens, and owns the tasks that wait in between. They all live in the connectivity scope, which
-`Driver.close` cancels: a nursery for the ICE transport's tasks, and within it one for each session
-that holds the DTLS record loop and the media timers.
+The engine is synchronous and does no I/O. The driver gives it the time, and calls it when something
+happens. The tasks that wait in between are in ``driver_tasks``, and `Driver.close` cancels them.
 
 The engine is entered in four ways: by a call from the application, by a socket reader with a batch
 of datagrams, by ICE with a change of state, and by one of the two timer tasks. None of these
@@ -23,13 +21,13 @@ forwarded packet it stops at the first step (see `Egress`).
 The driver has no policy of its own about when packets wait: that is in ``_engine.batching`` and
 ``_engine.pacer``.
 
-There are two ways to end. `Driver.linger` delivers what is queued for as long as the peer keeps
-acknowledging it. `Driver.close` is synchronous: it sends the goodbyes once and cancels the tasks.
+There are two ways to end. `driver_tasks.linger` delivers what is queued for as long as the peer
+keeps acknowledging it. `Driver.close` is synchronous: it sends the goodbyes once and cancels the
+tasks.
 """
 
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import trio
 
@@ -38,24 +36,19 @@ from .._engine.connection import Connection
 from .._engine.egress import Egress
 from .._engine.media import MediaRouter
 from .._engine.peer_stacks import OUR_SOFTWARE
-from .._engine.session import PeerSession, SessionSetup
+from .._engine.session import SessionSetup
 from .._engine.trace import Recorder
-from .._log import Journal, get_logger
+from .._log import Journal
 from .._model.certificate import Certificate
 from .._model.ice_server import IceServer
 from .._model.limits import Limits
-from .._model.states import CONNECTION_CLOSED
-from .._patience import in_time
 from .._proto.jsep import Negotiator
 from .alarm import Alarm
 from .ice import IceOptions, IceTransport
 from .lag import current_lag
 from .net.abc import Network
-from .timekeeping import run_alarm
 from .totals import TOTALS, Account
 from .waiting import WaitQueue, Wakeups
-
-logger = get_logger("trio_rtc.session")
 
 _PORTION = 32  # datagrams that a strained loop handles between two looks at its allowance
 
@@ -130,42 +123,15 @@ class Driver:
             self.journal, self.connection, setup, self.lag, lambda: self.now(), time.time()
         )
         self._scope = scope
-        self._linger_time = limits.linger_time
-        self._record_alarm = Alarm()
-        self._media_alarm, self._media_timers = Alarm(), self.media.timers
+        self.linger_time = limits.linger_time
+        self.record_alarm = Alarm()
+        self.media_alarm, self._media_timers = Alarm(), self.media.timers
         self._account = Account(self.connection, self.ice, self.media.stream_drops, self.lag)
         TOTALS.open(self._account)
 
-    # Tasks
-
-    async def run(self) -> None:
-        async with trio.open_nursery() as nursery:
-            with self.ice.tasks.using(nursery):
-                while True:
-                    session = await self.changes.wait(self._live_session)
-                    await self._run_session(session)
-
-    def _live_session(self) -> PeerSession:
-        if self.connection.session.ending is not None:
-            raise trio.WouldBlock
-        return self.connection.session
-
-    async def _run_session(self, session: PeerSession) -> None:
-        def ended() -> None:
-            if session.ending is None:
-                raise trio.WouldBlock
-
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(
-                run_alarm, self._record_alarm, self._record_turn, name="DTLS record loop"
-            )
-            nursery.start_soon(run_alarm, self._media_alarm, self._media_turn, name="media timers")
-            await self.changes.wait(ended)
-            nursery.cancel_scope.cancel()
-
     # Entries into the engine
 
-    def _record_turn(self) -> None:
+    def record_turn(self) -> None:
         if self.closed:
             return
         lag, now = self.lag, self.now()
@@ -181,7 +147,7 @@ class Driver:
         if strained:
             self._charge()
 
-    def _media_turn(self) -> None:
+    def media_turn(self) -> None:
         if not self.closed:
             if (now := self.now()) >= self._media_timers.deadline:
                 self._media_timers.run(now, self._batching.stint.timer())
@@ -202,7 +168,7 @@ class Driver:
 
     def _charge(self) -> None:
         if self.lag.end(now := self.now()):
-            self._media_alarm.arm(now)
+            self.media_alarm.arm(now)
 
     def _trace_turn(self, now: float) -> None:
         if now >= self.recorder.due:
@@ -228,11 +194,11 @@ class Driver:
         if deadline is None:
             return
         if deadline == NEXT_PASS:
-            self._record_alarm.wake()
-        elif deadline != self._record_alarm.armed:
-            self._record_alarm.follow(deadline)
-        if self._media_timers.deadline < self._media_alarm.armed:
-            self._media_alarm.arm(self._media_timers.deadline)
+            self.record_alarm.wake()
+        elif deadline != self.record_alarm.armed:
+            self.record_alarm.follow(deadline)
+        if self._media_timers.deadline < self.media_alarm.armed:
+            self.media_alarm.arm(self._media_timers.deadline)
         if self.closing:
             self.changes.notify()  # `linger` is watching for progress
         if self.wakeups.pending:
@@ -240,46 +206,15 @@ class Driver:
 
     # Ending
 
-    async def linger(self) -> None:
-        """Deliver what is queued, shut SCTP down, say goodbye and release the relays."""
-        session, began = self.connection.session, self.now()
-        abandoned = session.channels.abandoned
+    def begin_closing(self) -> None:
         if not self.closing:
             self.closing = self.media.allocator.closing = True
-            if session.ending is None:
+            if (session := self.connection.session).ending is None:
                 session.channels.shutdown()
             self.flush()
-        while self._can_deliver(session) and await self._makes_progress(session):
-            pass
-        await self._wait_a_while(partial(self._check_video_sent, began))
-        if not self.closed:
-            # close_notify must leave while the relay that carries it is still allocated.
-            session.end(CONNECTION_CLOSED, self.now())
-            if lost := session.channels.abandoned - abandoned:
-                logger.warning("closed before the peer had acknowledged %d messages", lost)
-            self.flush()
-            with trio.move_on_after(self._linger_time):
-                await self.ice.release()
 
-    def _check_video_sent(self, queued_by: float) -> None:
-        if self._egress.pacer.holds_video_from(queued_by):
-            raise trio.WouldBlock
-
-    def _can_deliver(self, session: PeerSession) -> bool:
-        # Only a restart mends failed ICE, and a closing connection no longer negotiates.
-        return session.channels.ending is None and self.ice.state != "failed"
-
-    async def _makes_progress(self, session: PeerSession) -> bool:
-        before = session.channels.progress
-
-        def progressed() -> None:
-            if self._can_deliver(session) and session.channels.progress == before:
-                raise trio.WouldBlock
-
-        return await self._wait_a_while(progressed)
-
-    async def _wait_a_while(self, attempt: Callable[[], None]) -> bool:
-        return await in_time(self._linger_time, partial(self.changes.wait, attempt))
+    def holds_video_from(self, time: float) -> bool:
+        return self._egress.pacer.holds_video_from(time)
 
     def close(self) -> None:
         if self.closed:

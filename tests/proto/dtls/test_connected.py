@@ -248,6 +248,7 @@ def test_a_key_is_never_used_past_its_limit(version):
     assert "reached their limit" in client.failure_reason
 
 
+@pytest.mark.interpreted
 @both_versions
 def test_too_many_forgeries_end_the_association(version, monkeypatch):
     monkeypatch.setattr(records, "FORGERY_LIMIT", 3)

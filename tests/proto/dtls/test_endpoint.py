@@ -90,6 +90,7 @@ async def test_a_signature_that_cryptography_lacks_fails_only_the_session(net, m
             await pair.b.wait_connected()
 
 
+@pytest.mark.interpreted
 @pytest.mark.parametrize("known", [True, False])
 async def test_only_a_known_peer_gets_a_hello_in_two_datagrams(net, monkeypatch, known):
     if not known:

@@ -27,6 +27,7 @@ FLOWS = {
     ("1.3 retry", "client"): f"SERVER_HELLO {SERVER_1_3}",
     ("1.3 retry", "server"): f"CLIENT_HELLO CLIENT_HELLO {PROOF_1_3}",
 }
+pytestmark = pytest.mark.interpreted
 CASES = [
     pytest.param(flow, victim, index, Kind[name], id=f"{flow}-{victim}-{index}-{name}")
     for (flow, victim), names in FLOWS.items()

@@ -85,7 +85,7 @@ def test_unread_messages_do_not_pile_up_over_new_associations():
         for table, role in (pipe.a, "client"), (pipe.b, "server"):
             table.restart(Ending("peer-closed", "new ports"))
             table.negotiate(
-                SctpPlan(local_port=PORT, remote_port=PORT, max_message_size=None), role
+                SctpPlan(local_port=PORT, remote_port=PORT, max_message_size=262_144), role
             )
             table.start(max_packet_size=1160, round_trip_time=0.05)
     assert "max_memory" in pipe.b.ending.reason

@@ -56,6 +56,7 @@ def test_messages_survive_loss_reordering_and_duplication(seed, ordered):
     assert not ours.inbox
 
 
+@pytest.mark.interpreted
 def test_nothing_stalls_when_ssns_and_tsns_wrap(monkeypatch):
     def near_the_end(window):
         return attrs.evolve(handshake.make_init(window), initial_tsn=2**32 - 1000)

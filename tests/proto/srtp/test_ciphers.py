@@ -15,6 +15,7 @@ from ...lab.media_kit import open_flow, packet
 from ...lab.peers import exchange, open_pair
 
 
+@pytest.mark.interpreted
 @pytest.mark.parametrize("seed", range(2))
 async def test_no_keystream_is_used_twice_in_a_connections_life(net, monkeypatch, seed):
     sealed, chance = Counter(), random.Random(seed)

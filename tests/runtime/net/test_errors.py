@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from trio_rtc import open_udp_mux
-from trio_rtc._runtime.net import describe, host_of, open_udp_port, sockets
+from trio_rtc._runtime.net import describe, host_of, open_udp_port, sockets, udp
 
 from ...lab import hooks
 from ...lab.ports import Owner
@@ -56,7 +56,7 @@ class Scripted:
 
 @pytest.fixture
 def shared():
-    sock = sockets.UdpSocket(LOOPBACK, 0, shared=True, offload=False)
+    sock = udp.UdpSocket(LOOPBACK, 0, shared=True, offload=False)
     yield sock
     sock.close()
 

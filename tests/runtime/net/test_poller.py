@@ -9,7 +9,7 @@ import pytest
 import trio
 import trio.testing
 
-from trio_rtc._runtime.net import poller, sockets
+from trio_rtc._runtime.net import poller, udp
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs epoll")
 
@@ -19,7 +19,7 @@ owner = contextvars.ContextVar("owner")
 
 class Reader:
     def __init__(self, offload=True):
-        self.socket = sockets.UdpSocket("127.0.0.1", 0, shared=False, offload=offload)
+        self.socket = udp.UdpSocket("127.0.0.1", 0, shared=False, offload=offload)
         self.scope, self.ended = trio.CancelScope(), trio.Event()
         self.batches, self.error, self.on_batch = [], None, lambda: None
         self._lot = trio.lowlevel.ParkingLot()
@@ -82,8 +82,8 @@ async def test_each_socket_gets_its_own_bounded_batches_and_nothing_stays_open(o
         for reader, datagrams in zip(readers, sent, strict=True):
             await reader.wait_for(len(datagrams))
     for reader, datagrams in zip(readers, sent, strict=True):
-        pieces = range(0, len(datagrams), sockets.MAX_BATCH)
-        assert reader.batches == [datagrams[at : at + sockets.MAX_BATCH] for at in pieces]
+        pieces = range(0, len(datagrams), udp.MAX_BATCH)
+        assert reader.batches == [datagrams[at : at + udp.MAX_BATCH] for at in pieces]
     assert len(os.listdir("/proc/self/fd")) == files
 
 

@@ -182,7 +182,7 @@ class BitrateAllocator:
         if self._heard_remb and not self._reports.tested and not self._reports.overdue:
             # Reports without congestion say little of the path, so a REMB is then used as it is.
             rembs = {each.remb: each for each in self._demands() if each.remb is not None}
-            allowed = sum(each.to_wire(remb[1]) for remb, each in rembs.items())
+            allowed = math.fsum([each.to_wire(remb[1]) for remb, each in rembs.items()])
             others = [each for each in self._active if each.remb is None]
             allowed += sum(each.to_wire(each.stream.bitrate) for each in others)
             return min(allowed, MAX_BITRATE) if rembs else estimate

@@ -20,6 +20,8 @@ CONSENT_TIME = 30.0
 _SHORTEST_INTERVAL = 4.0
 _INTERVAL_SPREAD = 2.0
 LONGEST_INTERVAL = _SHORTEST_INTERVAL + _INTERVAL_SPREAD
+# Checks fall on multiples of this, so that a server wakes once for all that are due together.
+_TICK = 0.05
 # An unanswered check is retried quickly. With only the six checks that 30 s hold, a lossy link
 # would lose them all too often.
 _QUICKEST_RETRY = 0.2
@@ -102,7 +104,8 @@ class Consent:
         # from a random source, lets a simulation be replayed.
         self._phase = (self._phase + _GOLDEN_RATIO * (1 + pair.local.port + pair.address[1])) % 1
         sent = pair.last_answer - (pair.round_trip_time or 0.0)
-        self.next_check = sent + _SHORTEST_INTERVAL + _INTERVAL_SPREAD * self._phase
+        drawn = sent + _SHORTEST_INTERVAL + (_INTERVAL_SPREAD - _TICK) * self._phase
+        self.next_check = math.ceil(drawn / _TICK) * _TICK
 
     def checked(self, pair: Pair, now: float) -> None:
         if pair.responsive(now):

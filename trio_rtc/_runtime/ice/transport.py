@@ -14,7 +14,7 @@ owner made, and they may call back in.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from ..._log import Journal
@@ -321,10 +321,10 @@ class IceTransport:
         for port in self._ports.bases:
             port.set_patient(patient)
 
-    async def release(self) -> None:
+    def release(self) -> Awaitable[None]:
         """See the TURN allocations released. Only `close` may follow."""
         self._leaving = True
-        await self._ports.release()
+        return self._ports.release()
 
     def close(self) -> None:
         """Say goodbye and close the sockets. It needs no Trio task, and calls nothing back."""

@@ -22,7 +22,8 @@ from ..._proto.mdns import MdnsError, encode_name, parse_response, serialize_que
 from . import adapters
 from .abc import IpAddress
 from .errors import describe
-from .sockets import MAX_BATCH, close_socket, new_socket, try_option, wait_readable
+from .sockets import close_socket, new_socket, try_option, wait_readable
+from .udp import MAX_BATCH
 
 MAX_ADDRESSES = 4  # of one name
 _PORT = 5353

@@ -1,4 +1,4 @@
-"""On Linux, one task reads the sockets of a server that has many.
+"""The tasks that read UDP sockets. On Linux, one reads those of a server that has many.
 
 Trio wakes a task for each readable socket, and then registers that socket with the kernel anew. The
 task must also read until it fails, to learn that there is no more. Here the sockets stay in one
@@ -39,6 +39,16 @@ else:
 
 
 class Reader(Protocol):
+    closed: bool
+    shared: bool
+    patient: bool
+    is_moving: bool  # to another way of being read
+    poller: "Poller | None"
+
+    def fileno(self) -> int: ...
+
+    def drain_alone(self, now: float) -> None: ...
+
     def read(self, room: int) -> None:
         """Add so many datagrams to the next batch."""
 
@@ -106,8 +116,33 @@ class Poller:
             crew.call(task, reader.drain, fd in more)
 
 
+async def read_socket(reader: Reader) -> None:
+    """Have the socket read until it is closed, by this task or by a poller."""
+    await trio.lowlevel.checkpoint_if_cancelled()
+    if reader.shared or reader.closed:
+        return await _read_alone(reader)
+    while not reader.closed:
+        reader.is_moving = False
+        with _choose_poller(reader.patient) as reader.poller:
+            if reader.poller is None:
+                await _read_alone(reader)
+            else:
+                await reader.poller.serve(reader.fileno(), reader)
+
+
+async def _read_alone(reader: Reader) -> None:
+    clock, fd = trio.lowlevel.current_clock().current_time, reader.fileno()
+    while not (reader.closed or reader.is_moving):
+        try:
+            await trio.lowlevel.wait_readable(fd)
+        except trio.ClosedResourceError:
+            return
+        reader.drain_alone(clock())
+    await trio.lowlevel.cancel_shielded_checkpoint()
+
+
 @contextmanager
-def choose_poller(patient: bool = False) -> Iterator[Poller | None]:
+def _choose_poller(patient: bool = False) -> Iterator[Poller | None]:
     """The poller that is to read a socket for now, or None if it is to read alone."""
     alone = _alone.get()
     if (patient or alone >= MAX_ALONE) and (poller := _find_poller(patient)) is not None:

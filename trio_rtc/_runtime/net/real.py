@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from . import adapters, dns, interfaces, mdns, sockets
+from . import adapters, dns, interfaces, mdns, sockets, udp
 from .abc import Address, AddressFilter, DatagramSocket, Host, IpAddress, Listener, Network, Stream
 
 _ANY_PORT = 9  # connecting a UDP socket only looks up the route; nothing is sent
@@ -33,7 +33,7 @@ class RealHost:
             return str(sock.getsockname()[0])
 
     def bind_udp(self, ip: str, port: int, *, shared: bool = False) -> DatagramSocket:
-        return sockets.UdpSocket(ip, port, shared=shared, offload=self.offload)
+        return udp.UdpSocket(ip, port, shared=shared, offload=self.offload)
 
     def listen_tcp(self, ip: str, port: int) -> Listener:
         return sockets.TcpListener(ip, port)
