@@ -37,10 +37,10 @@ async def _run_session(driver: Driver, session: PeerSession) -> None:
             raise trio.WouldBlock
 
     async with trio.open_nursery() as nursery:
-        start = partial(nursery.start_soon, run_alarm)
+        start = nursery.start_soon
         with about(driver.journal):
-            start(driver.record_alarm, driver.record_turn, name="DTLS record loop")
-            start(driver.media_alarm, driver.media_turn, name="media timers")
+            start(run_alarm, driver.record_alarm, driver.record_turn, name="DTLS record loop")
+            start(run_alarm, driver.media_alarm, driver.media_turn, name="media timers")
         await driver.changes.wait(ended)
         nursery.cancel_scope.cancel()
 

@@ -8,8 +8,9 @@ import pytest
 import trio
 
 from trio_rtc._runtime.lag import current_lag
-from trio_rtc._runtime.net import host_of, open_udp_port, udp
+from trio_rtc._runtime.net import host_of, open_udp_port
 from trio_rtc._runtime.net.real import without_offload
+from trio_rtc._runtime.net.udp import MAX_BATCH, UdpSocket
 
 from ...lab.ports import Owner, udp
 
@@ -53,19 +54,19 @@ async def test_batches_keep_their_boundaries(sending, receiving):
 
 async def test_a_flood_is_read_in_bounded_batches():
     async with udp(None, LOOPBACK) as a, udp(NETWORKS["plain"], LOOPBACK) as b:
-        a.port.send([b"x"] * (udp.MAX_BATCH + 20), b.port.address)
-        await b.take(udp.MAX_BATCH + 20)
-    assert max(b.batches) <= udp.MAX_BATCH
+        a.port.send([b"x"] * (MAX_BATCH + 20), b.port.address)
+        await b.take(MAX_BATCH + 20)
+    assert max(b.batches) <= MAX_BATCH
 
 
 @pytest.mark.interpreted
 @pytest.mark.parametrize("offload", [False, True])
 @pytest.mark.parametrize(("senders", "batches"), [(1, 1), (20, 3)])
 async def test_a_shared_socket_reads_on_for_a_crowd_alone(monkeypatch, offload, senders, batches):
-    monkeypatch.setattr(udp, "MAX_BATCH", 20)
-    monkeypatch.setattr(udp, "MAX_SHARED_BATCHES", 3)
-    shared = udp.UdpSocket(LOOPBACK, 0, shared=True, offload=offload)
-    others = [udp.UdpSocket(LOOPBACK, 0, shared=False, offload=False) for _ in range(senders)]
+    monkeypatch.setattr("trio_rtc._runtime.net.udp.MAX_BATCH", 20)
+    monkeypatch.setattr("trio_rtc._runtime.net.udp.MAX_SHARED_BATCHES", 3)
+    shared = UdpSocket(LOOPBACK, 0, shared=True, offload=offload)
+    others = [UdpSocket(LOOPBACK, 0, shared=False, offload=False) for _ in range(senders)]
     for index in range(100):
         others[index % senders].send([b"x"], shared.address)
     received = []
@@ -84,8 +85,8 @@ async def test_a_shared_socket_reads_on_for_a_crowd_alone(monkeypatch, offload, 
 @pytest.mark.interpreted
 @pytest.mark.parametrize("offload", [False, True])
 async def test_a_strained_loop_reads_a_socket_to_the_end(monkeypatch, offload):
-    monkeypatch.setattr(udp, "MAX_BATCH", 10)
-    reader, writer = (udp.UdpSocket(LOOPBACK, 0, shared=True, offload=offload) for _ in "rw")
+    monkeypatch.setattr("trio_rtc._runtime.net.udp.MAX_BATCH", 10)
+    reader, writer = (UdpSocket(LOOPBACK, 0, shared=True, offload=offload) for _ in "rw")
     for _ in range(100):
         writer.send([b"x"], reader.address)
     received = []
