@@ -1,7 +1,8 @@
 """Media that this process publishes: `trio_rtc.sfu` makes it, and `trio_rtc.media` feeds it."""
 
-from typing import final
+from typing import TypeVar, final
 
+import attrs
 import trio
 from trio.lowlevel import enable_ki_protection
 
@@ -9,6 +10,13 @@ from .._engine.forwarding.local import LocalSender
 from .._home import at_home
 from .._log import get_logger
 from .._model.media import Codec, EncodedFrame, RtpPacket
+from .._model.plain import (
+    is_plain_frame,
+    is_plain_packet,
+    plain_codec,
+    plain_frame,
+    sendable_packet,
+)
 from .._model.states import Kind
 from .._proto.payload import PayloadError
 from .._runtime.errors import ClosedError
@@ -17,6 +25,8 @@ from .._util import NoPublicConstructor
 from .arguments import check_type
 
 logger = get_logger("trio_rtc.media")
+
+_Media = TypeVar("_Media", RtpPacket, EncodedFrame)
 
 
 @final
@@ -65,9 +75,11 @@ class LocalSource(metaclass=NoPublicConstructor):
         """
         sender = self._open()
         check_type("frame", frame, EncodedFrame)
-        _check_fields(frame.data, frame.timestamp, frame.codec)
+        if not is_plain_frame(frame):
+            _check_fields(frame.data, frame.timestamp)
+            frame = plain_frame(frame)
         try:
-            sender.send_frame(frame, trio.current_time())
+            sender.send_frame(_with_plain_codec(frame), trio.current_time())
         except PayloadError as error:
             if not self._warned:
                 self._warned = True
@@ -78,8 +90,10 @@ class LocalSource(metaclass=NoPublicConstructor):
         """Forward a packet, such as one from a camera's RTP stream."""
         sender = self._open()
         check_type("packet", packet, RtpPacket)
-        _check_fields(packet.payload, packet.sequence_number + packet.timestamp, packet.codec)
-        sender.send_packet(packet, trio.current_time())
+        if not is_plain_packet(packet):
+            _check_fields(packet.payload, packet.sequence_number + packet.timestamp)
+            packet = sendable_packet(packet)
+        sender.send_packet(_with_plain_codec(packet), trio.current_time())
 
     @enable_ki_protection
     def _send_sound(self, data: bytes, timestamp: int, codec: Codec, level: int) -> None:
@@ -126,8 +140,15 @@ class LocalSource(metaclass=NoPublicConstructor):
         return self._sender.rids
 
 
-def _check_fields(data: object, numbers: object, codec: object) -> None:
+def _check_fields(data: object, numbers: object) -> None:
     check_type("the data", data, bytes)
     check_type("a timestamp or sequence number", numbers, int)
-    if codec is not None:
-        check_type("codec", codec, Codec)
+
+
+def _with_plain_codec(media: _Media) -> _Media:
+    """A sender goes by the negotiated codec, but a source has only the application's."""
+    if media.codec is None:
+        return media
+    check_type("codec", media.codec, Codec)
+    codec = plain_codec(media.codec)
+    return media if codec is media.codec else attrs.evolve(media, codec=codec)

@@ -12,6 +12,7 @@ from .._model.codecs import DEFAULT_CODECS
 from .._model.ice_server import IceServer
 from .._model.limits import Limits
 from .._model.media import Codec, Feedback
+from .._model.plain import plain_limits
 from .._proto.jsep import Negotiator
 from .._runtime.driver import Driver
 from .._runtime.ice import IceOptions
@@ -85,6 +86,7 @@ def open_peer_connection(
     check_type("pacing", pacing, bool)
     check_type("allow_rsa_1024", allow_rsa_1024, bool)
     check_type("limits", limits, Limits)
+    limits = plain_limits(limits)
     if certificate is not None:
         check_type("certificate", certificate, Certificate)
     if network is not None:

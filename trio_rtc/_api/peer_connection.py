@@ -151,7 +151,7 @@ class PeerConnection(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         connection = self._open()
         if ice_servers is not None:
             ice_servers = sequence_of("ice_servers", ice_servers, IceServer)
-        connection.restart_ice(self._driver.now(), new_peer=new_peer, servers=ice_servers)
+        connection.restart_ice(self._driver.now(), new_peer=bool(new_peer), servers=ice_servers)
         self._driver.flush()
 
     # Channels and media

@@ -13,6 +13,7 @@ from .._engine.media.track_queue import Mode, TrackQueue
 from .._home import at_home
 from .._model.media import EncodedFrame, RtpPacket
 from .._model.media_events import DtmfEvent, TrackState
+from .._model.plain import plain_bound, plain_int
 from .._model.states import CONNECTION_CLOSED, Ending, Kind
 from .._runtime.driver import Driver
 from .._runtime.errors import error_for
@@ -175,7 +176,7 @@ class RemoteTrack(metaclass=NoPublicConstructor):
             raise error_for(CONNECTION_CLOSED)
         if not 0 <= seconds <= MAX_LATENCY:
             raise ValueError(f"the latency must be 0 to {MAX_LATENCY:g} seconds, not {seconds}")
-        self._track.set_latency(self._queue, seconds, self._driver.now())
+        self._track.set_latency(self._queue, float(seconds), self._driver.now())
         self._driver.flush()
 
     @enable_ki_protection
@@ -195,6 +196,7 @@ class RemoteTrack(metaclass=NoPublicConstructor):
                 raise TypeError(f"the bitrate must be an int or None, not {type(bitrate).__name__}")
             if bitrate <= 0:
                 raise ValueError(f"the bitrate must be positive, or None for no limit: {bitrate}")
+            bitrate = plain_bound("the bitrate", bitrate)
         self._track.set_max_bitrate(bitrate, self._driver.now())
         self._driver.flush()
 
@@ -205,7 +207,7 @@ class RemoteTrack(metaclass=NoPublicConstructor):
         sender report, and right for timestamps within hours of the latest.
         """
         source = self._track.layers.get(rid)
-        return source.wall_clock_time(timestamp) if source else None
+        return source.wall_clock_time(plain_int("timestamp", timestamp)) if source else None
 
     def watch_state(self) -> AsyncIterator[TrackState]:
         """The current state, then the latest after each change. It ends after ``ended``."""

@@ -9,6 +9,7 @@ from .._engine.media.dtmf import check_tones
 from .._engine.media.sender import Sender
 from .._home import at_home
 from .._model.media import Codec, EncodedFrame, RtpPacket
+from .._model.plain import is_plain_frame, is_plain_packet, plain_frame, plain_rid, sendable_packet
 from .._model.states import CONNECTION_CLOSED, PRIORITY_WEIGHTS, Priority
 from .._runtime.driver import Driver
 from .._runtime.errors import ClosedError
@@ -68,10 +69,12 @@ class RtpSender(metaclass=NoPublicConstructor):
         sender, driver = self._open(), self._driver
         if not isinstance(packet, RtpPacket):
             raise _wrong_type("packet", "an RtpPacket", packet)
-        if not isinstance(packet.payload, bytes):
-            raise _wrong_type("payload", "bytes", packet.payload)
-        if not isinstance(packet.sequence_number + packet.timestamp, int):
-            raise TypeError("sequence_number and timestamp must be ints")
+        if not is_plain_packet(packet):
+            if not isinstance(packet.payload, bytes):
+                raise _wrong_type("payload", "bytes", packet.payload)
+            if not isinstance(packet.sequence_number + packet.timestamp, int):
+                raise TypeError("sequence_number and timestamp must be ints")
+            packet = sendable_packet(packet)
         sender.send_packet(packet, now := driver.now())
         driver.flush(now)
 
@@ -84,10 +87,12 @@ class RtpSender(metaclass=NoPublicConstructor):
         sender = self._open()
         if not isinstance(frame, EncodedFrame):
             raise _wrong_type("frame", "an EncodedFrame", frame)
-        if not isinstance(frame.data, bytes):
-            raise _wrong_type("data", "bytes", frame.data)
-        if not isinstance(frame.timestamp, int):
-            raise _wrong_type("timestamp", "an int", frame.timestamp)
+        if not is_plain_frame(frame):
+            if not isinstance(frame.data, bytes):
+                raise _wrong_type("data", "bytes", frame.data)
+            if not isinstance(frame.timestamp, int):
+                raise _wrong_type("timestamp", "an int", frame.timestamp)
+            frame = plain_frame(frame)
         sender.send_frame(frame, self._driver.now())
         self._driver.flush()
 
@@ -105,7 +110,8 @@ class RtpSender(metaclass=NoPublicConstructor):
         rate of `codec`.
         """
         sender = self._open()
-        sender.send_tones(check_tones(tones, duration, gap), duration, gap, self._driver.now())
+        tones = check_tones(tones, duration, gap)
+        sender.send_tones(tones, float(duration), float(gap), self._driver.now())
         self._driver.flush()
 
     @enable_ki_protection
@@ -157,7 +163,7 @@ class RtpSender(metaclass=NoPublicConstructor):
         those of all layers.
         """
         if rid is not None:
-            self._sender.check_rid(rid)
+            self._sender.check_rid(plain_rid(rid))
         await self._waiters.wait(lambda: self._take_request(rid))
 
     def _take_request(self, rid: str | None) -> None:

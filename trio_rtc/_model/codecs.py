@@ -101,6 +101,13 @@ def defining_parameters(codec: Codec) -> dict[str, str]:
     return {k.lower(): v for k, v in codec.parameters.items() if k.lower() in names}
 
 
+def text_parameter(parameters: Mapping[str, str], name: str) -> str:
+    """Empty if it is absent. The codec that some media names has been through no other check."""
+    if not isinstance(text := parameters.get(name, ""), str):
+        raise TypeError(f"a codec's parameter {name!r} must be str, not {type(text).__name__}")
+    return text
+
+
 def with_parameters(codec: Codec, parameters: Mapping[str, str]) -> Codec:
     """Like ``attrs.evolve``, at a third of the cost."""
     return Codec(codec.mime_type, codec.clock_rate, channels=codec.channels, parameters=parameters)

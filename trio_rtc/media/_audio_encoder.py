@@ -210,8 +210,8 @@ async def open_audio_encoder(
     await require_av("._sound.encoding", "._sound.send_queue")
     from ._sound.encoding import Options
 
-    options = Options(channels, bitrate, dtx)
-    options.check()
+    Options(channels, bitrate, dtx).check()
+    options = Options(int(channels), None if bitrate is None else int(bitrate), dtx)
 
     def build(scope: trio.CancelScope) -> tuple[_Player, Background]:
         player = _Player(sender, options, scope)

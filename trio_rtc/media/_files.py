@@ -6,10 +6,12 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
 from typing import BinaryIO, TypeAlias, final
 
+import attrs
 import trio
 
 from .._home import Home, at_home
 from .._model.media import Codec, EncodedFrame
+from .._model.plain import plain_bytes
 from .._runtime.errors import ClosedError
 from .._util import NoPublicConstructor
 from ._errors import MediaFileError
@@ -111,7 +113,8 @@ class FrameWriter(trio.abc.SendChannel[EncodedFrame], metaclass=NoPublicConstruc
             raise ClosedError("the writer is closed")
         if value.codec is None:
             raise ValueError("a frame needs a codec to be written to a file")
-        if not await self._worker.run(self._muxer.write, value, value.codec):
+        frame = attrs.evolve(value, data=plain_bytes("data", value.data))
+        if not await self._worker.run(self._muxer.write, frame, value.codec):
             self._skipped += 1
 
     async def aclose(self) -> None:

@@ -1,5 +1,6 @@
 """The packet tools that senders and tracks use, for use on their own. They do no I/O."""
 
+import operator
 import secrets
 from collections.abc import Sequence
 from typing import Self, final
@@ -7,6 +8,16 @@ from typing import Self, final
 import attrs
 
 from .._model.media import Codec, EncodedFrame, RtpPacket
+from .._model.plain import (
+    is_plain_frame,
+    is_plain_packet,
+    plain_bound,
+    plain_bytes,
+    plain_codec,
+    plain_float,
+    plain_frame,
+    plain_packet,
+)
 from .._proto import payload
 from .._proto.payload.base import MIN_PAYLOAD_SIZE
 from .._util import NoPublicConstructor
@@ -18,9 +29,13 @@ def _codec_of(item: RtpPacket | EncodedFrame) -> Codec:
     return item.codec
 
 
+def _plain(packet: RtpPacket) -> RtpPacket:
+    return packet if is_plain_packet(packet) else plain_packet(packet)
+
+
 def starts_keyframe(packet: RtpPacket, /) -> bool:
     """Whether a decoder can start at this packet, which makes it the place to switch sources."""
-    return payload.starts_keyframe(_codec_of(packet), packet.payload)
+    return payload.starts_keyframe(_codec_of(packet), plain_bytes("payload", packet.payload))
 
 
 def depacketize(packets: Sequence[RtpPacket], /) -> EncodedFrame:
@@ -37,7 +52,8 @@ def depacketize(packets: Sequence[RtpPacket], /) -> EncodedFrame:
         if (packet.sequence_number - first.sequence_number) & 0xFFFF != index:
             raise ValueError("these packets are out of order, or some are missing")
     payload_format = payload.format_for(_codec_of(first))
-    data = payload_format.depacketize([packet.payload for packet in packets if packet.payload])
+    payloads = [plain_bytes("payload", packet.payload) for packet in packets if packet.payload]
+    data = payload_format.depacketize(payloads)
     if not data:
         raise ValueError("these packets hold no frame")
     return EncodedFrame(
@@ -65,18 +81,19 @@ class Packetizer(metaclass=NoPublicConstructor):
         """Start a stream with a random SSRC and first sequence number."""
         if max_payload_size < MIN_PAYLOAD_SIZE:
             raise ValueError(f"max_payload_size must be at least {MIN_PAYLOAD_SIZE}")
-        return cls._create(max_payload_size)
+        return cls._create(plain_bound("max_payload_size", max_payload_size))
 
     def packetize(self, frame: EncodedFrame, /) -> list[RtpPacket]:
         """The frame's packets. Raises `ValueError` if it is malformed, or too long for audio."""
-        codec = _codec_of(frame)
-        first, _, payloads = self._rewriter.packetize(frame, codec, self._max_payload_size, 0.0)
+        codec, timestamp = _codec_of(frame), operator.index(frame.timestamp)
+        plain, room = frame if is_plain_frame(frame) else plain_frame(frame), self._max_payload_size
+        first, _, payloads = self._rewriter.packetize(plain, plain_codec(codec), room, 0.0)
         is_video = codec.mime_type.lower().startswith("video/")
         return [
             RtpPacket(
                 payload=data,
                 sequence_number=(first + index) & 0xFFFF,
-                timestamp=frame.timestamp & 0xFFFF_FFFF,
+                timestamp=timestamp & 0xFFFF_FFFF,
                 marker=is_video and index == len(payloads) - 1,
                 ssrc=self._ssrc,
                 codec=codec,
@@ -106,19 +123,20 @@ class JitterBuffer(metaclass=NoPublicConstructor):
             raise ValueError(f"latency must be 0 or more seconds, not {latency}")
         if max_packets < 1:
             raise ValueError(f"max_packets must be at least 1, not {max_packets}")
-        return cls._create(payload.ReorderBuffer(latency=latency, capacity=max_packets))
+        latency, count = plain_float("latency", latency), plain_bound("max_packets", max_packets)
+        return cls._create(payload.ReorderBuffer(latency=latency, capacity=count))
 
     def push(self, packet: RtpPacket, /, *, now: float) -> list[EncodedFrame]:
         """Add a packet, and return the frames that are ready."""
         _codec_of(packet)
-        return self._buffer.push(packet, now)
+        return self._buffer.push(_plain(packet), plain_float("now", now))
 
     def expire(self, *, now: float) -> list[EncodedFrame]:
         """Give up on packets that are overdue, and return the frames that waited for them.
 
         Call it at `deadline`, and with ``math.inf`` when the stream ends.
         """
-        return self._buffer.handle_timeout(now)
+        return self._buffer.handle_timeout(plain_float("now", now))
 
     @property
     def deadline(self) -> float:
@@ -150,7 +168,8 @@ class StreamRewriter(metaclass=NoPublicConstructor):
 
     def rewrite(self, packet: RtpPacket, /, *, now: float) -> RtpPacket | None:
         """The packet to pass on, or None for a late one whose place is taken."""
-        result = self._rewriter.rewrite(packet, _codec_of(packet), now)
+        codec = plain_codec(_codec_of(packet))
+        result = self._rewriter.rewrite(_plain(packet), codec, plain_float("now", now))
         if result is None:
             return None
         if self._ssrc is None:

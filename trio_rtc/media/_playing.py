@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
+from .._api.arguments import check_type
 from .._home import require_trio
 from .._log import about
 from .._model.codecs import find_format
@@ -108,6 +109,7 @@ async def play_frames(
             if first and find_format(codec, sender.codecs) is None:
                 names = ", ".join(sorted({other.mime_type for other in sender.codecs}))
                 raise ValueError(f"can't play {codec.mime_type}: the peer accepts {names}")
+            check_type("data", frame.data, bytes)
             last, due = due, pace.due(frame.timestamp / codec.clock_rate)
             step, first = 0.0 if first else due - last, False
             await trio.sleep_until(due)

@@ -10,6 +10,7 @@ import attrs
 import trio
 
 from .._home import Home, at_home
+from .._model.plain import plain_bound
 from .._runtime.errors import ClosedError
 from .._runtime.lifetime import Background, Lifetime
 from .._util import NoPublicConstructor
@@ -235,6 +236,7 @@ async def open_video_encoder(
     check_sender(sender, "video")
     if max_bitrate < 1:
         raise ValueError(f"max_bitrate must be positive, not {max_bitrate}")
+    max_bitrate = plain_bound("max_bitrate", max_bitrate)
     if not isinstance(encoder, str | None):
         raise TypeError(f"encoder must be a string, not {encoder!r}")
     if not isinstance(options, Mapping | None) or not all(

@@ -18,6 +18,7 @@ from .._home import at_home
 from .._model.codecs import DEFAULT_CODECS
 from .._model.errors import InvalidStateError
 from .._model.media import Codec
+from .._model.plain import plain_codec
 from .._model.states import Kind
 from .._runtime.errors import ClosedError
 from .._runtime.lifetime import Background, Lifetime
@@ -110,7 +111,7 @@ class Router(trio.abc.AsyncResource, metaclass=NoPublicConstructor):
         if names and (kind != "video" or len(set(names)) < len(names)):
             raise ValueError("rids are for video, and must differ from each other")
         chosen = tuple(
-            codec
+            plain_codec(codec)
             for codec in given or [c for c in DEFAULT_CODECS if c.mime_type in _COMMON_CODECS[kind]]
             if codec.mime_type.lower().startswith(kind)
         )

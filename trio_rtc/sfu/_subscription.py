@@ -9,6 +9,7 @@ from .._api.arguments import check_type
 from .._api.sender import RtpSender
 from .._engine.forwarding.forwarder import Forwarder
 from .._home import at_home
+from .._model.plain import plain_float
 from .._util import NoPublicConstructor
 from ._publication import Publication
 from ._switchboard import Switchboard
@@ -64,7 +65,8 @@ class Subscription(metaclass=NoPublicConstructor):
                 check_type(name, value, int)
                 if value < 1:
                     raise ValueError(f"{name} must be positive, or None for no limit: {value}")
-        if (size := (width or math.inf, height or math.inf)) != self._forwarder.max_size:
+        size = plain_float("width", width or math.inf), plain_float("height", height or math.inf)
+        if size != self._forwarder.max_size:
             self._forwarder.max_size = size
             self._board.replan(self)
 

@@ -40,7 +40,7 @@ def optional_number(name: str, value: object, most: int) -> int | None:
         raise TypeError(f"{name} must be an int or None, not {type(value).__name__}")
     if not 0 <= value <= most:
         raise ValueError(f"{name} must be from 0 to {most}, not {value}")
-    return value
+    return int(value)
 
 
 def _priority(value: object) -> Priority:

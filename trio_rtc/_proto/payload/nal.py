@@ -16,6 +16,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import ClassVar
 
+from ..._model.codecs import text_parameter
 from .base import (
     MAX_FRAME_UNITS,
     TOO_MANY_UNITS,
@@ -167,7 +168,7 @@ class NalFormat(PayloadFormat):
 
     def note_parameters(self, parameters: Mapping[str, str]) -> None:
         for name in dict.fromkeys(self.SETS.values()):
-            for text in parameters.get(name, "").split(",", 2 * MAX_KEPT_SETS):
+            for text in text_parameter(parameters, name).split(",", 2 * MAX_KEPT_SETS):
                 try:
                     unit = base64.b64decode(text + "==")  # Some cameras leave out the padding.
                 except (binascii.Error, ValueError):

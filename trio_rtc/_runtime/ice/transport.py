@@ -133,7 +133,7 @@ class IceTransport:
     @property
     def round_trip_time(self) -> float | None:
         pair = self.agent.selected
-        return pair.round_trip_time if pair else None
+        return None if not pair or pair.round_trip_time is None else float(pair.round_trip_time)
 
     @property
     def remote_software(self) -> bytes | None:
@@ -446,8 +446,9 @@ class IceTransport:
     def _publish(self, now: float) -> None:
         agent, pair = self.agent, self.agent.selected
         port = self._ports.of.get(pair.base) if pair else None
-        self.checks_ignored = agent.carrier is not None and agent.carrier.consent.ignored
-        self.consent_lapsed = agent.carrier is not None and agent.carrier.consent.lapsed
+        # A mock clock that has slept for a NumPy float gives those, and so NumPy's bools here.
+        self.checks_ignored = agent.carrier is not None and bool(agent.carrier.consent.ignored)
+        self.consent_lapsed = agent.carrier is not None and bool(agent.carrier.consent.lapsed)
         self._route = (port, pair.address) if pair and port and not self.consent_lapsed else None
         expiry = agent.carrier.consent.expiry if agent.carrier is not None else math.inf
         self.consent_until = expiry if expiry > now else math.inf
