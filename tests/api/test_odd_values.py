@@ -170,6 +170,8 @@ TOOL_FIELDS = [
     ("marker", 1, None),
     ("ssrc", np.uint32(7), None),
     ("extensions", {"note": "of the application's"}, None),
+    ("extensions", [(1, b"a")], None),
+    ("codec", Codec("video/VP8", "90000"), None),
 ]
 
 

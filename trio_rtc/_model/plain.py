@@ -14,7 +14,7 @@ from typing import Any
 import attrs
 
 from .limits import Limits
-from .media import Codec, EncodedFrame, RtpPacket
+from .media import NO_EXTENSIONS, Codec, EncodedFrame, RtpPacket
 
 _NO_BOUND = 1 << 64
 
@@ -59,9 +59,12 @@ def plain_rid(rid: object) -> str:
 
 
 def plain_codec(codec: Codec) -> Codec:
-    if type(codec.clock_rate) is int:
+    rate: object = codec.clock_rate
+    if type(rate) is int:
         return codec
-    return attrs.evolve(codec, clock_rate=plain_int("clock_rate", codec.clock_rate))
+    if isinstance(rate, str) and rate.isdecimal():  # cut from an ``a=rtpmap`` line
+        rate = int(rate)
+    return attrs.evolve(codec, clock_rate=plain_int("clock_rate", rate))
 
 
 def plain_limits(limits: Limits) -> Limits:
@@ -90,7 +93,9 @@ def is_plain_packet(packet: RtpPacket) -> bool:
         and (packet.captured_at is None or type(packet.captured_at) is float)
     ):
         return False
-    if packet.extensions:
+    if packet.extensions is not NO_EXTENSIONS:
+        if type(packet.extensions) is not dict:
+            return False
         for uri, value in packet.extensions.items():
             if type(uri) is not str or type(value) is not bytes:
                 return False
