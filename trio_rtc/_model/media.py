@@ -69,8 +69,12 @@ class RtpPacket:
     captured_at: float | None = attrs.field(default=None, eq=False)
 
 
-class _Unfrozen:
-    __slots__ = RtpPacket.__slots__  # type: ignore[attr-defined]
+# Python 3.11 lets an object with slots and weak references change only to a related class.
+_Unfrozen = type(
+    "_Unfrozen",
+    (RtpPacket,),
+    {"__slots__": ()} | {n: getattr(object, n) for n in ("__init__", "__setattr__", "__delattr__")},
+)
 
 
 def received_packet(
