@@ -5,7 +5,7 @@ association reports. A channel may be created before there is an association. It
 the DTLS role is known, and opens when the peer's INIT has said how many streams there are.
 """
 
-from collections import deque
+import math
 from collections.abc import Callable, Container, Iterator
 from itertools import groupby
 from operator import itemgetter
@@ -37,6 +37,13 @@ EXTRA_PATIENCE: Final = 120.0
 _GROWTH: Final = 100  # A reset names a stream in two bytes, and each takes entries in our tables.
 
 _stream_and_ppid: Final = itemgetter(0, 1)
+
+
+def _runs(deliveries: list[Delivery]) -> list[list[Delivery]]:
+    """Cut where the stream or the PPID changes."""
+    if len(deliveries) == 1:
+        return [deliveries]
+    return [list(group) for _, group in groupby(deliveries, _stream_and_ppid)]
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)  # for the tests
@@ -76,9 +83,9 @@ class ChannelTable:
         self._early = EarlyMessages(shares.receive_window)
         self._ids = StreamIds(self._by_id, self._early)
         self._abandoned = 0
-        self._closed_stats: deque[DataChannelStats] = deque(maxlen=MAX_CLOSED_STATS)
+        self._closed_stats: list[DataChannelStats] = []
         self._final_stats: SctpStats | None = None
-        self._shutting_down = False
+        self._handshaking = self._shutting_down = False
         self.drops = Drops()
         self._opened = 0  # of the channels that are gone
         self._progress = 0
@@ -199,6 +206,7 @@ class ChannelTable:
     ) -> Association | None:
         """DTLS is up, so make the association. Returns None if the channels have ended already."""
         if self._plan is not None and self.ending is None:
+            self._handshaking = True
             self._association = Association(
                 local_port=self._plan.local_port,
                 remote_port=self._plan.remote_port,
@@ -240,6 +248,10 @@ class ChannelTable:
             return
         self._unchecked += sum(map(len, packets))
         sctp.receive(packets, now)
+        if self._handshaking and sctp.obstacle is None:
+            self._handshaking = False
+            if self.stalls.deadline != math.inf:  # This saves an idle connection a later turn.
+                self.stalls.review(self._obstacles(), now)
         if self._connecting and sctp.stream_count is not None:
             for channel in list(self._connecting):
                 self._advance(channel)
@@ -280,8 +292,9 @@ class ChannelTable:
             yield from obstacles_of(sctp, self._channels, self._unaccepted, self._early)
 
     def _dispatch(self, sctp: Association, deliveries: list[Delivery]) -> None:
-        for (stream_id, ppid), group in groupby(deliveries, _stream_and_ppid):
-            channel, messages = self._by_id.get(stream_id), list(group)
+        for messages in _runs(deliveries):
+            stream_id, ppid, _ = messages[0]
+            channel = self._by_id.get(stream_id)
             if ppid in USER_PPIDS and channel is not None and channel.read_ending is None:
                 channel.deliver(messages)
                 continue
@@ -420,6 +433,7 @@ class ChannelTable:
             channel.association = None
             self._weight -= weight_of(channel.options)
             self._closed_stats.append(channel.stats(final=True))
+            del self._closed_stats[:-MAX_CLOSED_STATS]
             self._opened += channel.has_opened
             self._abandoned += channel.abandoned
 
