@@ -16,6 +16,7 @@ from trio_rtc.testing import connect
 
 from ..lab.media_kit import VP8, drain, open_flow, vp8_frame
 from ..lab.peers import assert_echoes, open_connected_pair, open_pair
+from ..media.conftest import run_in_line
 
 HUGE = 10**400  # more than a float holds
 LEVEL = "urn:ietf:params:rtp-hdrext:ssrc-audio-level"
@@ -136,7 +137,8 @@ async def test_tones_take_any_number_of_seconds(net):
 
 
 @pytest.mark.parametrize("bitrate", [2e6, np.int64(2_000_000), math.inf])
-async def test_an_encoder_takes_any_number_as_its_bitrate(net, bitrate):
+async def test_an_encoder_takes_any_number_as_its_bitrate(net, monkeypatch, bitrate):
+    monkeypatch.setattr(trio.to_thread, "run_sync", run_in_line)  # or virtual time would race on
     async with open_flow(net) as flow:
         async with media.open_video_encoder(flow.sender, max_bitrate=bitrate) as encoder:
             await encoder.send(np.zeros((48, 64), np.uint8))
