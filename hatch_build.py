@@ -110,7 +110,7 @@ def compile_modules(folder: Path, modules: list[Path]) -> Path:
             try:
                 extensions = mypycify(
                     [*options, *map(str, modules)],
-                    opt_level=os.environ.get("OPT", "2"),
+                    opt_level="2",
                     debug_level="0",
                     multi_file=True,
                     group_name=PACKAGE,

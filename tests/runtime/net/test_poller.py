@@ -75,7 +75,7 @@ async def check_all_hear(readers):
 async def test_each_socket_gets_its_own_bounded_batches_and_nothing_stays_open(offload):
     files = len(os.listdir("/proc/self/fd"))
     async with open_readers(offload) as (_, readers):
-        assert all(reader.socket._poller for reader in readers)
+        assert all(reader.socket.poller for reader in readers)
         sent = [[bytes([n]) for n in range(count)] for count in (1, 2, 0, 1, 150, 5)]
         for reader, datagrams in zip(readers, sent, strict=True):
             reader.send(*datagrams)
