@@ -77,6 +77,8 @@ def check_translation(messages: str, operations: str) -> None:
     if ": warning: " in messages:
         raise RuntimeError("mypyc has warned of code that would behave differently")
     for function in operations.split("\ndef "):
+        if "allegedly unreachable" in function:
+            raise RuntimeError(f"mypyc has left out a part of {function.partition('(')[0]}")
         # As in `total += x`, where `total` is a `sum` of floats and so might be the int 0.
         if re.search(r"(\w+) = box\(float, \w+\)\n +\w+ = unbox\(int, \1\)", function):
             raise RuntimeError(f"mypyc takes a float for an int in {function.partition('(')[0]}")

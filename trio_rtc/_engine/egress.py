@@ -29,6 +29,7 @@ import math
 from collections.abc import Callable, Iterable
 
 from .._proto.bandwidth import PACKET_OVERHEAD, SentLog
+from .._proto.demux import total_size
 from .._proto.dtls import DtlsEndpoint
 from .._proto.rtp.header import MAX_PADDING, pad_empty
 from .._proto.sctp import Association
@@ -133,7 +134,7 @@ class Egress:
             if writer.numbered:
                 log.sent_many(datagrams, now)
             else:
-                log.total += sum(map(len, datagrams)) + count * PACKET_OVERHEAD
+                log.total += total_size(datagrams) + count * PACKET_OVERHEAD
             self._sealed += datagrams
         return datagrams
 
@@ -198,7 +199,7 @@ class Egress:
             allowed = budget.available(sctp.waiting_priority in ("medium", "high"), now)
         packets = sctp.poll_output(now, allowed)
         records = dtls.protect(packets) if packets else []
-        size = sum(map(len, records)) + PACKET_OVERHEAD * len(records)
+        size = total_size(records) + PACKET_OVERHEAD * len(records)
         self.log.total += size
         self.sctp_bytes += size
         self.pacer.exempt(size)

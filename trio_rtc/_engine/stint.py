@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 from typing import Final
 
-from .._proto.demux import RTCP_SECOND_BYTES
+from .._proto.demux import RTCP_SECOND_BYTES, total_size
 from .._proto.sctp.packet import DATA, HEADER_SIZE
 
 STINT_TIME: Final = 0.01
@@ -86,7 +86,7 @@ def media_slice(datagrams: list[bytes]) -> int:
 
 
 def record_slice(datagrams: list[bytes]) -> int:
-    return _RECORDS if sum(map(len, datagrams[:_RECORDS])) <= _RECORD_BYTES else 1
+    return _RECORDS if total_size(datagrams[:_RECORDS]) <= _RECORD_BYTES else 1
 
 
 def sctp_slice(packets: list[bytes]) -> int:

@@ -12,3 +12,11 @@ DTLS_FIRST_BYTES: Final = frozenset(bytes([first]) for first in range(20, 64))
 RTP_FIRST_BYTES: Final = frozenset(bytes([first]) for first in range(128, 192))
 # RTCP begins as RTP does, and its packet type tells the two apart (RFC 5761 4).
 RTCP_SECOND_BYTES: Final = frozenset(bytes([second]) for second in range(192, 224))
+
+
+def total_size(pieces: list[bytes]) -> int:
+    """When compiled, this loop is many times as fast as `sum` and `map`."""
+    size = 0
+    for piece in pieces:
+        size += len(piece)
+    return size

@@ -20,6 +20,7 @@ from ..._model.plan import SctpPlan
 from ..._model.states import CONNECTION_CLOSED, DtlsRole, Ending
 from ..._model.stats import DataChannelStats, SctpStats
 from ..._proto.dcep import ACK, PPID_DCEP, DcepParseError, Open, is_ack, is_open
+from ..._proto.demux import total_size
 from ..._proto.sctp import ENTRY_WEIGHT, Association, Delivery, StreamEvent
 from ..batching import Batching
 from .channel import USER_PPIDS, Channel, weight_of
@@ -246,7 +247,7 @@ class ChannelTable:
         sctp = self._association
         if sctp is None:
             return
-        self._unchecked += sum(map(len, packets))
+        self._unchecked += total_size(packets)
         sctp.receive(packets, now)
         if self._handshaking and sctp.obstacle is None:
             self._handshaking = False

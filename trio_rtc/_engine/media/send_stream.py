@@ -16,6 +16,7 @@ from ..._model.drops import DropReason, Drops
 from ..._model.media_events import ReceiverReport
 from ..._model.plan import Format
 from ..._model.states import PRIORITY_WEIGHTS
+from ..._proto.demux import total_size
 from ..._proto.payload.audio import is_filler
 from ..._proto.rtcp import ReportBlock, SenderInfo
 from ..._proto.rtp.header import MARKER_FLAG, MAX_PADDING, HeaderWriter, parse_header
@@ -224,7 +225,7 @@ class SendStream(RtpOrigin):
         """`queue` for all the packets of a video frame."""
         second, end = form.payload_type | MARKER_FLAG, sequence + len(payloads) - 1 & 0xFFFF
         last = writer, second, end, timestamp, self.ssrc, payloads[-1], form, relayed, self
-        if self._queue_all(last, payloads, sum(map(len, payloads)), now) and self.frames:
+        if self._queue_all(last, payloads, total_size(payloads), now) and self.frames:
             self.frames.add_whole(form.codec, payloads, sequence, timestamp)
 
     def _queue_all(self, last: OutgoingRtp, payloads: list[bytes], size: int, now: float) -> bool:

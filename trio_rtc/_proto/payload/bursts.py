@@ -7,6 +7,7 @@ it would do for one packet, and parses nothing.
 from collections.abc import Iterable
 
 from ..._model.media import RtpPacket
+from ..demux import total_size
 from .base import PayloadFormat, read_picture_id
 
 _MAX_PACKETS = 64  # as many as one system call takes
@@ -23,7 +24,7 @@ class Burst:
     def __init__(self, packets: list[RtpPacket], form: type[PayloadFormat] | None) -> None:
         self.packets = packets
         self.payloads = payloads = [packet.payload for packet in packets]
-        self.size = sum(map(len, payloads))
+        self.size = total_size(payloads)
         self.longest = max(map(len, payloads))
         last = payloads[-1]
         picture_at, tl0_at = form.picture_fields(last) if form else (0, 0)

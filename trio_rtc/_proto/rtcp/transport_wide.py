@@ -10,7 +10,6 @@ and does no work for each lost one in a run.
 
 import struct
 from collections import deque
-from itertools import accumulate
 from typing import Self
 
 import attrs
@@ -50,23 +49,7 @@ class TransportFeedback:
     @classmethod
     def parse(cls, body: bytes) -> Self:
         sender_ssrc, ssrc, base, count, word = _FIXED.unpack_from(body)
-        received, at = _parse_chunks(body, count)
-        ticks = (word >> 8) * _TICKS_PER_REFERENCE
-        # Each symbol's value is also the size of its delta in bytes.
-        offsets: list[int] = []
-        deltas: list[int] = []
-        for run, symbol in received:
-            offsets += run
-            end = at + symbol * len(run)
-            if end > len(body):
-                raise RtcpError("the arrival times are cut short")
-            deltas += (
-                body[at:end] if symbol == _SMALL else struct.unpack_from(f"!{len(run)}h", body, at)
-            )
-            at = end
-        if deltas:
-            deltas[0] += ticks
-        arrivals = list(zip(offsets, map(_TICK.__mul__, accumulate(deltas)), strict=True))
+        arrivals = _parse_arrivals(body, count, (word >> 8) * _TICKS_PER_REFERENCE)
         return cls(sender_ssrc, ssrc, base, count, word & 0xFF, arrivals)
 
     def serialize(self) -> bytes:
@@ -89,9 +72,22 @@ class TransportFeedback:
         return frame(TRANSPORT_FEEDBACK, TRANSPORT_WIDE_FORMAT, body)
 
 
-def _parse_chunks(body: bytes, count: int) -> tuple[list[tuple[range, int]], int]:
-    """The runs of packets that arrived, with their symbol, and where their times begin."""
-    received: list[tuple[range, int]] = []
+def _parse_arrivals(body: bytes, count: int, ticks: int) -> list[tuple[int, float]]:
+    received, at = _parse_chunks(body, count)
+    arrivals: list[tuple[int, float]] = []
+    for first, end, size in received:  # Each symbol's value is also the size of its delta.
+        if at + size * (end - first) > len(body):
+            raise RtcpError("the arrival times are cut short")
+        for offset in range(first, end):
+            ticks += body[at] if size == _SMALL else _LARGE_DELTA.unpack_from(body, at)[0]
+            arrivals.append((offset, ticks * _TICK))
+            at += size
+    return arrivals
+
+
+def _parse_chunks(body: bytes, count: int) -> tuple[list[tuple[int, int, int]], int]:
+    """The start, end and symbol of each run of packets that arrived, and where times begin."""
+    received: list[tuple[int, int, int]] = []
     at, offset = _FIXED.size, 0
     while offset < count:
         (chunk,) = _CHUNK.unpack_from(body, at)
@@ -104,7 +100,7 @@ def _parse_chunks(body: bytes, count: int) -> tuple[list[tuple[range, int]], int
             runs = [(chunk >> shift & 1, 1) for shift in range(13, -1, -1)]
         for symbol, length in runs:
             if symbol in (_SMALL, _LARGE):
-                received.append((range(offset, min(offset + length, count)), symbol))
+                received.append((offset, min(offset + length, count), symbol))
             offset += length
     return received, at
 

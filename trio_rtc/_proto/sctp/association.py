@@ -317,10 +317,7 @@ class Association:
         elif kind not in wire.CHUNK_TYPES:
             self._outbox.replies.on_unknown_chunk(packet[offset:end])
         elif not self._established:
-            if kind in (DATA, wire.SACK):
-                self._on_handshake(wire.COOKIE_ACK, b"", now)
-            if not self._established:
-                raise SctpParseError(f"chunk {kind} came before the association was up")
+            self._on_early_chunk(kind, now)
             return offset  # The caller reads this chunk again, now that it can.
         elif kind == wire.FORWARD_TSN:
             self._receiver.on_forward_tsn(ForwardTsn.parse(value))
@@ -332,6 +329,12 @@ class Association:
         elif kind in (wire.SHUTDOWN, wire.SHUTDOWN_ACK, wire.SHUTDOWN_COMPLETE):
             self._on_shutdown(kind, value, now)
         return end
+
+    def _on_early_chunk(self, kind: int, now: float) -> None:
+        if kind in (DATA, wire.SACK):
+            self._on_handshake(wire.COOKIE_ACK, b"", now)
+        if not self._established:
+            raise SctpParseError(f"chunk {kind} came before the association was up")
 
     def _on_handshake(self, kind: int, value: bytes, now: float) -> None:
         handshake = self._handshake

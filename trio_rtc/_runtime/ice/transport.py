@@ -24,7 +24,7 @@ from ..._model.ice_server import IceServer
 from ..._model.signalling import IceCredentials
 from ..._model.states import GatheringState, IceRole, IceState
 from ..._model.stats import IceStats
-from ..._proto.demux import ABOVE_STUN
+from ..._proto.demux import ABOVE_STUN, total_size
 from ..._proto.ice import (
     NO_CONSENT,
     Agent,
@@ -186,7 +186,7 @@ class IceTransport:
     @property
     def round_trip_time(self) -> float | None:
         pair = self.agent.selected
-        return None if not pair or pair.round_trip_time is None else float(pair.round_trip_time)
+        return pair.round_trip_time if pair else None
 
     @property
     def remote_software(self) -> bytes | None:
@@ -299,10 +299,10 @@ class IceTransport:
             return
         port, address = self._route
         dropped = port.send(datagrams, address)
-        size = len(datagrams[0]) if len(datagrams) == 1 else sum(map(len, datagrams))
+        size = total_size(datagrams)
         if dropped:
             self.drops.add("send-failed", dropped)
-            size -= sum(map(len, datagrams[-dropped:]))
+            size -= total_size(datagrams[-dropped:])
         counters.packets_sent += len(datagrams) - dropped
         counters.bytes_sent += size
 
@@ -356,7 +356,7 @@ class IceTransport:
             self.drops.add("unknown-address", len(datagrams))
             return
         counters.packets_received += len(datagrams)
-        counters.bytes_received += sum(map(len, datagrams))
+        counters.bytes_received += total_size(datagrams)
         if self._options.lite:
             self._heard(pairs)
         self._on_datagrams(datagrams, pairs[-1].generation)

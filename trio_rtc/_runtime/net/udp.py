@@ -52,7 +52,6 @@ _UDP_SEGMENT = 103
 _UDP_GRO = 104
 _MAX_SEGMENTS = 64
 _MAX_TRAIN_SIZE = 65_000  # one IP packet, less its headers
-_MAX_EVEN_TRAIN, _MAX_EVEN_SIZE = 40, 1500  # which are within both
 _SEGMENT_SIZE = struct.Struct("H")
 _GRO_SIZE = struct.Struct("i")
 _CONTROL_SIZE = 64
@@ -120,18 +119,12 @@ class UdpSocket:
             return 0
         if not self._gso:
             return self._send_each(datagrams, to)
-        if 1 < count <= _MAX_EVEN_TRAIN:  # As a rule the packets of a frame, which make one train.
-            *sizes, last = map(len, datagrams)
-            if 0 < last <= sizes[0] <= _MAX_EVEN_SIZE and sizes.count(sizes[0]) == count - 1:
-                return self._send_train(datagrams, sizes[0], to)
         dropped = start = 0
         while start < count:
             # A train is datagrams of one size, and then perhaps one that is shorter.
             size = len(datagrams[start])
             end = start + 1
-            limit = (
-                min(count, start + _MAX_SEGMENTS, start + _MAX_TRAIN_SIZE // size) if size else 0
-            )
+            limit = min(count, start + min(_MAX_SEGMENTS, _MAX_TRAIN_SIZE // size)) if size else 0
             while end < limit and len(datagrams[end]) == size:
                 end += 1
             if end < limit and 0 < len(datagrams[end]) < size:
