@@ -50,6 +50,7 @@ def table_sizes():
     return sizes
 
 
+@pytest.mark.interpreted
 @pytest.mark.slow
 async def test_no_table_keeps_an_entry_for_what_has_ended(net, monkeypatch):
     monkeypatch.setattr(router, "MAX_EARLIER_STREAMS", 2)

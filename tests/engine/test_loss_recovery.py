@@ -23,6 +23,7 @@ async def test_a_short_path_repairs_without_a_freeze(autojump_clock, loss, use):
     assert video.bitrate(6, 11) > use * 2 * M
 
 
+@pytest.mark.interpreted
 @pytest.mark.parametrize(("loss", "frozen"), [(0.05, 0), (0.15, 0.2)])
 async def test_a_viewer_that_is_slow_to_ask_again_seldom_freezes(
     autojump_clock, monkeypatch, loss, frozen
@@ -40,6 +41,7 @@ async def test_a_viewer_that_is_slow_to_ask_again_seldom_freezes(
     assert video.frozen(3, 12) <= frozen
 
 
+@pytest.mark.interpreted
 async def test_feedback_alone_brings_repairs_when_no_nack_arrives(autojump_clock, monkeypatch):
     monkeypatch.setattr(MissingPackets, "copies", 0)
     await run_calls({0: link(M), 0.001: link(M, loss=0.05, direction="up")}, 10, video := Video())

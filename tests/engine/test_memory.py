@@ -104,7 +104,7 @@ def unread_reports(peer):
         if sequence == 0:
             send(peer, number, 0)
             transceiver.sender.send_packet(transceiver.track.queue.take_packet(), peer.now)
-        peer.rtcp(rtcp.GenericNack(1, OUR_SSRC + 2 * number, range(40_000, 40_256)).serialize())
+        peer.rtcp(rtcp.GenericNack(1, OUR_SSRC + 2 * number, (*range(40_000, 40_256),)).serialize())
 
 
 GREEDY = [

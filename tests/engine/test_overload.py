@@ -103,6 +103,7 @@ async def open_server(net, monkeypatch):
             nursery.cancel_scope.cancel()
 
 
+@pytest.mark.interpreted
 async def test_a_busy_loop_catches_up_after_a_stall_and_sheds_nothing(net, monkeypatch):
     async with open_server(net, monkeypatch) as server:
         server.load = 0.5
@@ -112,6 +113,7 @@ async def test_a_busy_loop_catches_up_after_a_stall_and_sheds_nothing(net, monke
         assert server.total("packets_dropped") == server.total("pli_count") == 0
 
 
+@pytest.mark.interpreted
 @pytest.mark.slow
 @pytest.mark.parametrize(("load", "least_video"), [(1.3, 0.25), (3, 0.02)])
 async def test_overload_sheds_video_and_keeps_audio(net, monkeypatch, load, least_video):
@@ -131,6 +133,7 @@ async def test_overload_sheds_video_and_keeps_audio(net, monkeypatch, load, leas
         assert server.total("pli_count") < 15 * CALLS / 1.5
 
 
+@pytest.mark.interpreted
 @pytest.mark.slow
 async def test_calls_outlast_a_load_that_leaves_no_time_even_for_audio(net, monkeypatch):
     async with open_server(net, monkeypatch) as server:
@@ -189,6 +192,7 @@ async def test_a_reader_keeps_up_when_each_pass_is_slow(net, nursery):
         nursery.cancel_scope.cancel()
 
 
+@pytest.mark.interpreted
 @pytest.mark.slow
 async def test_uploads_that_are_too_fast_are_slowed_and_arrive_whole(net, monkeypatch):
     clock, receive = trio.lowlevel.current_clock(), DtlsEndpoint.receive
@@ -220,6 +224,7 @@ async def test_uploads_that_are_too_fast_are_slowed_and_arrive_whole(net, monkey
         assert await dropped_in_uploads() == dropped
 
 
+@pytest.mark.interpreted
 async def test_what_piled_up_in_a_stall_is_all_delivered(net, monkeypatch):
     clock, receive = trio.lowlevel.current_clock(), RtpIngress._receive_rtp
 

@@ -83,6 +83,7 @@ async def test_1_3_with_post_quantum_key_exchange(open_peer, kind, we_offer, fir
     assert first_hellos == ([] if we_offer else [kind != "aiortc"])
 
 
+@pytest.mark.interpreted
 @pytest.mark.parametrize("kind", ["chromium", "firefox"])
 async def test_a_browser_that_we_do_not_recognise_asks_for_the_hybrid(open_peer, kind, monkeypatch):
     monkeypatch.setattr(session, "joins_hello_fragments", lambda *_: False)
@@ -99,6 +100,7 @@ async def test_1_2(open_peer, kind, we_offer, monkeypatch):
     await assert_carries_data_and_media(peer, we_offer, "1.2", "x25519")
 
 
+@pytest.mark.interpreted
 @pytest.mark.parametrize("kind", KINDS)
 async def test_hello_retry_request_and_key_updates(open_peer, kind, we_offer, monkeypatch):
     monkeypatch.setattr(profile, "GROUPS", (profile.SECP256R1,))

@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 
 import av
 import numpy as np
+import pytest
 import trio
 
 import trio_rtc
@@ -47,6 +48,7 @@ async def test_chromium_decodes_nine_frames_in_ten_at_five_percent_loss(open_pee
             await side_by_side(check, zip(UNITS))
 
 
+@pytest.mark.interpreted
 async def test_chromium_recovers_lost_packets_from_parity_alone(
     open_peer, packet_loss, monkeypatch
 ):

@@ -120,6 +120,7 @@ async def test_an_encoder_that_cannot_be_used_says_why(open_link, arguments, err
             await send()
 
 
+@pytest.mark.interpreted
 async def test_the_sender_knows_the_maximum_while_the_encoder_is_open(open_link, monkeypatch):
     limits = []
     monkeypatch.setattr(Sender, "set_source_limit", lambda _, bitrate: limits.append(bitrate))
@@ -129,6 +130,7 @@ async def test_the_sender_knows_the_maximum_while_the_encoder_is_open(open_link,
         assert limits == [400_000, None]
 
 
+@pytest.mark.interpreted
 async def test_a_backlog_drops_live_pictures_but_the_last_is_sent_later(open_link, monkeypatch):
     async with open_link() as link, trio.open_nursery() as nursery:
         frames, start = collect(nursery, link.video_track.frames), trio.current_time()

@@ -96,14 +96,22 @@ class Pacer:
             self._probe[0].exempt(size)
 
     def has_room(self, size: int, now: float) -> bool:
-        """Whether a packet would leave at once, after so many bytes more."""
+        """Whether a packet would leave at once, after so many bytes more.
+
+        A refusal changes nothing, so the packets are then paced as if nobody had asked.
+        """
         total = self._log.total + size
-        if total >= self.free_until:
-            if self.deadline != math.inf:
-                return False
-            self._advance(now)
-            self._set_free()
-        return total <= self._limit
+        if total < self.free_until:
+            return True
+        if self.deadline != math.inf:
+            return False
+        before = self._limit, self._limit_at, self._haste
+        self._advance(now)
+        if total > self._limit:
+            self._limit, self._limit_at, self._haste = before
+            return False
+        self._set_free()
+        return True
 
     def _set_free(self) -> None:
         self.free_until = self._limit if self._limit - self._log.total > _LEAST_FREE else 0.0
