@@ -42,6 +42,12 @@ def test_every_call_yields_in_virtual_time_at_leisure_or_in_a_crowd(reads, call_
     assert len(Task(reads=reads).yields(500, call_time, pass_time)) == 500
 
 
+def test_a_streak_ends_when_the_clock_stands_still():
+    task = Task(reads=False)
+    assert len(task.yields(100, 3e-6, 10e-6)) < 30
+    assert len(task.yields(100, 0, 0)) == 100
+
+
 def test_only_a_reader_catches_up_after_a_slow_pass():
     assert len(Task(reads=True).yields(500, 20e-6, 0.02)) < 15
     assert len(Task(reads=False).yields(500, 20e-6, 0.02)) == 500

@@ -66,8 +66,8 @@ class DataChannel(trio.abc.Channel[str | bytes], metaclass=NoPublicConstructor):
         self._readers = WaitQueue(driver.wakeups)
         self._senders = senders = WaitQueue(driver.wakeups)
         self._watchers = watchers = WaitQueue(driver.wakeups, ordered=False)
-        self._reading = self._readers.streak = Streak(driver.now, reads=True)
-        self._sending = senders.streak = Streak(driver.now, reads=False)
+        self._reading = Streak(driver.now, reads=True)
+        self._sending = Streak(driver.now, reads=False)
 
         def on_change() -> None:
             if senders.waiting or watchers.waiting:

@@ -58,7 +58,7 @@ class MediaChannel(trio.abc.ReceiveChannel[_T]):
         self._ending = ending
         self._discard = discard
         self._closed = False
-        self._streak = readers.streak = Streak(driver.now, reads=True)
+        self._streak = Streak(driver.now, reads=True)
 
     @trio.lowlevel.enable_ki_protection
     async def receive(self) -> _T:  # noqa: ASYNC910 (it always checks for cancellation)

@@ -17,7 +17,8 @@ RTP waits as plaintext. A packet gets its transport-wide sequence number, its en
 send time as it leaves. So the numbers on the wire are in order, and the bandwidth estimator knows
 when each packet really went, however long it waited. The one exception is a retransmission without
 RTX. It reuses an SRTP index, and encrypting a different header under that index would expose the
-keystream, so it leaves as the very datagram that was sent before.
+keystream, so it leaves as the very datagram that was sent before. A frame that need not wait skips
+the queue: `Egress.seal_burst` encrypts it for the flush that follows, in which it goes before RTCP.
 
 A flush empties the egress's own queues, into the network or the pacer. They therefore hold no more
 than one call into the engine produces: one frame, or the feedback for one batch of datagrams.

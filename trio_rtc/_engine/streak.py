@@ -8,7 +8,8 @@ never its look at cancellation, during a *streak*. A task earns one in two ways:
 - It reads, and the last pass was slow. A loop like that makes so few passes that no reader could
   keep up at one item for each.
 
-A streak begins only when the clock has moved, so in virtual time every call yields.
+A streak goes on only while the clock moves, so in virtual time every call yields. `trio_rtc.aio`
+has no streaks, as asyncio delivers a cancellation only where a task yields.
 """
 
 import math
@@ -36,8 +37,9 @@ class Streak:
     def goes_on(self) -> bool:
         """Note a call. If this is false the caller must yield, and then call `resume`."""
         self._calls += 1
-        self._asked_at = now = self._clock()
-        return self._began < now < self._until
+        last, now = self._asked_at, self._clock()
+        self._asked_at = now
+        return last < now and self._began < now < self._until
 
     def resume(self) -> None:
         if self._reads and (now := self._clock()) > self._asked_at + _SLOW_PASS:

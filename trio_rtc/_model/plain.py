@@ -47,10 +47,11 @@ def plain_bound(name: str, value: Any) -> int:
     return plain_int(name, value) if plain_float(name, value) < _NO_BOUND else _NO_BOUND
 
 
-def plain_bytes(name: str, value: object) -> bytes:
-    if not isinstance(value, bytes | bytearray | memoryview):
-        raise TypeError(f"{name} must be bytes-like, not {type(value).__name__}")
-    return bytes(value)
+def plain_bytes(name: str, value: Any) -> bytes:
+    try:
+        return value if type(value) is bytes else bytes(memoryview(value))
+    except TypeError:
+        raise TypeError(f"{name} must be bytes-like, not {type(value).__name__}") from None
 
 
 def plain_rid(rid: object) -> str:

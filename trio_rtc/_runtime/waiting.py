@@ -16,7 +16,6 @@ import outcome
 import trio
 from trio.lowlevel import Abort, Task, current_task, reschedule, wait_task_rescheduled
 
-from .._engine.streak import Streak
 from .._home import Home
 
 _T = TypeVar("_T")
@@ -56,13 +55,12 @@ class WaitQueue:
     """The tasks that wait on one object.
 
     In an ``ordered`` queue a blocked task holds back those behind it. Otherwise each attempt is
-    independent, and all are tried. The queues of hot paths have a ``streak``.
+    independent, and all are tried.
     """
 
-    __slots__ = ("_ordered", "_wakeups", "home", "streak", "waiting")
+    __slots__ = ("_ordered", "_wakeups", "home", "waiting")
 
     def __init__(self, wakeups: Wakeups, *, ordered: bool = True) -> None:
-        self.streak: Streak | None = None
         self.home = wakeups.home
         self._wakeups = wakeups
         self._ordered = ordered

@@ -181,10 +181,7 @@ def _waiting_in_place(plan: _Function) -> _Function:
     async def wait(self: Face, /, *args: Any, **kwargs: Any) -> Any:
         find_guest()
         queue, attempt = plan(inward(self), *args, **kwargs)
-        if queue.streak is None or not queue.streak.goes_on():
-            await asyncio.sleep(0)  # A cancellation lands here, before anything is done.
-            if queue.streak is not None:
-                queue.streak.resume()
+        await asyncio.sleep(0)  # A cancellation lands here, before anything is done.
         if not queue.is_blocked:
             try:
                 return call_in_place(attempt)
