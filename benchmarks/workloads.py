@@ -156,7 +156,7 @@ WORKLOADS = {
             Line("Memory per idle connection", "kib", "KiB", {AIORTC: 0.5}),
             Line("CPU per idle connection", "cpu_us_per_s", "µs a second", {AIORTC: 1}),
         ],
-        max_repeats=1,  # already a mean over 400 connections
+        max_repeats=3,  # Each run is long, and already a mean over 400 connections.
     ),
     "media": Workload(
         each(measures.media, US, AIORTC),

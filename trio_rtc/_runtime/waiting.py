@@ -78,7 +78,7 @@ class WaitQueue:
             except trio.WouldBlock:
                 if self._ordered:
                     return
-            except BaseException as error:  # noqa: BLE001 (the task raises it)
+            except BaseException as error:  # noqa: ASYNC103, BLE001 (the task raises it)
                 self._hand_over(task, outcome.Error(error))
             else:
                 self._hand_over(task, outcome.Value(value))
