@@ -5,7 +5,6 @@ import os
 import struct
 import zlib
 from collections.abc import Sequence
-from hashlib import sha1
 from typing import Self
 
 import attrs
@@ -36,9 +35,6 @@ _INTEGRITY_HEAD = _ATTRIBUTE.pack(_INTEGRITY, 20)
 _FINGERPRINT_HEAD = _ATTRIBUTE.pack(_FINGERPRINT, 4)
 _SEAL_SIZE = _INTEGRITY_SIZE + _FINGERPRINT_SIZE
 _MAX_MODEL_SIZE = 256  # A browser's check has about 100 bytes.
-_BLOCK_SIZE = 64  # SHA-1's
-_INNER_PAD = bytes([byte ^ 0x36 for byte in range(256)])
-_OUTER_PAD = bytes([byte ^ 0x5C for byte in range(256)])
 _FIRST_OPTIONAL = 0x8000
 # RFC 3489 servers add SOURCE-ADDRESS and the like, which a client ignores (RFC 5389 12.1).
 _UNDERSTOOD = frozenset(Attribute) | {0x0002, 0x0004, 0x0005, 0x000B}
@@ -97,7 +93,7 @@ class Message:
             head = _HEADER.pack(
                 bits, len(body) + _INTEGRITY_SIZE, MAGIC_COOKIE, self.transaction_id
             )
-            body += _INTEGRITY_HEAD + _sign(key, head + body)
+            body += _INTEGRITY_HEAD + hmac.digest(key, head + body, "sha1")
         length = len(body) + (_FINGERPRINT_SIZE if fingerprint else 0)
         data = _HEADER.pack(bits, length, MAGIC_COOKIE, self.transaction_id) + body
         if fingerprint:
@@ -121,7 +117,7 @@ class Message:
             return False
         # The HMAC is computed with a length field that ends at MESSAGE-INTEGRITY.
         covered = signed[:2] + (len(signed) - HEADER_SIZE).to_bytes(2) + signed[4:-_INTEGRITY_SIZE]
-        return hmac.compare_digest(_sign(key, covered), signed[-20:])
+        return hmac.compare_digest(hmac.digest(key, covered, "sha1"), signed[-20:])
 
     def get(self, attribute: int) -> bytes | None:
         """The attribute's first value."""
@@ -175,7 +171,7 @@ def restamp(
         body = body.replace(old, new, 1)
     rest = MAGIC_COOKIE + transaction_id + body
     covered = model[:2] + (len(body) + _INTEGRITY_SIZE).to_bytes(2) + rest
-    data = model[:4] + rest + _INTEGRITY_HEAD + _sign(key, covered)
+    data = model[:4] + rest + _INTEGRITY_HEAD + hmac.digest(key, covered, "sha1")
     return data + _FINGERPRINT_HEAD + _fingerprint(data)
 
 
@@ -201,13 +197,6 @@ def _parse_attributes(data: bytes) -> tuple[tuple[tuple[int, bytes], ...], bytes
             attributes.append((kind, data[offset + 4 : end]))
         offset = end + -length % 4
     return tuple(attributes), signed
-
-
-def _sign(key: bytes, data: bytes) -> bytes:
-    """HMAC-SHA1 (RFC 2104 2). On an idle machine, `hmac.digest` takes twice as long to set up."""
-    block = (key if len(key) <= _BLOCK_SIZE else sha1(key).digest()).ljust(_BLOCK_SIZE, b"\0")
-    inner = sha1(block.translate(_INNER_PAD) + data).digest()
-    return sha1(block.translate(_OUTER_PAD) + inner).digest()
 
 
 def _fingerprint(data: bytes) -> bytes:
