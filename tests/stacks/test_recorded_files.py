@@ -178,6 +178,12 @@ WATCH = """async (data, seekTo) => {
     video.addEventListener(name, resolve, {once: true});
     video.onerror = () => reject(new Error(video.error.message));
   });
+  const look = () => {
+    const frame = new VideoFrame(video);
+    const shown = {time: frame.timestamp / 1e6, width: frame.displayWidth};
+    frame.close();
+    return shown;
+  };
   video.src = URL.createObjectURL(new Blob([Uint8Array.from(atob(data), c => c.charCodeAt(0))]));
   await wait("loadeddata");
   const duration = video.duration;
@@ -186,11 +192,14 @@ WATCH = """async (data, seekTo) => {
   const decoded = video.getVideoPlaybackQuality().totalVideoFrames;
   video.currentTime = seekTo;
   await wait("seeked");
-  const shown = new VideoFrame(video);
-  const result = {duration, decoded, time: shown.timestamp / 1e6, width: shown.displayWidth};
-  shown.close();
+  // The event can come before the compositor's thread has put up the new picture.
+  let shown = look();
+  for (let tries = 0; Math.abs(shown.time - seekTo) > 0.04 && tries < 250; tries++) {
+    await new Promise(resolve => setTimeout(resolve, 20));
+    shown = look();
+  }
   video.remove();
-  return result;
+  return {duration, decoded, ...shown};
 }"""
 
 
