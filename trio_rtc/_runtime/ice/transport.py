@@ -2,9 +2,9 @@
 
 Three things drive the agent: a call from the owner, a STUN message from a port, and the ICE check
 scheduler, a task that wakes at the agent's deadline. Each ends in `IceTransport._update`, which
-lets the agent do what is due, sends its STUN messages, copies its state into the attributes that
-the owner reads, and sets the next deadline. While only consent checks pass, a `Routine` handles
-them, and most of that is left out.
+lets the agent do what is due, sends its STUN messages, brings the `IceStatus` up to date, and sets
+the next deadline. While only consent checks pass, a `Routine` handles them, and most of that is
+left out.
 
 Data bypasses the agent. `IceTransport.send` writes to the selected pair's port, and a batch that
 arrives from an address that has passed a check goes straight to the owner.
@@ -19,21 +19,16 @@ from functools import partial
 
 from ..._log import Journal
 from ..._model.candidate import Candidate
-from ..._model.drops import Drops
 from ..._model.ice_server import IceServer
 from ..._model.signalling import IceCredentials
-from ..._model.states import GatheringState, IceRole, IceState
-from ..._model.stats import IceStats
+from ..._model.states import IceRole
 from ..._proto.demux import ABOVE_STUN, total_size
 from ..._proto.ice import (
-    NO_CONSENT,
     Agent,
     Base,
-    Generation,
     LocalSide,
     Needs,
     Pair,
-    RecoveryTimer,
     Routine,
     find_routine,
 )
@@ -46,14 +41,14 @@ from .gatherer import Gatherer
 from .options import IceOptions
 from .ports import Ports
 from .remote import RemoteCandidates
-from .report import Counters, explain, snapshot
+from .status import IceStatus
 from .tasks import Tasks
 
 # A stall shows only as a late timer. Gathering by DNS or TCP has none before its own timeout.
 _WATCH_INTERVAL = 1.0
 
 
-class IceTransport:
+class IceTransport(IceStatus):
     """The ICE of one `PeerConnection` or `IceAgent`.
 
     ``on_datagrams`` is given data from addresses that have passed a check, with the newest
@@ -67,43 +62,22 @@ class IceTransport:
     __slots__ = (
         "_alarm",
         "_clock",
-        "_consent_recovery",
-        "_counters",
         "_excused",
-        "_final_stats",
         "_gatherers",
         "_heard_at",
         "_host",
         "_lag",
-        "_last_selected",
         "_leaving",
         "_on_change",
         "_on_datagrams",
         "_on_turn",
         "_options",
-        "_port_drops",
-        "_ports",
         "_remote",
         "_reported",
-        "_route",
         "_routine",
         "_servers",
-        "agent",
-        "checks_ignored",
-        "consent_lapsed",
-        "consent_until",
-        "drops",
-        "failure_reason",
-        "gave_up",
-        "gave_up_sending",
-        "generation_failure",
-        "generation_working",
         "journal",
-        "recovery",
-        "role",
-        "state",
         "tasks",
-        "usable",
     )
 
     def __init__(
@@ -129,7 +103,6 @@ class IceTransport:
         self._on_change = on_change
         self._heard_at = heard_at
         self._on_turn = on_turn
-        self.agent = Agent(lite=options.lite, software=software)
         self._alarm = Alarm()
         self._clock = self._alarm.timetable.clock
         self._lag = current_lag()
@@ -137,83 +110,13 @@ class IceTransport:
         self.journal = journal
         self.tasks = Tasks(journal)
         self.tasks.start(partial(run_alarm, self._alarm, self._on_alarm), "ICE check scheduler")
-        self._ports = Ports(self._host, options, self, self.tasks)
+        ports = Ports(self._host, options, self, self.tasks)
+        super().__init__(Agent(lite=options.lite, software=software), ports, recovery_time)
         self._remote = RemoteCandidates(self._host, options, self.tasks, self._wake)
         self._gatherers: dict[LocalSide, Gatherer] = {}  # of the generations in use
-        self.recovery = RecoveryTimer(recovery_time)
-        self._consent_recovery = RecoveryTimer(recovery_time)
-        self._counters = Counters()
-        self.drops = Drops()  # The protocols above add theirs.
-        self._port_drops = 0  # that it holds
-        self._route: tuple[Port, Address] | None = None
-        self._last_selected: Pair | None = None
         self._routine: Routine | None = None
         self._reported: object = None
         self._leaving = False
-        self._final_stats: IceStats | None = None
-        self.state: IceState = "new"
-        self.role: IceRole | None = None
-        self.failure_reason: str | None = None
-        self.generation_failure: str | None = None  # of the newest, even if an older one works
-        self.generation_working = False
-        self.usable = False  # There is a selected pair, and the peer is answering on it.
-        self.gave_up: str | None = None  # the reason, once `recovery_time` has run out
-        self.checks_ignored = False  # The peer sends, but has let a consent check go unanswered.
-        self.consent_lapsed = False  # We may not send, but the peer still does.
-        self.consent_until = math.inf  # From then on, call `check_consent` before `send`.
-        self.gave_up_sending: str | None = None  # the reason, once that has lasted `recovery_time`
-
-    # What the owner reads
-
-    @property
-    def generation(self) -> int:
-        return self.agent.local.generation if self.agent.local else 0
-
-    @property
-    def local_candidates(self) -> Sequence[Candidate]:
-        return self.agent.local.candidates if self.agent.local else ()
-
-    @property
-    def gathering_state(self) -> GatheringState:
-        if self.agent.local is None:
-            return "complete" if self.state == "closed" else "new"
-        return "complete" if self.agent.local.complete else "gathering"
-
-    @property
-    def writable(self) -> bool:
-        return self._route is not None
-
-    @property
-    def round_trip_time(self) -> float | None:
-        pair = self.agent.selected
-        return pair.round_trip_time if pair else None
-
-    @property
-    def remote_software(self) -> bytes | None:
-        return self.agent.carrier.evidence.software if self.agent.carrier else None
-
-    @property
-    def peer_began_at(self) -> float:
-        return self.agent.carrier.peer_began_at if self.agent.carrier else -math.inf
-
-    @property
-    def counters(self) -> Counters:
-        return self._counters
-
-    @property
-    def traffic(self) -> tuple[int, int]:
-        """The bytes sent and received, without checks."""
-        return self._counters.bytes_sent, self._counters.bytes_received
-
-    def stats(self) -> IceStats:
-        return self._final_stats or self._snapshot(self.agent.selected)
-
-    def _snapshot(self, selected: Pair | None) -> IceStats:
-        shown = self.agent.carrier, self.agent.newest
-        counted, self._port_drops = self._port_drops, self._ports.dropped
-        self.drops.add("unknown-address", self._port_drops - counted)
-        counters, drops = self._counters, self.drops
-        return snapshot(self.state, self.role, counters, drops, self.agent.local, shown, selected)
 
     # What the owner does
 
@@ -464,20 +367,7 @@ class IceTransport:
     def _settle(self, now: float, *, paced: bool) -> None:
         if self._update(now, paced=paced):
             self._routine = find_routine(self.agent.generations)
-        news = (
-            self.state,
-            self.writable,
-            self.generation_working,
-            self.generation_failure,
-            self.gave_up,
-            self.checks_ignored,
-            self.consent_lapsed,
-            self.gave_up_sending,
-            self.generation,
-            self.gathering_state,
-            len(self.local_candidates),
-        )
-        if news != self._reported and self._final_stats is None:
+        if (news := self._news()) != self._reported and self._final_stats is None:
             self._reported = news
             self._on_change()
         self._on_turn(now)
@@ -500,6 +390,8 @@ class IceTransport:
             self._close_unused()
         self._ports.follow(agent.poll_events())
         self._ports.send_stun(agent.poll_output())
+        if agent.carrier is not None and agent.selected is not self._last_selected:
+            self._gatherers[agent.carrier.local].queries.stop_refreshing()
         self._publish(now)
         if self.gathering_state == "gathering":
             deadline = min(deadline, now + _WATCH_INTERVAL)
@@ -527,42 +419,6 @@ class IceTransport:
                 generation.excuse(seconds, now)
             for gatherer in self._gatherers.values():
                 gatherer.excuse(seconds)
-
-    def _publish(self, now: float) -> None:
-        agent, pair = self.agent, self.agent.selected
-        port = self._ports.of.get(pair.base) if pair else None
-        # A mock clock that has slept for a NumPy float gives those, and so NumPy's bools here.
-        self.checks_ignored = agent.carrier is not None and bool(agent.carrier.consent.ignored)
-        self.consent_lapsed = agent.carrier is not None and bool(agent.carrier.consent.lapsed)
-        self._route = (port, pair.address) if pair and port and not self.consent_lapsed else None
-        expiry = agent.carrier.consent.expiry if agent.carrier is not None else math.inf
-        self.consent_until = expiry if expiry > now else math.inf
-        if agent.carrier is not None and pair is not self._last_selected:
-            self._last_selected = pair
-            self._gatherers[agent.carrier.local].queries.stop_refreshing()
-        self.state = agent.state
-        self.role = agent.newest.identity.role if agent.newest else self.role
-        self.generation_working = agent.up_to_date
-        self.failure_reason = self._explain(agent.judged)
-        self.generation_failure = None if agent.up_to_date else self._explain(agent.newest)
-        self.usable = self._route is not None and self.state not in ("disconnected", "failed")
-        if self.state == "failed":
-            self.recovery.start(self.failure_reason or "ICE failed", now)
-        elif self.usable or not (agent.restart_asked or agent.unanswered):
-            self.recovery.stop()
-        self.gave_up = self.recovery.reason if now >= self.recovery.deadline else None
-        waiting = self._consent_recovery
-        if self.consent_lapsed:
-            waiting.start(NO_CONSENT, now)
-        else:
-            waiting.stop()
-        self.gave_up_sending = waiting.reason if now >= waiting.deadline else None
-
-    def _explain(self, generation: Generation | None) -> str | None:
-        if generation is None or generation.failure is None:
-            return None
-        ports = self._ports.alive(generation.local.bases)
-        return explain(generation.failure, generation.local, ports)
 
     def _close_unused(self) -> None:
         agent = self.agent
