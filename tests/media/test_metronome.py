@@ -23,7 +23,7 @@ async def test_many_tasks_share_a_timer_and_let_others_run_in_between(autojump_c
             events.append("|")
             await trio.lowlevel.checkpoint()
     assert max(run.count("woken") for run in "".join(events).split("|")) <= 16
-    assert _metronome._queues.get() == {}
+    assert _metronome._queues() == {}
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -46,7 +46,7 @@ async def test_cancelling_some_tasks_at_any_point_strands_no_other(autojump_cloc
                 for scope in chance.sample(scopes, 6):
                     scope.cancel()
     assert woken >= {scope for scope in scopes if not scope.cancel_called}
-    assert _metronome._queues.get() == {}
+    assert _metronome._queues() == {}
 
 
 @pytest.mark.parametrize("seed", range(10))

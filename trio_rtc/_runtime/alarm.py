@@ -21,10 +21,11 @@ from heapq import heapify, heappop, heappush
 from typing import Final
 
 import trio
-from trio.lowlevel import Abort, RunVar, Task, reschedule
+from trio.lowlevel import Abort, Task, reschedule
 
 from .._engine.lag import STALL
 from .lag import current_lag
+from .per_loop import per_loop
 
 # A deadline that has been put off this many times in a row belongs to a busy connection, which
 # would go on moving it for every packet. So Trio is no longer told, and the keeper wakes in vain.
@@ -254,12 +255,4 @@ class Timetable:
                 alarm.ring()
 
 
-_current: Final[RunVar[Timetable]] = RunVar("timetable")
-
-
-def _current_timetable() -> Timetable:
-    try:
-        return _current.get()
-    except LookupError:
-        _current.set(timetable := Timetable())
-        return timetable
+_current_timetable: Final[Callable[[], Timetable]] = per_loop(Timetable)

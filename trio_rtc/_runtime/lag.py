@@ -1,15 +1,6 @@
 """The `Lag` of the running event loop."""
 
-from trio.lowlevel import RunVar
-
 from .._engine.lag import Lag
+from .per_loop import per_loop
 
-_current: RunVar[Lag] = RunVar("lag")
-
-
-def current_lag() -> Lag:
-    try:
-        return _current.get()
-    except LookupError:
-        _current.set(lag := Lag())
-        return lag
+current_lag = per_loop(Lag)

@@ -15,6 +15,7 @@ import trio
 from trio.lowlevel import Abort, RunVar, Task, reschedule
 
 from .._runtime.crew import Crew
+from .._runtime.per_loop import per_loop
 
 TICK_TIME = 0.02
 _BATCH = 8  # tasks that are woken in one turn
@@ -27,17 +28,14 @@ _CATCH_UP_TURNS = 4  # that a step may wait for a task that has been held up, as
 # It is given the tick's number, and whether it may return False to be called again a turn later.
 Step: TypeAlias = Callable[[int, bool], bool]
 
-_queues: RunVar[dict[float, dict[Task, None]]] = RunVar("metronome queues")
+_queues = per_loop(dict[float, dict[Task, None]])
 _band: RunVar["_Band | None"] = RunVar("metronome band", None)
 
 
 @trio.lowlevel.enable_ki_protection
 async def sleep_until(deadline: float) -> None:
     """``deadline`` must not have passed."""
-    try:
-        queues = _queues.get()
-    except LookupError:
-        _queues.set(queues := {})
+    queues = _queues()
     queue = queues.get(deadline)
     if queue is None:
         queue = queues[deadline] = {}
