@@ -184,19 +184,15 @@ def test_network_must_be_a_network():
 
 
 @pytest.mark.parametrize("offload", [False, True])
-@pytest.mark.parametrize("lone", range(9, 17))
-async def test_a_burst_after_lone_datagrams_is_soon_read_in_batches_again(offload, lone):
+async def test_a_burst_after_lone_datagrams_is_read_as_one_batch(offload):
     reader, writer = (UdpSocket(LOOPBACK, 0, shared=False, offload=offload) for _ in "rw")
-    batches, now = [], 0.0
-    reader.run(lambda datagrams, _: batches.append(datagrams)).close()  # We do the waiting.
-    datagrams = [bytes([number]) for number in range(lone + 30)]
-    for burst in [*([each] for each in datagrams[:lone]), datagrams[lone:]]:
-        for datagram in burst:
-            writer.send([datagram], reader.address)
-        while not batches or batches[-1][-1] != burst[-1]:
-            await trio.lowlevel.wait_readable(reader.fileno())
-            reader.drain_alone(now := now + 0.0005)
-    reader.close()
+    bursts = [*([bytes([number])] for number in range(20)), [b"burst"] * 30]
+    batches, received = trio.open_memory_channel(50)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(reader.run, lambda datagrams, _: batches.send_nowait(datagrams))
+        for burst in bursts:
+            for datagram in burst:
+                writer.send([datagram], reader.address)
+            assert await received.receive() == burst
+        reader.close()
     writer.close()
-    assert [datagram for batch in batches for datagram in batch] == datagrams
-    assert max(map(len, batches)) > 20

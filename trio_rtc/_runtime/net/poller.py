@@ -1,8 +1,7 @@
 """The tasks that read UDP sockets. On Linux, one reads those of a server that has many.
 
-Trio wakes a task for each readable socket, and then registers that socket with the kernel anew. The
-task must also read until it fails, to learn that there is no more. Here the sockets stay in one
-epoll set, and a second look at the set shows which of them have more.
+Trio wakes a task for each readable socket, and then registers that socket with the kernel anew.
+Here the sockets stay in one epoll set, and a second look at the set shows which of them have more.
 
 Waking up costs several times what a viewer's report does. So sockets that are *patient*, as they
 expect nothing else, have a poller of their own, which pauses after each round.
@@ -10,7 +9,7 @@ expect nothing else, have a poller of their own, which pauses after each round.
 
 import select
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn, Protocol
 
@@ -31,8 +30,18 @@ _patient: RunVar["Poller | None"] = RunVar("patient poller", None)
 
 if sys.platform == "linux":
     _new_epoll, _EPOLLIN = select.epoll, select.EPOLLIN
+
+    def _watch(fd: int) -> Callable[[int], object]:
+        """A way to see if a socket has more, for much less than a read that fails."""
+        poll = select.poll()
+        poll.register(fd, select.POLLIN)
+        return poll.poll
+
 else:
     _EPOLLIN = 0
+
+    def _watch(fd: int) -> Callable[[int], object]:
+        return lambda timeout: True
 
     def _new_epoll() -> Any:
         raise OSError("there is no epoll")
@@ -46,8 +55,6 @@ class Reader(Protocol):
     poller: "Poller | None"
 
     def fileno(self) -> int: ...
-
-    def drain_alone(self, now: float) -> None: ...
 
     def read(self, room: int) -> None:
         """Add so many datagrams to the next batch."""
@@ -131,13 +138,14 @@ async def read_socket(reader: Reader) -> None:
 
 
 async def _read_alone(reader: Reader) -> None:
-    clock, fd = trio.lowlevel.current_clock().current_time, reader.fileno()
+    look = _watch(fd := reader.fileno())
     while not (reader.closed or reader.is_moving):
         try:
             await trio.lowlevel.wait_readable(fd)
         except trio.ClosedResourceError:
             return
-        reader.drain_alone(clock())
+        reader.read(1)
+        reader.drain(bool(look(0)))
     await trio.lowlevel.cancel_shielded_checkpoint()
 
 

@@ -39,9 +39,6 @@ _CROWD = 8
 # The connections then shed what there is no time for.
 _MAX_BACKLOG_BATCHES, _BACKLOG_BATCH = 64, 512
 _BACKLOG_TIME = 0.25
-# `round-trip`: once so many lone datagrams have followed each other this closely, only one wake-up
-# in so many makes the read that would find nothing. Trio reports any datagram that is left.
-_LONE_RUN, _LONE_GAP = 8, 0.002
 _MAX_UDP_SIZE = 65_535
 _BUFFER_SIZE = 2 << 20  # asked of the kernel, which uses it only while datagrams wait
 _SHARED_BUFFER_SIZE = 16 << 20
@@ -75,9 +72,7 @@ class UdpSocket:
         "_gro",
         "_gso",
         "_has_more",
-        "_lone",
         "_sock",
-        "_woke_at",
         "address",
         "closed",
         "is_moving",
@@ -99,8 +94,7 @@ class UdpSocket:
         self._sock = sock
         self.shared = shared
         self.closed = self.patient = self.is_moving = self._has_more = False
-        self._behind_since, self._woke_at = math.inf, -math.inf
-        self._lone = 0  # batches in a row that had one datagram
+        self._behind_since = math.inf
         self.poller: Poller | None = None
         self._batches: dict[Any, list[bytes]] = {}  # read, and not yet delivered
         self.last_error: str | None = None
@@ -180,16 +174,6 @@ class UdpSocket:
             if self.poller is not None:
                 self.poller.forget(self._sock.fileno())
 
-    def drain_alone(self, now: float) -> None:
-        """`drain`, for a task that Trio wakes again if anything is left."""
-        if not 0 < now - self._woke_at < _LONE_GAP:
-            self._lone = 0
-        self._woke_at = now
-        if self._lone > _LONE_RUN and self._lone % _LONE_RUN:
-            self._drain_batch(True, 1)
-        else:
-            self.drain(True)
-
     def drain(self, more: bool = True) -> None:
         """Read and deliver a batch, or several if need be."""
         crowded = self._drain_batch(more, MAX_BATCH)
@@ -223,7 +207,6 @@ class UdpSocket:
         for source, datagrams in batches.items():
             if self.closed:
                 return False
-            self._lone = self._lone + 1 if len(datagrams) == len(batches) == 1 else 0
             self._deliver(datagrams, source[:2])
         return len(batches) >= _CROWD
 
