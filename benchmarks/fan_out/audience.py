@@ -84,7 +84,7 @@ class LightViewer:
             self._ssrc, self._highest = ssrc, sequence
             self._transport_id = self.pc._driver.media._demuxer.transport_id
         if number := parse_extensions(datagram, size).get(self._transport_id):
-            self._arrivals.pending.append((number, arrived_at))
+            self._arrivals.add(number, arrived_at)
         if ssrc == self._ssrc:
             self._highest += sequence - self._highest & 0xFFFF
             self.received += not flags & PADDING_FLAG

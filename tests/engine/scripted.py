@@ -101,6 +101,10 @@ class Peer:
             self.router.receive([datagram], self.now)
             self.egress.flush(self.now)
 
+    def receive(self, datagrams):
+        while datagrams:
+            datagrams = datagrams[self.router.receive(datagrams, self.now) :]
+
     def rtcp(self, packet):
         self.router.receive([self.sender.protect_rtcp(packet)], self.now)
         self.egress.flush(self.now)

@@ -168,7 +168,7 @@ def test_new_streams_are_delivered_after_thousands_have_ended_and_old_ones_are_n
         recorded.append(peer.sender.protect(header, KEYFRAME, ssrc, 1))
         peer.router.receive(recorded[-1:], 0.0)
         assert peer.read() == [(ssrc, 1, None)]
-    peer.router.receive(recorded, 0.0)
+    peer.receive(recorded)
     assert (peer.read(), peer.router.dropped) == ([], len(recorded))
 
 

@@ -60,7 +60,7 @@ def test_media_that_never_authenticates_is_explained_once(caplog, one_passes):
     peer = Peer(section(0))
     if one_passes:
         peer.rtp(7, 1)
-    peer.router.receive([b"\x80\x60" + bytes(100)] * 100, peer.now)
+    peer.receive([b"\x80\x60" + bytes(100)] * 100)
     assert ["authentication" in text for text in caplog.messages] == ([] if one_passes else [True])
 
 
@@ -91,7 +91,7 @@ def test_a_peer_that_keeps_asking_gets_repairs_until_it_reports_them(pacing, arr
             sequence = sequence or first
             count += is_repair(datagram)
             if arriving or not is_repair(datagram):
-                arrivals.pending.append((parse_extensions(datagram, size)[TWCC], peer.now))
+                arrivals.add(parse_extensions(datagram, size)[TWCC], peer.now)
         peer.sent.clear()
         for report in arrivals.take_reports(7, OUR_SSRC):
             peer.rtcp(report.serialize())

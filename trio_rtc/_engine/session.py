@@ -27,7 +27,7 @@ from .media import MediaRouter
 from .media.ingress import MAX_RECEIVED_SIZE
 from .peer_stacks import is_ffmpeg, joins_hello_fragments, takes_early_ack
 from .prompter import Prompter
-from .stint import Backlog, media_slice, record_slice, sctp_slice
+from .stint import Backlog, record_slice, sctp_slice
 
 logger = get_logger("trio_rtc.session")
 
@@ -282,14 +282,13 @@ class PeerSession:
         media, stint = self._setup.media, self._stint
         stint.resume()
         while datagrams:
-            count = media_slice(datagrams) if len(datagrams) > 1 else 1
-            some, datagrams = datagrams[:count], datagrams[count:]
             if self._prompter is None:
-                media.receive(some, now)
+                count = media.receive(datagrams, now)
             else:
                 dropped = media.dropped
-                media.receive(some, now)
-                self._prompter.received(some, media.dropped - dropped, now)
+                count = media.receive(datagrams, now)
+                self._prompter.received(datagrams[:count], media.dropped - dropped, now)
+            datagrams = datagrams[count:]
             if stint.check():
                 return self._hold_media(self._late_media, datagrams, self._max_waiting)
 

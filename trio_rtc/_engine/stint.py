@@ -10,14 +10,13 @@ import math
 from collections.abc import Callable
 from typing import Final
 
-from .._proto.demux import RTCP_SECOND_BYTES, total_size
+from .._proto.demux import total_size
 from .._proto.sctp.packet import DATA, HEADER_SIZE
 
 STINT_TIME: Final = 0.01
 _BACKLOG_TIME: Final = 0.25
 
-# What makes one slice.
-_RTP_PACKETS: Final = 4
+# What makes one slice of data. `RtpIngress` cuts those of media.
 _RECORDS, _RECORD_BYTES = 32, 48_000
 _CHUNK_BYTES, _PACKET_BYTES = 4096, 64
 
@@ -73,16 +72,6 @@ class Backlog:
         hopeless = size >= max(self._size, self.handled)
         self._since, self._size, self.handled = now, size, 0
         return hopeless
-
-
-def media_slice(datagrams: list[bytes]) -> int:
-    """How many of these make the next slice. RTCP ends one, as it can ask for a lot."""
-    count = 0
-    for datagram in datagrams:
-        count += 1
-        if count == _RTP_PACKETS or datagram[1:2] in RTCP_SECOND_BYTES:
-            break
-    return count
 
 
 def record_slice(datagrams: list[bytes]) -> int:

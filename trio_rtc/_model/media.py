@@ -69,12 +69,13 @@ class RtpPacket:
     captured_at: float | None = attrs.field(default=None, eq=False)
 
 
-# Python 3.11 lets an object with slots and weak references change only to a related class.
-_Unfrozen = type(
-    "_Unfrozen",
-    (RtpPacket,),
-    {"__slots__": ()} | {n: getattr(object, n) for n in ("__init__", "__setattr__", "__delattr__")},
-)
+def _unfrozen(frozen: type) -> type:
+    # Python 3.11 lets an object with slots and weak references change only to a related class.
+    methods = {name: getattr(object, name) for name in ("__init__", "__setattr__", "__delattr__")}
+    return type("_Unfrozen", (frozen,), {"__slots__": ()} | methods)
+
+
+_UnfrozenPacket = _unfrozen(RtpPacket)
 
 
 def received_packet(
@@ -91,7 +92,7 @@ def received_packet(
     captured_at: float | None,
 ) -> RtpPacket:
     """Five times as fast as `RtpPacket`, because it is frozen only once it is filled."""
-    packet: Any = _Unfrozen()
+    packet: Any = _UnfrozenPacket()
     packet.payload, packet.sequence_number, packet.timestamp = payload, sequence_number, timestamp
     packet.marker, packet.ssrc, packet.csrcs = marker, ssrc, csrcs
     packet.codec, packet.extensions, packet.rid = codec, extensions, rid
@@ -127,3 +128,18 @@ class EncodedFrame:
     rid: str | None = None
     received_at: float | None = None
     captured_at: float | None = attrs.field(default=None, eq=False)
+
+
+_UnfrozenFrame = _unfrozen(EncodedFrame)
+
+
+def received_frame(
+    data: bytes, timestamp: int, keyframe: bool, follows_gap: bool, last: RtpPacket
+) -> EncodedFrame:
+    """The frame that ends with the packet ``last``, made as `received_packet` makes those."""
+    frame: Any = _UnfrozenFrame()
+    frame.data, frame.timestamp, frame.codec = data, timestamp, last.codec
+    frame.keyframe, frame.follows_gap, frame.rid = keyframe, follows_gap, last.rid
+    frame.received_at, frame.captured_at = last.received_at, last.captured_at
+    frame.__class__ = EncodedFrame
+    return frame  # type: ignore[no-any-return]

@@ -9,7 +9,8 @@ from trio_rtc._proto.rtcp.framing import frame
 
 def report(log, *arrivals):
     """What a peer reads: each report's first number, count and arrivals."""
-    log.pending += [((number % 2**16).to_bytes(2), time) for number, time in arrivals]
+    for number, time in arrivals:
+        log.add((number % 2**16).to_bytes(2), time)
     wire = [feedback.serialize() for feedback in log.take_reports(1, 2)]
     assert all(len(packet) < MAX_DATAGRAM_SIZE - 100 for packet in wire)
     return [

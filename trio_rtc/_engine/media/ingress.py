@@ -1,4 +1,10 @@
-"""The way in for one session: decrypts each datagram, notes its arrival and hands it to a track."""
+"""The way in for one session: decrypts each datagram, notes its arrival and hands it to a track.
+
+Most packets of video are in the middle of a frame, and differ from the one before only in their
+numbers. Where several such come in one batch they are a *run*. If all who read the track want
+frames, and nothing is missing, a run's payloads join the frame in progress together, and no packet
+is made of them. The outcome is the same as if each had come alone.
+"""
 
 import math
 from collections import Counter, deque
@@ -7,19 +13,19 @@ from collections.abc import Callable
 from ..._log import get_logger
 from ..._model.codecs import is_opus
 from ..._model.drops import DropReason, Drops
-from ..._model.media import NO_EXTENSIONS, received_packet
+from ..._model.media import NO_EXTENSIONS, RtpPacket, received_packet
 from ..._model.plan import Format
 from ..._proto.demux import RTCP_SECOND_BYTES
 from ..._proto.payload import PayloadError
 from ..._proto.payload.red import Block, parse_red, recover
-from ..._proto.rtcp import ArrivalLog, Packet, PartlyMalformedError, parse_compound
-from ..._proto.rtcp.transport_wide import MAX_PENDING_ARRIVALS
+from ..._proto.rtcp import Packet, PartlyMalformedError, parse_compound
 from ..._proto.rtp.flexfec import FecDecoder, Parity, packet_of, symbol_of
 from ..._proto.rtp.header import (
     MAX_CSRCS,
     PADDING_FLAG,
     Header,
     RtpError,
+    find_run,
     parse_csrcs,
     parse_extensions,
     parse_header,
@@ -28,6 +34,7 @@ from ..._proto.rtp.header import (
 from ..._proto.srtp import SrtpReceiver
 from .demuxer import Route, RtpDemuxer
 from .diagnosis import RoutingWarnings
+from .feedback_sender import FeedbackSender
 from .remb_sender import RembSender
 from .rtcp_sender import RtcpSender
 from .send_stream import RTX_OVERHEAD
@@ -44,6 +51,7 @@ MAX_UNROUTED = 128
 UNROUTED_TIME = 1.0
 # No WebRTC stack sends larger packets. Queues are bounded in packets, so this bounds their bytes.
 MAX_RECEIVED_SIZE = 2048
+_SLICE, _MAX_RUN = 4, 64  # A slice is so many packets, each with the run that follows it.
 _REFUSALS_TO_WARN = 20
 _TOO_LARGE = f"its packets are over {MAX_RECEIVED_SIZE} bytes: set the sender's MTU to 1200"
 _WRONG_KEYS = "none of it passes SRTP's authentication: the sender must use the keys from DTLS"
@@ -55,13 +63,6 @@ _RTCP_GROWTH = 200  # A NACK names 17 packets in four bytes, and each becomes an
 _CSRC_WEIGHT = 40
 # A source's packets are kept for recovery until this long after its last parity.
 _PARITY_MEMORY = 2.0
-
-# A transport-wide report costs each end as much as several packets. So the short interval is used
-# only for a while after a repair, a probe, or a packet rate at which a queue can fill in no time.
-_SHORT_FEEDBACK_INTERVAL, _LONG_FEEDBACK_INTERVAL = 0.05, 0.1
-_SOUND_FEEDBACK_INTERVAL = 0.25  # when only audio may come. It is Chromium's longest.
-_HURRY_TIME = 0.4
-_HIGH_PACKET_RATE = 250
 
 
 def _unwrap_red(
@@ -109,10 +110,7 @@ class RtpIngress:
         self._lag = rtcp.lag
         self.shedder = Shedder(rtcp.lag, timers, demuxer, self._skim)
         self.shedder.drops.whole = drops
-        self._arrivals = ArrivalLog()
-        self._feedback_ssrc = 0  # Chromium ignores feedback that names none of its streams
-        self._feedback_from = -math.inf  # when the current interval began
-        self._hurry_until = -math.inf
+        self._feedback = FeedbackSender(timers, rtcp, demuxer)
         self._unrouted: deque[tuple[bytes, bytes, float]] = deque()
 
     @property
@@ -120,19 +118,31 @@ class RtpIngress:
         """Bytes of memory, at most."""
         return self._srtp.held + len(self._unrouted) * ARRIVAL_WEIGHT
 
-    def receive(self, datagrams: list[bytes], now: float) -> None:
-        if self._lag.strained or self.shedder.paused:
-            datagrams = self.shedder.keep(datagrams, now)
-        for datagram in datagrams:
+    def receive(self, datagrams: list[bytes], now: float) -> int:
+        """Handle one slice of these (see `Stint`), and return how many that was.
+
+        RTCP ends a slice, as it can ask for a lot.
+        """
+        shedder, count, left = self.shedder, 0, _SLICE
+        if self._lag.strained or shedder.paused:
+            shedder.decide(now)
+        while left and count < len(datagrams):
+            datagram = datagrams[count]
+            count += 1
+            left -= 1
+            if shedder.paused and shedder.sheds(datagram, now):
+                continue
             try:
                 if len(datagram) > MAX_RECEIVED_SIZE:
                     self._refuse("too-large", _TOO_LARGE)
                 elif datagram[1:2] in RTCP_SECOND_BYTES:
+                    left = 0
                     self._receive_rtcp(datagram, now)
-                else:
-                    self._receive_rtp(datagram, now)
+                elif (packet := self._receive_rtp(datagram, now)) and count + 1 < len(datagrams):
+                    count += self._receive_run(packet, datagrams, count, now)
             except RtpError:
                 self._drops.add("malformed")
+        return count
 
     def _refuse(self, reason: DropReason, cause: str | None) -> None:
         self._drops.add(reason)
@@ -156,15 +166,17 @@ class RtpIngress:
             packets = error.packets
         self._on_rtcp(packets, now)
 
-    def _receive_rtp(self, datagram: bytes, now: float) -> None:
+    def _receive_rtp(self, datagram: bytes, now: float) -> RtpPacket | None:
+        """Returns the packet, if it has gone to a track."""
         header = flags, second, sequence, _, ssrc, size = parse_header(datagram)
         padded = self._srtp.unprotect(datagram, size, ssrc, sequence)
         if padded is None:
             if self._srtp.is_full:
-                return self._refuse("too-many-streams", _TOO_MANY)
-            # Once any packet has passed, the keys are right, and these are mostly duplicates.
-            cause = None if self._srtp.has_opened_rtp else _WRONG_KEYS
-            return self._refuse(self._srtp.why_refused(ssrc, sequence), cause)
+                self._refuse("too-many-streams", _TOO_MANY)
+            else:  # Once any packet has passed, the keys are right, and most are duplicates.
+                cause = None if self._srtp.has_opened_rtp else _WRONG_KEYS
+                self._refuse(self._srtp.why_refused(ssrc, sequence), cause)
+            return None
         self.heard_at = now
         payload = strip_padding(padded) if flags & PADDING_FLAG else padded
         demuxer, elements = self._demuxer, parse_extensions(datagram, size)
@@ -172,10 +184,32 @@ class RtpIngress:
         if demuxer.transport_id:
             number = elements.get(route[0].numbers.transport_id if route else demuxer.transport_id)
             if number is not None:
-                self._note_arrival(number, route[1].ssrc if route else None, ssrc, now)
-        self._deliver(route, datagram, header, elements, payload, now, now)
+                self._feedback.note(number, route[1].ssrc if route else None, ssrc, now)
+        packet = self._deliver(route, datagram, header, elements, payload, now, now)
         if route is not None and route[1].decoder is not None and ssrc == route[1].ssrc:
             self._keep_for_recovery(route, sequence, datagram[:size], padded, now)
+        return packet
+
+    def _receive_run(self, last: RtpPacket, datagrams: list[bytes], at: int, now: float) -> int:
+        """Take the run that follows ``last`` from index ``at``, and return its length."""
+        if last.marker or (route := self._demuxer.by_ssrc.get(last.ssrc)) is None:
+            return 0
+        track, source = route
+        if not (room := min(track.room_after(source, last), _MAX_RUN)):
+            return 0
+        leader, numbers = datagrams[at - 1], track.numbers
+        _, second, sequence, _, ssrc, size = parse_header(leader)
+        if ssrc != source.ssrc or second not in numbers.formats:  # It came as RTX, or in RED.
+            return 0
+        transport_id = numbers.transport_id if self._demuxer.transport_id else 0
+        longest = min(track.largest_packet + self._srtp.tag_size, MAX_RECEIVED_SIZE)
+        run, numbered = find_run(leader, size, transport_id, datagrams[at : at + room], longest)
+        payloads = self._srtp.unprotect_next(run, size, ssrc, sequence + 1)
+        if payloads:
+            track.deliver_run(source, payloads)
+            if numbered:
+                self._feedback.note_next(len(payloads))
+        return len(payloads)
 
     def _skim(self, datagram: bytes, source: Source, now: float) -> None:
         """Note the arrival of a packet that is being shed. Now and then, authenticate one."""
@@ -189,7 +223,7 @@ class RtpIngress:
                 return
             self.heard_at = source.heard_at = now
         if number is not None:
-            self._note_arrival(number, source.ssrc, source.ssrc, now)
+            self._feedback.note(number, source.ssrc, source.ssrc, now)
 
     def _deliver(
         self,
@@ -201,32 +235,35 @@ class RtpIngress:
         arrived_at: float,
         now: float,
         recovered: bool = False,
-    ) -> None:
+    ) -> RtpPacket | None:
         flags, second, sequence, timestamp, ssrc, size = header
         if route is None:
             if second & 0x7F in self._demuxer.fec_types:
-                return self._receive_parity(second & 0x7F, payload, now)
-            return self._hold(datagram[:size], payload, arrived_at)
+                self._receive_parity(second & 0x7F, payload, now)
+            else:
+                self._hold(datagram[:size], payload, arrived_at)
+            return None
         track, source = route
         numbers, repair = track.numbers, ssrc != source.ssrc
         form = (numbers.repair_formats if repair else numbers.formats).get(second & 0x7F)
         blocks = None
         if form is None:
             if repair or second & 0x7F not in numbers.red_types:
-                return self._hold(datagram[:size], payload, arrived_at)
+                self._hold(datagram[:size], payload, arrived_at)
+                return None
             form, payload, blocks = _unwrap_red(numbers, second & 0x7F, payload)
             if form is None:
                 self._drops.add("malformed")
-                return
+                return None
         if repair:
             if not source.announced:
                 source = track.layers.get(source.rid, source)
             source.note_rtx(ssrc, sequence)
             if len(payload) < RTX_OVERHEAD:
-                return  # a probe for bandwidth
+                return None  # a probe for bandwidth
             sequence, payload = payload[0] << 8 | payload[1], payload[RTX_OVERHEAD:]
             if not source.wants_repair(sequence):
-                return
+                return None
             source.retransmitted += 1
             source.retransmitted_bytes += len(payload)
         weight = size + len(payload) + (flags & MAX_CSRCS) * _CSRC_WEIGHT
@@ -254,6 +291,7 @@ class RtpIngress:
                 source.recovered += 1
                 track.deliver(source, earlier, form, True, now)
         track.deliver(source, packet, form, repair or recovered, now)
+        return packet
 
     # Forward error correction
 
@@ -310,38 +348,6 @@ class RtpIngress:
             source.abandon(range(sequence, sequence + 1))  # so that it is not timed as an answer
             source.recovered += 1
             self._deliver(route, data, header, elements, payload, now, now, recovered=True)
-
-    # Transport-wide feedback
-
-    def _note_arrival(self, number: bytes, routed: int | None, ssrc: int, now: float) -> None:
-        pending = self._arrivals.pending
-        if not pending:
-            if now > self._feedback_from + self._usual_interval():
-                self._feedback_from = now
-            self._schedule_feedback(now)
-        if routed != ssrc:
-            self._hurry_until = now + _HURRY_TIME
-            self._schedule_feedback(now)
-        if len(pending) < MAX_PENDING_ARRIVALS:
-            pending.append((number, now))
-        self._feedback_ssrc = routed or self._feedback_ssrc or ssrc
-
-    def _usual_interval(self) -> float:
-        for track in self._demuxer.tracks:
-            if track.plan.kind == "video" and track.numbers.formats:
-                return _LONG_FEEDBACK_INTERVAL
-        return _SOUND_FEEDBACK_INTERVAL
-
-    def _schedule_feedback(self, now: float) -> None:
-        interval = _SHORT_FEEDBACK_INTERVAL if now < self._hurry_until else self._usual_interval()
-        self._timers.schedule(self._send_arrivals, self._feedback_from + interval)
-
-    def _send_arrivals(self, now: float) -> None:
-        if len(self._arrivals.pending) >= _HIGH_PACKET_RATE * (now - self._feedback_from):
-            self._hurry_until = now + _HURRY_TIME
-        self._feedback_from = now
-        for report in self._arrivals.take_reports(self._rtcp.ssrc, self._feedback_ssrc):
-            self._rtcp.send_feedback(report.serialize())
 
     # Packets that match no section yet
 

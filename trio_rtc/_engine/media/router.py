@@ -283,11 +283,12 @@ class MediaRouter:
 
     # Packets
 
-    def receive(self, datagrams: list[bytes], now: float) -> None:
+    def receive(self, datagrams: list[bytes], now: float) -> int:
+        """Handle one slice of these, and return how many that was."""
         if self._ingress is None:
             self.drops.add("unknown-stream", len(datagrams))
-        else:
-            self._ingress.receive(datagrams, now)
+            return len(datagrams)
+        return self._ingress.receive(datagrams, now)
 
     def shed_video(self, now: float) -> None:
         if self._ingress is not None:

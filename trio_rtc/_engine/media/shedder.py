@@ -49,29 +49,26 @@ class Shedder:
         self._rounds = lag.rounds
         self._sampled_at = -math.inf
 
-    def keep(self, datagrams: list[bytes], now: float) -> list[bytes]:
-        """Those that there is time for."""
-        lag = self._lag
-        if lag.rounds != self._rounds or lag.is_desperate:
+    def decide(self, now: float) -> None:
+        """Pause if it is our turn. Call this before each slice while the loop is strained."""
+        if self._lag.rounds != self._rounds or self._lag.is_desperate:
             self._join_round(now)
-        if not self.paused:
-            return datagrams
-        kept, by_ssrc = [], self._demuxer.by_ssrc
-        drops_all = self._silenced or lag.is_desperate
-        for datagram in datagrams:
-            ssrc = int.from_bytes(datagram[8:12])
-            route = None if datagram[1:2] in RTCP_SECOND_BYTES else by_ssrc.get(ssrc)
-            if route is not None and (drops_all or route[0].plan.kind == "video"):
-                source = route[1]
-                source.drops.add("overload")
-                source.shed += ssrc == source.ssrc
-                self._skim(datagram, source, now)
-            elif drops_all and now < self._sampled_at + SAMPLE_INTERVAL:
-                self.drops.add("overload")
-            else:
-                self._sampled_at = now
-                kept.append(datagram)
-        return kept
+
+    def sheds(self, datagram: bytes, now: float) -> bool:
+        """During a pause, drop a datagram that there is no time for, and say whether it was."""
+        drops_all, ssrc = self._silenced or self._lag.is_desperate, int.from_bytes(datagram[8:12])
+        route = None if datagram[1:2] in RTCP_SECOND_BYTES else self._demuxer.by_ssrc.get(ssrc)
+        if route is not None and (drops_all or route[0].plan.kind == "video"):
+            source = route[1]
+            source.drops.add("overload")
+            source.shed += ssrc == source.ssrc
+            self._skim(datagram, source, now)
+        elif drops_all and now < self._sampled_at + SAMPLE_INTERVAL:
+            self.drops.add("overload")
+        else:
+            self._sampled_at = now
+            return False
+        return True
 
     def _join_round(self, now: float) -> None:
         lag, self._rounds = self._lag, self._lag.rounds

@@ -9,6 +9,7 @@ from ..._model.media import Codec, Feedback, RtpPacket
 from ..._model.media_events import SenderReport
 from ..._model.plan import AUDIO_LEVEL_URI, Format, MediaPlan
 from ..._model.stats import RtpStreamStats
+from ..._proto.demux import total_size
 from ..._proto.payload import starts_keyframe, starts_stream
 from ..._proto.payload.audio import is_filler
 from ..._proto.rtcp import (
@@ -132,6 +133,25 @@ class Source:
         self._packets += 1
         self._payload_bytes += len(packet.payload)
         return True
+
+    def takes_run_after(self, packet: RtpPacket) -> bool:
+        """Whether `admit` would only count the next packets of this one's frame."""
+        frames, reception = self.frames, self._reception
+        return (
+            frames is not None
+            and frames.timestamp == packet.timestamp
+            and reception is not None
+            and reception.highest & 0xFFFF == packet.sequence_number
+            and self.decoder is None
+            and self.has_begun_keyframe
+            and not self._keyframe_due
+        )
+
+    def admit_run(self, payloads: list[bytes]) -> None:
+        assert self._reception is not None
+        self._reception.admit_next(len(payloads))
+        self._packets += len(payloads)
+        self._payload_bytes += total_size(payloads)
 
     def _use(self, form: Format) -> None:
         self._format = form

@@ -149,6 +149,25 @@ class Track:
             if queue.frames or queue.mode != "frames":
                 queue.on_media()
 
+    def room_after(self, source: Source, packet: RtpPacket) -> int:
+        """How long a run may follow the packet that has just been delivered."""
+        room = 0
+        for queue in self.queues:
+            if not queue.paused:
+                buffer = queue.buffer_of(source.rid)
+                if buffer is None or not (spare := buffer.room_after(packet)):
+                    return 0
+                room = min(room or spare, spare)
+        return room if source.takes_run_after(packet) else 0
+
+    def deliver_run(self, source: Source, payloads: list[bytes]) -> None:
+        source.admit_run(payloads)
+        for queue in self.queues:
+            if not queue.paused and (buffer := queue.buffer_of(source.rid)) is not None:
+                buffer.extend(payloads)
+        # This comes last, since it may shed the frame. The payloads only replace their datagrams.
+        self._spend(ARRIVAL_WEIGHT * len(self.queues) * len(payloads))
+
     def _begin(self, source: Source, packet: RtpPacket, form: Format, now: float) -> None:
         source.live = True
         self._follow(source)

@@ -10,7 +10,7 @@ until the next packet shows whether it had ended. If it had not, every frame is 
 from typing import Literal
 
 from ..._model.drops import DropReason, Drops
-from ..._model.media import Codec, EncodedFrame, RtpPacket
+from ..._model.media import Codec, EncodedFrame, RtpPacket, received_frame
 from ..serial import UINT32, serial_difference
 from .audio import is_filler
 from .base import PayloadError, PayloadFormat
@@ -118,6 +118,14 @@ class FrameAssembler:
         elif len(self._payloads) >= MAX_FRAME_PACKETS:
             self.fault = f"a frame has over {MAX_FRAME_PACKETS} packets"
             self.note_loss("too-large")
+
+    def room_after(self, packet: RtpPacket) -> int:
+        """How many more payloads of this unmarked packet's frame `add` would only append."""
+        is_plain = packet is self._last and self._markers == "right"
+        return MAX_FRAME_PACKETS - 1 - len(self._payloads) if is_plain else 0
+
+    def extend(self, payloads: list[bytes]) -> None:
+        self._payloads += payloads
 
     def note_late(self, packet: RtpPacket) -> None:
         """Its turn has passed, but it may hold the only copy of the stream's parameter sets."""
@@ -243,18 +251,8 @@ class FrameAssembler:
             keyframe = not (self.needs_keyframe and self._follows_gap)  # Its sets were lost.
         elif self._restarted or self._follows_gap:
             self.needs_keyframe = self._follows_gap = True
-        frames.append(
-            EncodedFrame(
-                data=data,
-                timestamp=self._unwrap(last.timestamp),
-                codec=last.codec,
-                keyframe=keyframe,
-                follows_gap=self._follows_gap,
-                rid=last.rid,
-                received_at=last.received_at,
-                captured_at=last.captured_at,
-            )
-        )
+        timestamp = self._unwrap(last.timestamp)
+        frames.append(received_frame(data, timestamp, keyframe, self._follows_gap, last))
         self._follows_gap = self._restarted = False
 
     def _unwrap(self, timestamp: int) -> int:

@@ -121,6 +121,15 @@ class ReorderBuffer:
         self._release(now, frames)
         return frames
 
+    def room_after(self, packet: RtpPacket) -> int:
+        """How many payloads `extend` may be given, right after this packet was pushed."""
+        return 0 if self._order else self._assembler.room_after(packet)
+
+    def extend(self, payloads: list[bytes]) -> None:
+        """`push` for the next packets of the same frame, which have payloads and no marker."""
+        self._next += len(payloads)
+        self._assembler.extend(payloads)
+
     def handle_timeout(self, now: float) -> list[EncodedFrame]:
         frames: list[EncodedFrame] = []
         self._release(now, frames)

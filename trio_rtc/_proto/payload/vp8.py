@@ -53,7 +53,12 @@ class Vp8(PayloadFormat):
     def depacketize(self, payloads: Sequence[bytes]) -> bytes:
         if not payloads or not self.starts_frame(payloads[0]):
             raise PayloadError("the start of a VP8 frame is missing")
-        return b"".join([payload[_parse_descriptor(payload)[2] :] for payload in payloads])
+        pieces, descriptor = [], b""
+        for payload in payloads:
+            if not (descriptor and payload.startswith(descriptor)):  # Most repeat the last one.
+                descriptor = payload[: _parse_descriptor(payload)[2]]
+            pieces.append(payload[len(descriptor) :])
+        return b"".join(pieces)
 
     @classmethod
     def starts_frame(cls, payload: bytes) -> bool:

@@ -122,31 +122,51 @@ def _chunks(symbols: bytes) -> bytes:
 class ArrivalLog:
     """Records when each packet with a transport-wide sequence number came, and makes the reports.
 
-    The receiving code only appends to ``pending``, which is cheap. `take_reports` does the rest.
+    ``count`` is how many have been added since the last `take_reports`.
 
     A packet may arrive after it was reported lost. If it falls within the last few rounds of
     reports, it is reported now, along with the packets that followed it. An older one is left out.
     """
 
-    __slots__ = ("_highest", "_number", "_reported", "pending")
+    __slots__ = ("_highest", "_in_order", "_number", "_pending", "_reported", "_taken", "count")
 
     def __init__(self) -> None:
-        self.pending: list[tuple[bytes, float]] = []  # the extension's value, and the time
-        self._highest: int | None = None
+        self.count = 0
+        self._pending: list[tuple[int, float]] = []  # with numbers unwrapped
+        self._in_order = True  # Each of those has a higher number than any before it.
+        self._highest = 0
+        self._taken: int | None = None  # the highest number as of the last reports
         self._reported: deque[list[tuple[int, float]]] = deque(maxlen=_REMEMBERED_ROUNDS)
         self._number = 0
 
+    def add(self, value: bytes, time: float) -> None:
+        """``value`` is that of the header extension."""
+        self.count += 1
+        if self.count > MAX_PENDING_ARRIVALS:
+            return
+        number = int.from_bytes(value[:2])
+        if self._taken is None and self.count == 1:
+            self._highest = number - 1
+        number = unwrap(number, self._highest, UINT16)
+        if number > self._highest:
+            self._highest = number
+        else:
+            self._in_order = False
+        self._pending.append((number, time))
+
+    def add_next(self, count: int) -> None:
+        """So many more came at the time of the last, and have the numbers after it."""
+        room, self.count = min(count, MAX_PENDING_ARRIVALS - self.count), self.count + count
+        if room > 0:
+            last, time = self._pending[-1]
+            self._pending += [(number, time) for number in range(last + 1, last + 1 + room)]
+            self._highest = max(self._highest, last + room)
+
     def take_reports(self, sender_ssrc: int, ssrc: int) -> list[TransportFeedback]:
-        earlier = self._highest
-        arrivals = self._take_arrivals()
-        if earlier is not None and arrivals and min(arrivals) <= earlier:
-            known = sorted({pair for past in self._reported for pair in past})
-            reported = dict(known[-MAX_REPORT_ARRIVALS:])
-            horizon = min(reported, default=earlier + 1)
-            arrivals = {n: time for n, time in arrivals.items() if n >= horizon}
-            oldest = min(arrivals, default=earlier + 1)
-            arrivals |= {n: time for n, time in reported.items() if n >= oldest}
-        ordered = sorted(arrivals.items())
+        earlier, ordered = self._taken, self._pending if self._in_order else self._sort()
+        if self.count:
+            self._taken = self._highest
+        self._pending, self._in_order, self.count = [], True, 0
         self._reported.append(ordered[-MAX_REPORT_ARRIVALS:])
         reports = []
         for group in _groups(ordered)[:_MAX_REPORTS]:
@@ -162,20 +182,17 @@ class ArrivalLog:
             self._number = self._number + 1 & 0xFF
         return reports
 
-    def _take_arrivals(self) -> dict[int, float]:
-        arrivals: dict[int, float] = {}
-        highest = self._highest
-        for value, time in self.pending:
-            number = int.from_bytes(value[:2])
-            if highest is None:
-                highest = number
-            number = unwrap(number, highest, UINT16)
-            if number > highest:
-                highest = number
-            arrivals[number] = time
-        self._highest = highest
-        self.pending.clear()
-        return arrivals
+    def _sort(self) -> list[tuple[int, float]]:
+        """What is pending, in order, with whatever a late packet makes us report again."""
+        earlier, arrivals = self._taken, dict(self._pending)
+        if earlier is not None and min(arrivals) <= earlier:
+            known = sorted({pair for past in self._reported for pair in past})
+            reported = dict(known[-MAX_REPORT_ARRIVALS:])
+            horizon = min(reported, default=earlier + 1)
+            arrivals = {n: time for n, time in arrivals.items() if n >= horizon}
+            oldest = min(arrivals, default=earlier + 1)
+            arrivals |= {n: time for n, time in reported.items() if n >= oldest}
+        return sorted(arrivals.items())
 
 
 def _groups(arrivals: list[tuple[int, float]]) -> list[list[tuple[int, float]]]:

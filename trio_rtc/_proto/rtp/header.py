@@ -93,6 +93,31 @@ def parse_extensions(
     return elements
 
 
+def find_run(
+    leader: bytes, header_size: int, transport_id: int, others: list[bytes], longest: int
+) -> tuple[list[bytes], bool]:
+    """The first of the ``others`` whose headers are the ``leader``'s, with its numbers counted on.
+
+    Those are the sequence number and any transport-wide one, and neither may roll over. None of the
+    datagrams has padding, or more than ``longest`` bytes. The flag says if they have both numbers.
+    """
+    ends: dict[int, int] = {}
+    number = parse_extensions(leader, header_size, ends).get(transport_id)
+    if leader[0] & PADDING_FLAG or (number is not None and len(number) != 2):
+        return [], False
+    step, highest = 1 << 8 * (header_size - 4), leader[2] << 8 | leader[3]
+    if number is not None:
+        step += 1 << 8 * (header_size - ends[transport_id])
+        highest = max(highest, number[0] << 8 | number[1])
+    header, count = int.from_bytes(leader[:header_size]), 0
+    for datagram in others[: 0xFFFF - highest]:
+        header += step
+        if len(datagram) > longest or int.from_bytes(datagram[:header_size]) != header:
+            break
+        count += 1
+    return others[:count], number is not None
+
+
 def strip_padding(payload: bytes) -> bytes:
     if not payload or not 0 < payload[-1] <= len(payload):
         raise RtpError("the padding's length is wrong")

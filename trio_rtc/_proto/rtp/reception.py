@@ -73,6 +73,11 @@ class Reception:
                 self._first = min(self._first, highest + ahead)
         return ahead
 
+    def admit_next(self, count: int) -> None:
+        """Record so many packets that follow the newest."""
+        self._window.advance(self._window.highest + count)
+        self.received += count
+
     def lacks(self, sequence: int) -> bool:
         return self._window.is_new(unwrap(sequence, self._window.highest, UINT16))
 

@@ -71,12 +71,12 @@ class SrtpReceiver:
     Both methods return None, and change nothing, if a packet is too short, forged or replayed.
     """
 
-    __slots__ = ("_lists", "_rtcp", "_rtcp_lists", "_rtp", "_tag_size", "_windows")
+    __slots__ = ("_lists", "_rtcp", "_rtcp_lists", "_rtp", "_windows", "tag_size")
 
     def __init__(self, keys: SrtpKeys, max_sources: int = MAX_SOURCES) -> None:
         self._rtp = make_transform(keys.profile, keys.receive_key, keys.receive_salt, "rtp")
         self._rtcp = make_transform(keys.profile, keys.receive_key, keys.receive_salt, "rtcp")
-        self._tag_size = self._rtp.tag_size
+        self.tag_size = self._rtp.tag_size
         self._lists, self._rtcp_lists = ReplayLists(max_sources), ReplayLists(max_sources)
         self._windows = self._lists.windows
 
@@ -103,7 +103,7 @@ class SrtpReceiver:
         return "late" if window.highest - index >= RTP_WINDOW_SIZE else "duplicate"
 
     def why_rtcp_refused(self, datagram: bytes) -> DropReason:
-        if len(datagram) < _MIN_RTCP_SIZE + self._tag_size:
+        if len(datagram) < _MIN_RTCP_SIZE + self.tag_size:
             return "malformed"
         lists, ssrc = self._rtcp_lists, int.from_bytes(datagram[4:8])
         window = lists.windows.get(ssrc) or lists.recall(ssrc)
@@ -114,7 +114,7 @@ class SrtpReceiver:
         self, datagram: bytes, header_size: int, ssrc: int, sequence: int
     ) -> bytes | None:
         """Return an SRTP packet's decrypted payload, which still has any RTP padding."""
-        if len(datagram) < header_size + self._tag_size:
+        if len(datagram) < header_size + self.tag_size:
             return None
         window = self._windows.get(ssrc)
         if window is None:
@@ -133,6 +133,25 @@ class SrtpReceiver:
             payload = self._rtp.open_rtp(datagram, header_size, ssrc, index)
         return payload if payload is not None and window.admit(index) else None
 
+    def unprotect_next(
+        self, datagrams: list[bytes], header_size: int, ssrc: int, sequence: int
+    ) -> list[bytes]:
+        """Decrypt consecutive packets, if the first follows the newest so far.
+
+        It stops before any that is forged or has no payload.
+        """
+        payloads: list[bytes] = []
+        window, rtp = self._windows.get(ssrc), self._rtp
+        if window is None or (index := window.highest + 1) - sequence & 0xFFFF:
+            return payloads
+        for datagram in datagrams[: _MAX_RTP_INDEX - window.highest]:
+            if not (payload := rtp.open_rtp(datagram, header_size, ssrc, index)):
+                break
+            payloads.append(payload)
+            index += 1
+        window.advance(index - 1)
+        return payloads
+
     def _unprotect_first(
         self, datagram: bytes, header_size: int, ssrc: int, sequence: int
     ) -> bytes | None:
@@ -149,7 +168,7 @@ class SrtpReceiver:
 
     def unprotect_rtcp(self, datagram: bytes) -> bytes | None:
         """Return the compound RTCP packet inside an SRTCP packet."""
-        if len(datagram) < _MIN_RTCP_SIZE + self._tag_size:
+        if len(datagram) < _MIN_RTCP_SIZE + self.tag_size:
             return None
         ssrc, word = int.from_bytes(datagram[4:8]), self._rtcp.rtcp_word(datagram)
         packet = self._rtcp.open_rtcp(datagram, ssrc, word)
