@@ -3,8 +3,9 @@
 import errno
 
 import pytest
+import trio.testing
 
-from trio_rtc import IceOptions, open_ice_agent, open_peer_connection
+from trio_rtc import IceOptions, SessionDescription, open_ice_agent, open_peer_connection
 
 from ..lab import hooks
 from ..lab.descriptors import no_descriptors_left
@@ -18,6 +19,17 @@ async def test_with_no_descriptors_gathering_raises_and_can_be_tried_again():
         with no_descriptors_left(), pytest.raises(OSError) as caught:
             a.set_local_description()
         assert (caught.value.errno, a.signaling_state) == (errno.EMFILE, "stable")
+        a.set_local_description()
+        assert "typ host" in (await a.wait_gathering_complete()).sdp
+
+
+async def test_a_rollback_may_close_a_real_socket_before_its_reader_has_started():
+    options = IceOptions(local_address_filter=lambda ip: ip.is_loopback)
+    async with open_peer_connection(ice_options=options) as a:
+        a.create_data_channel("first")
+        a.set_local_description()
+        a.set_local_description(SessionDescription("rollback"))
+        await trio.testing.wait_all_tasks_blocked()
         a.set_local_description()
         assert "typ host" in (await a.wait_gathering_complete()).sdp
 

@@ -3,7 +3,7 @@
 Most packets of video are in the middle of a frame, and differ from the one before only in their
 numbers. Where several such come in one batch they are a *run*. If all who read the track want
 frames, and nothing is missing, a run's payloads join the frame in progress together, and no packet
-is made of them. The outcome is the same as if each had come alone.
+is made of them. The outcome is as if each had come alone, except that memory is counted later.
 """
 
 import math
@@ -119,7 +119,7 @@ class RtpIngress:
         return self._srtp.held + len(self._unrouted) * ARRIVAL_WEIGHT
 
     def receive(self, datagrams: list[bytes], now: float) -> int:
-        """Handle one slice of these (see `Stint`), and return how many that was.
+        """Handle one slice of these (see ``stint``), and return how many that was.
 
         RTCP ends a slice, as it can ask for a lot.
         """

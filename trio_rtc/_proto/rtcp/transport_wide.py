@@ -122,7 +122,7 @@ def _chunks(symbols: bytes) -> bytes:
 class ArrivalLog:
     """Records when each packet with a transport-wide sequence number came, and makes the reports.
 
-    ``count`` is how many have been added since the last `take_reports`.
+    ``count`` is how many have been added since the last `take_reports`, kept or not.
 
     A packet may arrive after it was reported lost. If it falls within the last few rounds of
     reports, it is reported now, along with the packets that followed it. An older one is left out.

@@ -99,11 +99,11 @@ def find_run(
     """The first of the ``others`` whose headers are the ``leader``'s, with its numbers counted on.
 
     Those are the sequence number and any transport-wide one, and neither may roll over. None of the
-    datagrams has padding, or more than ``longest`` bytes. The flag says if they have both numbers.
+    datagrams has padding, CSRCs or over ``longest`` bytes. The flag says if they have both numbers.
     """
     ends: dict[int, int] = {}
     number = parse_extensions(leader, header_size, ends).get(transport_id)
-    if leader[0] & PADDING_FLAG or (number is not None and len(number) != 2):
+    if leader[0] & (PADDING_FLAG | MAX_CSRCS) or (number is not None and len(number) != 2):
         return [], False
     step, highest = 1 << 8 * (header_size - 4), leader[2] << 8 | leader[3]
     if number is not None:

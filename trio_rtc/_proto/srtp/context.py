@@ -68,7 +68,7 @@ class SrtpSender:
 class SrtpReceiver:
     """Authenticates and decrypts what the peer sends.
 
-    Both methods return None, and change nothing, if a packet is too short, forged or replayed.
+    A packet that is too short, forged or replayed gives no result, and changes nothing.
     """
 
     __slots__ = ("_lists", "_rtcp", "_rtcp_lists", "_rtp", "_windows", "tag_size")

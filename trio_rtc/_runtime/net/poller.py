@@ -126,7 +126,9 @@ class Poller:
 async def read_socket(reader: Reader) -> None:
     """Have the socket read until it is closed, by this task or by a poller."""
     await trio.lowlevel.checkpoint_if_cancelled()
-    if reader.shared or reader.closed:
+    if reader.closed:
+        return await trio.lowlevel.cancel_shielded_checkpoint()
+    if reader.shared:
         return await _read_alone(reader)
     while not reader.closed:
         reader.is_moving = False
