@@ -172,7 +172,8 @@ def a_keyframe_that_is_due_begins_within_a_run(stream, track):
 def the_first_keyframe_has_several_slices(stream, _):
     sets = [payload for payload, _, _ in pieces(H264, 0)[:2]]
     first, second, end = b"\x65\x88" + b"a" * 300, b"\x7c\x85\x40bb", b"\x7c\x45cc"
-    yield [stream.packet(sets[0], 0), stream.packet(b"\x61\x88a", 0, marker=True)]
+    yield [stream.packet(b"\x61\x88a", 0, marker=True)]
+    yield from [[]] * 200  # until the stream's start is no longer sought
     yield [stream.packet(each, 3000, marker=each is end) for each in (*sets, first, second, end)]
 
 
