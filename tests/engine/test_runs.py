@@ -95,7 +95,7 @@ def eventful_batches(seed, stream, _):
 
 
 def observe(form, modes, batches_of, *, together, numbered=True):
-    peer = Peer(section(0, (form,), receive_fec_types=(PARITY_TYPE,)))
+    peer = Peer(section(0, (VP8, H264), receive_fec_types=(PARITY_TYPE,)))
     peer.router._rtcp.ssrc = 1  # in place of a random one
     track, seen = peer.transceivers[0].track, []
     for index, mode in enumerate(filter(None, modes)):
@@ -169,27 +169,27 @@ def a_keyframe_that_is_due_begins_within_a_run(stream, track):
     yield [stream.packet(pieces(VP8, 2)[0][0], 3000 * 40), *whole(stream, 40)]
 
 
-def the_first_keyframe_has_several_slices(stream, _):
+def a_new_codec_begins_with_several_slices(stream, _):
     sets = [payload for payload, _, _ in pieces(H264, 0)[:2]]
     first, second, end = b"\x65\x88" + b"a" * 300, b"\x7c\x85\x40bb", b"\x7c\x45cc"
-    yield [stream.packet(b"\x61\x88a", 0, marker=True)]
-    yield from [[]] * 200  # until the stream's start is no longer sought
+    yield whole(stream, 0)
+    stream.form = H264
     yield [stream.packet(each, 3000, marker=each is end) for each in (*sets, first, second, end)]
 
 
 @pytest.mark.parametrize(
-    ("form", "batches_of"),
+    "batches_of",
     [
-        (VP8, a_frame_comes_only_as_repairs),
-        (VP8, a_repair_is_ahead_of_its_frame),
-        (VP8, parity_mends_the_end_of_a_frame),
-        (VP8, the_payload_type_rises_as_the_numbers_roll_over),
-        (VP8, a_keyframe_that_is_due_begins_within_a_run),
-        (H264, the_first_keyframe_has_several_slices),
+        a_frame_comes_only_as_repairs,
+        a_repair_is_ahead_of_its_frame,
+        parity_mends_the_end_of_a_frame,
+        the_payload_type_rises_as_the_numbers_roll_over,
+        a_keyframe_that_is_due_begins_within_a_run,
+        a_new_codec_begins_with_several_slices,
     ],
 )
-def test_they_are_the_same_when(form, batches_of):
-    alone, together = (observe(form, ["frames"], batches_of, together=n) for n in (False, True))
+def test_they_are_the_same_when(batches_of):
+    alone, together = (observe(VP8, ["frames"], batches_of, together=n) for n in (False, True))
     assert together == alone
     assert alone[1][0].frames
 
