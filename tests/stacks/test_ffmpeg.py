@@ -137,6 +137,7 @@ async def test_it_goes_on_after_our_consent_has_lapsed(tmp_path, monkeypatch, ca
     assert [record for record in caplog.records if record.name.startswith("trio_rtc")] == []
 
 
+@pytest.mark.interpreted
 async def test_it_publishes_without_its_name(tmp_path, monkeypatch):
     monkeypatch.setattr(session, "is_ffmpeg", lambda origin: False)
     assert_plays(await publish(tmp_path, "pyav", 10, dtls_active=True), 10)

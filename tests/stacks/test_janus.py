@@ -185,6 +185,7 @@ async def test_the_text_room_answers_on_one_channel_and_another_closes(attach):
 
 
 @pytest.mark.shows("Packet loss")
+@pytest.mark.interpreted
 async def test_no_picture_is_missing_under_loss(attach, monkeypatch):
     def send_late(*args, send=RtcpSender.send):
         time.sleep(0.002)
