@@ -240,10 +240,15 @@ class Connection:
     def receive(self, datagrams: list[bytes], generation: int, now: float) -> None:
         """``generation`` is the newest in which the datagrams' source has passed a check."""
         session = self.session
-        if len(datagrams) == 1 and datagrams[0][:1] in RTP_FIRST_BYTES:
+        # A batch is nearly always of one kind, which its least and its greatest datagram show.
+        least = greatest = datagrams[0][:1]
+        if len(datagrams) > 1:
+            least, greatest = min(datagrams)[:1], max(datagrams)[:1]
+        if least in RTP_FIRST_BYTES and greatest in RTP_FIRST_BYTES:
             return session.receive_media(datagrams, now)
-        records = [datagram for datagram in datagrams if datagram[:1] in DTLS_FIRST_BYTES]
-        if len(records) < len(datagrams):
+        records = datagrams
+        if least not in DTLS_FIRST_BYTES or greatest not in DTLS_FIRST_BYTES:
+            records = [datagram for datagram in datagrams if datagram[:1] in DTLS_FIRST_BYTES]
             media = [datagram for datagram in datagrams if datagram[:1] in RTP_FIRST_BYTES]
             if junk := len(datagrams) - len(records) - len(media):
                 self._ice.drops.add("malformed", junk)

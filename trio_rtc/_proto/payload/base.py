@@ -135,17 +135,18 @@ def shift_picture_id(payload: bytes, at: int, offset: int) -> bytes:
     return payload[:at] + field.to_bytes(2) + payload[at + 2 :]
 
 
-def split_evenly(data: bytes, max_size: int, start: int = 0) -> list[bytes]:
+def split_evenly(data: bytes, max_size: int, start: int = 0, *, head: bytes = b"") -> list[bytes]:
     """Cut ``data[start:]`` into the fewest pieces of at most ``max_size`` bytes.
 
     All but the last have the same size, because equal datagrams can be sent in one system call.
+    Each comes after a copy of ``head``, which is not counted.
     """
     size = len(data) - start
     if size <= 0:
         return []
     count = -(-size // max_size)
     step = -(-size // count)
-    return [data[offset : offset + step] for offset in range(start, len(data), step)]
+    return [head + data[offset : offset + step] for offset in range(start, len(data), step)]
 
 
 class BitReader:

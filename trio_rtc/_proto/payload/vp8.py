@@ -1,5 +1,6 @@
 """The VP8 payload format (RFC 7741)."""
 
+import struct
 from collections.abc import Sequence
 
 from .base import PayloadError, PayloadFormat, SwitchPoint, split_evenly
@@ -9,7 +10,8 @@ _EXTENDED, _START, _PARTITION = 0x80, 0x10, 0x07
 _HAS_PICTURE_ID, _HAS_TL0, _HAS_TID_OR_KEY = 0x80, 0x40, 0x30
 _HAS_TID, _LAYER_SYNC = 0x20, 0x20  # in the extension byte, and in the last
 _LONG_PICTURE_ID = 0x80
-_OUR_DESCRIPTOR_SIZE = 4
+_OUR_DESCRIPTOR = struct.Struct("!BBH")
+_OUR_START = bytes([_EXTENDED | _START])
 
 _START_CODE = b"\x9d\x01\x2a"  # RFC 6386 9.1
 _SHOW_FRAME, _SHOWN_DELTA = 0x10, 0x11
@@ -45,10 +47,10 @@ class Vp8(PayloadFormat):
     counts_pictures = True
 
     def packetize(self, data: bytes, max_size: int, picture_id: int) -> list[bytes]:
-        rest = bytes((_HAS_PICTURE_ID, _LONG_PICTURE_ID | picture_id >> 8, picture_id & 0xFF))
-        first, later = bytes((_EXTENDED | _START,)) + rest, bytes((_EXTENDED,)) + rest
-        pieces = split_evenly(data, max_size - _OUR_DESCRIPTOR_SIZE)
-        return [(later if index else first) + piece for index, piece in enumerate(pieces)]
+        head = _OUR_DESCRIPTOR.pack(_EXTENDED, _HAS_PICTURE_ID, _LONG_PICTURE_ID << 8 | picture_id)
+        if payloads := split_evenly(data, max_size - len(head), head=head):
+            payloads[0] = _OUR_START + payloads[0][1:]
+        return payloads
 
     def depacketize(self, payloads: Sequence[bytes]) -> bytes:
         if not payloads or not self.starts_frame(payloads[0]):
